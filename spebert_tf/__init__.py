@@ -1,0 +1,60 @@
+"""Fine-tune BERT on sentences in TensorFlow, with SpeBERT and Speedy SBERT.
+
+The names in `__all__` are the public interface. Each is imported when it is first used, because
+TensorFlow takes seconds to import.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spebert_tf.core.errors import SpebertError
+    from spebert_tf.core.settings import ClassifierSettings, MultitaskSettings, SimilaritySettings
+    from spebert_tf.inference.loading import load
+    from spebert_tf.inference.predictor import Prediction, Predictor
+    from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
+    from spebert_tf.modeling.pooling import PartPooling
+    from spebert_tf.training.api import train
+    from spebert_tf.training.run_folder import Run
+
+__version__ = "0.1.0"
+__all__ = [
+    "ClassifierSettings",
+    "ConcatFusion",
+    "MeanFusion",
+    "MultitaskSettings",
+    "PartPooling",
+    "Prediction",
+    "Predictor",
+    "Run",
+    "SimilaritySettings",
+    "SpebertError",
+    "WeightedMeanFusion",
+    "load",
+    "train",
+]
+_MODULES = {
+    "core.errors": ("SpebertError",),
+    "core.settings": ("ClassifierSettings", "MultitaskSettings", "SimilaritySettings"),
+    "inference.loading": ("load",),
+    "inference.predictor": ("Prediction", "Predictor"),
+    "modeling.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
+    "modeling.pooling": ("PartPooling",),
+    "training.api": ("train",),
+    "training.run_folder": ("Run",),
+}
+
+# TensorFlow leaves oneDNN off on AMD processors, where it is faster too.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

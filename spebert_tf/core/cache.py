@@ -1,0 +1,40 @@
+"""Where downloads, parses and records are kept, and how processes share them."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from spebert_tf.core import files
+
+_log = logging.getLogger(__name__)
+
+
+def home() -> Path:
+    """`$SPEBERT_HOME`, or the user's cache folder."""
+    chosen = os.environ.get("SPEBERT_HOME") or platformdirs.user_cache_dir("spebert_tf")
+    return Path(chosen).expanduser().absolute()
+
+
+@contextlib.contextmanager
+def building(path: Path) -> Iterator[None]:
+    """Lets one process at a time build the cache entry `path`."""
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            _log.info("Waiting for another process that is writing %s", path)
+            lock.acquire()
+    except OSError as error:
+        raise files.write_error(path, error) from error
+    try:
+        files.remove_partial(path.parent, path.name)
+        yield
+    finally:
+        lock.release()

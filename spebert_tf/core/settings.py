@@ -1,0 +1,237 @@
+"""Every setting of a run. A field's name is also its flag's."""
+
+from dataclasses import dataclass
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.options import Options, option
+
+FUSIONS = ("none", "mean", "concat", "wmean", "parts_only")
+HEADS = ("similarity", "sentiment", "paraphrase")
+_MAX_SEED = 2**31 - 1
+
+
+def _place(help: str) -> str | None:
+    return option(None, help, affects_result=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(Options):
+    bert_model: str | None = option(
+        None,
+        "tiny, minilm, base, large, chinese, multilingual, a hub name or a folder. "
+        "Default: base, or chinese for Chinese.",
+    )
+    vocab_file: str | None = _place("A vocabulary to use in place of the encoder's.")
+    bert_config_file: str | None = _place("An architecture to use in place of the encoder's.")
+    init_checkpoint: str | None = option(
+        None, "Weights to start from: a bert_model.ckpt prefix, a safetensors file or a folder."
+    )
+    do_lower_case: bool | None = option(None, "Lower-case the text. Default: as the encoder does.")
+    max_seq_length: int = option(128, "The most word pieces of an example; the rest is cut.", low=5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParserSettings(Options):
+    parser: str = option(
+        "auto",
+        "The dependency parser. auto prefers Stanza and falls back to spaCy.",
+        choices=("auto", "stanza", "spacy"),
+        affects_result=False,
+    )
+    language: str | None = option(None, "The texts' language code. Default: the task's, else en.")
+    parses: str | None = _place("A CoNLL-U file with the tree of every text, in place of a parser.")
+    part_rules: str | None = _place("A JSON table from dependency relations to sentence parts.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(Options):
+    """How to read a user's table. Whatever is left as None is detected."""
+
+    text_column: str | None = _place(
+        "The text's column, by name or position from 1. A comma list is joined."
+    )
+    text_pair_column: str | None = _place("The second text's column, or none.")
+    sheet: str | None = _place("The sheet of an xlsx file, by name or position from 1.")
+    encoding: str | None = _place("The encoding of a text file.")
+    delimiter: str | None = _place("What separates the cells, such as ';' or tab.")
+    quoting: str | None = option(
+        None,
+        "csv if quotation marks enclose cells, none if they are part of the text.",
+        choices=("csv", "none"),
+        affects_result=False,
+    )
+    header_row: int | None = option(
+        None, "The line that names the columns, or 0 if none does.", low=0, affects_result=False
+    )
+    input_format: str | None = option(
+        None,
+        "The file's format. Default: by its ending.",
+        choices=("csv", "tsv", "jsonl", "json", "xlsx", "parquet", "text"),
+        affects_result=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceSettings(TableSettings):
+    """What one task and several tasks have in common about their data."""
+
+    data_dir: str | None = _place(
+        "The task's folder. Default: its folder in $SPEBERT_DATA_DIR, else in the cache."
+    )
+    label_column: str | None = _place("The label's or score's column.")
+    score_range: str | None = option(None, "LOW,HIGH of the scores. Default: from the data.")
+    dev_share: float = option(0.1, "The share held out when there is no dev file.", low=0, high=0.9)
+    max_train_examples: int | None = option(None, "Train on a sample of this size.", low=2)
+    data_seed: int = option(0, "Decides samples, hold-outs and folds.", low=0, high=_MAX_SEED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(SourceSettings):
+    task: str | None = option(None, "sst2, mr, cr, sst5, quora, demo; stsb, sickr, stsb_zh.")
+    train_file: str | None = _place("Your own training table.")
+    dev_file: str | None = _place("Your own dev table. Default: a share of the training rows.")
+    test_file: str | None = _place("Your own test table, with or without labels.")
+    num_folds: int | None = option(
+        None, "Cross-validate; 1 does not. Default: 10 for mr and cr.", low=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayoutSettings(EncoderSettings, ParserSettings):
+    """What turns examples into records."""
+
+    fusion: str | None = option(
+        None,
+        "How the part embedding joins the sentence's. none needs no parser. "
+        "Default: wmean for labels, concat for scores, none for multitask.",
+        choices=FUSIONS,
+    )
+    padding: str = option(
+        "none",
+        "max_length pads as the paper does: the same mathematics, many times slower.",
+        choices=("none", "max_length"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(LayoutSettings):
+    """What every kind of training run has."""
+
+    parts: str | None = option(
+        None,
+        "main, other, a comma list of these and of part names, all, random or learned. "
+        "Default: other for labels, main for scores.",
+    )
+    part_projection: bool | None = option(
+        None, "A tanh pooler on the part embedding. Default: on whenever [CLS] is pooled."
+    )
+    tagger_tokens: int = option(
+        200_000,
+        "The most word pieces to fit the parser's stand-in on. 0 fits none, which bars export.",
+        low=0,
+        affects_result=False,
+    )
+    head_dropout: float = option(0.1, "Dropout before the head.", low=0, high=0.99)
+    output_dir: str | None = _place("The run's folder. Default: a name under runs/.")
+    overwrite: bool = option(False, "Replace the run in --output_dir.", affects_result=False)
+    do_train: bool = option(
+        False, "Train. No --do_* flag: train and evaluate.", affects_result=False
+    )
+    do_eval: bool = option(False, "Score the labelled dev and test sets.", affects_result=False)
+    train_batch_size: int = option(32, "Examples in one update, over all devices.", low=1)
+    eval_batch_size: int | None = option(
+        None, "The most examples in an evaluation batch.", low=1, affects_result=False
+    )
+    learning_rate: float | None = option(
+        None, "The peak rate. Default: 2e-5; the small presets carry their own.", low=0
+    )
+    num_train_epochs: float = option(3.0, "Passes over the training set.", low=0)
+    max_steps: int | None = option(None, "Train for this many updates, whatever the epochs.", low=0)
+    warmup_proportion: float = option(0.1, "The share of steps that warm up.", low=0, high=1)
+    class_weight: str = option(
+        "none", "balanced gives each class the same total weight.", choices=("none", "balanced")
+    )
+    seed: int = option(42, "Decides new weights, data order and dropout.", low=0, high=_MAX_SEED)
+    keep: str = option("last", "Which epoch's weights to keep.", choices=("last", "best"))
+    early_stopping_patience: int | None = option(
+        None, "Stop after this many epochs without a better dev score.", low=1
+    )
+    save_checkpoints_steps: int = option(
+        1000, "Steps between checkpoints.", low=1, affects_result=False
+    )
+    save_checkpoints_secs: float = option(
+        600.0, "The most seconds between checkpoints.", low=0, affects_result=False
+    )
+    gradient_accumulation_steps: int = option(
+        1, "Compute each batch in this many slices, to save memory.", low=1, affects_result=False
+    )
+    mixed_precision: str = option(
+        "none", "The type of the encoder's products.", choices=("none", "bfloat16", "float16")
+    )
+    distribution_strategy: str = option(
+        "mirrored",
+        "mirrored uses the local GPUs; multi_worker_mirrored reads TF_CONFIG.",
+        choices=("off", "one_device", "mirrored", "multi_worker_mirrored"),
+        affects_result=False,
+    )
+    num_gpus: int | None = option(
+        None, "How many local GPUs to use. Default: all.", low=0, affects_result=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mixed_precision != "none" and self.padding != "none":
+            raise SpebertError(
+                "--padding=max_length is the float32 reference. Drop it or --mixed_precision."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings(RunSettings, DataSettings):
+    """A SpeBERT run on one task."""
+
+    records_dir: str | None = _place("Train on records that `spebert records` wrote.")
+    max_folds: int | None = option(None, "Stop after this many folds.", low=1)
+    do_predict: bool = option(False, "Predict the test set.", affects_result=False)
+    predict_batch_size: int | None = option(
+        None, "The most examples in a prediction batch.", low=1, affects_result=False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings(TaskSettings):
+    """SpeBERT on labelled texts or pairs. The fields are the flags of `spebert classifier`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimilaritySettings(TaskSettings):
+    """SpeBERT on scored pairs. The fields are the flags of `spebert similarity`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultitaskSettings(RunSettings, SourceSettings):
+    """Speedy SBERT. The fields are the flags of `spebert multitask`."""
+
+    heads: str = option(",".join(HEADS), "The tasks to train, as a comma list.")
+    schedule: str = option(
+        "speedy",
+        "speedy freezes the encoder after similarity; standard trains everything on every task.",
+        choices=("speedy", "standard"),
+    )
+    pooling: str = option("mean", "What stands for a sentence.", choices=("mean", "cls"))
+    similarity_head: str = option("cosine", "How a pair is scored.", choices=("cosine", "linear"))
+    paraphrase_head: str = option("linear", "How a pair is judged.", choices=("linear", "cosine"))
+    pair_features: str = option(
+        "rich",
+        "What a linear head sees: concat is the paper's [u; v]; rich adds |u - v| and u * v.",
+        choices=("concat", "rich"),
+    )
+    head_dropout: float = option(0.3, "Dropout before the linear heads.", low=0, high=0.99)
+    head_epochs: float = option(15.0, "Passes of each head over the stored embeddings.", low=0)
+    head_learning_rate: float = option(3e-3, "The peak rate of the frozen stage.", low=0)
+    similarity_train_file: str | None = _place("Your own scored pairs.")
+    similarity_dev_file: str | None = _place("Their dev set. Default: a held-out share.")
+    sentiment_train_file: str | None = _place("Your own labelled texts.")
+    sentiment_dev_file: str | None = _place("Their dev set. Default: a held-out share.")
+    paraphrase_train_file: str | None = _place("Your own pairs with two labels.")
+    paraphrase_dev_file: str | None = _place("Their dev set. Default: a held-out share.")

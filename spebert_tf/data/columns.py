@@ -1,0 +1,150 @@
+"""Decides which of a table's columns hold the text, the second text and the target."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from spebert_tf.core.errors import SpebertError, some, suggestion
+from spebert_tf.core.settings import TableSettings
+from spebert_tf.data import headers
+from spebert_tf.data.rows import Row, cell_text, clean_text, label_spelling, parse_number
+from spebert_tf.data.table import Table
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """Positions from 0. Each of the one or two texts may join several columns."""
+
+    texts: tuple[tuple[int, ...], ...]
+    target: int | None
+
+    def texts_of(self, row: Row) -> tuple[str, ...]:
+        return tuple(
+            clean_text(" ".join(filter(None, (cell_text(row.values[i]).strip() for i in joined))))
+            for joined in self.texts
+        )
+
+    def describe(self, table: Table) -> str:
+        roles = [*zip(("text", "second text"), self.texts, strict=False)]
+        if self.target is not None:
+            roles.append(("target", (self.target,)))
+        return ", ".join(
+            f"{role} from {' + '.join(repr(table.columns[i]) for i in joined)}"
+            for role, joined in roles
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """What the caller needs from a table."""
+
+    pair: bool | None = None  # None: a pair if the columns say so.
+    target: str | None = None  # "labels", "scores" or None.
+    label_column: str | None = None
+    target_optional: bool = False
+
+
+def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Columns:
+    """Goes by the flags, then by the usual names, then by the content if that leaves no doubt."""
+    if not table.columns:
+        raise SpebertError(f"{table.name} has no rows.")
+    no_pair = wanted.pair is False or (settings.text_pair_column or "").lower() == "none"
+    text = _given(table, "text_column", settings.text_column)
+    pair = () if no_pair else _given(table, "text_pair_column", settings.text_pair_column)
+    try:
+        target = _given(table, "label_column", wanted.label_column)
+    except SpebertError:
+        if not wanted.target_optional:
+            raise
+        target, wanted = (), dataclasses.replace(wanted, target=None)
+    if len(target) > 1 or set(target) & {*text, *pair}:
+        raise _unclear(table, "--label_column must name one column that is not a text's")
+
+    def usual(flag: str, names: Sequence[str]) -> tuple[int, ...]:
+        return _by_name(table, flag, names, taken={*text, *pair, *target})
+
+    if not pair and not no_pair and (wanted.pair or not text):
+        pair = usual("text_pair_column", headers.PAIR_NAMES)
+    text = text or (pair and usual("text_column", headers.FIRST_TEXT_NAMES))
+    text = text or usual("text_column", headers.TEXT_NAMES)
+    if wanted.target and not target:
+        order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[
+            :: 1 if wanted.target == "labels" else -1
+        ]
+        target = usual("label_column", order[0]) or usual("label_column", order[1])
+
+    needs_target = wanted.target is not None and not wanted.target_optional
+    if not text or (wanted.pair and not pair) or (wanted.target and not target):
+        prose, short = _by_content(table, taken={*text, *pair, *target})
+        missing = (not text) + bool(wanted.pair and not pair)
+        if missing and len(prose) != missing and len(prose) + len(short) == missing:
+            prose, short = sorted(prose + short), []  # Nothing else is left to be the text.
+        if missing and len(prose) != missing:
+            flag = "--text_column and --text_pair_column" if wanted.pair else "--text_column"
+            raise _unclear(table, f"cannot tell where the text is. Pass {flag}")
+        text = text or (prose.pop(0),)
+        pair = pair or ((prose.pop(0),) if wanted.pair else ())
+        if wanted.target and not target:
+            # Nothing says that a stray column of a test file is its label, unless none has a name.
+            candidates = (short or prose) if needs_target else short * ("no header" in table.notes)
+            target = tuple(candidates) if len(candidates) == 1 else ()
+    if needs_target and not target:
+        what = "label" if wanted.target == "labels" else "score"
+        raise _unclear(table, f"cannot tell where the {what} is. Pass --label_column")
+    return Columns((text, pair) if pair else (text,), target[0] if target else None)
+
+
+def _given(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
+    if not value:
+        return ()
+    keys = [headers.name_key(name) for name in table.columns]
+    found = []
+    for name in [value] if value in table.columns else value.split(","):
+        matches = [i for i, column in enumerate(table.columns) if column == name]
+        matches = matches or [i for i, key in enumerate(keys) if key == headers.name_key(name)]
+        if not matches and name.strip().isdecimal() and 1 <= int(name) <= len(keys):
+            matches = [int(name) - 1]
+        if len(matches) != 1:
+            problem = "names several columns" if matches else "is not a column"
+            hint = "" if matches else suggestion(name, table.columns)
+            raise _unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
+        found += matches
+    return tuple(found)
+
+
+def _by_name(table: Table, flag: str, names: Sequence[str], taken: set[int]) -> tuple[int, ...]:
+    """The one column with a usual name. The first of `names` outranks the rest."""
+    keys = {i: headers.name_key(name) for i, name in enumerate(table.columns) if i not in taken}
+    found = [i for i, key in keys.items() if key == names[0]]
+    found = found or [i for i, key in keys.items() if key in names]
+    if len(found) > 1:
+        rivals = " or ".join(repr(table.columns[i]) for i in found)
+        raise _unclear(table, f"either of {rivals} could be meant. Pass --{flag}")
+    return tuple(found)
+
+
+def _by_content(table: Table, taken: set[int]) -> tuple[list[int], list[int]]:
+    """Sorts the free columns into those of prose, and those of numbers or repeated values."""
+    rows = table.sample()
+    prose, short = [], []
+    for index, name in enumerate(table.columns):
+        values = [text for row in rows if (text := cell_text(row.values[index]).strip())]
+        empty = not values and len(table.columns) > 1
+        if index in taken or empty or headers.name_key(name) in headers.ID_NAMES:
+            continue
+        numbers = [parse_number(value) for value in values]
+        if len(values) > 5 and numbers in (list(range(s, s + len(values))) for s in (0, 1)):
+            continue  # Row numbers.
+        repeats = len({label_spelling(v).casefold() for v in values}) * 2 <= len(values)
+        wordy = sum(len(v.split()) > 2 or (len(v) > 5 and not v.isascii()) for v in values)
+        is_short = None not in numbers or (
+            wordy * 2 < len(values) and (repeats or len(values) < 10)
+        )
+        (short if is_short else prose).append(index)
+    return prose, short
+
+
+def _unclear(table: Table, problem: str) -> SpebertError:
+    listing = some((f"{i} {name!r}" for i, name in enumerate(table.columns, 1)), 30)
+    return SpebertError(
+        f"{table.name}: {problem}. Read as {table.description}, its columns are {listing}."
+    )

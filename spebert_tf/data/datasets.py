@@ -1,0 +1,135 @@
+"""From the data settings to a checked data set."""
+
+import collections
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.core.settings import DataSettings
+from spebert_tf.data import splits as splitting
+from spebert_tf.data import targets, tasks
+from spebert_tf.data.columns import Wanted, find_columns
+from spebert_tf.data.examples import Dataset, Example, Split, read_split
+from spebert_tf.data.table import Table, open_table
+
+_log = logging.getLogger(__name__)
+
+
+def load_dataset(
+    settings: DataSettings,
+    *,
+    scores: bool,
+    pair: bool | None = None,
+    language: str | None = None,
+    tables: Mapping[str, Table] | None = None,
+) -> Dataset:
+    """Reads a task or a user's files. Every fault in the data is raised here.
+
+    Args:
+        settings: which data to read, and how.
+        scores: whether the targets are numbers rather than labels.
+        pair: whether each example must have two texts. None leaves it to the columns.
+        language: the `--language` flag.
+        tables: tables by split that stand in for the settings' files.
+    """
+    given = {"train": settings.train_file, "dev": settings.dev_file, "test": settings.test_file}
+    opened = {name: open_table(path, settings) for name, path in given.items() if path}
+    opened |= tables or {}
+    if bool(settings.task) == ("train" in opened):
+        raise SpebertError(
+            f"Give either --task ({', '.join(tasks.TASKS)}) or --train_file, and not both."
+        )
+    splits: dict[str, Split] = {}
+    score_range, num_folds = settings.score_range, settings.num_folds
+    if settings.task:
+        task = tasks.find_task(settings.task)
+        if scores != (task.score_range is not None):
+            command, has = ("classifier", "labels") if scores else ("similarity", "scores")
+            raise SpebertError(f"--task={task.name} has {has}: use `spebert {command}`.")
+        name, language = task.name, language or task.language
+        score_range, num_folds = score_range or task.score_range, num_folds or task.num_folds
+        splits = tasks.read_task(task, settings.data_dir)
+    else:
+        name = Path(opened["train"].name).name.split(".")[0] or "data"
+    if scores and pair is None and (settings.text_pair_column or "").lower() != "none":
+        pair = True
+    for split_name in given:
+        if table := opened.get(split_name):
+            if "train" in splits:
+                pair = len(splits["train"].examples[0].texts) == 2
+            is_test = split_name == "test"
+            wanted = Wanted(pair, "scores" if scores else "labels", settings.label_column, is_test)
+            columns = find_columns(table, settings, wanted)
+            splits[split_name] = read_split(table, columns, scores=scores, keep_all=is_test)
+
+    labels: tuple[str, ...] = ()
+    if not scores:
+        splits, labels = targets.settle_labels(splits)
+    bounds = targets.settle_score_range(splits, score_range) if scores else None
+    num_folds = num_folds or 1
+    if "dev" not in splits and num_folds == 1 and settings.dev_share:
+        splits |= _with_hold_out(splits["train"], settings, scores)
+    splits["train"] = _sampled(splits["train"], settings, scores, len(labels))
+    splits = {split_name: splits[split_name] for split_name in given if split_name in splits}
+    language = language or _guess_language(splits["train"].examples)
+    dataset = Dataset(name, splits, labels, bounds, language, num_folds)
+    _describe(dataset)
+    return dataset
+
+
+def _strata(split: Split, scores: bool) -> splitting.Rows:
+    return splitting.strata([example.target for example in split.examples], scores=scores)
+
+
+def _take(split: Split, rows: splitting.Rows) -> Split:
+    return split._replace(examples=[split.examples[row] for row in rows])
+
+
+def _with_hold_out(train: Split, settings: DataSettings, scores: bool) -> dict[str, Split]:
+    kept, held = splitting.hold_out(_strata(train, scores), settings.dev_share, settings.data_seed)
+    if not len(held):
+        raise SpebertError(
+            f"{train.table.name} has too few rows to hold any out. Add rows, or pass --dev_share=0."
+        )
+    _log.info("No dev file: holding out %s of the training rows, stratified", f"{len(held):,}")
+    return {"train": _take(train, kept), "dev": _take(train, held)}
+
+
+def _sampled(train: Split, settings: DataSettings, scores: bool, classes: int) -> Split:
+    count = settings.max_train_examples
+    if count is None or count >= len(train.examples):
+        return train
+    if count < classes:
+        raise SpebertError(f"--max_train_examples={count} is fewer than the {classes} classes.")
+    return _take(
+        train, splitting.stratified_split(_strata(train, scores), count, settings.data_seed)[0]
+    )
+
+
+def _guess_language(examples: Sequence[Example]) -> str:
+    """English, unless the text is plainly Chinese, on which an English encoder sees only [UNK]."""
+    letters = [c for example in examples[:200] for c in example.texts[0][:200] if c.isalpha()]
+    if sum("\u4e00" <= c <= "\u9fff" for c in letters) * 3 > len(letters) * 2:
+        _log.info("The text looks Chinese: using --language=zh")
+        return "zh"
+    if sum(c > "\u024f" for c in letters) * 2 > len(letters):
+        _log.warning("The text does not look English. Pass --language to choose its models.")
+    return "en"
+
+
+def _describe(dataset: Dataset) -> None:
+    seen = {example.texts for example in dataset.splits["train"].examples}
+    for name, split in dataset.splits.items():
+        counts = collections.Counter(example.target for example in split.examples)
+        listing = some((f"{label} {counts[label]:,}" for label in dataset.labels), 20)
+        labelled = dataset.labels and set(counts) != {None}
+        _log.info(
+            "%s: %s rows%s", name, f"{len(split.examples):,}", f" ({listing})" * bool(labelled)
+        )
+        shared = [e.line for e in split.examples if e.texts in seen] if name != "train" else []
+        if shared:
+            _log.warning(
+                "%d %s rows also occur in training, which flatters their score (%s)",
+                len(shared), name, f"{split.table.name}, {split.table.grid.unit} {some(shared)}",
+            )  # fmt: skip

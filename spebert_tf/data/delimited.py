@@ -1,0 +1,185 @@
+"""CSV and TSV: finds the delimiter, and whether quotation marks are syntax or text."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings import TableSettings
+from spebert_tf.data import limits
+from spebert_tf.data.headers import is_usual_name
+from spebert_tf.data.rows import Grid, Row
+from spebert_tf.data.source import Source
+
+_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_NO_DELIMITER = "\uffff"  # A noncharacter, for tables of one column.
+
+
+class _BadQuoteError(SpebertError):
+    pass
+
+
+class _Survey(NamedTuple):
+    """What one pass over the file finds, under one reading of its quotation marks."""
+
+    uneven_rows: int
+    usual_width: int
+    first_joined_line: int | None  # The first row that spans several lines.
+
+
+def read_delimited(source: Source, settings: TableSettings, usual: str) -> Grid:
+    """`usual` is the delimiter that the file's ending suggests."""
+    delimiter = _delimiter(source, settings, usual)
+    quoted = settings.quoting == "csv" if settings.quoting else _is_quoted(source, delimiter)
+    name = (
+        "one column"
+        if delimiter == _NO_DELIMITER
+        else f"{_NAMES.get(delimiter, delimiter)}-separated"
+    )
+    return Grid(
+        f"{name}, {source.encoding}" + ("" if quoted else ", no quoting"),
+        lambda: _rows(source.name, source.lines(), delimiter, quoted),
+    )
+
+
+def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iterator[Row]:
+    if not quoted:
+        for number, line in enumerate(lines, 1):
+            yield Row(number, line.rstrip("\n").split(delimiter) if line != "\n" else [])
+        return
+    if len(delimiter) != 1:
+        raise SpebertError(f"--delimiter={delimiter} has several characters: add --quoting=none.")
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_TEXT_CHARACTERS + 1))
+    consumed: list[str] = []
+
+    def remember(line: str) -> str:
+        consumed.append(line)
+        return line
+
+    # The lenient reader allows a space after a closing mark; the pattern rejects all else that it
+    # would let through, such as a mark that never closes.
+    spaces = "[ \xa0]*"
+    mark = re.escape(delimiter)
+    cell = rf'(?:{spaces}"(?:[^"]++|"")*+"{spaces}|(?! *")[^{mark}\n]*+)'
+    well_formed = re.compile(rf"{cell}(?:{mark}{cell})*+\n?")
+    reader = csv.reader(map(remember, lines), delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for values in reader:
+            text = "".join(consumed)
+            if '"' not in text:
+                values = text.rstrip("\n").split(delimiter) if values else []  # Keeps spaces.
+            elif not well_formed.fullmatch(text):
+                raise _BadQuoteError(
+                    f"{name}, line {number}: a quotation mark opens a cell and does not close it. "
+                    "Mend the line, or pass --quoting=none if the marks are part of the text."
+                )
+            yield Row(number, values)
+            number += len(consumed)
+            consumed.clear()
+    except csv.Error as error:
+        message = limits.too_long(f"{name}, line {number}")
+        raise _BadQuoteError(f"{message} A quotation mark may have been left open.") from error
+
+
+def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
+    sample = list(itertools.islice(source.lines(), 200))
+    if settings.delimiter:
+        by_name = {name: mark for mark, name in _NAMES.items()} | {"\\t": "\t"}
+        return by_name.get(settings.delimiter, settings.delimiter)
+    if sample and (hint := re.fullmatch(r"sep=(.)\n", sample[0])):  # Excel's own hint.
+        return hint[1]
+    # Texts are full of commas, so a header that only one delimiter reveals is the best evidence.
+    merits = {
+        mark: (
+            *max(_merit(sample, mark, quoted) for quoted in (True, False)),
+            mark == "\t",
+            mark == usual,
+        )
+        for mark in _NAMES
+    }
+    best = max(merits, key=merits.__getitem__)
+    names, evenness, *_ = merits[best]
+    first = next((line for line in sample if line.strip()), "")
+    lone_header = is_usual_name(first.strip('"\n')) and not names
+    if lone_header or (evenness < 0.8 and not names):
+        return _NO_DELIMITER if lone_header or evenness < 0.5 else best
+    return best
+
+
+def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float]:
+    """How many usual column names a delimiter reveals, and the share of rows of one width."""
+    rows: list[list[str]] = []
+    try:
+        for row in _rows("", sample, delimiter, quoted):
+            if row.values:
+                rows.append([str(value).strip('" ') for value in row.values])
+    except _BadQuoteError:
+        if len(sample) < 200 or len(rows) < 20:  # Otherwise the sample may end inside a cell.
+            return 0, 0.0
+    widths = collections.Counter(len(row) for row in rows if len(row) > 1)
+    if not widths:
+        return 0, 0.0
+    start = next(i for i, row in enumerate(rows) if len(row) > 1)
+    names = sum(map(is_usual_name, rows[start])) if start < 10 else 0
+    # Title lines above a table do not count against it.
+    table = len(rows) - (start if widths.total() > start else 0)
+    evenness = max(widths.values()) / table
+    if not names and len(rows) > start + 1 and start < 10:
+        names = sum(map(is_usual_name, rows[start + 1]))
+    return (names if widths.total() * 2 > table else 0), evenness
+
+
+def _survey(source: Source, delimiter: str, quoted: bool) -> _Survey:
+    widths: collections.Counter[int] = collections.Counter()
+    joined = None
+    for line, values in _rows(source.name, source.lines(), delimiter, quoted):
+        if values:
+            widths[len(values)] += 1
+        if quoted and joined is None and any("\n" in str(value) for value in values):
+            joined = line
+    usual_width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return _Survey(widths.total() - count, usual_width, joined)
+
+
+def _is_quoted(source: Source, delimiter: str) -> bool:
+    """Reads the whole file both ways, and takes the way that gives an even table."""
+    if not any('"' in line for line in source.lines()):
+        return False
+    plain = _survey(source, delimiter, quoted=False)
+    bare, enclosed = _quote_styles(source, delimiter)
+    try:
+        quoted = _survey(source, delimiter, quoted=True)
+    except _BadQuoteError:
+        # A file that quotes many cells has a broken one: it is not an unquoted file.
+        if delimiter == "\t" and (bare or enclosed < 3):
+            return False
+        if enclosed or plain.uneven_rows > 3:
+            raise
+        return False
+    if plain.uneven_rows != quoted.uneven_rows or plain.usual_width != quoted.usual_width:
+        return quoted.uneven_rows <= plain.uneven_rows
+    if bare and delimiter == "\t":
+        return False  # A program that quotes would have quoted that cell too.
+    if quoted.first_joined_line and plain.usual_width > 1:
+        raise SpebertError(
+            f"{source.name}, line {quoted.first_joined_line}: a quotation mark opens here and "
+            "closes on a later line, and the lines between look like rows of their own. Pass "
+            "--quoting=none if they are, or --quoting=csv if they are one text."
+        )
+    return True
+
+
+def _quote_styles(source: Source, delimiter: str) -> tuple[int, int]:
+    """Counts the cells with a mark in their middle only, and those enclosed in marks."""
+    bare = enclosed = 0
+    for line in source.lines():
+        if '"' in line:
+            for cell in line.split(delimiter):
+                cell = cell.strip()
+                bare += '"' in cell[1:-1].replace('""', "") and '"' not in (cell[0], cell[-1])
+                enclosed += bool(re.fullmatch(r'"(?:[^"]++|"")*+"', cell))
+    return bare, enclosed

@@ -1,0 +1,128 @@
+"""The usual column names, and finding the line where a table starts."""
+
+import collections
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from spebert_tf.core.errors import SpebertError, excerpt
+from spebert_tf.core.settings import TableSettings
+from spebert_tf.data.rows import Row, cell_text, label_spelling, parse_number, width
+
+_STEMS = ("text", "sentence", "sent", "question", "s")
+FIRST_TEXT_NAMES = (*(stem + end for stem in _STEMS for end in "1a"), "premise")
+PAIR_NAMES = ("textpair", *(stem + end for stem in _STEMS for end in "2b"), "hypothesis")
+TEXT_NAMES = (
+    "text", "texts", "sentence", "sentences", "review", "reviews", "reviewtext", "comment",
+    "comments", "content", "body", "message", "tweet", "document", "utterance", "phrase",
+    "feedback", "description", "question", "query", *FIRST_TEXT_NAMES,
+)  # fmt: skip
+LABEL_NAMES = (
+    "label", "labels", "class", "category", "sentiment", "polarity", "target", "intent", "topic",
+    "tag", "goldlabel", "isduplicate", "isparaphrase", "y",
+)  # fmt: skip
+SCORE_NAMES = (
+    "score",
+    "scores",
+    "similarity",
+    "relatedness",
+    "relatednessscore",
+    "rating",
+    "stars",
+)
+ID_NAMES = ("id", "idx", "index", "row", "pairid", "unnamed0")
+_USUAL = {*TEXT_NAMES, *PAIR_NAMES, *LABEL_NAMES, *SCORE_NAMES, *ID_NAMES} - {"y", "sa", "sb"}
+_TITLE_ROWS = 20
+
+
+class Start(NamedTuple):
+    """Where a table's data begins."""
+
+    header: Row | None
+    first_line: int
+    width: int
+
+
+def name_key(name: str) -> str:
+    """A column name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name).casefold() or name.strip()
+
+
+def is_usual_name(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*\w[\w :-]{0,30}\s*", cell)) and name_key(cell) in _USUAL
+
+
+def find_start(name: str, sample: Sequence[Row], settings: TableSettings) -> Start:
+    """Finds the header among a file's first rows, or finds that there is none."""
+    filled = [row for row in sample if width(row.values)]
+    if not filled:
+        return Start(None, 1, 1)
+    widest = max(width(row.values) for row in filled)
+    if settings.header_row == 0:
+        return Start(None, 1, widest)
+    if settings.header_row:
+        for row in filled:
+            if row.line == settings.header_row:
+                return _under(row, widest)
+        raise SpebertError(f"--header_row={settings.header_row}: {name} has no row on that line.")
+
+    cells = [[cell_text(value).strip() for value in row.values] for row in filled]
+    counts = [sum(map(bool, row)) for row in cells]
+    usual_count = max(collections.Counter(counts).items(), key=lambda item: item[::-1])[0]
+    asked = f"{settings.text_column or ''},{settings.text_pair_column or ''}".split(",")
+    wanted = {name_key(column) for column in asked if column and not column.isdigit()}
+    named = {
+        index: sum(
+            (is_usual_name(cell) or name_key(cell) in wanted) and not _recurs(cells, index, column)
+            for column, cell in enumerate(row)
+        )
+        for index, row in enumerate(cells[:_TITLE_ROWS])
+        if counts[index] >= min(usual_count, 2)
+    }
+    # Only titles stand above a header, and a title is narrower than the table.
+    first = next(i for i, count in enumerate(counts) if count >= min(usual_count, 2))
+    full = next(i for i, count in enumerate(counts) if count >= usual_count)
+    for index, names in named.items():
+        if names and (index <= full or names > 1):
+            return _under(filled[index], widest)
+    verdict = _looks_like_header(cells[first], cells[first + 1 :])
+    if verdict is None:
+        raise SpebertError(
+            f"{name}, line {filled[first].line}: cannot tell whether "
+            f"{excerpt(', '.join(cells[first]))} names the columns. Pass "
+            f"--header_row={filled[first].line} if it does, or --header_row=0 if it is data."
+        )
+    return _under(filled[first], widest) if verdict else Start(None, 1, widest)
+
+
+def _under(header: Row, widest: int) -> Start:
+    # Cells past the last name count only if the header has a (blank) cell for them.
+    return Start(header, header.line + 1, min(len(header.values), widest))
+
+
+def _recurs(cells: list[list[str]], index: int, column: int) -> bool:
+    """Whether a cell is a label of other rows too, as "question" might be."""
+    row = cells[index]
+    return any(
+        other != row and other[column : column + 1] == [row[column]] for other in cells[index:]
+    )
+
+
+def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
+    """Compares the first row with the columns under it. None means that they do not tell."""
+    votes = set()
+    for column, cell in enumerate(first):
+        below = [row[column] for row in rest if column < len(row) and row[column]]
+        if not cell or not below:
+            continue
+        kinds = {label_spelling(value).casefold() for value in below}
+        if all(parse_number(value) is not None for value in below):
+            votes.add(parse_number(cell) is None)
+        elif label_spelling(cell).casefold() in kinds:
+            votes.add(False)
+        elif len(kinds) * 3 <= len(below) and max(len(name.split()) for name in first) <= 3:
+            votes.add(True)
+    if len(votes) == 1:
+        return votes.pop()
+    sentence = any(len(cell.split()) > 3 or cell.endswith((".", "!", "。")) for cell in first)
+    return False if sentence and not votes else None

@@ -1,0 +1,68 @@
+"""The rows that every format is read into."""
+
+import dataclasses
+import datetime
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    line: int  # Where it starts in the file, from 1.
+    values: Sequence[object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """A file's rows, before a header has been looked for."""
+
+    description: str
+    rows: Callable[[], Iterator[Row]]
+    columns: tuple[str, ...] | None = None  # Set by the formats that name their columns.
+    unit: str = "line"
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as a text file would spell it. A missing value is the empty string."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return str(value)
+
+
+def clean_text(text: str) -> str:
+    """Replaces half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def width(values: Sequence[object]) -> int:
+    """The number of cells up to the last one that holds something."""
+    count = len(values)
+    while count and not cell_text(values[count - 1]).strip():
+        count -= 1
+    return count
+
+
+def parse_number(text: str) -> float | None:
+    """A finite number, with a decimal point or comma, or None."""
+    text = text.strip().replace("\u2212", "-")
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text):
+        return None
+    number = float(text.replace(",", "."))
+    return number if math.isfinite(number) else None
+
+
+def label_spelling(text: str) -> str:
+    """A label without stray spaces, and a whole number without its `.0`."""
+    text = " ".join(clean_text(text).split())
+    whole = re.fullmatch(r"\+?(-?\d+)(\.0+|,00?)", text)
+    return whole[1] if whole else text

@@ -1,0 +1,121 @@
+"""The one table reader: any supported file, as named columns and a stream of rows."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings import TableSettings
+from spebert_tf.data import delimited, headers, limits, structured
+from spebert_tf.data.rows import Grid, Row, cell_text, width
+from spebert_tf.data.source import Source
+
+_SAMPLE_ROWS = 500
+_FORMATS = {
+    "csv": "csv", "tsv": "tsv", "tab": "tsv", "json": "json", "jsonl": "jsonl", "ndjson": "jsonl",
+    "xlsx": "xlsx", "xlsm": "xlsx", "parquet": "parquet",
+}  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A table that is read again from its file each time that `rows` is called."""
+
+    name: str
+    columns: tuple[str, ...]
+    grid: Grid
+    first_line: int = 1
+    notes: tuple[str, ...] = ()
+    ignore_extra_cells: bool = False
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, {self.grid.unit} {line}"
+
+    @property
+    def description(self) -> str:
+        return ", ".join([self.grid.description, *self.notes])
+
+    def rows(self) -> Iterator[Row]:
+        """Every row, with one value for each column.
+
+        A blank line is a row only in a table of one column, where it is an empty text.
+        """
+        count = len(self.columns)
+        blanks: list[int] = []
+        for line, values in self.grid.rows():
+            if line < self.first_line or (not values and count > 1):
+                continue
+            filled = width(values)
+            if filled > count and not self.ignore_extra_cells:
+                raise SpebertError(
+                    f"{self.place(line)} has {filled} cells, but the table has {count} columns. "
+                    "Put quotation marks around a text that holds the delimiter, or check "
+                    "--delimiter, --quoting and --header_row."
+                )
+            if not filled and self.grid.columns is None and (count > 1 or self.grid.unit == "row"):
+                blanks.append(line)  # Spreadsheets leave empty rows under a table.
+                continue
+            if any(isinstance(v, str) and len(v) > limits.MAX_TEXT_CHARACTERS for v in values):
+                raise limits.too_long(self.place(line))
+            yield from (Row(blank, [""] * count) for blank in blanks)
+            blanks.clear()
+            yield Row(line, [*values[:count], *[""] * (count - len(values))])
+
+    def sample(self) -> list[Row]:
+        return list(itertools.islice(self.rows(), _SAMPLE_ROWS))
+
+
+def open_table(name: str, settings: TableSettings, *, plain_text: bool = False) -> Table:
+    """Opens a file, or standard input for "-".
+
+    With `plain_text`, a file without a table's ending holds one text on each line.
+    """
+    source = Source(name, settings.encoding)
+    grid = _grid(source, settings, plain_text)
+    if grid.columns is not None:
+        return Table(source.name, grid.columns, grid)
+    sample = list(itertools.islice(grid.rows(), _SAMPLE_ROWS + (settings.header_row or 0)))
+    header, first_line, count = headers.find_start(source.name, sample, settings)
+    if header is None:
+        columns = tuple(f"column_{position}" for position in range(1, count + 1))
+        return Table(source.name, columns, grid, first_line, ("no header",))
+    names = tuple(cell_text(value).strip() for value in header.values[:count])
+    titled = any(row.line < header.line and width(row.values) for row in sample)
+    notes = (f"header on {grid.unit} {header.line}, under a title",) if titled else ()
+    return Table(source.name, names, grid, first_line, notes)
+
+
+def memory_table(name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
+    """A table over values that a program or the command line gave."""
+    grid = Grid(
+        "in memory", lambda: (Row(*row) for row in enumerate(rows, 1)), tuple(columns), "item"
+    )
+    return Table(name, tuple(columns), grid)
+
+
+def _grid(source: Source, settings: TableSettings, plain_text: bool) -> Grid:
+    head = source.head(8)
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise SpebertError(
+            f"{source.name} is an old or password-protected Excel file. Save it as xlsx or CSV."
+        )
+    by_content = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}.get(head[:4])
+    names_columns = settings.text_column or settings.text_pair_column or settings.delimiter
+    fallback = "text" if plain_text and not names_columns else "tsv"
+    match settings.input_format or by_content or _FORMATS.get(source.ending, fallback):
+        case "xlsx":
+            return structured.read_xlsx(source, settings)
+        case "parquet":
+            return structured.read_parquet(source)
+        case "json":
+            return structured.read_json(source)
+        case "jsonl":
+            return structured.read_json_lines(source)
+        case "text":
+            return Grid(
+                "a text on each line",
+                lambda: (Row(n, [line.rstrip("\n")]) for n, line in enumerate(source.lines(), 1)),
+                ("text",),
+            )
+        case other:
+            return delimited.read_delimited(source, settings, "," if other == "csv" else "\t")

@@ -1,0 +1,88 @@
+"""Settles a data set's labels or score range, and refuses targets that cannot be right."""
+
+import collections
+import logging
+import math
+import unicodedata
+from collections.abc import Mapping
+
+from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.data.examples import Split
+from spebert_tf.data.rows import parse_number
+
+_log = logging.getLogger(__name__)
+
+
+def _key(label: object) -> str:
+    return unicodedata.normalize("NFC", str(label)).casefold()
+
+
+def settle_labels(splits: Mapping[str, Split]) -> tuple[dict[str, Split], tuple[str, ...]]:
+    """Gives each label its commonest spelling in training, and returns the sorted labels."""
+    train = splits["train"]
+    spellings = collections.Counter(str(example.target) for example in train.examples)
+    names: dict[str, str] = {}
+    for spelling, _ in spellings.most_common():
+        name = names.setdefault(_key(spelling), spelling)
+        if name != spelling:
+            _log.info("Reading the label %r as %r", spelling, name)
+    labels = tuple(sorted(names.values()))
+    rows = len(train.examples)
+    if len(labels) == 1:
+        raise SpebertError(
+            f"{train.place(train.examples[0])} and every other row have the label "
+            f"{excerpt(labels[0])}. Training needs two classes or more; check --label_column."
+        )
+    if len(labels) > max(rows / 2, 2):
+        lone = next(e for e in train.examples if spellings[str(e.target)] == 1)
+        raise SpebertError(
+            f"{train.table.name} has {len(labels):,} labels in {rows:,} rows, such as "
+            f"{excerpt(str(lone.target))} on {train.table.grid.unit} {lone.line}. Check "
+            "--label_column, or use `spebert similarity` if they are scores."
+        )
+    settled = {}
+    for split_name, split in splits.items():
+        examples = []
+        for example in split.examples:
+            if example.target is not None:
+                if _key(example.target) not in names:
+                    raise SpebertError(
+                        f"{split.place(example)}: training never sees the label "
+                        f"{excerpt(str(example.target))}, only {some(map(excerpt, labels))}. "
+                        "Mend the row, or add training rows with this label."
+                    )
+                example = example._replace(target=names[_key(example.target)])
+            examples.append(example)
+        settled[split_name] = split._replace(examples=examples)
+    return settled, labels
+
+
+def settle_score_range(splits: Mapping[str, Split], given: str | None) -> tuple[float, float]:
+    """The given range, or the whole numbers around the training scores."""
+    train = splits["train"]
+    scores = [float(example.target or 0) for example in train.examples]
+    if min(scores) == max(scores):
+        raise SpebertError(
+            f"{train.place(train.examples[0])} and every other row have the score {scores[0]:g}. "
+            "Check --label_column."
+        )
+    if given is None:
+        low, high = float(math.floor(min(scores))), float(math.ceil(max(scores)))
+        _log.info("Scores run from %g to %g (inferred; --score_range sets it)", low, high)
+    else:
+        low, high = _parse_range(given)
+    for split in splits.values():
+        for example in split.examples:
+            if example.target is not None and not low <= float(example.target) <= high:
+                raise SpebertError(
+                    f"{split.place(example)}: the score {example.target} is outside {low:g} to "
+                    f"{high:g}. Mend the row, or widen --score_range=LOW,HIGH."
+                )
+    return low, high
+
+
+def _parse_range(given: str) -> tuple[float, float]:
+    match [parse_number(end) for end in given.split(",")]:
+        case [float(low), float(high)] if low < high:
+            return low, high
+    raise SpebertError(f"--score_range={given} must be LOW,HIGH with LOW below HIGH, such as 0,5.")

@@ -1,0 +1,146 @@
+"""The benchmark tasks, each a row of data."""
+
+import dataclasses
+import logging
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError, suggestion
+from spebert_tf.core.settings import TableSettings
+from spebert_tf.data import downloads
+from spebert_tf.data.columns import Wanted, find_columns
+from spebert_tf.data.examples import Split, read_split
+from spebert_tf.data.table import open_table
+
+_log = logging.getLogger(__name__)
+_QUORA_CUT_SHA256 = "9084a3616a0bd15c2a60afe31593f17ce5a6ee7d7481b03ddaba0ee82a234e88"
+
+
+class TaskFile(NamedTuple):
+    split: str
+    name: str
+    table: TableSettings
+    label_column: str | None = None
+    label: str | None = None  # For a file that holds one class.
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    name: str
+    folder: str
+    terms: str
+    files: tuple[TaskFile, ...]
+    glue_files: tuple[TaskFile, ...] = ()  # Read when a folder has these and lacks `files`.
+    score_range: str | None = None
+    language: str = "en"
+    num_folds: int = 1
+
+
+def _files(
+    names: str, text: str, pair: str | None, label: str | None, *, header_row: int = 1,
+    quoting: str = "none", delimiter: str = "\t", splits: str = "train dev test",
+) -> tuple[TaskFile, ...]:  # fmt: skip
+    table = TableSettings(
+        input_format="tsv", encoding="utf-8", text_column=text, text_pair_column=pair or "none",
+        header_row=header_row, quoting=quoting, delimiter=delimiter,
+    )  # fmt: skip
+    return tuple(
+        TaskFile(s, n, table, label) for s, n in zip(splits.split(), names.split(), strict=False)
+    )
+
+
+def _polarity(stem: str, encoding: str) -> tuple[TaskFile, ...]:
+    table = TableSettings(input_format="text", encoding=encoding)
+    return tuple(
+        TaskFile("train", f"{stem}.{end}", table, label=label)
+        for end, label in (("neg", "0"), ("pos", "1"))
+    )
+
+
+_GLUE = "train.tsv dev.tsv test.tsv"
+_PAIR = ("sentence1", "sentence2")
+_STS_TERMS = "STS-B (Cer et al. 2017): scores CC BY-SA 4.0, texts under their sources' terms."
+_ALL = (
+    Task("demo", "demo", "Model-written and model-labelled.",
+         _files("train.tsv dev.tsv", "text", None, "label")),
+    Task("sst2", "sst2", "SST-2 (Socher et al. 2013) states no terms.",
+         _files("train.tsv dev.tsv", "sentence", None, "label")
+         + _files("sentiment-test", "1", None, "2", header_row=0, splits="test"),
+         glue_files=_files(_GLUE, "sentence", None, "label")),
+    Task("mr", "mr", "MR (Pang and Lee 2005) states no terms.",
+         _polarity("rt-polarity", "cp1252"), num_folds=10),
+    Task("cr", "cr", "CR (Hu and Liu 2004) states no terms.",
+         _polarity("custrev", "utf-8"), num_folds=10),
+    Task("sst5", "cs224n", "SST-5 (Socher et al. 2013) states no terms.",
+         _files("ids-sst-train.csv ids-sst-dev.csv ids-sst-test-student.csv",
+                "sentence", None, "sentiment", quoting="csv")),
+    Task("quora", "cs224n", "Quora Question Pairs (Iyer et al. 2017) states no terms.",
+         _files("quora-train.csv quora-dev.csv", *_PAIR, "is_duplicate", quoting="csv")),
+    Task("stsb", "stsb", _STS_TERMS,
+         _files("sts-train.csv sts-dev.csv sts-test.csv", "6", "7", "5", header_row=0),
+         glue_files=_files(_GLUE, *_PAIR, "score"), score_range="0,5"),
+    Task("sts_cs224n", "cs224n", _STS_TERMS,
+         _files("sts-train.csv sts-dev.csv", *_PAIR, "similarity", quoting="csv"),
+         score_range="0,5"),
+    Task("sickr", "sick", "SICK (Marelli et al. 2014) is CC BY-NC-SA 3.0: no commercial use.",
+         _files("SICK_train.txt SICK_trial.txt SICK_test_annotated.txt",
+                "sentence_A", "sentence_B", "relatedness_score"), score_range="1,5"),
+    Task("stsb_zh", "stsb_zh", "Chinese STS-B (Zeng 2020) is for academic use only.",
+         _files("cnsd-sts-train.txt cnsd-sts-dev.txt cnsd-sts-test.txt", "2", "3", "4",
+                header_row=0, delimiter="||"), score_range="0,5", language="zh"),
+)  # fmt: skip
+TASKS = {task.name: task for task in _ALL}
+MULTITASK = {"similarity": "sts_cs224n", "sentiment": "sst5", "paraphrase": "quora"}  # By head.
+
+
+def find_task(name: str) -> Task:
+    """Finds a task, whatever the letter case and punctuation of its name."""
+    by_key = {key.replace("_", ""): task for key, task in TASKS.items()}
+    by_key |= {"sick": TASKS["sickr"], "chinesestsb": TASKS["stsb_zh"]}
+    task = by_key.get(re.sub(r"[\W_]", "", name).lower())
+    if task is None:
+        raise SpebertError(
+            f"--task={name} is not one of {', '.join(TASKS)}.{suggestion(name.lower(), TASKS)} "
+            "For your own data, pass --train_file."
+        )
+    return task
+
+
+def locate_files(task: Task, data_dir: str | None) -> list[tuple[TaskFile, Path]]:
+    """The task's files on disk, downloaded first if need be."""
+    if task.name == "demo":
+        return [(file, Path(__file__).with_name("demo") / file.name) for file in task.files]
+    folder = downloads.task_folder(task.folder, data_dir)
+    if not all((folder / file.name).is_file() for file in task.files):
+        present = [(f, folder / f.name) for f in task.glue_files if (folder / f.name).is_file()]
+        if {"train", "dev"} <= {file.split for file, _ in present} and _is_glue(task, present):
+            return present
+    paths = downloads.locate(folder, task.folder, [file.name for file in task.files], task.terms)
+    return [(file, paths[file.name]) for file in task.files]
+
+
+def _is_glue(task: Task, present: list[tuple[TaskFile, Path]]) -> bool:
+    """Tells GLUE's layout from an unfinished download of ours, which shares SST-2's names."""
+    return any(file.name not in {own.name for own in task.files} for file, _ in present)
+
+
+def read_task(task: Task, data_dir: str | None) -> dict[str, Split]:
+    splits: dict[str, Split] = {}
+    scores = task.score_range is not None
+    for file, path in locate_files(task, data_dir):
+        if file.name == "quora-train.csv" and files.file_sha256(path) == _QUORA_CUT_SHA256:
+            _log.warning("%s is a 10%% cut of Quora's training set; say so with any figure", path)
+        # Some of STS-B's rows end in two more cells, which name their source.
+        table = dataclasses.replace(open_table(str(path), file.table), ignore_extra_cells=True)
+        is_test = file.split == "test"
+        target = None if file.label else "scores" if scores else "labels"
+        wanted = Wanted(target=target, label_column=file.label_column, target_optional=is_test)
+        columns = find_columns(table, file.table, wanted)
+        split = read_split(table, columns, scores=scores, keep_all=is_test, label=file.label)
+        if file.split in splits:
+            joined = [*splits[file.split].examples, *split.examples]
+            split = Split([e._replace(id=i) for i, e in enumerate(joined, 1)], table)
+        splits[file.split] = split
+    return splits

@@ -1,0 +1,1 @@
+"""Encoder presets, and finding an encoder's files. No TensorFlow."""

@@ -1,0 +1,31 @@
+"""The encoders that have a short name."""
+
+from typing import NamedTuple
+
+PAPER_LEARNING_RATE = 2e-5
+
+
+class Preset(NamedTuple):
+    hub_name: str
+    do_lower_case: bool = True
+    learning_rate: float = PAPER_LEARNING_RATE
+
+
+PRESETS = {
+    "tiny": Preset("google/bert_uncased_L-2_H-128_A-2", learning_rate=3e-4),
+    "minilm": Preset("sentence-transformers/all-MiniLM-L6-v2", learning_rate=1e-4),
+    "base": Preset("google-bert/bert-base-uncased"),
+    "large": Preset("google-bert/bert-large-uncased"),
+    # The hub's copy says that it is cased, but Google trained it on lower-cased text.
+    "chinese": Preset("google-bert/bert-base-chinese"),
+    "multilingual": Preset("google-bert/bert-base-multilingual-cased", do_lower_case=False),
+}
+
+
+def default_encoder(language: str) -> str:
+    return {"en": "base", "zh": "chinese"}.get(language.split("-")[0], "multilingual")
+
+
+def find_preset(name: str) -> Preset | None:
+    """The preset with this short name or hub name."""
+    return PRESETS.get(name) or next((p for p in PRESETS.values() if p.hub_name == name), None)
