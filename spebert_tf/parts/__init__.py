@@ -1,0 +1,1 @@
+"""Text to sentence parts: parsers, rules and the parse cache. No TensorFlow."""

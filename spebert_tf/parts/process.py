@@ -1,0 +1,127 @@
+"""Stanza or spaCy behind the parser interface, in worker processes."""
+
+import concurrent.futures
+import json
+import os
+import queue
+import re
+import subprocess
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from spebert_tf.core import children
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.parts.cache import ParseCache
+from spebert_tf.parts.tree import ParserInfo, Tree, Word
+
+# A parser's memory grows with the square of a sentence's length, so long texts go in slices.
+_SLICE_CHARACTERS = 1500
+_TEXTS_IN_A_JOB = 256
+_MOST_WORKERS = {"spacy": 8, "stanza": 4}
+
+
+class ProcessParser:
+    """Starts its workers when it first meets a text that the cache lacks."""
+
+    def __init__(self, info: ParserInfo, folder: Path, *, cached: bool) -> None:
+        self.info = info
+        self._folder = folder
+        self._cache = ParseCache(info) if cached else None
+        self._workers: list[children.Child] = []
+        weakref.finalize(self, _end_all, self._workers)
+
+    def parse(self, texts: Sequence[str], needed: Sequence[int]) -> list[Tree]:
+        sliced = [list(_slices(text[:end])) for text, end in zip(texts, needed, strict=True)]
+        distinct = dict.fromkeys(piece for slices in sliced for _, piece in slices)
+        trees = self._cache.get(distinct) if self._cache else {}
+        for parsed in self._parse_in_workers([piece for piece in distinct if piece not in trees]):
+            trees |= parsed
+            if self._cache:
+                self._cache.put(parsed)
+        return [_joined([(start, trees[piece]) for start, piece in slices]) for slices in sliced]
+
+    def close(self) -> None:
+        _end_all(self._workers)
+
+    def _parse_in_workers(self, texts: list[str]) -> Iterator[dict[str, Tree]]:
+        jobs = [texts[i : i + _TEXTS_IN_A_JOB] for i in range(0, len(texts), _TEXTS_IN_A_JOB)]
+        if not jobs:
+            return
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        count = min(cores or 1, _MOST_WORKERS[self.info.name], -(-len(jobs) // 3))
+        while len(self._workers) < count:
+            self._workers.append(self._start_worker())
+        idle: queue.SimpleQueue[children.Child] = queue.SimpleQueue()
+        for worker in self._workers:
+            idle.put(worker)
+
+        def run(job: list[str]) -> dict[str, Tree]:
+            worker = idle.get()
+            try:
+                return dict(zip(job, self._ask(worker, job), strict=True))
+            finally:
+                idle.put(worker)
+
+        with concurrent.futures.ThreadPoolExecutor(len(self._workers)) as threads:
+            try:
+                yield from threads.map(run, jobs)
+            except BaseException:
+                for worker in self._workers:
+                    worker.process.kill()  # Frees the threads that wait for a reply.
+                threads.shutdown(cancel_futures=True)
+                self.close()
+                raise
+
+    def _start_worker(self) -> children.Child:
+        command = children.module_command(
+            "spebert_tf.parts.worker", self.info.name, self._folder, self.info.language
+        )
+        env = children.environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        return children.Child(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def _ask(self, worker: children.Child, texts: list[str]) -> list[Tree]:
+        requests, replies = worker.process.stdin, worker.process.stdout
+        assert requests and replies
+        try:
+            print(json.dumps(texts), file=requests, flush=True)
+            return [[Word(*word) for word in tree] for tree in json.loads(replies.readline())]
+        except (BrokenPipeError, json.JSONDecodeError):
+            kept = " Finished parses are kept." if self._cache else ""
+            raise SpebertError(
+                f"A worker of the parser {self.info} died: {worker.failure()}.{kept} Run the "
+                f"command again; if it recurs, check the model in {self._folder}."
+            ) from None
+
+
+def _end_all(workers: list[children.Child]) -> None:
+    while workers:
+        workers.pop().end()
+
+
+def _slices(text: str) -> Iterator[tuple[int, str]]:
+    """Cuts at the last sentence end that fits, else at the last space. Yields (offset, slice)."""
+    start = 0
+    while start < len(text):
+        piece = text[start : start + _SLICE_CHARACTERS]
+        if start + len(piece) < len(text):
+            cut = re.match(r"(?s).+([.!?]\s|[。\uff01\uff1f])", piece) or re.match(
+                r"(?s).+\s", piece
+            )
+            piece = cut[0] if cut else piece
+        if piece.strip():
+            yield start, piece
+        start += len(piece)
+
+
+def _joined(slices: list[tuple[int, Tree]]) -> Tree:
+    if len(slices) == 1 and slices[0][0] == 0:
+        return slices[0][1]
+    tree: Tree = []
+    for offset, words in slices:
+        first = len(tree)
+        tree += [
+            Word(start + offset, end + offset, pos, relation, head + first if head >= 0 else -1)
+            for start, end, pos, relation, head in words
+        ]
+    return tree

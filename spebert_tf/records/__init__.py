@@ -1,0 +1,1 @@
+"""Examples and their parts to TFRecords, and TFRecords to batches."""

@@ -1,0 +1,100 @@
+"""`meta.json`: what a folder of records holds and how it was made."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.parts.rules import Rules
+from spebert_tf.parts.tree import ParserInfo
+
+FORMAT_VERSION = 1
+META_FILE = "meta.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Everything that decides the records' content."""
+
+    name: str
+    data: dict[str, str]  # Each split's checksum.
+    labels: tuple[str, ...]
+    score_range: tuple[float, float] | None
+    is_pair: bool
+    language: str
+    num_folds: int
+    vocabulary: str  # Its checksum.
+    do_lower_case: bool
+    max_seq_length: int
+    padding: str
+    pair_encoding: str  # joint or separate.
+    parser: ParserInfo | None
+    rules: Rules | None
+
+    @property
+    def fingerprint(self) -> str:
+        return files.fingerprint([FORMAT_VERSION, dataclasses.asdict(self)])
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitCounts:
+    rows: int
+    labelled: int
+    truncated: int
+    empty_main: int
+    empty_other: int
+    sha256: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Meta:
+    recipe: Recipe
+    counts: dict[str, SplitCounts]
+
+    def write(self, folder: Path) -> None:
+        files.write_json(
+            folder / META_FILE,
+            {
+                "format_version": FORMAT_VERSION,
+                "fingerprint": self.recipe.fingerprint,
+                "counts": {name: dataclasses.asdict(c) for name, c in self.counts.items()},
+                **dataclasses.asdict(self.recipe),
+            },
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "Meta":
+        path = folder / META_FILE
+        if not path.is_file():
+            raise SpebertError(
+                f"{folder} has no {META_FILE}. Write records with `spebert records`."
+            )
+        stored = files.read_versioned(path, FORMAT_VERSION)
+        try:
+            del stored["fingerprint"]
+            counts = {name: SplitCounts(**c) for name, c in stored.pop("counts").items()}
+            return cls(
+                Recipe(**stored | parsing_from_json(stored, path) | targets_from_json(stored)),
+                counts,
+            )
+        except (KeyError, TypeError) as error:
+            raise SpebertError(
+                f"{path} is damaged ({error!r}). Write the records again."
+            ) from error
+
+
+def parsing_from_json(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The `parser` and `rules` entries, which model folders store in the same way."""
+    return {
+        "parser": stored["parser"] and ParserInfo(**stored["parser"]),
+        "rules": stored["rules"] and Rules.from_json(stored["rules"], path),
+    }
+
+
+def targets_from_json(stored: dict[str, Any]) -> dict[str, Any]:
+    """The `labels` and `score_range` entries, which a model's heads store in the same way."""
+    return {
+        "labels": tuple(stored["labels"]),
+        "score_range": stored["score_range"] and tuple(stored["score_range"]),
+    }
