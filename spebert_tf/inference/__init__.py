@@ -1,0 +1,1 @@
+"""Running a model over batches; loading, predicting and exporting."""

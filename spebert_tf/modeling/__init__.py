@@ -1,0 +1,1 @@
+"""The encoder, its weights, part pooling, fusion, heads and the model folder."""

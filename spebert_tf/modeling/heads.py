@@ -1,0 +1,160 @@
+"""Task heads: sentence embeddings to logits, and logits to a loss or a prediction.
+
+Shapes: B examples, each of K embeddings (2 for a separately encoded pair, else 1) of size E.
+Targets are [B] floats: a label's id or a score. Outputs are [B, labels] probabilities or [B] scores.
+"""
+
+import abc
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from spebert_tf.modeling import targets as score_targets
+from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.spec import HeadSpec
+
+
+def new_dense(
+    inputs: int, units: int, seed: int, activation: str | None = None
+) -> tf_keras.layers.Dense:
+    """A built dense layer, initialised as BERT initialises its new layers."""
+    initializer = tf_keras.initializers.TruncatedNormal(stddev=0.02, seed=seed)
+    layer = tf_keras.layers.Dense(units, activation, kernel_initializer=initializer)
+    layer.build([None, inputs])
+    return layer
+
+
+def cosine(embeddings: tf.Tensor) -> tf.Tensor:
+    """[B, 2, E] -> [B]."""
+    u, v = tf.unstack(tf.math.l2_normalize(embeddings, axis=-1), 2, axis=1)
+    return tf.reduce_sum(u * v, axis=-1)
+
+
+class Head(tf_keras.layers.Layer, abc.ABC):
+    """By default the logits are a linear function of the embeddings, after dropout."""
+
+    def __init__(self, spec: HeadSpec, sequences: int, size: int, seed: int) -> None:
+        super().__init__(name=spec.name)
+        self.spec = spec
+        self.sequences = sequences
+        self._size = size
+        self.dense = self._new_dense(seed)
+
+    def _units(self) -> int:
+        return 1
+
+    def _new_dense(self, seed: int) -> tf_keras.layers.Dense | None:
+        blocks = 4 if self.sequences == 2 and self.spec.pair_features == "rich" else self.sequences
+        return new_dense(blocks * self._size, self._units(), seed)
+
+    def by_example(self, embeddings: tf.Tensor) -> tf.Tensor:
+        """[B * K, E] -> [B, K, E]."""
+        return tf.reshape(embeddings, [-1, self.sequences, self._size])
+
+    def logits(self, embeddings: tf.Tensor, noise: Noise) -> tf.Tensor:
+        """[B * K, E] -> [B, units]."""
+        features = tf.unstack(self.by_example(embeddings), axis=1)
+        if len(features) == 2 and self.spec.pair_features == "rich":
+            u, v = features
+            features += [tf.abs(u - v), u * v]
+        return self.dense(noise.dropout(tf.concat(features, axis=-1), self.spec.dropout))
+
+    @abc.abstractmethod
+    def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """[B], the loss of each example."""
+
+    @abc.abstractmethod
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        """Probabilities or scores."""
+
+
+class SoftmaxHead(Head):
+    """Equations 3 and 10: softmax(W C), trained with cross-entropy."""
+
+    def _units(self) -> int:
+        return len(self.spec.labels)
+
+    def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        gold = tf.one_hot(tf.cast(targets, tf.int32), self._units())
+        return -tf.reduce_sum(gold * tf.nn.log_softmax(logits), axis=-1)
+
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(logits)
+
+
+class BinsHead(Head):
+    """SpeBERT's similarity: cross-entropy against the score's distribution over bins."""
+
+    @property
+    def _bins(self) -> np.ndarray:
+        return score_targets.score_bins(self.spec.score_range or (0, 1))
+
+    def _units(self) -> int:
+        return len(self._bins)
+
+    def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        gold = score_targets.scores_to_distributions(targets, self._bins)
+        return -tf.reduce_sum(gold * tf.nn.log_softmax(logits), axis=-1)
+
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        return score_targets.distributions_to_scores(tf.nn.softmax(logits), self._bins)
+
+
+class LogisticHead(Head):
+    """Speedy SBERT's paraphrase head: one logit, trained with binary cross-entropy."""
+
+    def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.nn.sigmoid_cross_entropy_with_logits(targets, logits[:, 0])
+
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(tf.concat([-logits, logits], axis=-1))
+
+
+class CosineLogisticHead(LogisticHead):
+    """Paraphrase by cosine: the logit is 10 * (w * cos + b), from w = 1 and b = -0.75.
+
+    A bare cosine as the logit would call nearly every pair a paraphrase, since sentence
+    embeddings seldom point apart.
+    """
+
+    def _new_dense(self, seed: int) -> tf_keras.layers.Dense:
+        layer = tf_keras.layers.Dense(
+            1, kernel_initializer="ones", bias_initializer=tf_keras.initializers.Constant(-0.75)
+        )
+        layer.build([None, 1])
+        return layer
+
+    def logits(self, embeddings: tf.Tensor, noise: Noise) -> tf.Tensor:
+        return 10 * self.dense(cosine(self.by_example(embeddings))[:, None])
+
+
+class RegressionHead(Head):
+    """The score as a linear function, trained with squared error."""
+
+    def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.square(self.predictions(logits) - targets)
+
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        return logits[:, 0]
+
+
+class CosineHead(RegressionHead):
+    """Speedy SBERT's similarity: low + (high - low) * cos, which is 5 * cos on STS. No weights."""
+
+    def _new_dense(self, seed: int) -> None:
+        return None
+
+    def logits(self, embeddings: tf.Tensor, noise: Noise) -> tf.Tensor:
+        low, high = self.spec.score_range or (0, 1)
+        return low + (high - low) * cosine(self.by_example(embeddings))[:, None]
+
+
+HEAD_KINDS: dict[str, type[Head]] = {
+    "softmax": SoftmaxHead,
+    "bins": BinsHead,
+    "logistic": LogisticHead,
+    "cosine_logistic": CosineLogisticHead,
+    "regression": RegressionHead,
+    "cosine": CosineHead,
+}

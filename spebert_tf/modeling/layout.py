@@ -1,0 +1,21 @@
+"""Where each token of a flat batch belongs."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from spebert_tf.records.batches import Batch
+
+
+class Layout(NamedTuple):
+    starts: tf.Tensor  # [sequences] The index of each [CLS].
+    sequence_ids: tf.Tensor  # [tokens] The sequence that each token is in.
+    positions: tf.Tensor  # [tokens] Its position in that sequence.
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Layout":
+        ends = tf.cumsum(batch.lengths)
+        tokens = tf.range(tf.size(batch.input_ids))
+        sequence_ids = tf.searchsorted(ends, tokens, side="right")
+        starts = ends - batch.lengths
+        return cls(starts, sequence_ids, tokens - tf.gather(starts, sequence_ids))

@@ -1,0 +1,150 @@
+"""The model of both papers: an encoder, a pooling, and named heads."""
+
+import dataclasses
+from typing import NamedTuple
+
+import tensorflow as tf
+import tf_keras
+
+from spebert_tf.hub.config import Vocabulary
+from spebert_tf.modeling import weights as stored
+from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.encoder import Encoder
+from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
+from spebert_tf.modeling.heads import HEAD_KINDS, new_dense
+from spebert_tf.modeling.layout import Layout
+from spebert_tf.modeling.masks import PartMask
+from spebert_tf.modeling.pooling import PartPooling
+from spebert_tf.modeling.spec import ModelSpec
+from spebert_tf.modeling.tagger import PartTagger
+from spebert_tf.records.batches import Batch
+
+
+class Embedded(NamedTuple):
+    vectors: tf.Tensor  # [sequences, size] The C of Equation 4.
+    gate: tf.Tensor  # [sequences] Equation 9's weight of [CLS]; NaN for the other fusions.
+    mask: tf.Tensor  # [tokens] The weights of part pooling; zeros if there is none.
+
+
+class SentenceModel(tf_keras.Model):
+    """Embeds flat batches; `heads[name]` turns the embeddings into predictions.
+
+    Args:
+        spec: the architecture.
+        vocabulary: the encoder's.
+        seed: for the weights that no pretrained encoder has.
+        padded: run Model Garden's padded reference in place of the flat path.
+        product_dtype: the type of the flat path's matrix products. Weights stay float32.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        vocabulary: Vocabulary,
+        seed: int = 0,
+        *,
+        padded: bool = False,
+        product_dtype: str = "float32",
+    ) -> None:
+        super().__init__(name="sentence_model")
+        self.spec = spec
+        self.vocabulary = vocabulary
+        self.padded = padded
+        size = spec.encoder.hidden_size
+        seeds = iter(range(seed % 2**24 * 64, 2**31))
+        self.encoder = Encoder(spec.encoder, product_dtype)
+        self.heads = {
+            head.name: HEAD_KINDS[head.kind](
+                head, spec.sequences_of(head), spec.embedding_size, next(seeds)
+            )
+            for head in spec.heads
+        }
+        self.pooling = PartPooling()
+        self.part_mask = PartMask(spec, vocabulary) if spec.fusion != "none" else None
+        self.part_projection = None
+        if self.part_mask and spec.part_projection:
+            self.part_projection = new_dense(size, size, next(seeds), "tanh")
+        self.fusion = {"mean": MeanFusion(), "concat": ConcatFusion()}.get(spec.fusion)
+        if spec.fusion == "wmean":
+            self.fusion = WeightedMeanFusion(next(seeds))
+            self.fusion.build([tf.TensorShape([None, size])] * 2)
+        self.tagger = PartTagger(spec, spec.tagger_units, seed) if spec.tagger_units else None
+
+    def attach(self, tagger: PartTagger) -> None:
+        self.tagger = tagger
+        self.spec = dataclasses.replace(self.spec, tagger_units=tagger.hidden.units)
+
+    def call(self, batch: Batch) -> dict[str, tf.Tensor]:
+        """The predictions of a model with one head, by the head's name."""
+        head = self.heads[self.spec.head(None).name]
+        return {
+            head.name: head.predictions(head.logits(self.embed(batch, Noise()).vectors, Noise()))
+        }
+
+    def embed(self, batch: Batch, noise: Noise, *, tag: bool = False) -> Embedded:
+        """Equations 1, 2 and 4. With `tag`, the tagger's parts replace the batch's."""
+        layout = Layout.of(batch)
+        tag = tag and self.spec.needs_parts
+        if self.padded or tag or self.spec.pooling == "mean":
+            states = self.states(batch, layout, noise)
+            if tag:
+                assert self.tagger is not None
+                batch = batch._replace(part_ids=self.tagger.part_ids(states))
+            mask = self._mask(batch, layout)
+            return self._pool(states[-1], mask, layout)._replace(mask=mask)
+        # Only [CLS] and the masked pieces are read, so the last block computes no others.
+        mask = self._mask(batch, layout)
+        is_first = tf.equal(layout.positions, 0)
+        wanted = tf.where(is_first | (mask > 0))[:, 0]
+        last = self.encoder.flat(batch, layout, noise, wanted)[-1]
+        positions = tf.gather(layout.positions, wanted)
+        kept = Layout(
+            tf.where(tf.equal(positions, 0))[:, 0],
+            tf.gather(layout.sequence_ids, wanted),
+            positions,
+        )
+        return self._pool(last, tf.gather(mask, wanted), kept)._replace(mask=mask)
+
+    def states(self, batch: Batch, layout: Layout, noise: Noise) -> list[tf.Tensor]:
+        """Equation 1: each block's states, [tokens, hidden]."""
+        if self.padded:
+            return self.encoder.padded(batch, layout, noise, self.spec.max_seq_length)
+        return self.encoder.flat(batch, layout, noise)
+
+    def _mask(self, batch: Batch, layout: Layout) -> tf.Tensor:
+        if self.part_mask is None:
+            return tf.zeros_like(batch.input_ids, tf.float32)
+        return self.part_mask.of(batch, layout)
+
+    def _pool(self, states: tf.Tensor, mask: tf.Tensor, layout: Layout) -> Embedded:
+        if self.spec.pooling == "mean":
+            whole = self.pooling([states, tf.ones_like(mask), layout.sequence_ids])
+        else:
+            whole = self.encoder.pooler(tf.gather(states, layout.starts))
+        no_gate = tf.fill(tf.shape(layout.starts), float("nan"))
+        if self.part_mask is None:
+            return Embedded(whole, no_gate, mask)
+        part = self.pooling([states, mask, layout.sequence_ids])
+        if self.part_projection:
+            part = self.part_projection(part)
+        if self.fusion is None:
+            return Embedded(part, no_gate, mask)
+        gate = self.fusion.gate([whole, part])[:, 0] if self.spec.fusion == "wmean" else no_gate
+        return Embedded(self.fusion([whole, part]), gate, mask)
+
+    def named_weights(self, *, tagger: bool = False) -> dict[str, stored.Weight]:
+        """The weights by their stored names. The tagger is no part of the papers' models."""
+        layers = {f"heads.{name}": head.dense for name, head in self.heads.items()}
+        layers["part_projection"] = self.part_projection
+        layers["gate"] = self.fusion if self.spec.fusion == "wmean" else None
+        if tagger and self.tagger:
+            layers |= {"tagger.hidden": self.tagger.hidden, "tagger.output": self.tagger.classifier}
+        named = stored.encoder_weights(self.encoder)
+        for name, layer in layers.items():
+            named |= stored.layer_weights(name, layer) if layer else {}
+        if self.part_mask and self.part_mask.logits is not None:
+            named["part_logits"] = stored.Weight.as_is(self.part_mask.logits)
+        return named
+
+    def parameter_count(self) -> int:
+        return sum(weight.variable.shape.num_elements() for weight in self.named_weights().values())
