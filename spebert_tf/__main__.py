@@ -1,0 +1,3 @@
+from spebert_tf.cli.main import main
+
+main()

@@ -1,0 +1,79 @@
+"""The flags and the input table of the commands that take texts."""
+
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.options import Options, option
+from spebert_tf.core.settings import TableSettings
+from spebert_tf.data.columns import Columns, Wanted, find_columns
+from spebert_tf.data.table import Table, memory_table, open_table
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFlags(TableSettings):
+    input_file: str | None = option(None, "A table, or a text on each line; - is standard input.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelDirFlag(Options):
+    model_dir: str = option("", "A run's folder, its model/, or a sentence-transformers model.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model_dir:
+            raise SpebertError("Give --model_dir, the folder of a finished run.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags(InputFlags, ModelDirFlag):
+    parser: str = option(
+        "auto",
+        "auto is the parser that the model was trained with; builtin needs none.",
+        choices=("auto", "stanza", "spacy", "builtin"),
+    )
+    parses: str | None = option(None, "A CoNLL-U file with the tree of every text.")
+    predict_batch_size: int | None = option(None, "The most sentences in a batch.", low=1)
+
+
+def open_input(
+    flags: InputFlags, texts: list[str], output_file: str | None = None
+) -> Table | list[str]:
+    """The table that the flags name, else the texts of the command line, else standard input."""
+    if texts and flags.input_file:
+        raise SpebertError("Give texts as arguments or by --input_file, not both.")
+    if (
+        output_file
+        and flags.input_file
+        and Path(output_file).resolve() == Path(flags.input_file).resolve()
+    ):
+        raise SpebertError("--output_file would replace --input_file. Choose another name.")
+    if not texts and not flags.input_file and sys.stdin.isatty():
+        raise SpebertError("Give texts as arguments, by --input_file or on standard input.")
+    return texts or open_table(flags.input_file or "-", flags, plain_text=True)
+
+
+def with_columns(
+    given: Table | list[str], flags: InputFlags, *, pair: bool | None
+) -> tuple[Table, Columns]:
+    """Finds the texts' columns. For pairs, arguments are taken two at a time."""
+    if isinstance(given, Table):
+        if pair and len(given.columns) == 1:
+            raise SpebertError(
+                f"This model takes pairs, and {given.name} was read as one column. Give a table "
+                "with two, and --input_format=tsv or csv if its name does not say which."
+            )
+        columns = find_columns(given, flags, Wanted(pair))
+        _log.info("Reading %s (%s); %s", given.name, given.description, columns.describe(given))
+        return given, columns
+    names = ("text", "text_pair") if pair else ("text",)
+    if len(given) % len(names):
+        raise SpebertError("This model takes pairs: give two texts for each.")
+    rows = [given[start : start + len(names)] for start in range(0, len(given), len(names))]
+    return memory_table("the arguments", names, rows), Columns(
+        tuple((i,) for i in range(len(names))), None
+    )

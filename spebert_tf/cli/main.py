@@ -1,0 +1,111 @@
+"""The `spebert` program: picks the command, and turns errors into one message each."""
+
+import importlib
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from spebert_tf import __version__
+from spebert_tf.cli import flags
+from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, suggestion
+
+COMMANDS = {
+    "classifier": "fine-tune SpeBERT on labelled texts or pairs",
+    "similarity": "fine-tune SpeBERT on scored pairs",
+    "multitask": "train Speedy SBERT: similarity, sentiment and paraphrase",
+    "predict": "predict texts or a table with a trained model",
+    "embed": "write sentence embeddings",
+    "export": "write a SavedModel that takes raw strings",
+    "parts": "show the sentence parts of texts",
+    "records": "write TFRecords with part masks",
+    "reproduce": "run the grid of one of the papers' tables",
+    "compare": "say whether the differences between runs are real",
+    "download": "fetch parser models, data sets and encoders ahead of time",
+}
+_HELP_FLAGS = {"--help", "-h", "--helpfull", "--helpshort"}
+
+
+def main(command: str | None = None) -> None:
+    """Runs `command`, or the one that the first argument names, and exits."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _set_up_logging()
+    signal.signal(signal.SIGTERM, _terminated)
+    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    try:
+        _dispatch(list(arguments))
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (SpebertError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("error: Ran out of memory. Use a smaller model, batch or file.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as error:
+        print(f"\n{str(error) or 'Interrupted.'}", file=sys.stderr)
+        return 128 + getattr(error, "signal_number", signal.SIGINT)
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name == "--version":
+        print(f"spebert_tf {__version__}")
+    elif name in (*_HELP_FLAGS, "help"):
+        listing = "\n".join(f"  {command:<12}{job}" for command, job in COMMANDS.items())
+        print(
+            f"usage: spebert COMMAND [FLAGS]\n\n{listing}\n\n`spebert COMMAND --help` lists its flags."
+        )
+    elif name not in COMMANDS:
+        raise SpebertError(
+            f"There is no command {name!r}.{suggestion(name, COMMANDS)} `spebert --help` lists them."
+        )
+    else:
+        module = importlib.import_module(f"spebert_tf.cli.{name}")
+        takes = getattr(module, "ARGUMENTS", "")
+        if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
+            print(
+                f"usage: spebert {name} [FLAGS] {takes}\n\n{module.__doc__}\n\n{flags.describe(module.Flags)}"
+            )
+            return
+        settings, positional = flags.parse(module.Flags, rest)
+        if positional and not takes:
+            raise SpebertError(
+                f"`spebert {name}` takes only flags, not {excerpt(positional[0])}. Write them as --name=value."
+            )
+        module.run(settings, *([positional] if takes else []))
+
+
+def _terminated(number: int, frame: object) -> None:
+    raise Interrupted("Terminated.", number)
+
+
+class _Handler(logging.Handler):
+    """Writes to stderr, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _set_up_logging() -> None:
+    logger = logging.getLogger("spebert_tf")
+    logger.addHandler(_Handler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.getLogger("tensorflow").addFilter(lambda record: record.levelno >= logging.ERROR)
+    logging.root.addHandler(logging.NullHandler())

@@ -1,0 +1,81 @@
+"""Prints a run's scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from spebert_tf.training.run_folder import Run, read_config
+
+_COLUMNS = (
+    "accuracy", "precision", "recall", "f1", "pearson", "spearman",
+    "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
+)  # fmt: skip
+_MOST_CLASSES = 50
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """The first column is set left and the rest right."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        print(
+            "  ".join(
+                [
+                    first.ljust(widths[0]),
+                    *(c.rjust(w) for c, w in zip(rest, widths[1:], strict=True)),
+                ]
+            )
+        )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def printable(text: str) -> str:
+    """Keeps a user's text from steering the terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+
+
+def print_run(run: Run) -> None:
+    splits = {name: run.metrics[name] for name in ("cv", "dev", "test") if name in run.metrics}
+    if splits:
+        first = next(iter(splits.values()))
+        columns = [name for name in (*_COLUMNS, "majority_baseline", "examples") if name in first]
+        titles = {
+            name: f"cv ({s['folds']} folds)" if name == "cv" else name for name, s in splits.items()
+        }
+        print()
+        print_table(
+            [
+                ["", *columns],
+                *([titles[n], *(_score(s, c) for c in columns)] for n, s in splits.items()),
+            ]
+        )
+        if classes := list(first.get("per_class", {}).items())[:_MOST_CLASSES]:
+            print()
+            print_table(
+                [
+                    [f"label ({next(iter(splits))})", *classes[0][1]],
+                    *([k, *v.values()] for k, v in classes),
+                ]
+            )
+    config = read_config(run.folder)
+    training = (config and config.training) or {}
+    if config and config.command == "multitask" and training:
+        speeds = (
+            [name, stage["steps"], f"{stage['examples_per_second']:,.1f}"]
+            for name, stage in training["stages"].items()
+        )
+        print()
+        print_table([["stage", "steps", "examples/s"], *speeds])
+    if weights := training.get("part_weights"):
+        print()
+        print_table([["part", "learned weight"], *weights.items()])
+    print(f"\nRun folder: {run.folder}")
+
+
+def _score(scores: dict[str, Any], name: str) -> object:
+    spread = scores.get(f"{name}_std")
+    return scores[name] if spread is None else f"{scores[name]:.4f} ± {spread:.4f}"

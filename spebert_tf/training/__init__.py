@@ -1,0 +1,1 @@
+"""The optimiser, the training loop, checkpoints, metrics, summaries and recipes."""

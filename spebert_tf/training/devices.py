@@ -1,0 +1,94 @@
+"""Chooses the devices and the tf.distribute strategy."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings import RunSettings
+from spebert_tf.training.cluster import find_cluster
+
+_log = logging.getLogger(__name__)
+_PEER_ERRORS = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.UnknownError,
+    tf.errors.FailedPreconditionError,
+)
+
+
+class Devices:
+    """Must be made before any other TensorFlow operation runs."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.cluster = find_cluster(settings)
+        gpus = tf.config.list_physical_devices("GPU")
+        if (settings.num_gpus or 0) > len(gpus):
+            raise SpebertError(
+                f"--num_gpus={settings.num_gpus}, but TensorFlow sees {len(gpus)}. Lower it, or "
+                "install the CUDA libraries with `make setup GPU=1`."
+            )
+        single = settings.distribution_strategy in ("off", "one_device")
+        gpus = gpus[: settings.num_gpus][: 1 if single else None]
+        with contextlib.suppress(RuntimeError):  # A program that already uses its GPUs has chosen.
+            tf.config.set_visible_devices(gpus, "GPU")
+            for gpu in gpus:
+                tf.config.experimental.set_memory_growth(gpu, True)
+        self.on_gpu = bool(gpus)
+        if gpus:
+            tf.config.experimental.enable_op_determinism()
+        if settings.distribution_strategy == "multi_worker_mirrored":
+            _log.info(
+                "Worker %d of %d: waiting for the others", self.cluster.index, self.cluster.workers
+            )
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        else:
+            local = tf.config.list_logical_devices("GPU" if gpus else "CPU")[
+                : settings.num_gpus or None
+            ]
+            mirrored = len(local) > 1 and not single
+            self.strategy = (
+                tf.distribute.MirroredStrategy(local) if mirrored else tf.distribute.get_strategy()
+            )
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        here = self.replicas // self.cluster.workers
+        self.local_replicas = range(self.cluster.index * here, (self.cluster.index + 1) * here)
+        kind = (
+            tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
+            if gpus
+            else "CPU"
+        )
+        _log.info("Device: %s%s", kind, f", {self.replicas} replicas" * (self.replicas > 1))
+
+    def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
+        """Every worker must call this at the same point, and gets the same sum."""
+        if self.cluster.workers == 1:
+            return values
+        first = self.local_replicas[0]
+        shares = self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(values * (context.replica_id_in_sync_group == first))
+        )
+        return np.asarray(self.strategy.reduce("SUM", shares, axis=None))
+
+    @contextlib.contextmanager
+    def explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+            raise SpebertError(
+                "Ran out of memory. Raise --gradient_accumulation_steps (the run then resumes from "
+                "its last checkpoint), lower --eval_batch_size or --max_seq_length, or choose a "
+                "smaller --bert_model."
+            ) from error
+        except _PEER_ERRORS as error:
+            if self.cluster.workers == 1:
+                raise
+            raise SpebertError(
+                "Lost contact with another worker. Start all the workers again; the run resumes "
+                "from its last checkpoint."
+            ) from error

@@ -1,0 +1,202 @@
+"""The one training loop."""
+
+import logging
+import math
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+from spebert_tf.core.errors import Interrupted, SpebertError
+from spebert_tf.core.progress import progress_bar
+from spebert_tf.core.settings import RunSettings
+from spebert_tf.training.checkpoints import Checkpoints, Progress, Snapshot, snapshot
+from spebert_tf.training.objectives import Objective
+from spebert_tf.training.optimizer import learning_rate_at
+from spebert_tf.training.stages import Stage, ahead
+from spebert_tf.training.step import Controls, Outcome, Share, Stepper
+from spebert_tf.training.stopping import StopNow, StopRequests
+from spebert_tf.training.summaries import Curves, Summaries
+
+_log = logging.getLogger(__name__)
+_FIRST_LOSS_SCALE = 2.0**15
+_STEPS_BEFORE_DOUBLING = 2000
+_STEPS_BEFORE_ESTIMATE = 10
+
+
+class Loop:
+    """Trains a stage from its start or its last checkpoint, and leaves the kept weights in place."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        stepper: Stepper,
+        settings: RunSettings,
+        checkpoints: Path,
+        summaries: Summaries,
+    ) -> None:
+        self._stage = stage
+        self._stepper = stepper
+        self._settings = settings
+        self._devices = stepper.devices
+        self._curves = Curves(summaries, stage.name, stage.total_steps)
+        self._checkpoints = Checkpoints(
+            checkpoints / stage.name, stepper.optimizer, writable=self._devices.cluster.is_chief
+        )
+        self._progress = Progress(loss_scale=_FIRST_LOSS_SCALE if stepper.skip_overflows else 1.0)
+        self._best: Snapshot | None = None
+        self._saved_at = time.monotonic()
+
+    def run(self) -> Progress:
+        self._resume()
+        stage, progress = self._stage, self._progress
+        first_step = progress.step
+        batches = ahead(
+            (o, len(rows), self._stepper.prepare(o, rows)) for o, rows in stage.batches(first_step)
+        )
+        with (
+            StopRequests() as stop,
+            progress_bar(stage.name, stage.total_steps, "step", first_step) as bar,
+        ):
+            try:
+                while self._evaluate_if_due(stop) and progress.step < stage.total_steps:
+                    started = time.perf_counter()
+                    objective, examples, slices = next(batches)
+                    rate = learning_rate_at(
+                        progress.step,
+                        stage.total_steps,
+                        stage.learning_rate,
+                        self._settings.warmup_proportion,
+                    )
+                    outcome = self._step(objective, slices, rate, bool(stop.signal_number))
+                    seconds = time.perf_counter() - started
+                    progress.examples += examples
+                    progress.seconds += seconds
+                    self._curves.add(
+                        progress.step, objective.name, outcome.loss, rate, examples, seconds
+                    )
+                    bar.set_postfix(loss=f"{outcome.loss:.3f}", refresh=False)
+                    bar.update()
+                    if progress.step == first_step + _STEPS_BEFORE_ESTIMATE:
+                        self._warn_if_slow(seconds)
+                    if outcome.stop:
+                        raise StopNow
+                    self._save_if_due()
+            except StopNow:
+                self._checkpoints.save(progress, self._best)
+                raise self._interrupted(stop) from None
+            self._checkpoints.save(progress, self._best, kept=1)
+            if stop.signal_number and self._devices.cluster.workers == 1:
+                raise self._interrupted(stop)
+        if self._best is not None:
+            _log.info(
+                "%s: keeping the weights of step %d, the best on dev",
+                stage.name,
+                progress.best_step,
+            )
+            for name, variable in self._stepper.optimizer.variables.items():
+                variable.assign(self._best[name])
+        return progress
+
+    def _resume(self) -> None:
+        if restored := self._checkpoints.restore():
+            self._progress, self._best = restored
+            _log.info(
+                "%s: resuming at step %d of %d",
+                self._stage.name,
+                self._progress.step,
+                self._stage.total_steps,
+            )
+        steps = (
+            np.eye(self._devices.cluster.workers)[self._devices.cluster.index] * self._progress.step
+        )
+        if len(set(self._devices.sum_over_workers(steps))) > 1:
+            raise SpebertError(
+                "The workers found different checkpoints. Give them all one --output_dir on a "
+                "shared file system."
+            )
+
+    def _step(
+        self, objective: Objective, slices: list[list[Share]], rate: float, wants_stop: bool
+    ) -> Outcome:
+        progress = self._progress
+        controls = Controls(
+            self._stage.own_seed,
+            progress.step,
+            rate,
+            progress.updates + 1,
+            progress.loss_scale,
+            wants_stop,
+        )
+        outcome = self._stepper.step(objective, slices, controls)
+        finite = math.isfinite(outcome.gradient_norm)
+        if not math.isfinite(outcome.loss) or not (finite or progress.loss_scale > 1):
+            raise SpebertError(
+                f"The loss or its gradient is not a number at step {progress.step + 1}. Lower "
+                "--learning_rate, or drop --mixed_precision. No checkpoint holds this step."
+            )
+        progress.step += 1
+        progress.updates += finite
+        if self._stepper.skip_overflows:
+            progress.steps_at_scale = (
+                (progress.steps_at_scale + 1) % _STEPS_BEFORE_DOUBLING if finite else 0
+            )
+            progress.loss_scale *= 0.5 if not finite else 1 if progress.steps_at_scale else 2
+        return outcome
+
+    def _evaluate_if_due(self, stop: StopRequests) -> bool:
+        """Scores the dev set after an epoch, and returns whether to go on."""
+        stage, progress, settings = self._stage, self._progress, self._settings
+        if progress.step == stage.total_steps:
+            due = settings.keep == "best"  # Otherwise the caller's own evaluation is this one.
+        else:
+            due = progress.step % stage.steps_per_epoch == 0
+        if due and stage.evaluate and progress.evaluated_step < progress.step:
+            # Workers must all leave at one step, so several finish their evaluation first.
+            with stop.at_once(self._devices.cluster.workers == 1):
+                score = stage.evaluate(progress.step)
+            _log.info(
+                "%s: epoch %.3g, dev score %.4f",
+                stage.name,
+                progress.step / stage.steps_per_epoch,
+                score,
+            )
+            progress.evaluated_step = progress.step
+            progress.epochs_since_best += 1
+            if progress.best_score is None or score > progress.best_score:
+                progress.best_score, progress.best_step, progress.epochs_since_best = (
+                    score,
+                    progress.step,
+                    0,
+                )
+                if settings.keep == "best":
+                    self._best = snapshot(self._stepper.optimizer.variables)
+        if progress.epochs_since_best == settings.early_stopping_patience:
+            _log.info(
+                "%s: stopping early, with no gain since step %d", stage.name, progress.best_step
+            )
+            return False
+        return True
+
+    def _save_if_due(self) -> None:
+        by_steps = self._progress.step % self._settings.save_checkpoints_steps == 0
+        by_time = time.monotonic() - self._saved_at >= self._settings.save_checkpoints_secs
+        if (by_steps or by_time) and self._progress.step < self._stage.total_steps:
+            self._checkpoints.save(self._progress, self._best)
+            self._saved_at = time.monotonic()
+
+    def _warn_if_slow(self, seconds_a_step: float) -> None:
+        hours = seconds_a_step * (self._stage.total_steps - self._progress.step) / 3600
+        if hours >= 1 and not self._devices.on_gpu:
+            _log.warning(
+                "On this CPU the run will take about %.1f hours. --bert_model=minilm is about 7 "
+                "times as fast as base, and tiny about 80 times.",
+                hours,
+            )
+
+    def _interrupted(self, stop: StopRequests) -> Interrupted:
+        return Interrupted(
+            f"Stopped and saved at step {self._progress.step}. Run the same command to resume.",
+            stop.signal_number or signal.SIGTERM,
+        )

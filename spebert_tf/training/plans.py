@@ -1,0 +1,349 @@
+"""Turns settings into a checked plan. All that can be refused without TensorFlow is refused here."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings import (
+    HEADS,
+    DataSettings,
+    EncoderSettings,
+    MultitaskSettings,
+    RunSettings,
+    SimilaritySettings,
+    SourceSettings,
+    TaskSettings,
+)
+from spebert_tf.data import tasks
+from spebert_tf.data.datasets import load_dataset
+from spebert_tf.data.examples import Dataset
+from spebert_tf.data.table import Table
+from spebert_tf.hub.encoders import MODEL_FILE, Encoder, find_encoder
+from spebert_tf.modeling.spec import HeadSpec, ModelSpec, needs_parts
+from spebert_tf.parts import names
+from spebert_tf.parts.labeller import Labeller, open_labeller
+from spebert_tf.records.meta import Meta, Recipe
+from spebert_tf.training.run_folder import Config, default_folder, read_config
+
+_log = logging.getLogger(__name__)
+_S = TypeVar("_S", bound=RunSettings)
+_HEAD_KINDS = {
+    ("similarity", "cosine"): "cosine",
+    ("similarity", "linear"): "regression",
+    ("sentiment", "linear"): "softmax",
+    ("paraphrase", "linear"): "logistic",
+    ("paraphrase", "cosine"): "cosine_logistic",
+}
+_PATH_ENDINGS = ("_file", "_dir", "parses", "part_rules")
+_OF_THIS_START = (
+    "do_train",
+    "do_eval",
+    "do_predict",
+    "overwrite",
+    "output_dir",
+    "distribution_strategy",
+    "num_gpus",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan(Generic[_S]):
+    settings: _S  # With every default worked out.
+    spec: ModelSpec
+    encoder: Encoder
+    datasets: Mapping[str, Dataset]  # By head; empty with --records_dir.
+    labeller: Labeller | None
+    config: Config
+    folder: Path
+
+
+def plan_task(
+    settings: TaskSettings, tables: Mapping[str, Table] | None = None
+) -> Plan[TaskSettings]:
+    """Plans a SpeBERT run. `tables` stand in for files."""
+    settings = _with_mode(settings)
+    scores = isinstance(settings, SimilaritySettings)
+    data: Dataset | Recipe
+    if settings.records_dir:
+        data = _given_records(settings, scores)
+        checksums = data.data
+        # The records' length stands, unless the flag names another.
+        length = (
+            data.max_seq_length
+            if settings.max_seq_length == TaskSettings.max_seq_length
+            else settings.max_seq_length
+        )
+        settings = dataclasses.replace(settings, max_seq_length=length)
+    else:
+        data = load_dataset(settings, scores=scores, language=settings.language, tables=tables)
+        checksums = data.checksums
+    folds = settings.num_folds or data.num_folds
+    if getattr(settings, "do_predict", False) and "test" not in checksums:
+        raise SpebertError(
+            "--do_predict needs a test set. Give --test_file, or use `spebert predict`."
+        )
+    if scores and settings.class_weight != "none":
+        raise SpebertError("--class_weight is for labels, and this task has scores. Drop it.")
+    if folds == 1:
+        _check_choosing(settings, "dev" in checksums)
+    settings = dataclasses.replace(
+        settings,
+        task=settings.task and tasks.find_task(settings.task).name,
+        num_folds=folds,
+        fusion=settings.fusion or ("concat" if scores else "wmean"),
+        part_projection=settings.part_projection is not False,
+    )
+    command, kind = ("similarity", "bins") if scores else ("classifier", "softmax")
+    head = HeadSpec(
+        command, kind, data.is_pair, data.labels, data.score_range, dropout=settings.head_dropout
+    )
+    return _plan(
+        settings,
+        command,
+        data,
+        {command: data} if isinstance(data, Dataset) else {},
+        (head,),
+        checksums,
+    )
+
+
+def plan_multitask(settings: MultitaskSettings) -> Plan[MultitaskSettings]:
+    """Plans a Speedy SBERT run."""
+    settings = _with_mode(settings)
+    wanted = {name.strip().lower() for name in settings.heads.split(",")}
+    if not wanted <= set(HEADS):
+        raise SpebertError(f"--heads={settings.heads} must list some of {', '.join(HEADS)}.")
+    datasets, heads = {}, []
+    for name in HEADS:
+        own = [getattr(settings, f"{name}_{split}_file") for split in ("train", "dev")]
+        if name not in wanted:
+            if any(own):
+                raise SpebertError(f"A file is given for {name}, but --heads leaves it out.")
+            continue
+        source = {f.name: getattr(settings, f.name) for f in dataclasses.fields(SourceSettings)}
+        task = None if own[0] else tasks.MULTITASK[name]
+        data = load_dataset(
+            DataSettings(**source, task=task, train_file=own[0], dev_file=own[1]),
+            scores=name == "similarity", pair=name != "sentiment", language=settings.language,
+        )  # fmt: skip
+        data = dataclasses.replace(
+            data, splits={k: v for k, v in data.splits.items() if k != "test"}
+        )
+        if "dev" not in data.splits:
+            raise SpebertError(f"{name} needs a dev set: give --{name}_dev_file or a --dev_share.")
+        if name == "paraphrase" and len(data.labels) != 2:
+            raise SpebertError(f"{own[0]} has {len(data.labels)} labels; paraphrase needs two.")
+        kind = _HEAD_KINDS[name, getattr(settings, f"{name}_head", "linear")]
+        datasets[name] = data
+        heads.append(
+            HeadSpec(
+                name,
+                kind,
+                data.is_pair,
+                data.labels,
+                data.score_range,
+                settings.pair_features,
+                settings.head_dropout,
+            )
+        )
+    projection = (
+        settings.pooling == "cls" if settings.part_projection is None else settings.part_projection
+    )
+    settings = dataclasses.replace(
+        settings,
+        heads=",".join(datasets),
+        fusion=settings.fusion or "none",
+        part_projection=projection,
+    )
+    checksums = {
+        f"{name} {split}": c
+        for name, data in datasets.items()
+        for split, c in data.checksums.items()
+    }
+    return _plan(
+        settings, "multitask", next(iter(datasets.values())), datasets, tuple(heads), checksums
+    )
+
+
+def _plan(
+    settings: _S,
+    command: str,
+    data: Dataset | Recipe,
+    datasets: Mapping[str, Dataset],
+    heads: tuple[HeadSpec, ...],
+    checksums: dict[str, str],
+) -> Plan[_S]:
+    usual_parts = "other" if command == "classifier" else "main"
+    parts = names.canonical(settings.parts or usual_parts)
+    if settings.do_train or not settings.output_dir:
+        encoder = find_encoder(settings, data.language)
+    else:  # The trained model stands alone.
+        trained = str(Path(settings.output_dir) / "model")
+        encoder = find_encoder(
+            EncoderSettings(bert_model=trained, max_seq_length=settings.max_seq_length)
+        )
+    settings = dataclasses.replace(
+        settings,
+        bert_model=settings.bert_model or encoder.name,
+        do_lower_case=encoder.vocabulary.do_lower_case,
+        learning_rate=encoder.learning_rate
+        if settings.learning_rate is None
+        else settings.learning_rate,
+        language=data.language,
+        parts=parts,
+    )
+    labeller = parser = rules = None
+    if isinstance(data, Recipe):
+        _check_records(settings, data, encoder)
+    if needs_parts(settings.fusion, parts):
+        if isinstance(data, Recipe):
+            parser, rules = data.parser, data.rules
+        else:
+            labeller = open_labeller(settings, data.language)
+            parser, rules = labeller.parser.info, labeller.rules
+    multitask = isinstance(settings, MultitaskSettings)
+    spec = ModelSpec(
+        encoder.config,
+        encoder.vocabulary.do_lower_case,
+        settings.max_seq_length,
+        heads,
+        pair_encoding="separate" if multitask else "joint",
+        pooling=getattr(settings, "pooling", "cls"),
+        fusion=str(settings.fusion),
+        parts=usual_parts if parts == "random" else parts,
+        random_parts=parts == "random",
+        part_projection=bool(settings.part_projection),
+        parser=parser,
+        rules=rules,
+    )
+    config = Config(
+        command,
+        "multitask" if multitask else data.name,
+        {name: _absolute(name, value) for name, value in dataclasses.asdict(settings).items()},
+        checksums,
+        dataclasses.asdict(parser) if parser else None,
+        files.fingerprint(rules.to_json()) if rules else None,
+        _encoder_checksums(encoder),
+    )
+    folder = (
+        Path(settings.output_dir).expanduser()
+        if settings.output_dir
+        else default_folder(config, settings)
+    )
+    if not settings.do_train:
+        _trained_config(folder)
+    elif folder.resolve() / "model" in encoder.weights().resolve().parents:
+        raise SpebertError(
+            f"The encoder lies in {folder}, which this run would replace. Choose another --output_dir."
+        )
+    return Plan(settings, spec, encoder, datasets, labeller, config, folder)
+
+
+def _with_mode(settings: _S) -> _S:
+    """Settles the --do_* flags. Without training, what is not given is the trained run's."""
+    if not (settings.do_train or settings.do_eval or getattr(settings, "do_predict", False)):
+        return dataclasses.replace(settings, do_train=True, do_eval=True)
+    if settings.do_train or not settings.output_dir:
+        return settings
+    config = _trained_config(Path(settings.output_dir).expanduser())
+    saved = config.settings | (
+        {"parser": config.parser["name"]}
+        if config.parser and config.parser["name"] != "conllu"
+        else {}
+    )
+    inherited: dict[str, Any] = {
+        o.name: saved[o.name]
+        for o in settings.options()
+        if o.name in saved
+        and o.name not in _OF_THIS_START
+        and getattr(settings, o.name) == o.default
+    }
+    return dataclasses.replace(settings, **inherited)
+
+
+def _trained_config(folder: Path) -> Config:
+    config = read_config(folder)
+    if config is None or config.training is None or not (folder / "model" / MODEL_FILE).is_file():
+        raise SpebertError(
+            f"{folder} holds no trained model. Add --do_train, or give the --output_dir of a finished run."
+        )
+    return config
+
+
+def _check_choosing(settings: RunSettings, has_dev: bool) -> None:
+    if (settings.keep == "best" or settings.early_stopping_patience) and not has_dev:
+        raise SpebertError(
+            "--keep=best and --early_stopping_patience need a dev set. Give --dev_file."
+        )
+
+
+def _given_records(settings: TaskSettings, scores: bool) -> Recipe:
+    for flag in (
+        "task",
+        "train_file",
+        "dev_file",
+        "test_file",
+        "max_train_examples",
+        "parses",
+        "part_rules",
+    ):
+        if getattr(settings, flag) is not None:
+            raise SpebertError(
+                f"--records_dir already decides --{flag}. Give that to `spebert records`."
+            )
+    recipe = Meta.read(Path(str(settings.records_dir))).recipe
+    if scores != (recipe.score_range is not None):
+        has, command = ("labels", "classifier") if scores else ("scores", "similarity")
+        raise SpebertError(
+            f"The records in {settings.records_dir} have {has}: use `spebert {command}`."
+        )
+    return recipe
+
+
+def _check_records(settings: RunSettings, recipe: Recipe, encoder: Encoder) -> None:
+    parser = recipe.parser.name if recipe.parser else None
+    for differs, what in (
+        (
+            recipe.vocabulary != encoder.vocabulary.checksum,
+            f"another vocabulary than {encoder.name}'s",
+        ),
+        (
+            recipe.do_lower_case != encoder.vocabulary.do_lower_case,
+            f"--do_lower_case={recipe.do_lower_case}",
+        ),
+        (
+            recipe.max_seq_length != settings.max_seq_length,
+            f"--max_seq_length={recipe.max_seq_length}",
+        ),
+        (recipe.pair_encoding != "joint", "separately encoded pairs"),
+        (needs_parts(settings.fusion, settings.parts) and not parser, "no parts (--fusion=none)"),
+        (parser and settings.parser not in ("auto", parser), f"the parser {parser}"),
+    ):
+        if differs:
+            raise SpebertError(
+                f"The records in {getattr(settings, 'records_dir', '')} were written with {what}. "
+                "Match their settings, or write them again with `spebert records`."
+            )
+
+
+def _encoder_checksums(encoder: Encoder) -> dict[str, str]:
+    found = {
+        "architecture": files.fingerprint(dataclasses.asdict(encoder.config)),
+        "vocabulary": encoder.vocabulary.checksum,
+    }
+    if encoder.checkpoint or not encoder.source.hub_name:
+        weights = encoder.weights()  # A checkpoint's index holds the checksums of its tensors.
+        found["weights"] = files.file_sha256(
+            weights if weights.is_file() else Path(f"{weights}.index")
+        )
+    return found
+
+
+def _absolute(name: str, value: object) -> object:
+    if isinstance(value, str) and name.endswith(_PATH_ENDINGS) and value != "-":
+        return str(Path(value).expanduser().absolute())
+    return value

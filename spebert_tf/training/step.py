@@ -1,0 +1,183 @@
+"""One update: forward, backward, the sum over slices and replicas, and the optimiser."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from spebert_tf.modeling.dropout import Noise
+from spebert_tf.training import optimizer
+from spebert_tf.training.devices import Devices
+from spebert_tf.training.objectives import Objective
+
+
+class Share(NamedTuple):
+    """The part of a batch that one replica computes at once."""
+
+    inputs: Any
+    targets: Any
+    weights: Any  # Each example's weight in the whole batch's loss.
+
+
+class Controls(NamedTuple):
+    """What changes from step to step. They enter the graph as one vector, which is cheapest."""
+
+    seed: Any
+    step: Any
+    rate: Any
+    update_count: Any
+    loss_scale: Any = 1.0
+    wants_stop: Any = False
+
+
+class Outcome(NamedTuple):
+    loss: float
+    gradient_norm: float
+    stop: bool  # Whether any worker wants to stop.
+
+
+class Stepper:
+    """Updates `variables`. Its graphs are traced once and serve every fold.
+
+    Args:
+        variables: what to train, by stored name.
+        devices: where.
+        slices: how many parts each replica's share of a batch is computed in.
+        skip_overflows: leave the weights alone after a gradient that is not finite.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, tf.Variable],
+        devices: Devices,
+        slices: int = 1,
+        *,
+        skip_overflows: bool = False,
+    ) -> None:
+        self.devices = devices
+        self.skip_overflows = skip_overflows
+        self._slices = slices
+        self._graphs: dict[tuple[str, bool], Any] = {}
+        with devices.strategy.scope():
+            self.optimizer = optimizer.AdamW(variables)
+            self._sums = {
+                name: tf.Variable(
+                    tf.zeros(variable.shape),
+                    trainable=False,
+                    synchronization=tf.VariableSynchronization.ON_READ,
+                )
+                for name, variable in variables.items()
+                if slices > 1
+            }
+
+    def prepare(self, objective: Objective, rows: np.ndarray) -> list[list[Share]]:
+        """Reads this worker's part of a batch: for each slice, a share for each local replica."""
+        count = self.devices.replicas * self._slices
+
+        def share(index: int) -> Share:
+            own = rows[index::count]
+            weight = 1 / len(rows) if len(own) else 0.0
+            own = own if len(own) else rows[:1]  # Every replica must join the sum, if with zeros.
+            targets = objective.targets[own]
+            weights = np.full(len(own), weight, np.float32)
+            if objective.class_weights is not None:
+                weights *= objective.class_weights[targets.astype(int)]
+            return Share(objective.inputs(own), targets, weights)
+
+        return [
+            [
+                share(number * self.devices.replicas + replica)
+                for replica in self.devices.local_replicas
+            ]
+            for number in range(self._slices)
+        ]
+
+    def step(
+        self, objective: Objective, slices: Sequence[list[Share]], controls: Controls
+    ) -> Outcome:
+        loss = 0.0
+        for number, shares in enumerate(slices, 1):
+            own = controls._replace(step=controls.step * len(slices) + number)
+            graph = self.graph(objective, is_last=number == len(slices))
+            part, norm, stop = graph(shares, np.array(own, np.float64)).numpy().tolist()
+            loss += part
+        return Outcome(loss, norm, stop > 0)
+
+    def graph(self, objective: Objective, *, is_last: bool = True) -> Any:
+        if (objective.name, is_last) not in self._graphs:
+            vector = tf.TensorSpec([None])
+            shares = [Share(objective.input_spec, vector, vector)] * len(
+                self.devices.local_replicas
+            )
+            self._graphs[objective.name, is_last] = tf.function(
+                functools.partial(self._on_all_replicas, objective, is_last),
+                input_signature=[shares, tf.TensorSpec([len(Controls._fields)], tf.float64)],
+                autograph=False,
+            )
+        return self._graphs[objective.name, is_last]
+
+    def _on_all_replicas(
+        self, objective: Objective, is_last: bool, shares: list[Share], controls: tf.Tensor
+    ) -> tf.Tensor:
+        work = functools.partial(
+            self._on_replica, objective, is_last, Controls(*tf.unstack(controls))
+        )
+        if self.devices.replicas == 1:
+            return work(0, shares[0])
+        strategy, first = self.devices.strategy, self.devices.local_replicas[0]
+        own = strategy.experimental_distribute_values_from_function(
+            lambda context: (
+                context.replica_id_in_sync_group,
+                shares[context.replica_id_in_sync_group - first],
+            )
+        )
+        results = strategy.run(tf.autograph.experimental.do_not_convert(work), own)
+        return strategy.experimental_local_results(results)[0]
+
+    def _on_replica(
+        self, objective: Objective, is_last: bool, controls: Controls, replica: int, share: Share
+    ) -> tf.Tensor:
+        seed = tf.cast([controls.seed, controls.step * self.devices.replicas + replica], tf.int64)
+        rate, scale, stop = (
+            tf.cast(x, tf.float32)
+            for x in (controls.rate, controls.loss_scale, controls.wants_stop)
+        )
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(
+                objective.losses(share.inputs, share.targets, Noise(seed)) * share.weights
+            )
+            scaled = loss * scale
+        found = tape.gradient(scaled, self.optimizer.variables)
+        gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
+        if self._sums:
+            gradients = self._accumulate(gradients, is_last)
+        if self.devices.replicas > 1:
+            # Summed before clipping, so that any number of replicas gives one device's update.
+            totals = ({name: optimizer.dense(g) for name, g in gradients.items()}, loss, stop)
+            gradients, loss, stop = tf.distribute.get_replica_context().all_reduce("SUM", totals)
+        if not is_last:
+            return tf.stack([loss, 0.0, stop])
+        if self.skip_overflows:
+            gradients = {name: tf.math.scalar_mul(1 / scale, g) for name, g in gradients.items()}
+        norm = optimizer.global_norm(list(gradients.values()))
+        update = functools.partial(
+            self.optimizer.apply, gradients, norm, rate, controls.update_count
+        )
+        if self.skip_overflows:
+            tf.cond(tf.math.is_finite(norm), update, lambda: None)
+        else:
+            update()
+        return tf.stack([loss, norm, stop])
+
+    def _accumulate(
+        self, gradients: Mapping[str, optimizer.Gradient], is_last: bool
+    ) -> dict[str, tf.Tensor]:
+        """Adds to this replica's sums, and after the last slice returns and clears them."""
+        totals = {}
+        for name, gradient in gradients.items():
+            total = self._sums[name].read_value() + optimizer.dense(gradient)
+            self._sums[name].assign(tf.zeros_like(total) if is_last else total)
+            totals[name] = total
+        return totals if is_last else {}

@@ -1,0 +1,157 @@
+"""What a run writes for TensorBoard."""
+
+import collections
+import contextlib
+import re
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.plugins.hparams import api as hparams
+
+from spebert_tf.core import files
+from spebert_tf.hub.config import Vocabulary
+from spebert_tf.records.features import Tokens
+from spebert_tf.training import metrics, plots
+from spebert_tf.training.evaluation import Evaluation
+
+_POINTS_ON_A_CURVE = 200
+
+
+class Summaries:
+    """Writes to `folder`, or nowhere if that is None, as on every worker but the chief."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        with self._explaining():
+            self._writer = (
+                tf.summary.create_file_writer(str(folder))
+                if folder
+                else tf.summary.create_noop_writer()
+            )
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            reason = OSError(error.message.partition("\n")[0].rpartition("; ")[2])
+            raise files.write_error(self._folder or Path(), reason) from error
+
+    @contextlib.contextmanager
+    def _at(self, step: int) -> Iterator[None]:
+        with self._explaining(), self._writer.as_default(step):
+            yield
+            self._writer.flush()
+
+    def close(self) -> None:
+        with contextlib.suppress(
+            tf.errors.OpError
+        ):  # Everything was flushed, or has failed already.
+            self._writer.close()
+
+    def scalars(self, prefix: str, values: metrics.Scores, step: int) -> None:
+        with self._at(step):
+            for name, value in values.items():
+                if isinstance(value, float):
+                    tf.summary.scalar(f"{prefix}/{name}", value)
+
+    def hyperparameters(self, settings: Mapping[str, object]) -> None:
+        with self._at(0):
+            hparams.hparams({name: value for name, value in settings.items() if value is not None})
+
+    def evaluation(
+        self, prefix: str, evaluation: Evaluation, step: int, *, picture: bool = True
+    ) -> None:
+        scores = {k: v for k, v in evaluation.scores.items() if k != "majority_baseline"}
+        self.scalars(prefix, scores, step)
+        with self._at(step):
+            if not np.isnan(evaluation.gates).any():
+                tf.summary.histogram(
+                    f"{prefix}/gate", evaluation.gates, description="The weight of [CLS]."
+                )
+            if picture and self._folder:
+                plot = (
+                    plots.confusion_matrix
+                    if evaluation.head.labels
+                    else plots.predicted_against_gold
+                )
+                tf.summary.image(f"{prefix}/{plot.__name__}", plot(evaluation)[None])
+
+    def part_weights(self, weights: Mapping[str, float], step: int) -> None:
+        self.scalars("part_weights", dict(weights), step)
+        with self._at(step):
+            tf.summary.image("part_weights/plot", plots.part_weights(weights)[None])
+
+    def samples(self, prefix: str, rows: Sequence[Sequence[str]], step: int) -> None:
+        """`rows` are (Markdown from `spelled`, gold, prediction)."""
+        lines = ["| text (pooled words in bold) | gold | predicted |", "|---|---|---|"]
+        lines += [
+            f"| {text} | {_escaped(gold)} | {_escaped(answer)} |" for text, gold, answer in rows
+        ]
+        with self._at(step):
+            tf.summary.text(f"{prefix}/samples", "\n".join(lines))
+
+    def projector(self, vectors: np.ndarray, rows: Sequence[Sequence[str]]) -> None:
+        """`rows` are (sentence, task, target) for each vector."""
+        if self._folder is None:
+            return
+        table = [("sentence", "task", "target"), *rows]
+        files.write_text(
+            self._folder / "projector_sentences.tsv", "".join("\t".join(r) + "\n" for r in table)
+        )
+        with files.atomic(self._folder / "projector_vectors.tsv") as scratch:
+            np.savetxt(scratch, vectors, fmt="%.4g", delimiter="\t")
+        files.write_text(
+            self._folder / "projector_config.pbtxt",
+            'embeddings {\n  tensor_name: "dev_sentences"\n  tensor_path: "projector_vectors.tsv"\n'
+            '  metadata_path: "projector_sentences.tsv"\n}\n',
+        )
+
+
+class Curves:
+    """Averages the loss and the speed over enough steps to make a readable curve."""
+
+    def __init__(self, summaries: Summaries, stage: str, total_steps: int) -> None:
+        self._summaries = summaries
+        self._stage = stage
+        self._total_steps = total_steps
+        self._losses: dict[str, list[float]] = collections.defaultdict(list)
+        self._examples, self._seconds = 0, 0.0
+
+    def add(
+        self, step: int, objective: str, loss: float, rate: float, examples: int, seconds: float
+    ) -> None:
+        self._losses[objective].append(loss)
+        self._examples += examples
+        self._seconds += seconds
+        if step % max(self._total_steps // _POINTS_ON_A_CURVE, 5) and step != self._total_steps:
+            return
+        values = {
+            f"{name}_loss" if self._stage == "standard" else "loss": statistics.fmean(losses)
+            for name, losses in self._losses.items()
+        }
+        values |= {"learning_rate": rate, "examples_per_second": self._examples / self._seconds}
+        self._summaries.scalars(self._stage, values, step)
+        self._losses.clear()
+        self._examples, self._seconds = 0, 0.0
+
+
+def spelled(tokens: Tokens, vocabulary: Vocabulary, mask: np.ndarray | None = None) -> str:
+    """A sequence's words. With a mask it is Markdown, and the pooled words are bold."""
+    words: list[tuple[str, bool]] = []
+    for index, piece_id in enumerate(tokens.input_ids[1:-1], 1):
+        piece = vocabulary.pieces[piece_id]
+        if piece.startswith("##") and words:
+            piece = words.pop()[0] + piece[2:]
+        words.append((piece, mask is not None and mask[index] > 0))
+    if mask is None:
+        return " ".join(word for word, _ in words)
+    return " ".join(f"**{_escaped(word)}**" if pooled else _escaped(word) for word, pooled in words)
+
+
+def _escaped(text: str) -> str:
+    """Keeps a user's text from being read as Markdown or HTML."""
+    return re.sub(r"[^\w .,]|_", lambda match: f"&#{ord(match[0])};", text)
