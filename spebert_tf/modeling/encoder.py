@@ -71,7 +71,10 @@ class Encoder(tf_keras.layers.Layer):
             initializer="zeros",
         )
         one = tf.ones([1, 1], tf.int32)
-        self.network({"input_word_ids": one, "input_mask": one, "input_type_ids": one * 0})
+        # One call builds the weights. It passes the word table by: see the gathers in `flat`.
+        self.network.get_embedding_layer().build(one.shape)
+        word = tf.zeros([1, 1, config.hidden_size])
+        self.network({"input_word_embeddings": word, "input_mask": one, "input_type_ids": one * 0})
         self.network._embedding_dropout = NoiseDropout(config.hidden_dropout_prob)
         self.network._embedding_norm_layer.epsilon = config.layer_norm_eps
         for layer in self.network.transformer_layers:

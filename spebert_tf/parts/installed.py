@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import platformdirs
+
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.parts.tree import ParserInfo
@@ -34,8 +36,10 @@ def find_installed(parser: str, language: str) -> Installed | None:
 def _find_stanza(language: str) -> Installed | None:
     code = {"zh": "zh-hans"}.get(language, language)
     own = os.environ.get("STANZA_RESOURCES_DIR")
-    folders = [Path(own)] if own else []
-    for folder in [*folders, cache_folder("stanza", language), Path.home() / "stanza_resources"]:
+    # Stanza's own default is a folder for each release, and was ~/stanza_resources before that.
+    defaults = sorted(platformdirs.user_cache_path("stanza").glob("*/resources"), reverse=True)
+    folders = [cache_folder("stanza", language), *defaults, Path.home() / "stanza_resources"]
+    for folder in [Path(own), *folders] if own else folders:
         parsers = sorted(path.stem for path in (folder / code).glob("depparse/*.pt"))
         if parsers and (folder / "resources.json").is_file():
             sizes = sorted(

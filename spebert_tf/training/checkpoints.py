@@ -37,7 +37,12 @@ class Progress:
     best_step: int = 0
     epochs_since_best: int = 0
     examples: int = 0
+    timed_examples: int = 0  # Without the steps that trace a graph.
     seconds: float = 0.0
+
+    @property
+    def examples_per_second(self) -> float:
+        return self.timed_examples / self.seconds if self.seconds else 0.0
 
 
 class Checkpoints:

@@ -52,6 +52,7 @@ class Loop:
         self._resume()
         stage, progress = self._stage, self._progress
         first_step = progress.step
+        traced: set[str] = set()
         batches = ahead(
             (o, len(rows), self._stepper.prepare(o, rows)) for o, rows in stage.batches(first_step)
         )
@@ -72,7 +73,10 @@ class Loop:
                     outcome = self._step(objective, slices, rate, bool(stop.signal_number))
                     seconds = time.perf_counter() - started
                     progress.examples += examples
-                    progress.seconds += seconds
+                    if objective.name in traced:
+                        progress.timed_examples += examples
+                        progress.seconds += seconds
+                    traced.add(objective.name)
                     self._curves.add(
                         progress.step, objective.name, outcome.loss, rate, examples, seconds
                     )

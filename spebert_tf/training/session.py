@@ -172,9 +172,7 @@ class Session(Generic[_S]):
                 "steps": done.step,
                 "examples": done.examples,
                 "seconds": round(done.seconds, 2),
-                "examples_per_second": round(done.examples / done.seconds, 1)
-                if done.seconds
-                else 0.0,
+                "examples_per_second": round(done.examples_per_second, 1),
             }
             for name, done in self.stages.items()
         }
