@@ -39,7 +39,7 @@ def run(suite: str, settings: Flags, scratch: Path) -> None:
     else:
         task, model, steps = {
             "base": ("sst2", "base", 5),
-            "stsb": ("stsb", "base", 2),
+            "stsb": ("stsb", "base", 4),
             "tiny": ("sst2", "tiny", 100),
         }[suite]
         peers.train(

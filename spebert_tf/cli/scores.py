@@ -1,14 +1,13 @@
-"""Prints a run's scores."""
+"""Prints the scores of a run or of a report."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from spebert_tf.training.run_folder import Run, read_config
+from spebert_tf.training.run_folder import METRICS, Run, read_config
 
-_COLUMNS = (
-    "accuracy", "precision", "recall", "f1", "pearson", "spearman",
-    "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
-)  # fmt: skip
+if TYPE_CHECKING:
+    from spebert_tf.experiments.report import Report
+
 _MOST_CLASSES = 50
 
 
@@ -42,7 +41,7 @@ def print_run(run: Run) -> None:
     splits = {name: run.metrics[name] for name in ("cv", "dev", "test") if name in run.metrics}
     if splits:
         first = next(iter(splits.values()))
-        columns = [name for name in (*_COLUMNS, "majority_baseline", "examples") if name in first]
+        columns = [name for name in (*METRICS, "majority_baseline", "examples") if name in first]
         titles = {
             name: f"cv ({s['folds']} folds)" if name == "cv" else name for name, s in splits.items()
         }
@@ -79,3 +78,13 @@ def print_run(run: Run) -> None:
 def _score(scores: dict[str, Any], name: str) -> object:
     spread = scores.get(f"{name}_std")
     return scores[name] if spread is None else f"{scores[name]:.4f} ± {spread:.4f}"
+
+
+def print_report(report: "Report") -> None:
+    from spebert_tf.experiments.report import cells, heading_of
+
+    for comparison in report.comparisons:
+        print(f"\n{printable(heading_of(comparison))}")
+        print_table(cells(comparison))
+    for warning in report.warnings:
+        print(f"\n{printable(warning)}")

@@ -7,7 +7,7 @@ from spebert_tf.core.options import Options, option
 
 FUSIONS = ("none", "mean", "concat", "wmean", "parts_only")
 HEADS = ("similarity", "sentiment", "paraphrase")
-_MAX_SEED = 2**31 - 1
+MAX_SEED = 2**31 - 1
 
 
 def _place(help: str) -> str | None:
@@ -82,7 +82,7 @@ class SourceSettings(TableSettings):
     score_range: str | None = option(None, "LOW,HIGH of the scores. Default: from the data.")
     dev_share: float = option(0.1, "The share held out when there is no dev file.", low=0, high=0.9)
     max_train_examples: int | None = option(None, "Train on a sample of this size.", low=2)
-    data_seed: int = option(0, "Decides samples, hold-outs and folds.", low=0, high=_MAX_SEED)
+    data_seed: int = option(0, "Decides samples, hold-outs and folds.", low=0, high=MAX_SEED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +151,7 @@ class RunSettings(LayoutSettings):
     class_weight: str = option(
         "none", "balanced gives each class the same total weight.", choices=("none", "balanced")
     )
-    seed: int = option(42, "Decides new weights, data order and dropout.", low=0, high=_MAX_SEED)
+    seed: int = option(42, "Decides new weights, data order and dropout.", low=0, high=MAX_SEED)
     keep: str = option("last", "Which epoch's weights to keep.", choices=("last", "best"))
     early_stopping_patience: int | None = option(
         None, "Stop after this many epochs without a better dev score.", low=1
@@ -235,3 +235,10 @@ class MultitaskSettings(RunSettings, SourceSettings):
     sentiment_dev_file: str | None = _place("Their dev set. Default: a held-out share.")
     paraphrase_train_file: str | None = _place("Your own pairs with two labels.")
     paraphrase_dev_file: str | None = _place("Their dev set. Default: a held-out share.")
+
+
+COMMAND_SETTINGS: dict[str, type[RunSettings]] = {
+    "classifier": ClassifierSettings,
+    "similarity": SimilaritySettings,
+    "multitask": MultitaskSettings,
+}

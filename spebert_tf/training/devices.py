@@ -2,7 +2,11 @@
 
 import contextlib
 import logging
+import os
+import platform
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -58,12 +62,14 @@ class Devices:
         self.replicas: int = self.strategy.num_replicas_in_sync
         here = self.replicas // self.cluster.workers
         self.local_replicas = range(self.cluster.index * here, (self.cluster.index + 1) * here)
-        kind = (
+        self.hardware: str = (
             tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
             if gpus
-            else "CPU"
+            else f"CPU ({_processor()}, {os.cpu_count()} cores)"
         )
-        _log.info("Device: %s%s", kind, f", {self.replicas} replicas" * (self.replicas > 1))
+        _log.info(
+            "Device: %s%s", self.hardware, f", {self.replicas} replicas" * (self.replicas > 1)
+        )
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
         """Every worker must call this at the same point, and gets the same sum."""
@@ -92,3 +98,9 @@ class Devices:
                 "Lost contact with another worker. Start all the workers again; the run resumes "
                 "from its last checkpoint."
             ) from error
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
+    return named[1] if named else platform.machine()

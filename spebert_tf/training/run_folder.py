@@ -6,6 +6,7 @@ import importlib.metadata
 import logging
 import platform
 import re
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,10 @@ _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.json"
+METRICS = (
+    "accuracy", "precision", "recall", "f1", "pearson", "spearman",
+    "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
+)  # fmt: skip
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
@@ -90,6 +95,12 @@ def current_versions() -> dict[str, str]:
     for name in ("spebert_tf", *_LIBRARIES):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
+    if (package.parent / ".git").exists():
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+            found["commit"] = subprocess.check_output(
+                command, cwd=package, text=True, stderr=subprocess.DEVNULL, timeout=10
+            ).strip()
     return found | {"source": files.fingerprint([files.file_sha256(path) for path in sources])[:16]}
 
 

@@ -180,7 +180,7 @@ class Session(Generic[_S]):
             "global_step": global_step,
             "parameters": self.model.parameter_count(),
             "replicas": self.devices.replicas,
-            "device": "GPU" if self.devices.on_gpu else "CPU",
+            "hardware": self.devices.hardware,
             "stages": stages,
             "part_weights": self.learned_weights(),
         }

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from benchmarks import contenders
 from benchmarks.race import Contender, Round, median_ratio, print_results, race
-
 from spebert_tf.data import tasks
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.hub.presets import PRESETS
@@ -30,7 +30,7 @@ def train(
     split = records.splits["train"]
     random = np.random.default_rng(0)
     grouped = [
-        _grouped_batches(split.lengths, steps, (n - 0.5) / rounds % 1, random)
+        _grouped_batches(split.lengths, (n - np.arange(steps) + 0.5) / rounds % 1, random)
         for n in range(rounds + 1)
     ]
     grouped[0] = grouped[0][: max(2, steps // 5)]
@@ -76,19 +76,24 @@ def train(
     useful = [rate * each for rate, each in zip(results["spebert_tf"].rates, gflop, strict=True)]
     share = median_ratio(useful, results["matrix product (GFLOP)"].rates)
     print(
-        f"Useful arithmetic: {statistics.median(useful):.0f} GFLOP/s, {share:.0%} of the matrix product's"
+        f"Useful work: {statistics.median(useful):.0f} GFLOP/s, {share:.0%} of the matrix product's"
     )
 
 
 def _grouped_batches(
-    lengths: np.ndarray, steps: int, phase: float, random: np.random.Generator
+    lengths: np.ndarray, phases: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """Batches as group_by_length makes them, drawn evenly from the shortest to the longest."""
+    """Batches as group_by_length makes them, one from each equal band of lengths.
+
+    A phase says where in its band a batch lies. They rotate from round to round, so that each
+    round is a fair sample of an epoch, and the rounds together cover every band evenly.
+    """
+    steps = len(phases)
     groups = random.choice(len(lengths), (-(-steps // _GROUP), _GROUP * _BATCH), replace=False)
     batches = np.concatenate([g[np.argsort(lengths[g], kind="stable")] for g in groups]).reshape(
         -1, _BATCH
     )
-    return np.asarray(batches[((np.arange(steps) + phase) * len(batches) / steps).astype(int)])
+    return np.asarray(batches[((np.arange(steps) + phases) * len(batches) / steps).astype(int)])
 
 
 def _flop_for_a_token(config: EncoderConfig) -> int:

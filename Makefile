@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
+WITH_GPU := $(filter 1,$(GPU))
+INSTALLED := .venv/.installed$(if $(WITH_GPU),-gpu)
+EXTRAS := dev$(if $(WITH_GPU),$(shell echo ,gpu))
+
+.PHONY: setup demo test lint lock
+
+setup: $(INSTALLED)
+	@$(BIN)/spebert download
+	@echo "Ready. Enter the environment with: source .venv/bin/activate"
+
+$(INSTALLED): requirements.lock pyproject.toml
+	@$(PYTHON) tools/check_platform.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock pip
+	$(BIN)/python -m pip install --constraint requirements.lock --editable '.[$(EXTRAS)]'
+	@touch $@
+
+demo: setup
+	$(BIN)/python run_classifier.py --task=demo --bert_model=minilm --num_train_epochs=6 \
+	    --train_batch_size=16 --output_dir=runs/demo --overwrite
+	@echo
+	@$(BIN)/spebert parts "The grain was terrible." "Our guide explained everything patiently."
+	@$(BIN)/spebert predict --model_dir=runs/demo --explain \
+	    "The grain was terrible." "Our guide explained everything patiently." \
+	    "The zip broke after two days."
+
+test: setup
+	@$(BIN)/spebert download --parser=spacy --language=en,zh
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pins what .venv holds. Local labels such as +cpu are dropped, so that any machine can follow.
+lock:
+	$(BIN)/python -m pip freeze --all --exclude-editable | sed 's/+[a-z0-9.]*$$//' > requirements.lock

@@ -1,0 +1,133 @@
+"""A finished run, read back from its folder."""
+
+import csv
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings import COMMAND_SETTINGS, HEADS
+from spebert_tf.data.writing import as_text_cell
+from spebert_tf.experiments import intervals
+from spebert_tf.experiments.measures import measure
+from spebert_tf.hub.encoders import MODEL_FILE, MODEL_FORMAT_VERSION
+from spebert_tf.training.run_folder import METRICS, METRICS_FILE, Config, read_config
+
+
+class Answers(NamedTuple):
+    """A head's rows of `eval/<split>.tsv`. Labels are ids."""
+
+    ids: np.ndarray
+    gold: np.ndarray
+    predicted: np.ndarray
+    labels: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class FinishedRun:
+    folder: Path
+    config: Config
+    metrics: dict[str, Any]
+
+    @classmethod
+    def find(cls, folder: Path) -> "FinishedRun | None":
+        config = read_config(folder)
+        if config and config.training and (folder / METRICS_FILE).is_file():
+            return cls(folder, config, files.read_json(folder / METRICS_FILE))
+        return None
+
+    @classmethod
+    def read(cls, folder: Path) -> "FinishedRun":
+        if run := cls.find(folder):
+            return run
+        raise SpebertError(
+            f"{folder} holds no finished, evaluated run. Leave it out, or run its command again to finish it."
+        )
+
+    @property
+    def seed(self) -> int:
+        return int(self.config.settings["seed"])
+
+    @property
+    def training(self) -> dict[str, Any]:
+        return self.config.training or {}
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        return self.config.identity(COMMAND_SETTINGS[self.config.command])
+
+    @property
+    def usual_split(self) -> str:
+        return next(split for split in ("cv", "dev", "test") if split in self.metrics)
+
+    def usual_metric(self, split: str) -> str:
+        """The papers': Pearson for SICK-R, and Spearman for other scores."""
+        order = ("overall", "accuracy", "pearson" if self.config.name == "sickr" else "spearman")
+        return next(name for name in order if name in self._scores(split))
+
+    def _scores(self, split: str) -> dict[str, Any]:
+        if split not in self.metrics:
+            raise SpebertError(
+                f"{self.folder} has no {split} scores. Choose a --split of {', '.join(self.metrics)}."
+            )
+        return dict(self.metrics[split])
+
+    def score(self, split: str, metric: str) -> float:
+        scores = self._scores(split)
+        if metric not in scores:
+            known = ", ".join(name for name in METRICS if name in scores)
+            raise SpebertError(f"{self.folder} has no {metric}. Choose a --metric of {known}.")
+        return float(scores[metric])
+
+    def answers(self, split: str) -> dict[str, Answers]:
+        """By head."""
+        heads = files.read_versioned(self.folder / "model" / MODEL_FILE, MODEL_FORMAT_VERSION)[
+            "heads"
+        ]
+        path = self.folder / "eval" / f"{split}.tsv"
+        found = {}
+        try:
+            with path.open(encoding="utf-8", newline="") as file:
+                rows = list(csv.DictReader(file, delimiter="\t"))
+            for head in heads:
+                name, labels = head["name"], tuple(head["labels"])
+                own = sorted(
+                    (r for r in rows if r.get("head", name) == name), key=lambda r: int(r["id"])
+                )
+                scores = self._scores(split)
+                if len(own) != scores.get(f"{name}_examples", scores.get("examples")):
+                    raise ValueError(f"its rows are not those that {METRICS_FILE} counts")
+                ids = {as_text_cell(label): index for index, label in enumerate(labels)}
+                gold, predicted = (
+                    np.array([ids[row[column]] if labels else float(row[column]) for row in own])
+                    for column in ("gold", "prediction")
+                )
+                found[name] = Answers(
+                    np.array([int(r["id"]) for r in own]), gold, predicted, labels
+                )
+        except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
+            raise SpebertError(
+                f"{path} is missing or damaged ({error}). Evaluate the run again with --do_eval."
+            ) from error
+        return found
+
+    def resampled(self, split: str, metric: str) -> intervals.Resampled:
+        score, answers = self.score(split, metric), self.answers(split)
+
+        def deviations(head: str, name: str) -> np.ndarray:
+            _, gold, predicted, labels = answers[head]
+            stream = HEADS.index(head) if head in HEADS else 0
+            return intervals.resample(gold, predicted, measure(name, len(labels)), stream)
+
+        if metric != "overall":
+            head, _, name = metric.rpartition("_")
+            return intervals.Resampled(score, deviations(head or next(iter(answers)), name))
+        parts = [
+            deviations(head, "accuracy") if found.labels else deviations(head, "pearson") / 2
+            for head, found in answers.items()
+        ]
+        return intervals.Resampled(score, np.mean(parts, axis=0))

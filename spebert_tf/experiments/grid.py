@@ -1,0 +1,260 @@
+"""Plans, runs and reports a table's grid."""
+
+import contextlib
+import dataclasses
+import gc
+import logging
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings import COMMAND_SETTINGS, MultitaskSettings
+from spebert_tf.data import tasks
+from spebert_tf.experiments import cases, comparison, tables
+from spebert_tf.experiments.comparison import Comparison, Setting
+from spebert_tf.experiments.finished import FinishedRun
+from spebert_tf.experiments.report import Report
+from spebert_tf.training import api, plans
+
+_log = logging.getLogger(__name__)
+_ENGLISH_ONLY = ("tiny", "minilm", "large")
+
+
+class Job(NamedTuple):
+    """One run. Cells that mean the same settings share it."""
+
+    plan: plans.Plan[Any]
+    settings: Any
+    command: str  # Without its --seed.
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.settings.output_dir)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Keeps the description of the data from being logged once for each cell."""
+    logger = logging.getLogger("spebert_tf")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+class Experiment:
+    """A grid, planned for some seeds.
+
+    Args:
+        table: a key of `tables.GRIDS`.
+        seeds: each cell is run once for each.
+        shared: the settings that every run gets, by name.
+        only: the tasks whose columns are wanted. Empty means all.
+        scores: the user's own files hold scores.
+        root: where the runs' folders lie.
+    """
+
+    def __init__(
+        self,
+        table: str,
+        seeds: Sequence[int],
+        shared: Mapping[str, object],
+        only: Sequence[str],
+        *,
+        scores: bool,
+        root: Path,
+    ) -> None:
+        self.grid = tables.GRIDS[table]
+        self._shared = {name: value for name, value in shared.items() if name != "task"}
+        self._scores = scores
+        self._root = root
+        self._seeds = seeds
+        self._jobs: dict[tuple[str, int], Job] = {}
+        self.encoder = str(shared.get("bert_model", "base"))
+        self.columns = self._columns(table, only)
+        self._cells = {
+            (index, row.name): [self._job(column, row, seed) for seed in seeds]
+            for index, column in enumerate(self.columns)
+            for row in self.grid.rows
+        }
+
+    def _columns(self, table: str, only: Sequence[str]) -> list[tables.Column]:
+        usual = list(self.grid.columns)
+        if usual[0].task == "multitask":
+            if only:
+                raise SpebertError(
+                    f"--table={table} is on Speedy SBERT's three tasks. Drop --task."
+                )
+            return usual
+        if "train_file" in self._shared:
+            if only:
+                raise SpebertError("Give either --task or --train_file, and not both.")
+            return self._like(
+                usual, Path(str(self._shared["train_file"])).name, "", self._scores, 1
+            )
+        columns = []
+        for task in map(tasks.find_task, only):
+            own = [column for column in usual if column.task == task.name]
+            columns += own or self._like(
+                usual, task.name, task.name, bool(task.score_range), task.num_folds
+            )
+        return columns or [
+            c for c in usual if c.task != "stsb_zh" or self.encoder not in _ENGLISH_ONLY
+        ]
+
+    def _like(
+        self, usual: Sequence[tables.Column], title: str, task: str, scores: bool, folds: int
+    ) -> list[tables.Column]:
+        """The table's columns for data that the paper did not use."""
+        if usual[0].split is None:
+            return [usual[0]._replace(title=title, task=task)]
+        split = "cv" if folds > 1 else "dev"
+        if scores:
+            return [tables.Column(title, task, split, "pearson" if task == "sickr" else "spearman")]
+        metrics = dict.fromkeys(c.metric for c in usual if c.metric not in ("pearson", "spearman"))
+        return [tables.Column(title, task, split, metric) for metric in metrics]
+
+    def _job(self, column: tables.Column, row: tables.Row, seed: int) -> Job:
+        task = tasks.TASKS.get(column.task)
+        scores = bool(task.score_range) if task else self._scores
+        command = (
+            "multitask" if column.task == "multitask" else "similarity" if scores else "classifier"
+        )
+        kind = COMMAND_SETTINGS[command]
+        own = {**({"task": task.name} if task else {}), **column.changes, **row.changes}
+        known = {option.name for option in kind.options()}
+        for name in self._shared:
+            if name in own or name not in known:
+                raise SpebertError(
+                    f"--{name} does not go with this table, whose runs set it or have no use for it."
+                )
+        given = self._shared | own
+        if task and task.language == "zh" and self.encoder == "base":
+            given["bert_model"] = "chinese"
+        line = shlex.join(
+            ["spebert", command, *(f"--{name}={value}" for name, value in given.items())]
+        )
+        if (line, seed) not in self._jobs:
+            # The tagger changes no score. One parser serves every run: the first one's.
+            parser = next(
+                (j.plan.spec.parser.name for j in self._jobs.values() if j.plan.spec.parser), "auto"
+            )
+            usual = {"tagger_tokens": 0, "parser": parser.replace("conllu", "auto"), "seed": seed}
+            settings: Any = kind(**usual | given)  # type: ignore[arg-type]
+            with quietly():
+                plan = (
+                    plans.plan_multitask(settings)
+                    if isinstance(settings, MultitaskSettings)
+                    else plans.plan_task(settings)
+                )
+            first = next(
+                (j.plan for j in self._jobs.values() if j.plan.config.data == plan.config.data),
+                plan,
+            )
+            plan = dataclasses.replace(
+                plan, datasets=first.datasets, encoder=first.encoder
+            )  # One copy will do.
+            settings = dataclasses.replace(settings, output_dir=self._root / plan.folder.name)
+            self._jobs[line, seed] = Job(plan, settings, line)
+        return self._jobs[line, seed]
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The runs to make, seed by seed, so that a grid that is stopped early has whole rows."""
+        if self.columns[0].metric == "parameters":
+            return []
+        ordered = (
+            jobs[index] for index in range(len(self._seeds)) for jobs in self._cells.values()
+        )
+        return list({job.folder: job for job in ordered}.values())
+
+    def run(self) -> None:
+        """Skips finished runs, and resumes one that was interrupted."""
+        waiting = [job for job in self.jobs if not FinishedRun.find(job.folder)]
+        _log.info(
+            "%d runs, of which %d are finished", len(self.jobs), len(self.jobs) - len(waiting)
+        )
+        for number, job in enumerate(waiting, 1):
+            _log.info(
+                "\nRun %d of %d: %s --seed=%d", number, len(waiting), job.command, job.settings.seed
+            )
+            api.train(job.settings)
+            gc.collect()  # A model is full of cycles, and the next one needs its memory.
+
+    def report(self) -> Report:
+        """Of the runs that are finished. The other cells say that they were not run."""
+        comparisons, examples = [], {}
+        for index, column in enumerate(self.columns):
+            jobs = {row.name: self._cells[index, row.name] for row in self.grid.rows}
+            groups = {
+                name: [run for job in own if (run := FinishedRun.find(job.folder))]
+                for name, own in jobs.items()
+            }
+            first = next(iter(jobs.values()))[0]
+            if column.split:
+                column = (
+                    column._replace(split="cv")
+                    if first.plan.config.settings.get("num_folds", 1) > 1
+                    else column
+                )
+            found = _measured(column, jobs, groups)
+            settings = [
+                dataclasses.replace(
+                    setting,
+                    paper=tables.paper_figure(self.grid, row, column, self.encoder),
+                    command=jobs[row.name][0].command,
+                    missing_seeds=[
+                        s for s in self._seeds if self.jobs and str(s) not in setting.values
+                    ],
+                )
+                for setting, row in zip(found.settings, self.grid.rows, strict=True)
+            ]
+            comparisons.append(dataclasses.replace(found, settings=settings))
+            if column.split and column.title not in examples:
+                baseline, *others = jobs
+                default = "concat" if first.plan.config.command == "similarity" else "wmean"
+                names = (baseline, default if default in others else others[0])
+                with quietly():
+                    examples[column.title] = cases.find_cases(
+                        column.title, names, [groups[n] for n in names], column.split
+                    )
+        shown = [f"--{name}={value}" for name, value in self._shared.items()]
+        paper = "BERT-large" if self.encoder == "large" else "BERT-base"
+        notes = [self.grid.note, f"Every run has {shlex.join(shown)}." if shown else ""]
+        if any(setting.paper for found in comparisons for setting in found.settings):
+            notes.append(f"The paper's figures are for {paper}.")
+        return Report(
+            self.grid.title,
+            " ".join(filter(None, notes)),
+            comparisons,
+            list(filter(None, examples.values())),
+        )
+
+
+def _measured(
+    column: tables.Column, jobs: Mapping[str, Sequence[Job]], groups: comparison.Groups
+) -> Comparison:
+    if column.split:
+        return comparison.compare(column.title, groups, column.split, column.metric)
+    if column.metric == "parameters":
+        from spebert_tf.modeling.model import SentenceModel
+
+        counts = {
+            name: SentenceModel(job.plan.spec, job.plan.encoder.vocabulary).parameter_count()
+            for name, (job, *_) in jobs.items()
+        }
+        return Comparison(
+            column.title,
+            column.metric,
+            None,
+            [Setting(name, {}, count) for name, count in counts.items()],
+        )
+
+    def of_first_stage(run: FinishedRun) -> float:
+        return float(next(iter(run.training["stages"].values()))[column.metric])
+
+    return comparison.tabulate(column.title, column.metric, groups, of_first_stage)

@@ -1,0 +1,152 @@
+"""A report as Markdown, as one self-contained HTML page, and as JSON."""
+
+import base64
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.experiments import charts
+from spebert_tf.experiments.cases import Cases
+from spebert_tf.experiments.comparison import Comparison, Setting
+from spebert_tf.parts.names import PARTS
+
+FORMAT_VERSION = 1
+_JSON = "report.json"
+_FILES = (_JSON, "report.md", "report.html", "report.png")
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    title: str
+    note: str
+    comparisons: Sequence[Comparison]
+    cases: Sequence[Cases] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> "Report":
+        stored = files.read_versioned(path, FORMAT_VERSION)
+        return cls(
+            stored["title"],
+            stored["note"],
+            [Comparison.from_json(c) for c in stored["comparisons"]],
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(
+            dict.fromkeys(w for comparison in self.comparisons for w in comparison.warnings)
+        )
+
+    @property
+    def made_with(self) -> str:
+        found = {
+            key: dict.fromkeys(v for c in self.comparisons for v in c.made_with.get(key, ()))
+            for key in ("commit", "parser", "hardware")
+        }
+        return " ".join(
+            f"{key.title()}: {'; '.join(values)}." for key, values in found.items() if values
+        )
+
+    @property
+    def commands_left(self) -> list[str]:
+        settings = (setting for comparison in self.comparisons for setting in comparison.settings)
+        return list(
+            dict.fromkeys(f"{s.command} --seed={n}" for s in settings for n in s.missing_seeds)
+        )
+
+    def markdown(self, *, level: int = 1, picture: str | None = None) -> str:
+        return _render("report.md.jinja", report=self, heading="#" * level, picture=picture)
+
+    def write(self, folder: Path) -> None:
+        """The JSON holds no text of the data, so it can be published."""
+        check_folder(folder)
+        comparisons = [dataclasses.asdict(comparison) for comparison in self.comparisons]
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "title": self.title,
+            "note": self.note,
+            "comparisons": comparisons,
+        }
+        files.write_json(folder / _JSON, stored)
+        plotted = list(filter(charts.can_plot, self.comparisons))
+        picture = charts.gains(plotted) if plotted else b""
+        files.remove(folder / "report.png")
+        if picture:
+            with files.atomic(folder / "report.png") as scratch:
+                scratch.write_bytes(picture)
+        files.write_text(
+            folder / "report.md", self.markdown(picture="report.png" if picture else None)
+        )
+        page = _render(
+            "report.html.jinja",
+            report=self,
+            picture=base64.b64encode(picture).decode(),
+            parts=PARTS[1:],
+        )
+        files.write_text(folder / "report.html", page)
+
+
+def check_folder(folder: Path) -> None:
+    """A report replaces an earlier one, and nothing else."""
+    if taken := [name for name in _FILES if (folder / name).exists()]:
+        try:
+            Report.read(folder / _JSON)
+        except (SpebertError, KeyError, TypeError):
+            raise SpebertError(
+                f"{folder / taken[0]} is not a report of ours. Choose another folder."
+            ) from None
+
+
+def heading_of(comparison: Comparison) -> str:
+    metric = comparison.metric.replace("_", " ").removeprefix(f"{comparison.title.lower()} ")
+    return f"{comparison.title}: {' '.join(filter(None, [comparison.split, metric]))}"
+
+
+def cells(comparison: Comparison) -> list[list[str]]:
+    """A header and a row for each setting, without empty columns. Scores are in points."""
+
+    def number(value: float | None, sign: str = "") -> str:
+        if value is None:
+            return ""
+        if comparison.split:
+            return f"{100 * value:{sign}.2f}"
+        return f"{value:,.{0 if value >= 100 else 1}f}"
+
+    def row(setting: Setting) -> list[str]:
+        ours = number(setting.mean) or "not run"
+        return [
+            setting.name,
+            number(setting.paper),
+            ours + (f" ± {number(setting.spread)}" if setting.spread is not None else ""),
+            str(len(setting.values) or ""),
+            number(setting.difference, "+"),
+            " to ".join(number(end, "+") for end in setting.interval or ()),
+            setting.verdict,
+        ]
+
+    header = ["setting", "paper", "ours", "seeds", "difference", "95% interval", "verdict"]
+    columns = zip(header, *map(row, comparison.settings), strict=True)
+    return [list(line) for line in zip(*(c for c in columns if any(c[1:])), strict=True)]
+
+
+def _as_markdown_text(value: object) -> str:
+    """Keeps a user's text from being read as Markdown, HTML or the end of a cell."""
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value))
+    return re.sub(r"[\\`*<>&|~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", text)
+
+
+def _render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("spebert_tf.experiments"),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"text": _as_markdown_text, "cells": cells, "heading": heading_of}
+    return environment.get_template(template).render(**values)

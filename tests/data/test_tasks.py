@@ -1,0 +1,87 @@
+import http.server
+import shutil
+import time
+
+import pytest
+
+from spebert_tf import SpebertError
+from spebert_tf.core.settings import DataSettings
+from spebert_tf.data import downloads, tasks
+from spebert_tf.data.datasets import load_dataset
+
+ROWS = {
+    "sst2": [67349, 872, 1821],
+    "mr": [10662],
+    "cr": [3771],
+    "sst5": [8544, 1101, 2210],
+    "quora": [14137, 20212],
+    "stsb": [5749, 1500, 1379],
+    "sts_cs224n": [6040, 863],
+    "sickr": [4500, 500, 4927],
+    "stsb_zh": [5231, 1458, 1361],
+}
+
+
+def load(task, **settings):
+    scores = tasks.find_task(task).score_range is not None
+    return load_dataset(DataSettings(task=task, **settings), scores=scores)
+
+
+@pytest.mark.parametrize("task", ROWS)
+def test_benchmarks_have_their_published_row_counts(task, data_dir):
+    if task == "quora" and (data_dir / "cs224n" / "quora-train.csv").stat().st_size > 10**7:
+        pytest.skip("the count is that of the 10% cut")
+    assert [len(split.examples) for split in load(task).splits.values()] == ROWS[task]
+
+
+def test_both_layouts_of_stsb_give_the_same_pairs(data_dir):
+    original, glue = load("stsb"), load("STS-B", data_dir=data_dir / "stsb_glue")
+    assert [glue.checksums[s] for s in ("train", "dev")] == [
+        original.checksums[s] for s in ("train", "dev")
+    ]
+    assert [e.target for e in glue.splits["test"].examples] == [None] * 1379
+
+
+def test_glues_sst2_folder_needs_no_download(data_dir, tmp_path):
+    for name in ("train.tsv", "dev.tsv", "test.tsv"):
+        shutil.copy(data_dir / "sst2" / name, tmp_path)
+    assert len(load("SST-2", data_dir=tmp_path).splits["test"].examples) == 1821
+
+
+def test_missing_files_are_downloaded_after_their_terms(
+    data_dir, serve, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("SPEBERT_DATA_MIRROR", serve(data_dir))
+    assert load("sickr", data_dir=tmp_path / "new").checksums == load("sickr").checksums
+    assert "CC BY-NC-SA" in caplog.records[0].message
+
+
+def test_a_download_with_another_checksum_is_not_kept(serve, tmp_path, monkeypatch):
+    (tmp_path / "cr").mkdir()
+    (tmp_path / "cr" / "custrev.neg").write_text("something else")
+    monkeypatch.setenv("SPEBERT_DATA_MIRROR", serve(tmp_path))
+    with pytest.raises(SpebertError, match=r"custrev\.neg has SHA-256"):
+        load("cr", data_dir=tmp_path / "new")
+    assert not list((tmp_path / "new").iterdir())
+
+
+@pytest.mark.parametrize("stall", [0, 1], ids=["broken", "stalled"])
+def test_a_failed_download_says_which_file_to_put_where(stall, serve, tmp_path, monkeypatch):
+    class Faulty(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "1000")
+            self.end_headers()
+            self.wfile.write(b"the start")
+            time.sleep(stall)
+
+    monkeypatch.setenv("SPEBERT_DATA_MIRROR", serve(Faulty))
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.2)
+    with pytest.raises(SpebertError, match=rf"Save http\S+ as {tmp_path}/custrev.neg.*--task=demo"):
+        load("cr", data_dir=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_task_given_to_the_wrong_command_names_the_right_one():
+    with pytest.raises(SpebertError, match="spebert similarity"):
+        load_dataset(DataSettings(task="stsb"), scores=False)

@@ -1,0 +1,112 @@
+import http.server
+import json
+import shutil
+import time
+import zipfile
+
+import pytest
+
+from spebert_tf import SpebertError
+from spebert_tf.core.settings import ParserSettings
+from spebert_tf.parts import fetch, installed
+from spebert_tf.parts.cache import ParseCache
+from spebert_tf.parts.labeller import find_parser, open_labeller
+from spebert_tf.parts.names import PARTS
+from spebert_tf.parts.process import ProcessParser
+
+
+@pytest.fixture
+def empty_home(tmp_path, monkeypatch):
+    """A machine with no parser model, on which every source but a test's own server fails."""
+    for name in ("SPEBERT_HOME", "HOME", "XDG_CACHE_HOME", "PATH"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    for name in ("STANZA_RESOURCES_URL", "STANZA_MODEL_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1:9")
+    for name in ("SPEBERT_PARSER_SOURCE", "STANZA_RESOURCES_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(fetch, "SPACY_RELEASES", "http://127.0.0.1:9")
+
+
+@pytest.fixture(scope="module")
+def spacy_model(spacy):
+    return installed.find_installed("spacy", "en")
+
+
+def test_stanza_is_fetched_preferred_and_run(stanza_dir, empty_home, serve, tmp_path, monkeypatch):
+    site = shutil.copytree(
+        stanza_dir / "en", tmp_path / "site" / "en", copy_function=shutil.copyfile
+    ).parent
+    resources = (stanza_dir / "resources.json").read_text()
+
+    class Site(http.server.SimpleHTTPRequestHandler):
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=site)
+
+        def translate_path(self, path):
+            return super().translate_path("/resources.json" if path.endswith(".json") else path)
+
+    (site / "resources.json").write_text(json.dumps(json.loads(resources) | {"url": "unused"}))
+    monkeypatch.setenv("STANZA_RESOURCES_URL", serve(Site))
+    monkeypatch.setenv("STANZA_MODEL_URL", serve(site) + "/{lang}/{filename}")
+    labeller = open_labeller(ParserSettings(), "en")
+    assert labeller.parser.info.name == "stanza"
+
+    text = "The food was terrible. I don't like it."
+    (words,), (tree,) = labeller.label([text]), labeller.parser.parse([text], [len(text)])
+    assert [(text[s:e], PARTS[p]) for s, e, p in words if p] == [
+        ("food", "subject"), ("was", "predicate"), ("terrible", "complement"), ("I", "subject"),
+        ("do", "predicate"), ("n't", "adverbial"), ("like", "predicate"), ("it", "object"),
+    ]  # fmt: skip
+    assert all(word.head >= 5 or word.relation == "root" for word in tree[5:])
+    long = "the cat saw a dog and " * 500
+    assert labeller.label([long])[0][-1].end == len(long.strip())
+
+
+def test_auto_falls_back_to_spacys_release_and_says_so(
+    spacy_model, empty_home, serve, tmp_path, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "spebert_tf")
+    release = tmp_path / "site" / "en_core_web_sm-3.8.0"
+    release.mkdir(parents=True)
+    with zipfile.ZipFile(release / f"{release.name}-py3-none-any.whl", "w") as wheel:
+        for path in spacy_model.folder.rglob("*"):
+            wheel.write(
+                path, f"en_core_web_sm/{release.name}/{path.relative_to(spacy_model.folder)}"
+            )
+    monkeypatch.setattr(fetch, "SPACY_RELEASES", serve(release.parent))
+    assert find_parser("auto", "en").info == spacy_model.info
+    assert "since no Stanza model is installed" in caplog.text
+    monkeypatch.setenv("SPEBERT_PARSER_SOURCE", "conda-forge")
+    with pytest.raises(SpebertError, match="No stanza model"):
+        find_parser("stanza", "en")
+
+
+def test_every_failed_source_is_named(empty_home, serve, monkeypatch):
+    class Stalling(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            time.sleep(3)
+
+    monkeypatch.setenv("STANZA_RESOURCES_URL", serve(Stalling))
+    monkeypatch.setitem(fetch.STALL_SECONDS, "stanza", 1)
+    with pytest.raises(
+        SpebertError, match=r"stanza: no progress.*spacy: .*conda-forge: .*--fusion=none"
+    ):
+        find_parser("auto", "en")
+
+
+def test_no_text_is_parsed_twice(spacy_model, tmp_path):
+    texts = ["A dog barks.", "", "  ", "Cats sleep all day."]
+    trees = ProcessParser(*spacy_model, cached=True).parse(texts, [99] * 4)
+    without_model = ProcessParser(spacy_model.info, tmp_path, cached=True)
+    assert without_model.parse(texts, [99] * 4) == trees
+    assert [len(tree) for tree in trees] == [4, 0, 0, 5]
+
+
+def test_a_worker_that_dies_is_one_clear_error_and_loses_no_parse(spacy_model):
+    parser = ProcessParser(*spacy_model, cached=True)
+    parser.parse(["Parsed in time."], [99])
+    parser._workers[0].process.kill()
+    with pytest.raises(SpebertError, match=r"worker of the parser spacy.*killed by signal 9"):
+        parser.parse(["Too late for this one."], [99])
+    assert ParseCache(spacy_model.info).get(["Parsed in time."])
+    assert not parser._workers
