@@ -1,4 +1,4 @@
-"""Compares finished runs. Those that differ only in --seed form a setting; the first is the baseline."""
+"""Compares runs. Those that differ only in --seed form a setting; the first is the baseline."""
 
 import dataclasses
 import json

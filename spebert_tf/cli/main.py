@@ -66,24 +66,28 @@ def _dispatch(arguments: list[str]) -> None:
     elif name in (*_HELP_FLAGS, "help"):
         listing = "\n".join(f"  {command:<12}{job}" for command, job in COMMANDS.items())
         print(
-            f"usage: spebert COMMAND [FLAGS]\n\n{listing}\n\n`spebert COMMAND --help` lists its flags."
+            f"usage: spebert COMMAND [FLAGS]\n\n{listing}\n\n`spebert COMMAND --help` lists its "
+            "flags."
         )
     elif name not in COMMANDS:
         raise SpebertError(
-            f"There is no command {name!r}.{suggestion(name, COMMANDS)} `spebert --help` lists them."
+            f"There is no command {name!r}.{suggestion(name, COMMANDS)} `spebert --help` lists "
+            "them."
         )
     else:
         module = importlib.import_module(f"spebert_tf.cli.{name}")
         takes = getattr(module, "ARGUMENTS", "")
         if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
             print(
-                f"usage: spebert {name} [FLAGS] {takes}\n\n{module.__doc__}\n\n{flags.describe(module.Flags)}"
+                f"usage: spebert {name} [FLAGS] "
+                f"{takes}\n\n{module.__doc__}\n\n{flags.describe(module.Flags)}"
             )
             return
         settings, positional = flags.parse(module.Flags, rest)
         if positional and not takes:
             raise SpebertError(
-                f"`spebert {name}` takes only flags, not {excerpt(positional[0])}. Write them as --name=value."
+                f"`spebert {name}` takes only flags, not {excerpt(positional[0])}. Write them as "
+                "--name=value."
             )
         module.run(settings, *([positional] if takes else []))
 

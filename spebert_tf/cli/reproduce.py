@@ -48,7 +48,8 @@ def run(flags: Flags) -> None:
     }
     if refused := next((name for name in _NOT_FOR_A_GRID if name in shared), None):
         raise SpebertError(
-            f"--{refused} is for a single run. A grid takes --seeds and data files, and skips what is finished."
+            f"--{refused} is for a single run. A grid takes --seeds and data files, and skips what "
+            "is finished."
         )
     table, root = tables.find_grid(flags.table), Path(flags.output_dir or "runs").expanduser()
     only = [task.strip() for task in (flags.task or "").split(",") if task.strip()]
@@ -102,7 +103,8 @@ def _list_runs(jobs: "list[Job]") -> None:
             state = _duration(left[-1])
         print(f"{state:>9}  {printable(job.command)} --seed={job.settings.seed}")
     print(
-        f"\n{len(left)} of {len(jobs)} runs are left: roughly {_duration(sum(left))} on this CPU, and far less on a GPU."
+        f"\n{len(left)} of {len(jobs)} runs are left: roughly {_duration(sum(left))} on this CPU, "
+        "and far less on a GPU."
     )
 
 

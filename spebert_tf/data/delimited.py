@@ -97,6 +97,7 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
         mark: (
             *max(_merit(sample, mark, quoted) for quoted in (True, False)),
             mark == "\t",
+            mark == ";" and any(re.search(r"; *-?\d+,\d", line) for line in sample),
             mark == usual,
         )
         for mark in _NAMES
@@ -110,8 +111,8 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
     return best
 
 
-def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float]:
-    """How many usual column names a delimiter reveals, and the share of rows of one width."""
+def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float, int]:
+    """The usual column names that a delimiter reveals; the share and count of rows of one width."""
     rows: list[list[str]] = []
     try:
         for row in _rows("", sample, delimiter, quoted):
@@ -119,10 +120,10 @@ def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float]
                 rows.append([str(value).strip('" ') for value in row.values])
     except _BadQuoteError:
         if len(sample) < 200 or len(rows) < 20:  # Otherwise the sample may end inside a cell.
-            return 0, 0.0
+            return 0, 0.0, 0
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
-        return 0, 0.0
+        return 0, 0.0, 0
     start = next(i for i, row in enumerate(rows) if len(row) > 1)
     names = sum(map(is_usual_name, rows[start])) if start < 10 else 0
     # Title lines above a table do not count against it.
@@ -130,7 +131,7 @@ def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float]
     evenness = max(widths.values()) / table
     if not names and len(rows) > start + 1 and start < 10:
         names = sum(map(is_usual_name, rows[start + 1]))
-    return (names if widths.total() * 2 > table else 0), evenness
+    return (names if widths.total() * 2 > table else 0), evenness, max(widths.values())
 
 
 def _survey(source: Source, delimiter: str, quoted: bool) -> _Survey:

@@ -28,7 +28,7 @@ def task_folder(folder_name: str, data_dir: str | None) -> Path:
 
 
 def locate(folder: Path, folder_name: str, names: Sequence[str], terms: str) -> dict[str, Path]:
-    """Returns the path of each file. Missing ones go to `folder`, or to the cache if it is read-only."""
+    """Each file's path. Missing ones go to `folder`, or to the cache if that is read-only."""
     spare = cache.home() / "data" / folder_name
     paths = {name: folder / name if (folder / name).is_file() else spare / name for name in names}
     missing = [name for name, path in paths.items() if not path.is_file()]

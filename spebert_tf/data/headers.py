@@ -82,10 +82,17 @@ def find_start(name: str, sample: Sequence[Row], settings: TableSettings) -> Sta
     # Only titles stand above a header, and a title is narrower than the table.
     first = next(i for i, count in enumerate(counts) if count >= min(usual_count, 2))
     full = next(i for i, count in enumerate(counts) if count >= usual_count)
-    for index, names in named.items():
-        if names and (index <= full or names > 1):
-            return _under(filled[index], widest)
+    # But the delimiter may split a title too. An empty line often sets such a one apart.
+    gaps = (i for i in range(1, min(len(filled), 4)) if _skips_a_line(filled[i - 1], filled[i]))
+    after_gap = next(gaps, 0)
+    likely = [
+        i for i, names in named.items() if names > 1 or (names and (i <= full or i == after_gap))
+    ]
+    if likely:
+        return _under(filled[max(likely, key=lambda i: (named[i], i == after_gap))], widest)
     verdict = _looks_like_header(cells[first], cells[first + 1 :])
+    if after_gap > first and _looks_like_header(cells[after_gap], cells[after_gap + 1 :]):
+        first, verdict = after_gap, verdict or None
     if verdict is None:
         raise SpebertError(
             f"{name}, line {filled[first].line}: cannot tell whether "
@@ -98,6 +105,10 @@ def find_start(name: str, sample: Sequence[Row], settings: TableSettings) -> Sta
 def _under(header: Row, widest: int) -> Start:
     # Cells past the last name count only if the header has a (blank) cell for them.
     return Start(header, header.line + 1, min(len(header.values), widest))
+
+
+def _skips_a_line(row: Row, following: Row) -> bool:
+    return following.line > row.line + 1 + sum(cell_text(v).count("\n") for v in row.values)
 
 
 def _recurs(cells: list[list[str]], index: int, column: int) -> bool:

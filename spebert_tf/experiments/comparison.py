@@ -94,7 +94,8 @@ def tabulate(
     warnings = []
     if len(distinct["parser"]) > 1:
         warnings.append(
-            f"The runs used different parsers ({'; '.join(distinct['parser'])}), so a difference may be the parser's."
+            f"The runs used different parsers ({'; '.join(distinct['parser'])}), so a difference "
+            "may be the parser's."
         )
     return Comparison(title, metric, None, settings, warnings, distinct)
 
@@ -137,6 +138,7 @@ def _check_same_examples(runs: Sequence[FinishedRun], split: str) -> None:
     for run in runs[1:]:
         if examples(run) != expected:
             raise SpebertError(
-                f"{runs[0].folder} and {run.folder} were scored on different {split} data, so their "
+                f"{runs[0].folder} and {run.folder} were scored on different {split} data, so "
+                "their "
                 "scores cannot be compared. Give runs with the same data, --data_seed and folds."
             )

@@ -45,7 +45,8 @@ class FinishedRun:
         if run := cls.find(folder):
             return run
         raise SpebertError(
-            f"{folder} holds no finished, evaluated run. Leave it out, or run its command again to finish it."
+            f"{folder} holds no finished, evaluated run. Leave it out, or run its command again to "
+            "finish it."
         )
 
     @property
@@ -72,7 +73,8 @@ class FinishedRun:
     def _scores(self, split: str) -> dict[str, Any]:
         if split not in self.metrics:
             raise SpebertError(
-                f"{self.folder} has no {split} scores. Choose a --split of {', '.join(self.metrics)}."
+                f"{self.folder} has no {split} scores. Choose a --split of "
+                f"{', '.join(self.metrics)}."
             )
         return dict(self.metrics[split])
 

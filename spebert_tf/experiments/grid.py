@@ -125,12 +125,14 @@ class Experiment:
             "multitask" if column.task == "multitask" else "similarity" if scores else "classifier"
         )
         kind = COMMAND_SETTINGS[command]
-        own = {**({"task": task.name} if task else {}), **column.changes, **row.changes}
+        own = {"task": task and task.name, "heads": column.heads, **row.changes}
+        own = {name: value for name, value in own.items() if value is not None}
         known = {option.name for option in kind.options()}
         for name in self._shared:
             if name in own or name not in known:
                 raise SpebertError(
-                    f"--{name} does not go with this table, whose runs set it or have no use for it."
+                    f"--{name} does not go with this table, whose runs set it or have no use for "
+                    "it."
                 )
         given = self._shared | own
         if task and task.language == "zh" and self.encoder == "base":

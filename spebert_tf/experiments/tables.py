@@ -6,20 +6,18 @@ from typing import NamedTuple
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings import HEADS
 
-Changes = Mapping[str, object]
-
 
 class Column(NamedTuple):
     title: str
     task: str  # A SpeBERT task, or multitask.
     split: str | None
     metric: str  # A score of metrics.json, or parameters, seconds or examples_per_second.
-    changes: Changes = {}
+    heads: str | None = None  # For a multitask run of only some.
 
 
 class Row(NamedTuple):
     name: str
-    changes: Changes
+    changes: Mapping[str, object]
     # The paper's figure for each column as it prints them, with BERT-base and with BERT-large.
     base: Sequence[float | None] = ()
     large: Sequence[float | None] = ()
@@ -123,7 +121,7 @@ GRIDS = {
         "Speedy SBERT, Table 4: training speed",
         "Each task is trained alone. The paper counts batches a second, so compare the rows' ratio. "
         "Our frozen heads' speed includes their one encoding pass.",
-        [Column(head.title(), "multitask", None, "examples_per_second", {"heads": head}) for head in (*HEADS[1:], HEADS[0])],
+        [Column(head.title(), "multitask", None, "examples_per_second", head) for head in (*HEADS[1:], HEADS[0])],
         (Row("Standard", _STANDARD, (8, 6, 6)), Row("Speedy SBERT", _SPEEDY, (40, 30, 6))),
     ),
     "speedy5": Grid("Speedy SBERT, Table 5: schedules", _HIDDEN, _THREE, (_STANDARD_ROW, _SPEEDY_ROW, _RICH_ROW)),

@@ -77,7 +77,8 @@ def _check_target(folder: Path, overwrite: bool) -> None:
     foreign = present - _OURS if (folder / _DESCRIPTION).is_file() else present
     if foreign:
         raise SpebertError(
-            f"--export_dir={folder} holds other files ({some(sorted(foreign), 3)}). Choose a new folder."
+            f"--export_dir={folder} holds other files ({some(sorted(foreign), 3)}). Choose a new "
+            "folder."
         )
     if present and not overwrite:
         raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")

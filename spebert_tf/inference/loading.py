@@ -88,7 +88,8 @@ def _sentence_encoder(name: str) -> SentenceModel:
         others |= {str(pooling.get("pooling_mode", "mean"))}
     if others := others - {"pooling_mode_mean_tokens", "mean"}:
         raise SpebertError(
-            f"{name} uses {', '.join(sorted(others))}. Only sentence-transformers models with plain "
+            f"{name} uses {', '.join(sorted(others))}. Only sentence-transformers models with "
+            "plain "
             "mean pooling can be loaded."
         )
     length = encoder.config.max_position_embeddings

@@ -33,7 +33,7 @@ class Noise:
 
 
 class NoiseDropout(tf_keras.layers.Layer):
-    """Stands in for Keras' Dropout, whose state no checkpoint holds, inside Model Garden's layers."""
+    """Replaces Keras' Dropout, whose state no checkpoint holds, in Model Garden's layers."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()

@@ -1,7 +1,7 @@
 """Task heads: sentence embeddings to logits, and logits to a loss or a prediction.
 
 Shapes: B examples, each of K embeddings (2 for a separately encoded pair, else 1) of size E.
-Targets are [B] floats: a label's id or a score. Outputs are [B, labels] probabilities or [B] scores.
+Targets are [B] floats: label ids or scores. Outputs are [B, labels] probabilities or [B] scores.
 """
 
 import abc

@@ -28,7 +28,7 @@ class PartTagger(tf_keras.layers.Layer):
         self.classifier = new_dense(units, len(PARTS), seed + 1)
 
     def features(self, states: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Each block's [tokens, hidden] -> [tokens, features], from up to four evenly spaced blocks."""
+        """Each block's [tokens, hidden] -> [tokens, features], of up to four spaced blocks."""
         return tf.concat([states[block] for block in self._blocks], axis=-1)
 
     def logits(self, features: tf.Tensor, noise: Noise) -> tf.Tensor:

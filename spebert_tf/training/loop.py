@@ -26,7 +26,7 @@ _STEPS_BEFORE_ESTIMATE = 10
 
 
 class Loop:
-    """Trains a stage from its start or its last checkpoint, and leaves the kept weights in place."""
+    """Trains a stage from its start or last checkpoint, and leaves the kept weights in place."""
 
     def __init__(
         self,

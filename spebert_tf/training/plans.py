@@ -1,4 +1,4 @@
-"""Turns settings into a checked plan. All that can be refused without TensorFlow is refused here."""
+"""Turns settings into a checked plan. What can be refused without TensorFlow is refused here."""
 
 import dataclasses
 import logging
@@ -238,7 +238,8 @@ def _plan(
         _trained_config(folder)
     elif folder.resolve() / "model" in encoder.weights().resolve().parents:
         raise SpebertError(
-            f"The encoder lies in {folder}, which this run would replace. Choose another --output_dir."
+            f"The encoder lies in {folder}, which this run would replace. Choose another "
+            "--output_dir."
         )
     return Plan(settings, spec, encoder, datasets, labeller, config, folder)
 
@@ -269,7 +270,8 @@ def _trained_config(folder: Path) -> Config:
     config = read_config(folder)
     if config is None or config.training is None or not (folder / "model" / MODEL_FILE).is_file():
         raise SpebertError(
-            f"{folder} holds no trained model. Add --do_train, or give the --output_dir of a finished run."
+            f"{folder} holds no trained model. Add --do_train, or give the --output_dir of a "
+            "finished run."
         )
     return config
 

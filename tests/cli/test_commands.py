@@ -46,7 +46,8 @@ def test_a_users_error_is_one_message_before_tensorflow_loads(arguments, message
 
 def test_berts_own_command_line_is_understood():
     line = (
-        "--task_name=SST-2 --do_train=true --do_eval=true --do_predict=false --data_dir=d --vocab_file=v "
+        "--task_name=SST-2 --do_train=true --do_eval=true --do_predict=false --data_dir=d "
+        "--vocab_file=v "
         "--bert_config_file=c --init_checkpoint=i --do_lower_case=False --max_seq_length=64 "
         "--train_batch_size=16 --eval_batch_size=8 --predict_batch_size=8 --learning_rate=3e-5 "
         "--num_train_epochs=2.5 --warmup_proportion=0.2 --save_checkpoints_steps=50 --output_dir=o"

@@ -78,6 +78,9 @@ FORMS = {
     "semicolons.csv": lambda rows: delimited(rows, delimiter=";"),
     "excel-hint.csv": lambda rows: "sep=;\n" + delimited(rows, delimiter=";"),
     "title.csv": lambda rows: "Reviews, as of May\n\n" + delimited(rows),
+    "title-and-odd-header.csv": lambda rows: (
+        "Export, May\n\n" + delimited(rows, header=("Kommentar", "Urteil"))
+    ),
     "padded-title.csv": lambda rows: "Reviews,\n,\n" + delimited(rows),
     "no-header.csv": lambda rows: delimited(rows, header=None),
     "no-header.tsv": lambda rows: delimited(
@@ -186,12 +189,10 @@ def test_one_damaged_byte_in_utf8_is_placed_and_not_read_as_cp1252(tmp_path):
         examples(saved(tmp_path, "mixed.csv", content))
 
 
-def test_scores_take_decimal_commas(tmp_path):
-    path = saved(
-        tmp_path,
-        "pairs.csv",
-        "Satz A;Satz B;Wert\nein Hund bellt;eine Katze schläft;0,5\nes regnet sehr;es gießt heute;4,25\n",
-    )
+@pytest.mark.parametrize("header", ["Satz A;Satz B;Wert\n", ""])
+def test_scores_take_decimal_commas(header, tmp_path):
+    rows = "ein Hund bellt;eine Katze schläft;0,5\nes regnet sehr;es gießt heute;4,25\n"
+    path = saved(tmp_path, "pairs.csv", header + rows)
     assert [row[2] for row in examples(path, scores=True)] == [0.5, 4.25]
 
 

@@ -100,7 +100,8 @@ def test_a_script_needs_no_main_guard_and_keeps_its_logging_and_flags(toy_encode
 import logging, signal, sys
 import spebert_tf
 assert "tensorflow" not in sys.modules
-settings = spebert_tf.ClassifierSettings(bert_model={str(toy_encoder)!r}, parser="spacy", max_steps=2)
+encoder = {str(toy_encoder)!r}
+settings = spebert_tf.ClassifierSettings(bert_model=encoder, parser="spacy", max_steps=2)
 run = spebert_tf.train(settings, [f"Sample {{i}} is here" for i in range(20)], [0, 1] * 10)
 print(list(spebert_tf.load(run.folder).predict(["So is this"])[0].probabilities))
 from absl import flags

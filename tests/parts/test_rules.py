@@ -67,7 +67,8 @@ def test_conllu_is_matched_by_text_across_sentences_and_spacing(tmp_path):
     assert found[9:] == GRAIN
     assert [word for word, _ in found[3:5]] == ["do", "n't"]
     assert [part for _, part in found[:9]] == [
-        "subject", "none", "subject", "predicate", "adverbial", "predicate", "attribute", "object", "object",
+        "subject", "none", "subject", "predicate", "adverbial", "predicate", "attribute",
+        "object", "object",
     ]  # fmt: skip
 
 

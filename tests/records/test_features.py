@@ -1,3 +1,4 @@
+import itertools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,8 @@ from spebert_tf.records.wordpiece import kept_lengths
 from tests import toys
 
 AWKWARD = [
-    "", " ", "Café ﬁancé ½ ＡＢＣ İstanbul", "a\0b\u200bc\ufffdd\x85e\u2028f\xa0g", "x" * 100, "y" * 101,
+    "", " ", "Café ﬁancé ½ ＡＢＣ İstanbul", "a\0b\u200bc\ufffdd\x85e\u2028f\xa0g",
+    "x" * 100, "y" * 101,
     "I ❤️ 👩‍👩‍👧 it", "1≠2 a`b", "한국어 日本語のテキスト 𠀀", "e\u0301 \u0301",
 ]  # fmt: skip
 
@@ -131,7 +133,7 @@ _CUTS = st.lists(st.integers(0, 30), unique=True).map(sorted)
 
 @given(_CUTS, _CUTS)
 def test_alignment_takes_the_largest_overlap(piece_cuts, word_cuts):
-    pieces = list(zip(piece_cuts, piece_cuts[1:], strict=False))
+    pieces = list(itertools.pairwise(piece_cuts))
     words = [
         Span(s, e, i + 1)
         for i, (s, e) in enumerate(zip(word_cuts[::2], word_cuts[1::2], strict=False))

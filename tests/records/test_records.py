@@ -17,7 +17,7 @@ def flags(toy_encoder, spacy):
 
 
 def test_padded_records_read_with_berts_own_feature_spec(flags, tmp_path, capsys):
-    rows = [("text", "label"), ("The room was clean", "good"), ("It " * 30, "bad")]
+    rows = [("text", "label"), ("The room was warm", "good"), ("It " * 30, "bad")]
     source = toys.write_csv(tmp_path / "rows.csv", rows)
     extra = [
         f"--train_file={source}",

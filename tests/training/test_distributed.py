@@ -19,8 +19,8 @@ def single(toy_settings, tmp_path_factory):
         folder / "encoder", hidden_dropout_prob=0, attention_probs_dropout_prob=0
     )
     settings = toy_settings(
-        folder / "run", bert_model=encoder, head_dropout=0, max_train_examples=65, num_train_epochs=2,
-        learning_rate=1e-3, save_checkpoints_steps=2,
+        folder / "run", bert_model=encoder, head_dropout=0, max_train_examples=65,
+        num_train_epochs=2, learning_rate=1e-3, save_checkpoints_steps=2,
     )  # fmt: skip
     spebert_tf.train(settings)
     assert abs(toys.weights_of(folder / "run")["gate.bias"][0]) > 1e-3  # It did move.

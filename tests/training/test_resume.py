@@ -135,7 +135,7 @@ def test_a_full_disk_is_one_message_and_the_run_resumes_elsewhere(toy_settings, 
     disk = tmp_path / "disk"
     disk.mkdir()
     settings = toy_settings(disk / "run", save_checkpoints_steps=2, tagger_tokens=1000)
-    script = 'mount -t tmpfs -o size=450k none "$0" && "$@"; status=$?; cp -r "$0/run" "$0/.."; exit $status'
+    script = 'mount -t tmpfs -o size=450k none "$0" && "$@"; s=$?; cp -r "$0/run" "$0/.."; exit $s'
     done = toys.spebert(
         *toys.as_arguments(settings), wrapper=["unshare", "-rm", "sh", "-c", script, disk]
     )
@@ -151,9 +151,14 @@ def test_running_out_of_memory_is_one_message(toy_settings, tmp_path):
     encoder = toys.write_encoder(tmp_path / "long", max_position_embeddings=30_000)
     rows = [("text", "label"), *(("a " * (30_000 + i), i % 2) for i in range(32))]
     settings = toy_settings(
-        tmp_path / "run", bert_model=encoder, task=None, train_file=toys.write_csv(tmp_path / "long.csv", rows),
-        max_seq_length=30_000, fusion="none", dev_share=0,
-    )  # fmt: skip
+        tmp_path / "run",
+        bert_model=encoder,
+        task=None,
+        train_file=toys.write_csv(tmp_path / "long.csv", rows),
+        max_seq_length=30_000,
+        fusion="none",
+        dev_share=0,
+    )
     prelude = "import resource; resource.setrlimit(resource.RLIMIT_AS, (24 << 30, 24 << 30))"
     done = toys.spebert(*toys.as_arguments(settings), prelude=prelude)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
