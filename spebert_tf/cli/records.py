@@ -35,10 +35,10 @@ def run(flags: Flags) -> None:
         dataset, vocabulary, labeller, max_seq_length=flags.max_seq_length, padding=flags.padding
     )
     records = writer.into(Path(flags.output_dir).expanduser(), overwrite=flags.overwrite)
-    header = ["", "rows", "truncated", "empty main mask", "empty other mask"]
-    rows = (
+    header: list[object] = ["", "rows", "truncated", "empty main mask", "empty other mask"]
+    rows: list[list[object]] = [
         [name, c.rows, c.truncated, c.empty_main, c.empty_other]
         for name, c in records.meta.counts.items()
-    )
+    ]
     print_table([row[: 5 if labeller else 3] for row in (header, *rows)])
     print(f"\nRecords: {flags.output_dir}")

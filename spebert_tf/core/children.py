@@ -29,7 +29,7 @@ class Child:
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], **streams: Any) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
-        streams = {"stdin": subprocess.DEVNULL, "stdout": self._errors} | streams
+        streams = {"stdin": subprocess.DEVNULL, "stdout": self._errors, **streams}
         # In a session of its own, Ctrl-C reaches only the parent, which then ends the child.
         self.process = subprocess.Popen(
             command, stderr=self._errors, env=env, text=True, start_new_session=True, **streams

@@ -7,18 +7,30 @@ from typing import Any
 from tqdm import tqdm
 
 
+class _Lines:
+    """Turns each redraw of a bar into a line, for a log file."""
+
+    def write(self, text: str) -> None:
+        if line := text.replace("\x1b[A", "").strip():  # Without a nested bar's cursor moves.
+            print(line, file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        """Each line was flushed."""
+
+
 def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> "tqdm[Any]":
     """A bar on stderr, shown when the package's logger shows INFO and the work takes a while."""
-    terminal = sys.stderr is not None and sys.stderr.isatty()
+    redraws = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
         desc=title,
         total=total,
         initial=done,
         unit=unit,
         disable=not logging.getLogger("spebert_tf").isEnabledFor(logging.INFO),
-        delay=1,
-        mininterval=0.2 if terminal else 30,  # A log file keeps every redraw.
+        file=sys.stderr if redraws else _Lines(),
+        delay=1 if redraws else 10,
+        mininterval=0.2 if redraws else 30,
         maxinterval=60,
         smoothing=0.05,
-        dynamic_ncols=True,
+        dynamic_ncols=redraws,
     )

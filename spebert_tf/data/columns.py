@@ -125,14 +125,15 @@ def _by_name(table: Table, flag: str, names: Sequence[str], taken: set[int]) -> 
 def _by_content(table: Table, taken: set[int]) -> tuple[list[int], list[int]]:
     """Sorts the free columns into those of prose, and those of numbers or repeated values."""
     rows = table.sample()
-    prose, short = [], []
+    prose: list[int] = []
+    short: list[int] = []
     for index, name in enumerate(table.columns):
         values = [text for row in rows if (text := cell_text(row.values[index]).strip())]
         empty = not values and len(table.columns) > 1
         if index in taken or empty or headers.name_key(name) in headers.ID_NAMES:
             continue
         numbers = [parse_number(value) for value in values]
-        if len(values) > 5 and numbers in (list(range(s, s + len(values))) for s in (0, 1)):
+        if len(values) > 5 and any(numbers == list(range(s, s + len(values))) for s in (0, 1)):
             continue  # Row numbers.
         repeats = len({label_spelling(v).casefold() for v in values}) * 2 <= len(values)
         wordy = sum(len(v.split()) > 2 or (len(v) > 5 and not v.isascii()) for v in values)

@@ -84,7 +84,9 @@ def _spelled(answers: Answers, value: float) -> str:
 
 def _answer(runs: Sequence[Answers], row: int) -> str:
     values = [run.predicted[row] for run in runs]
-    return _spelled(runs[0], np.bincount(values).argmax() if runs[0].labels else np.mean(values))
+    return _spelled(
+        runs[0], float(np.bincount(values).argmax() if runs[0].labels else np.mean(values))
+    )
 
 
 def _texts(run: FinishedRun, split: str, ids: np.ndarray) -> list[list[list[Piece]]]:

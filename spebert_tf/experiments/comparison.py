@@ -48,7 +48,9 @@ class Comparison:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Comparison":
-        return cls(**stored | {"settings": [Setting(**row) for row in stored["settings"]]})
+        return dataclasses.replace(
+            cls(**stored), settings=[Setting(**row) for row in stored["settings"]]
+        )
 
 
 def group_runs(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:

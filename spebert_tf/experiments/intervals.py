@@ -59,7 +59,7 @@ def difference_interval(
         np.array([[run.score, *run.deviations] for run in runs]) for runs in (baseline, other)
     )
     groups = [second - first] if same_seeds else [second, -first]
-    mean = sum(group.mean(axis=0) for group in groups)
+    mean = np.sum([group.mean(axis=0) for group in groups], axis=0)
     variance = float(np.var(mean[1:], ddof=1))
     doubt = 0.0  # About the variance itself, after Welch and Satterthwaite.
     for group in groups:

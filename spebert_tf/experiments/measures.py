@@ -19,7 +19,7 @@ def _accuracy(gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def _pearson(gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A constant side counts as 0.
-        return np.nan_to_num(scipy.stats.pearsonr(gold, predicted, axis=-1).statistic)
+        return np.asarray(np.nan_to_num(scipy.stats.pearsonr(gold, predicted, axis=-1).statistic))
 
 
 def _spearman(gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Runs a model's encoder over any number of sequences."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,8 +41,9 @@ class Embedder:
     ) -> None:
         self.model = model
         self._most_rows = most_rows or (32 if model.padded else None)
+        # As a partial: TensorFlow takes one lambda's traces, for several models, for retracing.
         self._embed = tf.function(
-            lambda batch: model.embed(batch, Noise(), tag=tag),
+            functools.partial(model.embed, noise=Noise(), tag=tag),
             input_signature=[BATCH_SPEC],
             autograph=False,
         )

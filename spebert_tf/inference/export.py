@@ -4,8 +4,9 @@ import contextlib
 import json
 import logging
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -84,13 +85,8 @@ def _check_target(folder: Path, overwrite: bool) -> None:
         raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")
 
 
-def _verify(folder: Path, predictor: Predictor, heads: dict[str, HeadSpec]) -> None:
-    cases = [
-        (signature, head, [texts, texts[::-1]][: 1 + head.is_pair])
-        for signature, head in heads.items()
-        for texts in (_PROBES, ())
-    ]
-    calls = [(name, dict(zip(TEXT_INPUTS, inputs, strict=False))) for name, _, inputs in cases]
+def call_in_new_process(folder: Path, calls: Sequence[tuple[str, object]]) -> list[dict[str, Any]]:
+    """Takes signatures with their texts by input name, and returns each call's outputs."""
     command = children.module_command("spebert_tf.inference.export_check", folder)
     env = children.environment(CUDA_VISIBLE_DEVICES="")
     child = children.Child(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -100,7 +96,19 @@ def _verify(folder: Path, predictor: Predictor, heads: dict[str, HeadSpec]) -> N
             raise SpebertError(f"The export does not run in a new process: {child.failure()}.")
     finally:
         child.end()
-    for (signature, head, inputs), served in zip(cases, json.loads(output), strict=True):
+    return list(json.loads(output))
+
+
+def _verify(folder: Path, predictor: Predictor, heads: dict[str, HeadSpec]) -> None:
+    cases = [
+        (signature, head, [texts, texts[::-1]][: 1 + head.is_pair])
+        for signature, head in heads.items()
+        for texts in (_PROBES, ())
+    ]
+    calls = [(name, dict(zip(TEXT_INPUTS, inputs, strict=False))) for name, _, inputs in cases]
+    for (signature, head, inputs), served in zip(
+        cases, call_in_new_process(folder, calls), strict=True
+    ):
         found = predictor.predict(zip(*inputs, strict=True), head=head.name)
         expected = np.array([list(p.probabilities.values()) or p.score for p in found])
         answer = np.array(served["probabilities" if head.labels else "score"])

@@ -38,7 +38,7 @@ def load(
         SpebertError: if the model or its parser is missing or damaged.
     """
     return predictor_for(
-        open_model(os.fspath(folder)), parser, parses and os.fspath(parses), batch_size
+        open_model(os.fspath(folder)), parser, os.fspath(parses) if parses else None, batch_size
     )
 
 

@@ -5,6 +5,7 @@ Targets are [B] floats: label ids or scores. Outputs are [B, labels] probabiliti
 """
 
 import abc
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -39,7 +40,7 @@ class Head(tf_keras.layers.Layer, abc.ABC):
         self.spec = spec
         self.sequences = sequences
         self._size = size
-        self.dense = self._new_dense(seed)
+        self.dense: Any = self._new_dense(seed)  # None for a head without weights.
 
     def _units(self) -> int:
         return 1

@@ -1,7 +1,7 @@
 """The model of both papers: an encoder, a pooling, and named heads."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tf_keras
@@ -64,7 +64,7 @@ class SentenceModel(tf_keras.Model):
         self.part_projection = None
         if self.part_mask and spec.part_projection:
             self.part_projection = new_dense(size, size, next(seeds), "tanh")
-        self.fusion = {"mean": MeanFusion(), "concat": ConcatFusion()}.get(spec.fusion)
+        self.fusion: Any = {"mean": MeanFusion(), "concat": ConcatFusion()}.get(spec.fusion)
         if spec.fusion == "wmean":
             self.fusion = WeightedMeanFusion(next(seeds))
             self.fusion.build([tf.TensorShape([None, size])] * 2)

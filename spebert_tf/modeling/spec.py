@@ -67,7 +67,7 @@ class ModelSpec:
     @classmethod
     def from_json(cls, stored: dict[str, Any], path: Path) -> "ModelSpec":
         try:
-            nested = {
+            nested: dict[str, Any] = {
                 "encoder": EncoderConfig.from_json(stored["encoder"], path),
                 "heads": tuple(
                     HeadSpec(**head | targets_from_json(head)) for head in stored["heads"]

@@ -92,7 +92,7 @@ Stored = Mapping[str, Callable[[], np.ndarray]]  # Tensors are read one at a tim
 def open_safetensors(path: Path) -> Iterator[Stored]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            yield {name: (lambda name=name: file.get_tensor(name)) for name in file.keys()}  # type: ignore[misc]  # noqa: SIM118
+            yield {name: (lambda name=name: file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError) as error:
         raise SpebertError(
             f"{path} is missing or damaged ({error}). Restore it, or delete it if it is a download."

@@ -58,7 +58,7 @@ class Featurizer:
         self._joint = pair_encoding == "joint"
         self._labeller = labeller
         self._tokenize = tf.function(
-            WordPiece(vocabulary).__call__,
+            WordPiece(vocabulary),
             input_signature=[tf.TensorSpec([None], tf.string)],
             autograph=False,
         )

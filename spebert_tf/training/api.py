@@ -74,8 +74,8 @@ def train(
         # Only now is TensorFlow worth its seconds.
         from spebert_tf.training import session, spebert, speedy
 
+        recipe = speedy.run if isinstance(settings, MultitaskSettings) else spebert.run
         with session.open_session(plan, folder) as opened:
-            recipe = speedy.run if isinstance(settings, MultitaskSettings) else spebert.run
             return Run(folder.path, recipe(opened))
 
 

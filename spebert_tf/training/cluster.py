@@ -10,11 +10,11 @@ from spebert_tf.core.settings import RunSettings
 
 class Cluster(NamedTuple):
     workers: int = 1
-    index: int = 0
+    rank: int = 0
 
     @property
     def is_chief(self) -> bool:
-        return self.index == 0
+        return self.rank == 0
 
 
 def find_cluster(settings: RunSettings) -> Cluster:

@@ -48,7 +48,7 @@ class Devices:
             tf.config.experimental.enable_op_determinism()
         if settings.distribution_strategy == "multi_worker_mirrored":
             _log.info(
-                "Worker %d of %d: waiting for the others", self.cluster.index, self.cluster.workers
+                "Worker %d of %d: waiting for the others", self.cluster.rank, self.cluster.workers
             )
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
         else:
@@ -61,7 +61,7 @@ class Devices:
             )
         self.replicas: int = self.strategy.num_replicas_in_sync
         here = self.replicas // self.cluster.workers
-        self.local_replicas = range(self.cluster.index * here, (self.cluster.index + 1) * here)
+        self.local_replicas = range(self.cluster.rank * here, (self.cluster.rank + 1) * here)
         self.hardware: str = (
             tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
             if gpus

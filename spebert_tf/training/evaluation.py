@@ -103,7 +103,7 @@ def evaluate(
             both[index::workers] = np.column_stack([found.vectors, found.gates]).reshape(
                 -1, *both.shape[1:]
             )
-            both = devices.sum_over_workers(both).reshape(-1, size + 1)
-            parts.append(evaluate_vectors(head, records, chunk, both[:, :size], both[:, size]))
+            whole = devices.sum_over_workers(both).reshape(-1, size + 1)
+            parts.append(evaluate_vectors(head, records, chunk, whole[:, :size], whole[:, size]))
             bar.update(len(chunk))
     return Evaluation.joined(parts)

@@ -113,7 +113,7 @@ class Loop:
                 self._stage.total_steps,
             )
         steps = (
-            np.eye(self._devices.cluster.workers)[self._devices.cluster.index] * self._progress.step
+            np.eye(self._devices.cluster.workers)[self._devices.cluster.rank] * self._progress.step
         )
         if len(set(self._devices.sum_over_workers(steps))) > 1:
             raise SpebertError(

@@ -1,6 +1,7 @@
 """BERT's optimiser and schedule."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ BETA_2 = 0.999
 EPSILON = 1e-6
 MAX_GRADIENT_NORM = 1.0
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 
 def learning_rate_at(step: int, total_steps: int, peak: float, warmup_proportion: float) -> float:

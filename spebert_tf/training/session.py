@@ -191,7 +191,7 @@ class Session(Generic[_S]):
 
 
 @contextlib.contextmanager
-def open_session(plan: Plan[_S], folder: RunFolder) -> Iterator[Session[_S]]:
+def open_session(plan: Plan[Any], folder: RunFolder) -> Iterator[Session[Any]]:
     devices = Devices(plan.settings)
     summaries = Summaries(folder.path / "tensorboard" if folder.writable else None)
     with devices.explaining_faults(), contextlib.closing(summaries):
