@@ -47,7 +47,7 @@ def main(folder: Path, export_dir: Path) -> None:
 
     metric = run.usual_metric("dev")
     answers = np.array(served("label" if dataset.labels else "score"))
-    score = measure(metric, len(dataset.labels))(np.array([e.target for e in examples]), answers)
+    score = measure(metric)(np.array([e.target for e in examples]), answers)
 
     vocabulary = plan.encoder.vocabulary
     featurizer = Featurizer(vocabulary, plan.spec.max_seq_length, "joint", plan.labeller)

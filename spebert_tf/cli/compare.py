@@ -49,7 +49,7 @@ def run(flags: Flags, folders: list[str]) -> None:
             for name in others
         )
         report = dataclasses.replace(report, cases=list(filter(None, examples)))
-        report.write(Path(flags.output_dir).expanduser())
+        report.write(Path(flags.output_dir))
         _log.info("Report: %s", Path(flags.output_dir) / "report.html")
     if not flags.json:
         print_report(report)

@@ -18,14 +18,14 @@ class Flags(ModelFlags):
 def run(flags: Flags, texts: list[str]) -> None:
     if not flags.output_file.endswith(".npy"):
         raise SpebertError("Give an --output_file that ends in .npy.")
-    table, columns = with_columns(open_input(flags, texts, flags.output_file), flags, pair=False)
+    given = open_input(flags, texts, flags.output_file)
     from spebert_tf.inference import loading, tables
 
-    with loading.load(
-        flags.model_dir,
-        parser=flags.parser,
-        parses=flags.parses,
-        batch_size=flags.predict_batch_size,
+    model = loading.open_model(flags.model_dir)
+    trained_on = next((head.text_columns for head in model.spec.heads if not head.is_pair), ())
+    table, columns = with_columns(given, flags, pair=False, trained_on=trained_on)
+    with loading.predictor_for(
+        model, flags.parser, flags.parses, flags.predict_batch_size
     ) as predictor:
         rows, size = tables.embed_table(predictor, table, columns, Path(flags.output_file))
     print(f"Wrote {rows:,} embeddings of size {size} to {flags.output_file}")

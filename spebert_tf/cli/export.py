@@ -22,7 +22,7 @@ def run(flags: Flags) -> None:
 
     model = loading.open_model(flags.model_dir)
     signatures = export.export(
-        model, Path(flags.export_dir).expanduser(), head=flags.head, overwrite=flags.overwrite
+        model, Path(flags.export_dir), head=flags.head, overwrite=flags.overwrite
     )
     print(f"Exported to {flags.export_dir} and checked. Signatures: {', '.join(signatures)}.")
     print("Import tensorflow_text before loading it.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.options import Options, option
 from spebert_tf.core.settings import TableSettings
-from spebert_tf.data.columns import Columns, Wanted, find_columns
+from spebert_tf.data.columns import Columns, TextColumns, Wanted, find_columns
 from spebert_tf.data.table import Table, memory_table, open_table
 
 _log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def open_input(
 
 
 def with_columns(
-    given: Table | list[str], flags: InputFlags, *, pair: bool | None
+    given: Table | list[str], flags: InputFlags, *, pair: bool | None, trained_on: TextColumns = ()
 ) -> tuple[Table, Columns]:
     """Finds the texts' columns. For pairs, arguments are taken two at a time."""
     if isinstance(given, Table):
@@ -67,7 +67,7 @@ def with_columns(
                 f"This model takes pairs, and {given.name} was read as one column. Give a table "
                 "with two, and --input_format=tsv or csv if its name does not say which."
             )
-        columns = find_columns(given, flags, Wanted(pair))
+        columns = find_columns(given, flags, Wanted(pair, trained_on=trained_on))
         _log.info("Reading %s (%s); %s", given.name, given.description, columns.describe(given))
         return given, columns
     names = ("text", "text_pair") if pair else ("text",)

@@ -22,7 +22,8 @@ def run(flags: Flags, texts: list[str]) -> None:
     from spebert_tf.inference import loading, tables
 
     model = loading.open_model(flags.model_dir)
-    table, columns = with_columns(given, flags, pair=model.spec.head(flags.head).is_pair)
+    head = model.spec.head(flags.head)
+    table, columns = with_columns(given, flags, pair=head.is_pair, trained_on=head.text_columns)
     with loading.predictor_for(
         model, flags.parser, flags.parses, flags.predict_batch_size
     ) as predictor:

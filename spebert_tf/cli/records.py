@@ -34,7 +34,7 @@ def run(flags: Flags) -> None:
     writer = RecordWriter(
         dataset, vocabulary, labeller, max_seq_length=flags.max_seq_length, padding=flags.padding
     )
-    records = writer.into(Path(flags.output_dir).expanduser(), overwrite=flags.overwrite)
+    records = writer.into(Path(flags.output_dir), overwrite=flags.overwrite)
     header: list[object] = ["", "rows", "truncated", "empty main mask", "empty other mask"]
     rows: list[list[object]] = [
         [name, c.rows, c.truncated, c.empty_main, c.empty_other]

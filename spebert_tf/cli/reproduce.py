@@ -30,7 +30,9 @@ class Flags(TaskSettings, MultitaskSettings):
     head_dropout: float | None = option(
         None, "Dropout before the heads. Default: the paper's.", low=0, high=0.99
     )  # type: ignore[assignment]
-    tagger_tokens: int = option(0, "Above 0, each run fits a tagger and can be exported.", low=0)
+    tagger_tokens: int = option(
+        0, "Above 0, each new run fits a tagger and can be exported.", low=0
+    )
     output_dir: str | None = option("runs", "The folder for the runs' folders and the report.")
     dry_run: bool = option(False, "List the runs and estimate their time.")
     report_only: bool = option(False, "Train nothing, and report the runs that are finished.")
@@ -51,7 +53,7 @@ def run(flags: Flags) -> None:
             f"--{refused} is for a single run. A grid takes --seeds and data files, and skips what "
             "is finished."
         )
-    table, root = tables.find_grid(flags.table), Path(flags.output_dir or "runs").expanduser()
+    table, root = tables.find_grid(flags.table), Path(flags.output_dir or "runs")
     only = [task.strip() for task in (flags.task or "").split(",") if task.strip()]
     experiment = grid.Experiment(
         table,
@@ -65,7 +67,11 @@ def run(flags: Flags) -> None:
         _list_runs(experiment.jobs)
         return
     name = re.sub(r"[^\w.-]+", "_", f"table-{table}-{Path(experiment.encoder).name}")
-    folder = root / "reports" / f"{name}-{files.fingerprint([shared, only])[:8]}"
+    folder = (
+        root
+        / "reports"
+        / f"{name}-{files.fingerprint([shared, only, *['scores'] * flags.scores])[:8]}"
+    )
     report.check_folder(folder)
     if not flags.report_only:
         experiment.run()
@@ -101,7 +107,7 @@ def _list_runs(jobs: "list[Job]") -> None:
         if not FinishedRun.find(job.folder):
             left.append(seconds_for(job.plan))
             state = _duration(left[-1])
-        print(f"{state:>9}  {printable(job.command)} --seed={job.settings.seed}")
+        print(f"{state:>9}  {printable(job.whole_command)}")
     print(
         f"\n{len(left)} of {len(jobs)} runs are left: roughly {_duration(sum(left))} on this CPU, "
         "and far less on a GPU."

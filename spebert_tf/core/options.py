@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from spebert_tf.core.errors import SpebertError, suggestion
 
 _T = TypeVar("_T")
+PATH_ENDINGS = ("_file", "_dir", "parses", "part_rules")  # Of the names of settings.
 
 
 class Rules(NamedTuple):
@@ -78,6 +79,8 @@ def _checked(declared: Option, value: Any) -> Any:
         value = kind(value)
     if not isinstance(value, kind):
         raise SpebertError(f"--{name} must be of type {kind.__name__}, not {value!r}.")
+    if isinstance(value, str) and name.endswith(PATH_ENDINGS):
+        value = os.path.expanduser(value)  # A shell leaves the ~ of --flag=~/path alone.
     if rules.choices and value not in rules.choices:
         raise SpebertError(
             f"--{name}={value} is not one of {', '.join(rules.choices)}."

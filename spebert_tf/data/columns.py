@@ -1,6 +1,7 @@
 """Decides which of a table's columns hold the text, the second text and the target."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, some, suggestion
@@ -8,6 +9,9 @@ from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import headers
 from spebert_tf.data.rows import Row, cell_text, clean_text, label_spelling, parse_number
 from spebert_tf.data.table import Table
+
+_log = logging.getLogger(__name__)
+TextColumns = tuple[tuple[str, ...], ...]  # For each text, the names of the columns that it joins.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Columns:
             clean_text(" ".join(filter(None, (cell_text(row.values[i]).strip() for i in joined))))
             for joined in self.texts
         )
+
+    def text_names(self, table: Table) -> TextColumns:
+        if "no header" in table.notes:
+            return ()
+        return tuple(tuple(table.columns[i] for i in joined) for joined in self.texts)
 
     def describe(self, table: Table) -> str:
         roles = [*zip(("text", "second text"), self.texts, strict=False)]
@@ -41,15 +50,18 @@ class Wanted:
     target: str | None = None  # "labels", "scores" or None.
     label_column: str | None = None
     target_optional: bool = False
+    trained_on: TextColumns = ()  # Preferred to the usual names.
 
 
 def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Columns:
-    """Goes by the flags, then by the usual names, then by the content if that leaves no doubt."""
-    if not table.columns:
+    """Goes by the flags, training's columns, the usual names, and last by unmistakable content."""
+    if not table.columns or (wanted.target and not wanted.target_optional and not table.sample()):
         raise SpebertError(f"{table.name} has no rows.")
     no_pair = wanted.pair is False or (settings.text_pair_column or "").lower() == "none"
     text = _given(table, "text_column", settings.text_column)
     pair = () if no_pair else _given(table, "text_pair_column", settings.text_pair_column)
+    if not (text or pair):
+        text, pair = _as_trained(table, wanted.trained_on, no_pair)
     try:
         target = _given(table, "label_column", wanted.label_column)
     except SpebertError:
@@ -109,6 +121,24 @@ def _given(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
             raise _unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
         found += matches
     return tuple(found)
+
+
+def _as_trained(
+    table: Table, names: TextColumns, no_pair: bool
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The columns of the text and of the second text, if the table has those of training."""
+    keys = [headers.name_key(name) for name in table.columns]
+    wanted = [[headers.name_key(name) for name in joined] for joined in names]
+    if all(keys.count(key) == 1 for joined in wanted for key in joined):
+        text, pair, *_ = [*(tuple(map(keys.index, joined)) for joined in wanted), (), ()]
+        return ((), ()) if pair and no_pair else (text, pair)
+    if joined := next((joined for joined in names if len(joined) > 1), None):
+        _log.warning(
+            "Training joined the columns %s, which %s does not all have",
+            some(map(repr, joined)),
+            table.name,
+        )
+    return (), ()
 
 
 def _by_name(table: Table, flag: str, names: Sequence[str], taken: set[int]) -> tuple[int, ...]:

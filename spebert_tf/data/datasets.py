@@ -1,12 +1,13 @@
 """From the data settings to a checked data set."""
 
 import collections
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.core.settings import DataSettings
+from spebert_tf.core.settings import DataSettings, TableSettings
 from spebert_tf.data import splits as splitting
 from spebert_tf.data import targets, tasks
 from spebert_tf.data.columns import Wanted, find_columns
@@ -34,9 +35,8 @@ def load_dataset(
         tables: tables by split that stand in for the settings' files.
     """
     given = {"train": settings.train_file, "dev": settings.dev_file, "test": settings.test_file}
-    opened = {name: open_table(path, settings) for name, path in given.items() if path}
-    opened |= tables or {}
-    if bool(settings.task) == ("train" in opened):
+    sources: dict[str, str | Table | None] = {**given, **(tables or {})}
+    if bool(settings.task) == bool(sources["train"]):
         raise SpebertError(
             f"Give either --task ({', '.join(tasks.TASKS)}) or --train_file, and not both."
         )
@@ -51,17 +51,16 @@ def load_dataset(
         score_range, num_folds = score_range or task.score_range, num_folds or task.num_folds
         splits = tasks.read_task(task, settings.data_dir)
     else:
-        name = Path(opened["train"].name).name.split(".")[0] or "data"
+        name = Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
     if scores and pair is None and (settings.text_pair_column or "").lower() != "none":
         pair = True
-    for split_name in given:
-        if table := opened.get(split_name):
-            if "train" in splits:
-                pair = len(splits["train"].examples[0].texts) == 2
-            is_test = split_name == "test"
-            wanted = Wanted(pair, "scores" if scores else "labels", settings.label_column, is_test)
-            columns = find_columns(table, settings, wanted)
-            splits[split_name] = read_split(table, columns, scores=scores, keep_all=is_test)
+    wanted = Wanted(pair, "scores" if scores else "labels", settings.label_column)
+    for split_name, source in sources.items():
+        if train := splits.get("train"):
+            is_pair = len(train.examples[0].texts) == 2
+            wanted = dataclasses.replace(wanted, pair=is_pair, trained_on=train.text_columns)
+        if source:
+            splits[split_name] = read_own(source, split_name, settings, wanted)
 
     labels: tuple[str, ...] = ()
     if not scores:
@@ -76,6 +75,19 @@ def load_dataset(
     dataset = Dataset(name, splits, labels, bounds, language, num_folds)
     _describe(dataset)
     return dataset
+
+
+def read_own(source: str | Table, split: str, settings: TableSettings, wanted: Wanted) -> Split:
+    """Reads one of a user's files. A test set may lack its targets."""
+    table = (
+        open_table(source, settings, trained_on=wanted.trained_on)
+        if isinstance(source, str)
+        else source
+    )
+    columns = find_columns(
+        table, settings, dataclasses.replace(wanted, target_optional=split == "test")
+    )
+    return read_split(table, columns, scores=wanted.target == "scores", keep_all=split == "test")
 
 
 def _strata(split: Split, scores: bool) -> splitting.Rows:

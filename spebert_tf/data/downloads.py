@@ -22,7 +22,7 @@ def sources() -> dict[str, Any]:
 
 def task_folder(folder_name: str, data_dir: str | None) -> Path:
     if data_dir:
-        return Path(data_dir).expanduser()
+        return Path(data_dir)
     root = os.environ.get("SPEBERT_DATA_DIR")
     return (Path(root).expanduser() if root else cache.home() / "data") / folder_name
 

@@ -9,11 +9,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.data.columns import Columns
+from spebert_tf.data.columns import Columns, TextColumns
 from spebert_tf.data.rows import cell_text, label_spelling, parse_number
 from spebert_tf.data.table import Table
 
 _log = logging.getLogger(__name__)
+# What a spreadsheet's failed formula, or an empty JSON value, leaves in a target's place.
+_NO_TARGET = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
 
 
 class Example(NamedTuple):
@@ -28,6 +30,7 @@ class Split(NamedTuple):
 
     examples: Sequence[Example]
     table: Table
+    text_columns: TextColumns = ()
 
     def place(self, example: Example) -> str:
         return self.table.place(example.line)
@@ -35,7 +38,7 @@ class Split(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Checked examples by split: always train, and dev and test where there are any."""
+    """Checked examples by split: train, dev and test, where there are any."""
 
     name: str
     splits: Mapping[str, Split]
@@ -46,7 +49,7 @@ class Dataset:
 
     @property
     def is_pair(self) -> bool:
-        return len(self.splits["train"].examples[0].texts) == 2
+        return len(next(iter(self.splits.values())).examples[0].texts) == 2
 
     @functools.cached_property
     def checksums(self) -> dict[str, str]:
@@ -84,6 +87,7 @@ def read_split(
         texts = columns.texts_of(row)
         raw = label or ("" if columns.target is None else cell_text(row.values[columns.target]))
         raw = label_spelling(raw) if not scores else raw.strip()
+        raw = "" if raw in _NO_TARGET else raw
         cells = tuple(cell_text(value).strip() for value in row.values)
         blank = not any(cells)
         row_number += keep_all or not blank
@@ -94,8 +98,8 @@ def read_split(
             problem = "that are empty"
         elif not raw:
             problem = "without a score" if scores else "without a label"
-        elif not any(texts):
-            problem = "without a text"
+        elif not all(texts):
+            problem = "without a text" if len(texts) == 1 else "without both texts"
         if problem and not keep_all:
             skipped.setdefault(problem, []).append(row.line)
             continue
@@ -117,4 +121,4 @@ def read_split(
         )  # fmt: skip
     if not examples:
         raise SpebertError(f"{table.name} has no row with both a text and a target.")
-    return Split(examples, table)
+    return Split(examples, table, columns.text_names(table))

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt
@@ -52,12 +52,23 @@ def is_usual_name(cell: str) -> bool:
     return bool(re.fullmatch(r"\s*\w[\w :-]{0,30}\s*", cell)) and name_key(cell) in _USUAL
 
 
-def find_start(name: str, sample: Sequence[Row], settings: TableSettings) -> Start:
-    """Finds the header among a file's first rows, or finds that there is none."""
+def find_start(
+    name: str, sample: Sequence[Row], settings: TableSettings, known: Collection[str] = ()
+) -> Start:
+    """Finds the header among a file's first rows, or finds that there is none.
+
+    A row with the `known` names, those of training's text columns, outranks `--header_row`, which
+    was given for the training file.
+    """
     filled = [row for row in sample if width(row.values)]
     if not filled:
         return Start(None, 1, 1)
     widest = max(width(row.values) for row in filled)
+    for row in (
+        filled[: (settings.header_row or 0) + _TITLE_ROWS] if known and settings.header_row else ()
+    ):
+        if {*map(name_key, known)} <= {name_key(cell_text(value)) for value in row.values}:
+            return _under(row, widest)
     if settings.header_row == 0:
         return Start(None, 1, widest)
     if settings.header_row:
@@ -70,7 +81,7 @@ def find_start(name: str, sample: Sequence[Row], settings: TableSettings) -> Sta
     counts = [sum(map(bool, row)) for row in cells]
     usual_count = max(collections.Counter(counts).items(), key=lambda item: item[::-1])[0]
     asked = f"{settings.text_column or ''},{settings.text_pair_column or ''}".split(",")
-    wanted = {name_key(column) for column in asked if column and not column.isdigit()}
+    wanted = {name_key(column) for column in [*asked, *known] if column and not column.isdigit()}
     named = {
         index: sum(
             (is_usual_name(cell) or name_key(cell) in wanted) and not _recurs(cells, index, column)
@@ -121,7 +132,7 @@ def _recurs(cells: list[list[str]], index: int, column: int) -> bool:
 
 def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
     """Compares the first row with the columns under it. None means that they do not tell."""
-    votes = set()
+    votes, doubt = set(), False
     for column, cell in enumerate(first):
         below = [row[column] for row in rest if column < len(row) and row[column]]
         if not cell or not below:
@@ -131,9 +142,12 @@ def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
             votes.add(parse_number(cell) is None)
         elif label_spelling(cell).casefold() in kinds:
             votes.add(False)
-        elif len(kinds) * 3 <= len(below) and max(len(name.split()) for name in first) <= 3:
-            votes.add(True)
+        elif len(kinds) * 3 <= len(below):  # A column of labels, and this is none of them.
+            wordier = len(cell.split()) > max(len(kind.split()) for kind in kinds) + 1
+            if wordier or max(len(name.split()) for name in first) <= 3:
+                votes.add(True)
+            doubt = True
     if len(votes) == 1:
         return votes.pop()
     sentence = any(len(cell.split()) > 3 or cell.endswith((".", "!", "。")) for cell in first)
-    return False if sentence and not votes else None
+    return False if sentence and not (votes or doubt) else None

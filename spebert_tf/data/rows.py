@@ -4,9 +4,12 @@ import dataclasses
 import datetime
 import json
 import math
+import numbers
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from spebert_tf.core.errors import SpebertError
 
 
 class Row(NamedTuple):
@@ -28,7 +31,8 @@ def cell_text(value: object) -> str:
     """A typed cell as a text file would spell it. A missing value is the empty string."""
     if isinstance(value, str):
         return value
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    is_nan = isinstance(value, numbers.Real) and value != value
+    if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):  # pandas' own.
         return ""
     if isinstance(value, bool | list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
@@ -66,3 +70,12 @@ def label_spelling(text: str) -> str:
     text = " ".join(clean_text(text).split())
     whole = re.fullmatch(r"\+?(-?\d+)(\.0+|,00?)", text)
     return whole[1] if whole else text
+
+
+def refuse_table(name: str, items: object) -> None:
+    """Iterating over a data frame or a dictionary would give the names of its columns."""
+    if isinstance(items, Mapping) or hasattr(items, "columns") or hasattr(items, "column_names"):
+        raise SpebertError(
+            f"{name} must be a list, not a {type(items).__name__}. Pass one column, as "
+            "table['text'], or pairs, as zip(table['a'], table['b'])."
+        )

@@ -34,7 +34,7 @@ class Source:
 
     def __init__(self, name: str, encoding: str | None = None) -> None:
         self.name = "standard input" if name == "-" else name
-        self._path = Path(name).expanduser()
+        self._path = Path(name)
         self._encoding = encoding
         self._gzipped = False
         try:

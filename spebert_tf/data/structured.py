@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import re
 import warnings
 import zipfile
@@ -12,9 +13,11 @@ from typing import Any
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import limits
+from spebert_tf.data.headers import is_usual_name
 from spebert_tf.data.rows import Grid, Row, width
 from spebert_tf.data.source import Source
 
+_log = logging.getLogger(__name__)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 
 
@@ -50,9 +53,10 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
     if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(isinstance(v, dict) and v.keys() == values[0].keys() for v in values):
-        if all(key.isdigit() for key in values[0]):  # pandas' default layout.
-            return [{name: column[key] for name, column in document.items()} for key in values[0]]
-        return values
+        named = any(map(is_usual_name, document)) and not any(map(is_usual_name, values[0]))
+        if named or all(key.isdigit() for key in values[0]):  # By column, as pandas writes.
+            document = {key: {name: c[key] for name, c in document.items()} for key in values[0]}
+        return [{"index": key} | row for key, row in document.items()]
     return [document] if not any(isinstance(v, list | dict) for v in values) else None
 
 
@@ -120,7 +124,10 @@ def read_xlsx(source: Source, settings: TableSettings) -> Grid:
         warnings.simplefilter("ignore")  # openpyxl warns about styles, which we do not read.
         with source.open() as file, zipfile.ZipFile(file) as archive:
             limits.check_unpacked_size(source.name, sum(i.file_size for i in archive.infolist()))
-        book = openpyxl.load_workbook(source.open(), read_only=True, data_only=True)
+        book, formulas = (
+            openpyxl.load_workbook(source.open(), read_only=True, data_only=only)
+            for only in (True, False)
+        )
 
     def rows(sheet: Any) -> Iterator[Row]:
         with _reading(source, "xlsx"):
@@ -141,7 +148,29 @@ def read_xlsx(source: Source, settings: TableSettings) -> Grid:
             f"{source.name} has the sheets {some(repr(s.title) for s in sheets)}. "
             "Choose one of them with --sheet."
         )
+    with _reading(source, "xlsx"):
+        if cells := _uncomputed(chosen[0], formulas[chosen[0].title]):
+            _log.warning(
+                "%s: the formulas in %s have no stored value, and are read as empty. Open and save "
+                "the file in a spreadsheet program.",
+                source.name,
+                some(cells, 5),
+            )
     return Grid(f"xlsx, sheet {chosen[0].title!r}", lambda: rows(chosen[0]), None, "row")
+
+
+def _uncomputed(values: Any, formulas: Any) -> list[str]:
+    """The cells of a sheet whose formula no program has evaluated."""
+    values.reset_dimensions()
+    formulas.reset_dimensions()
+    written, stored = (
+        itertools.chain.from_iterable(sheet.iter_rows()) for sheet in (formulas, values)
+    )
+    return [
+        cell.coordinate
+        for cell, result in zip(written, stored, strict=False)
+        if cell.data_type == "f" and result.value is None and result.data_type == "n"
+    ]
 
 
 def _unescaped(value: object) -> object:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from spebert_tf.core.errors import SpebertError
@@ -65,17 +66,26 @@ class Table:
         return list(itertools.islice(self.rows(), _SAMPLE_ROWS))
 
 
-def open_table(name: str, settings: TableSettings, *, plain_text: bool = False) -> Table:
+def open_table(
+    name: str,
+    settings: TableSettings,
+    *,
+    plain_text: bool = False,
+    trained_on: Sequence[Sequence[str]] = (),
+) -> Table:
     """Opens a file, or standard input for "-".
 
-    With `plain_text`, a file without a table's ending holds one text on each line.
+    With `plain_text`, a file without a table's ending or first line holds one text on each line.
+    `trained_on` names the text columns of training, which reveal the header.
     """
     source = Source(name, settings.encoding)
     grid = _grid(source, settings, plain_text)
     if grid.columns is not None:
         return Table(source.name, grid.columns, grid)
     sample = list(itertools.islice(grid.rows(), _SAMPLE_ROWS + (settings.header_row or 0)))
-    header, first_line, count = headers.find_start(source.name, sample, settings)
+    header, first_line, count = headers.find_start(
+        source.name, sample, settings, [name for joined in trained_on for name in joined]
+    )
     if header is None:
         columns = tuple(f"column_{position}" for position in range(1, count + 1))
         return Table(source.name, columns, grid, first_line, ("no header",))
@@ -102,7 +112,8 @@ def _grid(source: Source, settings: TableSettings, plain_text: bool) -> Grid:
     by_content = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}.get(head[:4])
     names_columns = settings.text_column or settings.text_pair_column or settings.delimiter
     fallback = "text" if plain_text and not names_columns else "tsv"
-    match settings.input_format or by_content or _FORMATS.get(source.ending, fallback):
+    stated = settings.input_format or by_content or _FORMATS.get(source.ending)
+    match stated or _by_first_line(source) or fallback:
         case "xlsx":
             return structured.read_xlsx(source, settings)
         case "parquet":
@@ -119,3 +130,14 @@ def _grid(source: Source, settings: TableSettings, plain_text: bool) -> Grid:
             )
         case other:
             return delimited.read_delimited(source, settings, "," if other == "csv" else "\t")
+
+
+def _by_first_line(source: Source) -> str | None:
+    """The format of a pipe or a .txt file that plainly holds a table."""
+    line = next(source.lines(), "")[:4096].strip()
+    if re.match(r'(\[\s*)?\{\s*"[^"]*"\s*:', line) or line in ("[", "{"):
+        return "jsonl" if line.startswith("{") and line != "{" else "json"
+    cells = [cell.strip('"') for cell in re.split(r"[,;\t]", line)]
+    usual = sum(map(headers.is_usual_name, cells))
+    like_names = all(len(cell.split()) <= 3 and not cell.startswith(" ") for cell in cells)
+    return "csv" if usual > 1 or (usual and len(cells) > 1 and like_names) else None

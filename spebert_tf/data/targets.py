@@ -3,8 +3,9 @@
 import collections
 import logging
 import math
+import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.examples import Split
@@ -40,6 +41,18 @@ def settle_labels(splits: Mapping[str, Split]) -> tuple[dict[str, Split], tuple[
             f"{excerpt(str(lone.target))} on {train.table.grid.unit} {lone.line}. Check "
             "--label_column, or use `spebert similarity` if they are scores."
         )
+    counts = collections.Counter(_key(example.target) for example in train.examples)
+    if rare := [e for e in train.examples if counts[_key(e.target)] == 1]:
+        places = (f"{excerpt(str(e.target))} ({train.table.grid.unit} {e.line})" for e in rare)
+        _log.warning(
+            "%s: labels with one row only, perhaps mistyped: %s", train.table.name, some(places)
+        )
+    return with_labels(splits, labels), labels
+
+
+def with_labels(splits: Mapping[str, Split], labels: Sequence[str]) -> dict[str, Split]:
+    """Spells every target as one of `labels`."""
+    names = {_key(label): label for label in labels}
     settled = {}
     for split_name, split in splits.items():
         examples = []
@@ -54,7 +67,14 @@ def settle_labels(splits: Mapping[str, Split]) -> tuple[dict[str, Split], tuple[
                 example = example._replace(target=names[_key(example.target)])
             examples.append(example)
         settled[split_name] = split._replace(examples=examples)
-    return settled, labels
+    return settled
+
+
+def positive_class(labels: Sequence[str]) -> int:
+    """Of two labels, the later in the alphabet, unless it is a negation such as "not hate"."""
+    return max(
+        (0, 1), key=lambda i: (not re.match(r"(?i)no[nt]?[\W_]", labels[i]), _key(labels[i]))
+    )
 
 
 def settle_score_range(splits: Mapping[str, Split], given: str | None) -> tuple[float, float]:
@@ -71,6 +91,11 @@ def settle_score_range(splits: Mapping[str, Split], given: str | None) -> tuple[
         _log.info("Scores run from %g to %g (inferred; --score_range sets it)", low, high)
     else:
         low, high = _parse_range(given)
+    check_scores(splits, low, high)
+    return low, high
+
+
+def check_scores(splits: Mapping[str, Split], low: float, high: float) -> None:
     for split in splits.values():
         for example in split.examples:
             if example.target is not None and not low <= float(example.target) <= high:
@@ -78,7 +103,6 @@ def settle_score_range(splits: Mapping[str, Split], given: str | None) -> tuple[
                     f"{split.place(example)}: the score {example.target} is outside {low:g} to "
                     f"{high:g}. Mend the row, or widen --score_range=LOW,HIGH."
                 )
-    return low, high
 
 
 def _parse_range(given: str) -> tuple[float, float]:

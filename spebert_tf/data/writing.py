@@ -62,8 +62,14 @@ def _delimited(file: IO[str], columns: Sequence[str], delimiter: str) -> WriteRo
 
 
 def _json_line(columns: Sequence[str], values: Sequence[object]) -> str:
-    finite = (None if isinstance(v, float) and not math.isfinite(v) else v for v in values)
-    return (
-        json.dumps(dict(zip(columns, finite, strict=True)), ensure_ascii=False, default=cell_text)
-        + "\n"
-    )
+    row = dict(zip(columns, map(_finite, values), strict=True))
+    return json.dumps(row, ensure_ascii=False, default=cell_text) + "\n"
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

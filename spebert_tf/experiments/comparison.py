@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.experiments import intervals
 from spebert_tf.experiments.finished import FinishedRun
@@ -26,7 +24,7 @@ class Setting:
     interval: Sequence[float] | None = None
     paper: float | None = None
     command: str | None = None  # Without its --seed.
-    missing_seeds: Sequence[int] = ()
+    not_run: Sequence[str] = ()  # The commands of the seeds that are missing.
 
     @property
     def verdict(self) -> str:
@@ -55,11 +53,23 @@ class Comparison:
 
 def group_runs(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
     """Runs that differ only in --seed form a setting, which is named by what sets it apart."""
-    keys = list(dict.fromkeys(key for run in runs for key in run.identity if key != "--seed"))
-    differing = [key for key in keys if len({str(run.identity.get(key)) for run in runs}) > 1]
+    same_weights: dict[str, str] = {}  # A folder is one encoder, however its path is spelled.
+    identities = {}
+    for run in runs:
+        name = run.identity["--bert_model"]
+        name = same_weights.setdefault(run.config.encoder.get("weights", name), name)
+        identities[run.folder] = run.identity | {
+            "--bert_model": name,
+            "--seed": None,
+            "the test data": None,
+        }
+    keys = dict.fromkeys(key for identity in identities.values() for key in identity)
+    differing = [key for key in keys if len({str(i.get(key)) for i in identities.values()}) > 1]
     grouped: dict[tuple[str, ...], list[FinishedRun]] = {}
     for run in runs:
-        members = grouped.setdefault(tuple(str(run.identity.get(key)) for key in differing), [])
+        members = grouped.setdefault(
+            tuple(str(identities[run.folder].get(key)) for key in differing), []
+        )
         if twin := next((member for member in members if member.seed == run.seed), None):
             raise SpebertError(
                 f"{twin.folder} and {run.folder} have the same settings and seed. Give only one."
@@ -105,7 +115,7 @@ def tabulate(
 def compare(title: str, groups: Groups, split: str, metric: str) -> Comparison:
     """Adds each setting's difference from the first, with its interval."""
     table = tabulate(title, metric, groups, lambda run: run.score(split, metric))
-    _check_same_examples([run for runs in groups.values() for run in runs], split)
+    _check_same_examples([run for runs in groups.values() for run in runs], split, metric)
     resampled = [
         [run.resampled(split, metric) for run in sorted(runs, key=lambda run: run.seed)]
         for runs in groups.values()
@@ -129,12 +139,19 @@ def compare(title: str, groups: Groups, split: str, metric: str) -> Comparison:
     return dataclasses.replace(table, split=split, settings=settings, warnings=warnings)
 
 
-def _check_same_examples(runs: Sequence[FinishedRun], split: str) -> None:
+def _check_same_examples(runs: Sequence[FinishedRun], split: str, metric: str) -> None:
+    head = metric.rpartition("_")[0]  # Empty for a score that is not one task's of several.
+
     def examples(run: FinishedRun) -> tuple[object, ...]:
         source = "train" if split == "cv" else split
-        checksums = {key: value for key, value in run.config.data.items() if key.endswith(source)}
-        ids = np.concatenate([found.ids for found in run.answers(split).values()])
-        return checksums, ids.tolist()
+        checksums = {
+            key: value
+            for key, value in run.config.data.items()
+            if key.startswith(head) and key.endswith(source)
+        }
+        return checksums, [
+            a.ids.tolist() for name, a in run.answers(split).items() if name.startswith(head)
+        ]
 
     expected = examples(runs[0]) if runs else None
     for run in runs[1:]:

@@ -14,7 +14,7 @@ from spebert_tf.core.settings import COMMAND_SETTINGS, HEADS
 from spebert_tf.data.writing import as_text_cell
 from spebert_tf.experiments import intervals
 from spebert_tf.experiments.measures import measure
-from spebert_tf.hub.encoders import MODEL_FILE, MODEL_FORMAT_VERSION
+from spebert_tf.modeling.spec import ModelSpec
 from spebert_tf.training.run_folder import METRICS, METRICS_FILE, Config, read_config
 
 
@@ -80,23 +80,23 @@ class FinishedRun:
 
     def score(self, split: str, metric: str) -> float:
         scores = self._scores(split)
-        if metric not in scores:
+        if metric not in scores or metric not in METRICS:
             known = ", ".join(name for name in METRICS if name in scores)
-            raise SpebertError(f"{self.folder} has no {metric}. Choose a --metric of {known}.")
+            raise SpebertError(
+                f"{self.folder} cannot be compared on {metric}. Choose a --metric of {known}."
+            )
         return float(scores[metric])
 
     def answers(self, split: str) -> dict[str, Answers]:
         """By head."""
-        heads = files.read_versioned(self.folder / "model" / MODEL_FILE, MODEL_FORMAT_VERSION)[
-            "heads"
-        ]
+        heads = ModelSpec.read(self.folder / "model").heads
         path = self.folder / "eval" / f"{split}.tsv"
         found = {}
         try:
             with path.open(encoding="utf-8", newline="") as file:
                 rows = list(csv.DictReader(file, delimiter="\t"))
             for head in heads:
-                name, labels = head["name"], tuple(head["labels"])
+                name, labels = head.name, head.labels
                 own = sorted(
                     (r for r in rows if r.get("head", name) == name), key=lambda r: int(r["id"])
                 )
@@ -123,7 +123,7 @@ class FinishedRun:
         def deviations(head: str, name: str) -> np.ndarray:
             _, gold, predicted, labels = answers[head]
             stream = HEADS.index(head) if head in HEADS else 0
-            return intervals.resample(gold, predicted, measure(name, len(labels)), stream)
+            return intervals.resample(gold, predicted, measure(name, labels), stream)
 
         if metric != "overall":
             head, _, name = metric.rpartition("_")

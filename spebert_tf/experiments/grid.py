@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import COMMAND_SETTINGS, MultitaskSettings
+from spebert_tf.core.settings import COMMAND_SETTINGS, HEADS, MultitaskSettings
 from spebert_tf.data import tasks
 from spebert_tf.experiments import cases, comparison, tables
 from spebert_tf.experiments.comparison import Comparison, Setting
@@ -32,6 +32,13 @@ class Job(NamedTuple):
     @property
     def folder(self) -> Path:
         return Path(self.settings.output_dir)
+
+    @property
+    def whole_command(self) -> str:
+        elsewhere = f" {shlex.quote(f'--output_dir={self.folder}')}" * (
+            self.folder != self.plan.folder
+        )
+        return f"{self.command} --seed={self.settings.seed}{elsewhere}"
 
 
 @contextlib.contextmanager
@@ -81,6 +88,10 @@ class Experiment:
             for index, column in enumerate(self.columns)
             for row in self.grid.rows
         }
+        self.columns = [
+            _scorable(column, self._cells[index, self.grid.rows[0].name][0].plan)
+            for index, column in enumerate(self.columns)
+        ]
 
     def _columns(self, table: str, only: Sequence[str]) -> list[tables.Column]:
         usual = list(self.grid.columns)
@@ -89,30 +100,28 @@ class Experiment:
                 raise SpebertError(
                     f"--table={table} is on Speedy SBERT's three tasks. Drop --task."
                 )
-            return usual
+            heads = {name.strip().lower() for name in str(self._shared.get("heads", "")).split(",")}
+            wanted = [c for c in usual if c.metric == "overall" or c.title.lower() in heads]
+            return wanted if "heads" in self._shared and wanted else usual
         if "train_file" in self._shared:
             if only:
                 raise SpebertError("Give either --task or --train_file, and not both.")
-            return self._like(
-                usual, Path(str(self._shared["train_file"])).name, "", self._scores, 1
-            )
+            return self._like(usual, Path(str(self._shared["train_file"])).name, "", self._scores)
         columns = []
         for task in map(tasks.find_task, only):
             own = [column for column in usual if column.task == task.name]
-            columns += own or self._like(
-                usual, task.name, task.name, bool(task.score_range), task.num_folds
-            )
+            columns += own or self._like(usual, task.name, task.name, bool(task.score_range))
         return columns or [
             c for c in usual if c.task != "stsb_zh" or self.encoder not in _ENGLISH_ONLY
         ]
 
     def _like(
-        self, usual: Sequence[tables.Column], title: str, task: str, scores: bool, folds: int
+        self, usual: Sequence[tables.Column], title: str, task: str, scores: bool
     ) -> list[tables.Column]:
         """The table's columns for data that the paper did not use."""
         if usual[0].split is None:
             return [usual[0]._replace(title=title, task=task)]
-        split = "cv" if folds > 1 else "dev"
+        split = "dev" if usual[0].split == "dev" else "test"
         if scores:
             return [tables.Column(title, task, split, "pearson" if task == "sickr" else "spearman")]
         metrics = dict.fromkeys(c.metric for c in usual if c.metric not in ("pearson", "spearman"))
@@ -129,12 +138,13 @@ class Experiment:
         own = {name: value for name, value in own.items() if value is not None}
         known = {option.name for option in kind.options()}
         for name in self._shared:
-            if name in own or name not in known:
+            if (name in own and name != "heads") or name not in known:
                 raise SpebertError(
                     f"--{name} does not go with this table, whose runs set it or have no use for "
                     "it."
                 )
-        given = self._shared | own
+        others = tuple(f"{head}_" for head in HEADS if column.heads not in (None, head))
+        given = {k: v for k, v in self._shared.items() if not k.startswith(others)} | own
         if task and task.language == "zh" and self.encoder == "base":
             given["bert_model"] = "chinese"
         line = shlex.join(
@@ -157,9 +167,8 @@ class Experiment:
                 (j.plan for j in self._jobs.values() if j.plan.config.data == plan.config.data),
                 plan,
             )
-            plan = dataclasses.replace(
-                plan, datasets=first.datasets, encoder=first.encoder
-            )  # One copy will do.
+            # One copy of the data will do.
+            plan = dataclasses.replace(plan, datasets=first.datasets, encoder=first.encoder)
             settings = dataclasses.replace(settings, output_dir=self._root / plan.folder.name)
             self._jobs[line, seed] = Job(plan, settings, line)
         return self._jobs[line, seed]
@@ -181,15 +190,16 @@ class Experiment:
             "%d runs, of which %d are finished", len(self.jobs), len(self.jobs) - len(waiting)
         )
         for number, job in enumerate(waiting, 1):
-            _log.info(
-                "\nRun %d of %d: %s --seed=%d", number, len(waiting), job.command, job.settings.seed
-            )
+            _log.info("\nRun %d of %d: %s", number, len(waiting), job.whole_command)
             api.train(job.settings)
             gc.collect()  # A model is full of cycles, and the next one needs its memory.
 
     def report(self) -> Report:
         """Of the runs that are finished. The other cells say that they were not run."""
         comparisons, examples = [], {}
+        own_data = any(
+            name.endswith(("train_file", "dev_file", "test_file", "heads")) for name in self._shared
+        )
         for index, column in enumerate(self.columns):
             jobs = {row.name: self._cells[index, row.name] for row in self.grid.rows}
             groups = {
@@ -197,20 +207,18 @@ class Experiment:
                 for name, own in jobs.items()
             }
             first = next(iter(jobs.values()))[0]
-            if column.split:
-                column = (
-                    column._replace(split="cv")
-                    if first.plan.config.settings.get("num_folds", 1) > 1
-                    else column
-                )
             found = _measured(column, jobs, groups)
             settings = [
                 dataclasses.replace(
                     setting,
-                    paper=tables.paper_figure(self.grid, row, column, self.encoder),
+                    paper=None
+                    if own_data
+                    else tables.paper_figure(self.grid, row, column, self.encoder),
                     command=jobs[row.name][0].command,
-                    missing_seeds=[
-                        s for s in self._seeds if self.jobs and str(s) not in setting.values
+                    not_run=[
+                        job.whole_command
+                        for job in jobs[row.name]
+                        if self.jobs and str(job.settings.seed) not in setting.values
                     ],
                 )
                 for setting, row in zip(found.settings, self.grid.rows, strict=True)
@@ -235,6 +243,25 @@ class Experiment:
             comparisons,
             list(filter(None, examples.values())),
         )
+
+
+def _scorable(column: tables.Column, plan: plans.Plan[Any]) -> tables.Column:
+    """The column on its own split if the data has that, else on one that it has."""
+    if column.split is None:
+        return column
+    splits = next(iter(plan.datasets.values())).splits
+    labelled = [
+        name
+        for name in (column.split, "dev", "test")
+        if name in splits and any(e.target is not None for e in splits[name].examples)
+    ]
+    if getattr(plan.settings, "num_folds", 1) > 1:
+        return column._replace(split="cv")
+    if not labelled:
+        raise SpebertError(
+            "There is nothing to score the runs on. Give --dev_file or a --dev_share."
+        )
+    return column._replace(split=labelled[0])
 
 
 def _measured(

@@ -5,10 +5,12 @@ scikit-learn takes one sample at a time; the tests hold these equal to its value
 
 import functools
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import scipy.stats
 
+from spebert_tf.data.targets import positive_class
 from spebert_tf.experiments.intervals import Metric
 
 
@@ -26,9 +28,11 @@ def _spearman(gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return _pearson(*(scipy.stats.rankdata(values, axis=-1) for values in (gold, predicted)))
 
 
-def _by_class(name: str, classes: int, gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+def _by_class(
+    name: str, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray
+) -> np.ndarray:
     total = present = np.zeros(gold.shape[:-1])
-    for label in [1] if classes == 2 else range(classes):
+    for label in [positive_class(labels)] if len(labels) == 2 else range(len(labels)):
         is_gold, is_predicted = gold == label, predicted == label
         true, claimed = is_gold.sum(-1), is_predicted.sum(-1)
         below = {"precision": claimed, "recall": true, "f1": (true + claimed) / 2}[name]
@@ -37,7 +41,7 @@ def _by_class(name: str, classes: int, gold: np.ndarray, predicted: np.ndarray) 
     return np.asarray(total / np.maximum(present, 1))
 
 
-def measure(name: str, classes: int) -> Metric:
+def measure(name: str, labels: Sequence[str] = ()) -> Metric:
     """Labels are given as their ids."""
     plain: dict[str, Metric] = {"accuracy": _accuracy, "pearson": _pearson, "spearman": _spearman}
-    return plain.get(name) or functools.partial(_by_class, name, classes)
+    return plain.get(name) or functools.partial(_by_class, name, labels)

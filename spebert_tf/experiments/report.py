@@ -55,9 +55,7 @@ class Report:
     @property
     def commands_left(self) -> list[str]:
         settings = (setting for comparison in self.comparisons for setting in comparison.settings)
-        return list(
-            dict.fromkeys(f"{s.command} --seed={n}" for s in settings for n in s.missing_seeds)
-        )
+        return list(dict.fromkeys(command for setting in settings for command in setting.not_run))
 
     def markdown(self, *, level: int = 1, picture: str | None = None) -> str:
         return _render("report.md.jinja", report=self, heading="#" * level, picture=picture)

@@ -54,8 +54,9 @@ def predictor_for(
         labeller = reopen_labeller(spec.parser, spec.rules, parser, parses)
     elif spec.needs_parts and model.tagger is None:
         raise SpebertError(
-            "This model has no built-in tagger, so it cannot run without a parser. Train it with "
-            "--tagger_tokens above 0."
+            "This model has no built-in tagger, so it cannot run without a parser. Train it again "
+            "with "
+            "--overwrite and --tagger_tokens=200000."
         )
     return Predictor(model, labeller, batch_size)
 

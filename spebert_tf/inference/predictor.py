@@ -10,7 +10,7 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.streams import chunks
 from spebert_tf.data import limits
-from spebert_tf.data.rows import cell_text, clean_text
+from spebert_tf.data.rows import cell_text, clean_text, refuse_table
 from spebert_tf.inference.embedder import Embedder, Embeddings
 from spebert_tf.modeling.dropout import Noise
 from spebert_tf.modeling.model import SentenceModel
@@ -136,6 +136,7 @@ class Predictor:
     def _run(
         self, texts: Iterable[Any], arity: int
     ) -> Iterator[tuple[list[tuple[str, ...]], list[Encoded], Embeddings]]:
+        refuse_table("texts", texts)
         items = enumerate([texts] if isinstance(texts, str) else texts, 1)
         checked = (as_texts(item, arity, number) for number, item in items)
         for examples in chunks(checked, EXAMPLES_AT_ONCE, lambda example: example):

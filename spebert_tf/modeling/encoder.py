@@ -71,7 +71,7 @@ class Encoder(tf_keras.layers.Layer):
             initializer="zeros",
         )
         one = tf.ones([1, 1], tf.int32)
-        # One call builds the weights. It passes the word table by: see the gathers in `flat`.
+        # One call builds the weights. It passes the word table by: see `embedded`.
         self.network.get_embedding_layer().build(one.shape)
         word = tf.zeros([1, 1, config.hidden_size])
         self.network({"input_word_embeddings": word, "input_mask": one, "input_type_ids": one * 0})
@@ -135,6 +135,17 @@ class Encoder(tf_keras.layers.Layer):
         )
         return [tf.gather_nd(states, cells) for states in outputs["encoder_outputs"]]
 
+    def embedded(self, batch: Batch, layout: Layout) -> tf.Tensor:
+        """What the first block reads, [T, H]."""
+        tables = self.embeddings
+        # A gather on the variable itself would make TensorFlow copy the table at each later read.
+        rows = [
+            tf.gather(tables.words.read_value(), batch.input_ids),
+            tf.gather(tables.positions.read_value(), layout.positions),
+            tf.gather(tables.segments.read_value(), batch.segment_ids),
+        ]
+        return self._norm(tables.norm, tf.add_n(rows))
+
     def flat(
         self, batch: Batch, layout: Layout, noise: Noise, wanted: tf.Tensor | None = None
     ) -> list[tf.Tensor]:
@@ -145,16 +156,7 @@ class Encoder(tf_keras.layers.Layer):
         """
         config = self.config
         grid = AttentionGrid(batch, layout, config.num_attention_heads)
-        tables = self.embeddings
-        # A gather on the variable itself would make TensorFlow copy the table at each later read.
-        states = tf.add_n(
-            [
-                tf.gather(tables.words.read_value(), batch.input_ids),
-                tf.gather(tables.positions.read_value(), layout.positions),
-                tf.gather(tables.segments.read_value(), batch.segment_ids),
-            ]
-        )
-        states = noise.dropout(self._norm(tables.norm, states), config.hidden_dropout_prob)
+        states = noise.dropout(self.embedded(batch, layout), config.hidden_dropout_prob)
         outputs = []
         for number, block in enumerate(self.blocks, 1):
             rows = wanted if number == config.num_hidden_layers else None

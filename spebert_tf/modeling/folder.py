@@ -24,8 +24,7 @@ def save_model(model: SentenceModel, folder: Path) -> None:
 def load_model(
     folder: Path, *, padded: bool = False, product_dtype: str = "float32"
 ) -> SentenceModel:
-    path = folder / MODEL_FILE
-    spec = ModelSpec.from_json(files.read_versioned(path, MODEL_FORMAT_VERSION), path)
+    spec = ModelSpec.read(folder)
     vocabulary = Vocabulary.read(folder / "vocab.txt", spec.do_lower_case)
     model = SentenceModel(spec, vocabulary, padded=padded, product_dtype=product_dtype)
     with weights.open_safetensors(folder / WEIGHTS_FILE) as stored:

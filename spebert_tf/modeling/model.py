@@ -88,8 +88,10 @@ class SentenceModel(tf_keras.Model):
         if self.padded or tag or self.spec.pooling == "mean":
             states = self.states(batch, layout, noise)
             if tag:
-                assert self.tagger is not None
-                batch = batch._replace(part_ids=self.tagger.part_ids(states))
+                assert self.tagger is not None and self.part_mask is not None
+                levels = [self.encoder.embedded(batch, layout), *states]
+                words = self.part_mask.word_pieces(batch)
+                batch = batch._replace(part_ids=self.tagger.part_ids(levels, layout, words))
             mask = self._mask(batch, layout)
             return self._pool(states[-1], mask, layout)._replace(mask=mask)
         # Only [CLS] and the masked pieces are read, so the last block computes no others.

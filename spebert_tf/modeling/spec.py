@@ -4,8 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.columns import TextColumns
 from spebert_tf.hub.config import EncoderConfig
+from spebert_tf.hub.encoders import MODEL_FILE, MODEL_FORMAT_VERSION
 from spebert_tf.parts import names
 from spebert_tf.parts.rules import Rules
 from spebert_tf.parts.tree import ParserInfo
@@ -21,6 +24,12 @@ class HeadSpec:
     score_range: tuple[float, float] | None = None
     pair_features: str = "concat"  # For a linear head on a pair that is encoded separately.
     dropout: float = 0.1
+    text_columns: TextColumns = ()  # Of the training file, if it had a header.
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "HeadSpec":
+        columns = tuple(map(tuple, stored.get("text_columns", ())))
+        return dataclasses.replace(cls(**stored | targets_from_json(stored)), text_columns=columns)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +74,13 @@ class ModelSpec:
         return chosen[0]
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], path: Path) -> "ModelSpec":
+    def read(cls, folder: Path) -> "ModelSpec":
+        path = folder / MODEL_FILE
+        stored = files.read_versioned(path, MODEL_FORMAT_VERSION)
         try:
             nested: dict[str, Any] = {
                 "encoder": EncoderConfig.from_json(stored["encoder"], path),
-                "heads": tuple(
-                    HeadSpec(**head | targets_from_json(head)) for head in stored["heads"]
-                ),
+                "heads": tuple(map(HeadSpec.from_json, stored["heads"])),
             }
             return cls(**stored | nested | parsing_from_json(stored, path))
         except (KeyError, TypeError) as error:

@@ -8,35 +8,65 @@ import tf_keras
 
 from spebert_tf.modeling.dropout import Noise
 from spebert_tf.modeling.heads import new_dense
+from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.spec import ModelSpec
 from spebert_tf.parts.names import PARTS
 
-_MOST_BLOCKS = 4
+WINDOW = (-2, -1, 0, 1)  # The pieces around each one that the tagger sees.
 _DROPOUT = 0.1
 
 
 class PartTagger(tf_keras.layers.Layer):
-    """Predicts each piece's part from the encoder's own states, through one hidden layer."""
+    """Predicts each piece's part from the encoder's own states, through one hidden layer.
+
+    It reads the states a quarter and half of the way up, since fine-tuning wears the syntax out of
+    the upper ones.
+    """
 
     def __init__(self, spec: ModelSpec, units: int, seed: int) -> None:
         super().__init__(name="tagger")
         depth = spec.encoder.num_hidden_layers
-        self._blocks = sorted({depth * i // _MOST_BLOCKS for i in range(_MOST_BLOCKS)})
+        self._levels = (depth // 4, max(depth // 2, 1))
         self._pooled = np.isin(range(len(PARTS)), spec.part_ids)
-        self.feature_size = len(self._blocks) * spec.encoder.hidden_size
-        self.hidden = new_dense(self.feature_size, units, seed, "relu")
+        self.feature_size = len(self._levels) * spec.encoder.hidden_size
+        self.hidden = new_dense(len(WINDOW) * self.feature_size, units, seed, "relu")
         self.classifier = new_dense(units, len(PARTS), seed + 1)
 
     def features(self, states: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Each block's [tokens, hidden] -> [tokens, features], of up to four spaced blocks."""
-        return tf.concat([states[block] for block in self._blocks], axis=-1)
+        """The embeddings' and each block's [tokens, hidden] -> [tokens, features]."""
+        return tf.concat([states[level] for level in self._levels], axis=-1)
 
-    def logits(self, features: tf.Tensor, noise: Noise) -> tf.Tensor:
-        hidden = self.hidden(noise.dropout(features, _DROPOUT))
+    @staticmethod
+    def windows(layout: Layout) -> tf.Tensor:
+        """[tokens, window] indexes of tokens. Past its sequence's ends a token stands in itself."""
+        own = tf.range(tf.size(layout.positions))[:, None]
+        bounds = tf.concat([layout.starts, [tf.size(own)]], 0)
+        start, end = (tf.gather(bounds, layout.sequence_ids + i)[:, None] for i in (0, 1))
+        near = own + WINDOW
+        return tf.where((start <= near) & (near < end), near, own)
+
+    def logits(self, windows: tf.Tensor, noise: Noise) -> tf.Tensor:
+        """[tokens, window, features] -> [tokens, parts]."""
+        hidden = self.hidden(tf.reshape(windows, [-1, len(WINDOW) * self.feature_size]))
         return self.classifier(noise.dropout(hidden, _DROPOUT))
 
-    def part_ids(self, states: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Decides first whether a piece is pooled, which is what counts, and then its part."""
-        chances = tf.nn.softmax(self.logits(self.features(states), Noise()))
-        pooled = tf.reduce_sum(chances * self._pooled.astype(np.float32), -1, keepdims=True) > 0.5
-        return tf.argmax(tf.where(tf.equal(pooled, self._pooled), chances, -1.0), -1, tf.int32)
+    def part_ids(self, states: Sequence[tf.Tensor], layout: Layout, words: tf.Tensor) -> tf.Tensor:
+        """Decides first whether a piece is pooled, which is what counts, and then its part.
+
+        `words` is 1 on every token but the special ones.
+        """
+        chances = tf.nn.softmax(
+            self.logits(tf.gather(self.features(states), self.windows(layout)), Noise())
+        )
+        chance = words * tf.reduce_sum(chances * self._pooled.astype(np.float32), -1)
+        # An empty mask pools every piece, so it must be likely as a whole. Otherwise the
+        # likeliest piece is pooled, even if each piece alone is more likely not to be.
+        sequences = (layout.sequence_ids, tf.size(layout.starts))
+        empty = tf.math.unsorted_segment_prod(1 - chance, *sequences) >= 0.5
+        least = tf.where(
+            empty, 1.0, tf.minimum(tf.math.unsorted_segment_max(chance, *sequences), 0.5)
+        )
+        pooled = (chance >= tf.gather(least, layout.sequence_ids)) | self._pooled.all()
+        return tf.argmax(
+            tf.where(tf.equal(pooled[:, None], self._pooled), chances, -1.0), -1, tf.int32
+        )

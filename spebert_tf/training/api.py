@@ -9,6 +9,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings import MultitaskSettings, TaskSettings
+from spebert_tf.data.rows import refuse_table
 from spebert_tf.data.table import Table, memory_table
 from spebert_tf.training import plans, run_folder
 from spebert_tf.training.cluster import find_cluster
@@ -85,6 +86,8 @@ def _table(split: str, texts: _Texts | None, targets: Iterable[object] | None) -
         raise SpebertError(
             f"Give {name} and {name.replace('texts', 'labels')} together, as two lists."
         )
+    refuse_table(name, texts)
+    refuse_table("labels", targets)
     items = [
         tuple(item) if isinstance(item, tuple | list | np.ndarray) else (item,) for item in texts
     ]

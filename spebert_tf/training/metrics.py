@@ -8,16 +8,18 @@ import numpy as np
 import scipy.stats
 import sklearn.metrics
 
+from spebert_tf.data.targets import positive_class
+
 Scores = dict[str, Any]  # As metrics.json holds them.
 
 
 def label_scores(gold: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> Scores:
-    """Precision, recall and F1 are the second label's if there are two, else macro averages."""
+    """Precision, recall and F1 are the positive label's of two, else macro averages."""
     *by_class, counts = sklearn.metrics.precision_recall_fscore_support(
         gold, predicted, labels=range(len(labels)), zero_division=0
     )
     table = dict(zip(("precision", "recall", "f1"), by_class, strict=True))
-    chosen = [1] if len(labels) == 2 else np.union1d(gold, predicted)
+    chosen = [positive_class(labels)] if len(labels) == 2 else np.union1d(gold, predicted)
     return {
         "accuracy": float(np.mean(gold == predicted)),
         **{name: float(values[chosen].mean()) for name, values in table.items()},

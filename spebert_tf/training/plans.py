@@ -4,11 +4,13 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.options import PATH_ENDINGS
 from spebert_tf.core.settings import (
+    COMMAND_SETTINGS,
     HEADS,
     DataSettings,
     EncoderSettings,
@@ -22,12 +24,14 @@ from spebert_tf.data import tasks
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.table import Table
-from spebert_tf.hub.encoders import MODEL_FILE, Encoder, find_encoder
+from spebert_tf.hub.encoders import Encoder, find_encoder
 from spebert_tf.modeling.spec import HeadSpec, ModelSpec, needs_parts
 from spebert_tf.parts import names
-from spebert_tf.parts.labeller import Labeller, open_labeller
-from spebert_tf.records.meta import Meta, Recipe
-from spebert_tf.training.run_folder import Config, default_folder, read_config
+from spebert_tf.parts.labeller import Labeller, open_labeller, reopen_labeller
+from spebert_tf.records.meta import Recipe
+from spebert_tf.training.given_records import check_records, given_records
+from spebert_tf.training.run_folder import Config, default_folder
+from spebert_tf.training.trained import has_new_files, read_new_files, trained_config, with_mode
 
 _log = logging.getLogger(__name__)
 _S = TypeVar("_S", bound=RunSettings)
@@ -38,16 +42,6 @@ _HEAD_KINDS = {
     ("paraphrase", "linear"): "logistic",
     ("paraphrase", "cosine"): "cosine_logistic",
 }
-_PATH_ENDINGS = ("_file", "_dir", "parses", "part_rules")
-_OF_THIS_START = (
-    "do_train",
-    "do_eval",
-    "do_predict",
-    "overwrite",
-    "output_dir",
-    "distribution_strategy",
-    "num_gpus",
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,17 +53,24 @@ class Plan(Generic[_S]):
     labeller: Labeller | None
     config: Config
     folder: Path
+    new_files: bool = False  # The data is not the run's own, and its scores are not stored.
 
 
 def plan_task(
     settings: TaskSettings, tables: Mapping[str, Table] | None = None
 ) -> Plan[TaskSettings]:
     """Plans a SpeBERT run. `tables` stand in for files."""
-    settings = _with_mode(settings)
+    if has_new_files(settings):
+        return _plan_for_new_files(settings)
+    settings = with_mode(settings)
+    if not (
+        settings.do_train or tables or settings.task or settings.train_file or settings.records_dir
+    ):
+        raise SpebertError("This run does not name its data. Give --dev_file or --test_file.")
     scores = isinstance(settings, SimilaritySettings)
     data: Dataset | Recipe
     if settings.records_dir:
-        data = _given_records(settings, scores)
+        data = given_records(settings, scores)
         checksums = data.data
         # The records' length stands, unless the flag names another.
         length = (
@@ -99,7 +100,13 @@ def plan_task(
     )
     command, kind = ("similarity", "bins") if scores else ("classifier", "softmax")
     head = HeadSpec(
-        command, kind, data.is_pair, data.labels, data.score_range, dropout=settings.head_dropout
+        command,
+        kind,
+        data.is_pair,
+        data.labels,
+        data.score_range,
+        dropout=settings.head_dropout,
+        text_columns=data.splits["train"].text_columns if isinstance(data, Dataset) else (),
     )
     return _plan(
         settings,
@@ -111,9 +118,37 @@ def plan_task(
     )
 
 
+def _plan_for_new_files(given: TaskSettings) -> Plan[TaskSettings]:
+    folder = Path(str(given.output_dir))
+    config, spec = trained_config(folder), ModelSpec.read(folder / "model")
+    if COMMAND_SETTINGS[config.command] is not type(given):
+        raise SpebertError(
+            f"{folder} holds a run of `spebert {config.command}`. Use that command, or `spebert "
+            "predict`."
+        )
+    (head,) = spec.heads
+    dataset = read_new_files(given, config, head)
+    settings = with_mode(given)
+    labeller = None
+    if spec.needs_parts and spec.parser and spec.rules:
+        labeller = reopen_labeller(spec.parser, spec.rules, given.parser, given.parses)
+    # Flags that contradict the run are refused as usual; its data and parser are not in question.
+    config = dataclasses.replace(config, settings=dataclasses.asdict(settings))
+    encoder = _trained_encoder(settings)
+    return Plan(settings, spec, encoder, {head.name: dataset}, labeller, config, folder, True)
+
+
+def _trained_encoder(settings: RunSettings) -> Encoder:
+    """The trained model stands alone."""
+    folder = Path(str(settings.output_dir)) / "model"
+    return find_encoder(
+        EncoderSettings(bert_model=str(folder), max_seq_length=settings.max_seq_length)
+    )
+
+
 def plan_multitask(settings: MultitaskSettings) -> Plan[MultitaskSettings]:
     """Plans a Speedy SBERT run."""
-    settings = _with_mode(settings)
+    settings = with_mode(settings)
     wanted = {name.strip().lower() for name in settings.heads.split(",")}
     if not wanted <= set(HEADS):
         raise SpebertError(f"--heads={settings.heads} must list some of {', '.join(HEADS)}.")
@@ -148,6 +183,7 @@ def plan_multitask(settings: MultitaskSettings) -> Plan[MultitaskSettings]:
                 data.score_range,
                 settings.pair_features,
                 settings.head_dropout,
+                data.splits["train"].text_columns,
             )
         )
     projection = (
@@ -159,6 +195,8 @@ def plan_multitask(settings: MultitaskSettings) -> Plan[MultitaskSettings]:
         fusion=settings.fusion or "none",
         part_projection=projection,
     )
+    if settings.schedule == "speedy" and "similarity" not in datasets:
+        _check_frozen(settings)
     checksums = {
         f"{name} {split}": c
         for name, data in datasets.items()
@@ -179,13 +217,8 @@ def _plan(
 ) -> Plan[_S]:
     usual_parts = "other" if command == "classifier" else "main"
     parts = names.canonical(settings.parts or usual_parts)
-    if settings.do_train or not settings.output_dir:
-        encoder = find_encoder(settings, data.language)
-    else:  # The trained model stands alone.
-        trained = str(Path(settings.output_dir) / "model")
-        encoder = find_encoder(
-            EncoderSettings(bert_model=trained, max_seq_length=settings.max_seq_length)
-        )
+    pretrained = settings.do_train or not settings.output_dir
+    encoder = find_encoder(settings, data.language) if pretrained else _trained_encoder(settings)
     settings = dataclasses.replace(
         settings,
         bert_model=settings.bert_model or encoder.name,
@@ -198,13 +231,19 @@ def _plan(
     )
     labeller = parser = rules = None
     if isinstance(data, Recipe):
-        _check_records(settings, data, encoder)
+        check_records(settings, data, encoder)
     if needs_parts(settings.fusion, parts):
         if isinstance(data, Recipe):
             parser, rules = data.parser, data.rules
         else:
             labeller = open_labeller(settings, data.language)
             parser, rules = labeller.parser.info, labeller.rules
+            if settings.parses:  # A missing tree must show before --overwrite removes anything.
+                splits = (
+                    split for dataset in datasets.values() for split in dataset.splits.values()
+                )
+                for example in (example for split in splits for example in split.examples):
+                    labeller.label(example.texts)
     multitask = isinstance(settings, MultitaskSettings)
     spec = ModelSpec(
         encoder.config,
@@ -229,13 +268,9 @@ def _plan(
         files.fingerprint(rules.to_json()) if rules else None,
         _encoder_checksums(encoder),
     )
-    folder = (
-        Path(settings.output_dir).expanduser()
-        if settings.output_dir
-        else default_folder(config, settings)
-    )
+    folder = Path(settings.output_dir) if settings.output_dir else default_folder(config, settings)
     if not settings.do_train:
-        _trained_config(folder)
+        trained_config(folder)
     elif folder.resolve() / "model" in encoder.weights().resolve().parents:
         raise SpebertError(
             f"The encoder lies in {folder}, which this run would replace. Choose another "
@@ -244,36 +279,19 @@ def _plan(
     return Plan(settings, spec, encoder, datasets, labeller, config, folder)
 
 
-def _with_mode(settings: _S) -> _S:
-    """Settles the --do_* flags. Without training, what is not given is the trained run's."""
-    if not (settings.do_train or settings.do_eval or getattr(settings, "do_predict", False)):
-        return dataclasses.replace(settings, do_train=True, do_eval=True)
-    if settings.do_train or not settings.output_dir:
-        return settings
-    config = _trained_config(Path(settings.output_dir).expanduser())
-    saved = config.settings | (
-        {"parser": config.parser["name"]}
-        if config.parser and config.parser["name"] != "conllu"
-        else {}
+def _check_frozen(settings: MultitaskSettings) -> None:
+    pooling_has_weights = (
+        settings.part_projection or settings.fusion == "wmean" or settings.parts == "learned"
     )
-    inherited: dict[str, Any] = {
-        o.name: saved[o.name]
-        for o in settings.options()
-        if o.name in saved
-        and o.name not in _OF_THIS_START
-        and getattr(settings, o.name) == o.default
-    }
-    return dataclasses.replace(settings, **inherited)
-
-
-def _trained_config(folder: Path) -> Config:
-    config = read_config(folder)
-    if config is None or config.training is None or not (folder / "model" / MODEL_FILE).is_file():
+    if settings.fusion != "none" and pooling_has_weights:
         raise SpebertError(
-            f"{folder} holds no trained model. Add --do_train, or give the --output_dir of a "
-            "finished run."
+            "Without the similarity head, --schedule=speedy would leave the part pooling's weights "
+            "untrained. Pass --schedule=standard."
         )
-    return config
+    _log.warning(
+        "Without the similarity head only the heads train: --learning_rate and --num_train_epochs "
+        "are unused"
+    )
 
 
 def _check_choosing(settings: RunSettings, has_dev: bool) -> None:
@@ -281,55 +299,6 @@ def _check_choosing(settings: RunSettings, has_dev: bool) -> None:
         raise SpebertError(
             "--keep=best and --early_stopping_patience need a dev set. Give --dev_file."
         )
-
-
-def _given_records(settings: TaskSettings, scores: bool) -> Recipe:
-    for flag in (
-        "task",
-        "train_file",
-        "dev_file",
-        "test_file",
-        "max_train_examples",
-        "parses",
-        "part_rules",
-    ):
-        if getattr(settings, flag) is not None:
-            raise SpebertError(
-                f"--records_dir already decides --{flag}. Give that to `spebert records`."
-            )
-    recipe = Meta.read(Path(str(settings.records_dir))).recipe
-    if scores != (recipe.score_range is not None):
-        has, command = ("labels", "classifier") if scores else ("scores", "similarity")
-        raise SpebertError(
-            f"The records in {settings.records_dir} have {has}: use `spebert {command}`."
-        )
-    return recipe
-
-
-def _check_records(settings: RunSettings, recipe: Recipe, encoder: Encoder) -> None:
-    parser = recipe.parser.name if recipe.parser else None
-    for differs, what in (
-        (
-            recipe.vocabulary != encoder.vocabulary.checksum,
-            f"another vocabulary than {encoder.name}'s",
-        ),
-        (
-            recipe.do_lower_case != encoder.vocabulary.do_lower_case,
-            f"--do_lower_case={recipe.do_lower_case}",
-        ),
-        (
-            recipe.max_seq_length != settings.max_seq_length,
-            f"--max_seq_length={recipe.max_seq_length}",
-        ),
-        (recipe.pair_encoding != "joint", "separately encoded pairs"),
-        (needs_parts(settings.fusion, settings.parts) and not parser, "no parts (--fusion=none)"),
-        (parser and settings.parser not in ("auto", parser), f"the parser {parser}"),
-    ):
-        if differs:
-            raise SpebertError(
-                f"The records in {getattr(settings, 'records_dir', '')} were written with {what}. "
-                "Match their settings, or write them again with `spebert records`."
-            )
 
 
 def _encoder_checksums(encoder: Encoder) -> dict[str, str]:
@@ -346,6 +315,6 @@ def _encoder_checksums(encoder: Encoder) -> dict[str, str]:
 
 
 def _absolute(name: str, value: object) -> object:
-    if isinstance(value, str) and name.endswith(_PATH_ENDINGS) and value != "-":
-        return str(Path(value).expanduser().absolute())
+    if isinstance(value, str) and name.endswith(PATH_ENDINGS) and value != "-":
+        return str(Path(value).absolute())
     return value

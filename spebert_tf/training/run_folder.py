@@ -156,7 +156,9 @@ def claim(
                 f"{path} is no run's folder, but holds files that a run would replace "
                 f"({some(foreign, 3)}). Choose another --output_dir."
             )
-        if saved and not (settings.overwrite and settings.do_train):
+        # A start that failed before its first checkpoint left nothing to protect.
+        begun = saved and (saved.training or any(path.glob("checkpoints/*/*")))
+        if saved and begun and not (settings.overwrite and settings.do_train):
             _check_same(path, saved, config, settings)
             if saved.versions.get("source") != current_versions()["source"]:
                 _log.warning("spebert_tf's source has changed since this run began")

@@ -82,6 +82,8 @@ class Session(Generic[_S]):
             ).cached()
         else:
             records = Records(Path(self.plan.config.settings["records_dir"]))
+        if not self.trains:
+            return records
         counts = records.meta.counts["train"]
         empty = ""
         if self.plan.spec.needs_parts:
@@ -193,6 +195,8 @@ class Session(Generic[_S]):
 @contextlib.contextmanager
 def open_session(plan: Plan[Any], folder: RunFolder) -> Iterator[Session[Any]]:
     devices = Devices(plan.settings)
-    summaries = Summaries(folder.path / "tensorboard" if folder.writable else None)
+    summaries = Summaries(
+        folder.path / "tensorboard" if folder.writable and not plan.new_files else None
+    )
     with devices.explaining_faults(), contextlib.closing(summaries):
         yield Session(plan, folder, devices, summaries)

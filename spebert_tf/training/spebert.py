@@ -32,16 +32,21 @@ def run(session: _Session) -> dict[str, Any]:
         )
         folder.record_training(session.training_summary(steps))
     head = session.model.heads[name]
-    scores = folder.metrics()
+    own = not session.plan.new_files
+    scores = folder.metrics() if own else {}
     if settings.do_eval:
         for split in ("dev", "test"):
             if (file := records.splits.get(split)) and len(file.labelled_rows):
                 found = session.evaluate(head, file, file.labelled_rows, split, session.global_step)
-                results.write_examples(folder, split, [found])
                 scores[split] = found.scores
-    if cross_validates and folder.writable and "cv" not in scores:
-        scores["cv"] = _pooled_folds(session, head)
-    results.write_metrics(folder, scores, session.global_step)
+                if own:
+                    results.write_examples(folder, split, [found])
+    if own:
+        if cross_validates and folder.writable and "cv" not in scores:
+            scores["cv"] = _pooled_folds(session, head)
+        results.write_metrics(folder, scores, session.global_step)
+    elif scores:
+        _log.info("The run's metrics.json keeps the scores on its own data")
     if settings.do_predict:
         _predict(session, head, records.splits["test"])
     return scores

@@ -10,7 +10,7 @@ from spebert_tf.inference.embedder import tokens_in_a_batch
 from spebert_tf.modeling.dropout import Noise
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.tagger import PartTagger
+from spebert_tf.modeling.tagger import WINDOW, PartTagger
 from spebert_tf.modeling.weights import layer_weights
 from spebert_tf.parts.names import PARTS
 from spebert_tf.records.batches import BATCH_SPEC, Batch, by_length, make_batch
@@ -20,11 +20,11 @@ from spebert_tf.training.objectives import Objective
 from spebert_tf.training.stages import Stage
 
 _log = logging.getLogger(__name__)
-_UNITS = 384
+_UNITS = 256
 _MOST_BYTES = 400 * 2**20
 _FEWEST_ROWS = 64
 _BATCH_SIZE = 256
-_EPOCHS = 4
+_EPOCHS = 3
 _LEARNING_RATE = 3e-3
 
 
@@ -50,7 +50,7 @@ def tagger_stage(
         : max(examples_seen, _FEWEST_ROWS)
     ]
     _log.info("Fitting the built-in tagger to the parser's parts on %s rows", f"{len(sample):,}")
-    features, parts = _frozen_features(model, tagger, records, sample)
+    features, windows, parts = _frozen_features(model, tagger, records, sample)
 
     def losses(inputs: tf.Tensor, targets: tf.Tensor, noise: Noise) -> tf.Tensor:
         logits = tagger.logits(tf.cast(inputs, tf.float32), noise)
@@ -58,9 +58,9 @@ def tagger_stage(
             tf.one_hot(tf.cast(targets, tf.int32), len(PARTS)) * tf.nn.log_softmax(logits), -1
         )
 
-    spec = tf.TensorSpec([None, tagger.feature_size], tf.float16)
+    spec = tf.TensorSpec([None, len(WINDOW), tagger.feature_size], tf.float16)
     objective = Objective(
-        "tagger", np.arange(len(parts)), parts, features.__getitem__, spec, losses
+        "tagger", np.arange(len(parts)), parts, lambda rows: features[windows[rows]], spec, losses
     )
     return tagger, Stage("tagger", [objective], _BATCH_SIZE, _EPOCHS, _LEARNING_RATE, settings.seed)
 
@@ -79,20 +79,25 @@ def _sample(lengths: np.ndarray, rows: np.ndarray, tokens: int, seed: int) -> np
 
 def _frozen_features(
     model: SentenceModel, tagger: PartTagger, records: RecordFile, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each token's features, the tokens of its window, and its part."""
+
     @tf.function(input_signature=[BATCH_SPEC], autograph=False)
-    def features_of(batch: Batch) -> tf.Tensor:
-        return tf.cast(
-            tagger.features(model.encoder.flat(batch, Layout.of(batch), Noise())), tf.float16
-        )
+    def features_of(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        encoder, layout = model.encoder, Layout.of(batch)
+        states = [encoder.embedded(batch, layout), *encoder.flat(batch, layout, Noise())]
+        return tf.cast(tagger.features(states), tf.float16), tagger.windows(layout)
 
     sequences = records.sequences(rows)
     lengths = [len(tokens.input_ids) for tokens in sequences]
     features = np.empty((sum(lengths), tagger.feature_size), np.float16)
+    windows = np.empty((sum(lengths), len(WINDOW)), np.int32)
     parts = np.empty(sum(lengths), np.float32)
     done = 0
     for group in by_length(lengths, tokens_in_a_batch(model), None):
         batch = make_batch([sequences[i] for i in group])
         own = slice(done, done := done + len(batch.input_ids))
-        features[own], parts[own] = features_of(batch).numpy(), batch.part_ids
-    return features, parts
+        features[own], windows[own] = (found.numpy() for found in features_of(batch))
+        windows[own] += own.start
+        parts[own] = batch.part_ids
+    return features, windows, parts

@@ -10,6 +10,7 @@ from spebert_tf import SpebertError
 from spebert_tf.core.settings import DataSettings
 from spebert_tf.data import splits
 from spebert_tf.data.datasets import load_dataset
+from spebert_tf.data.targets import positive_class
 from spebert_tf.data.writing import row_writer
 from tests import toys
 
@@ -129,3 +130,26 @@ def test_formulas_stay_text_in_spreadsheets_and_exact_in_json(tmp_path):
     expected = ["'=1+1", "' @SUM(A1)", "'-2+3", "'+cmd", "-1", "-0.5", "a\tb\nc"]
     assert [row["'=head"] for row in toys.read_tsv(tmp_path / "out.tsv")] == expected
     assert (tmp_path / "out.jsonl").read_text().startswith('{"=head": "=1+1"}\n')
+
+
+def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplog):
+    pairs = [("sentence1", "sentence2", "score"), ("a", "b", 1), ("c", "d", 4), ("Total", "", 5)]
+    settings = DataSettings(train_file=toys.write_csv(tmp_path / "p.csv", pairs), dev_share=0)
+    assert load_dataset(settings, scores=True).score_range == (1, 4)
+    assert "skipped 1 rows without both texts, at line 4" in caplog.text
+    rows = [("text", "label"), *toys.demo_rows("dev"), ("Fine", "positive.")]
+    load_dataset(DataSettings(train_file=toys.write_csv(tmp_path / "l.csv", rows)), scores=False)
+    assert "perhaps mistyped: 'positive.' (line 62)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [
+        (("0", "1"), "1"),
+        (("Positive", "negative"), "Positive"),
+        (("hate", "not hate"), "hate"),
+        (("no", "yes"), "yes"),
+    ],
+)
+def test_the_positive_class(labels, positive):
+    assert labels[positive_class(labels)] == positive

@@ -81,6 +81,16 @@ FORMS = {
     "title-and-odd-header.csv": lambda rows: (
         "Export, May\n\n" + delimited(rows, header=("Kommentar", "Urteil"))
     ),
+    "survey.csv": lambda rows: delimited(
+        rows, header=("What did you think of it?", "Would you recommend us?")
+    ),
+    "by-id.json": lambda rows: json.dumps({f"r{i}": row for i, row in enumerate(objects(rows))}),
+    "pandas.json": lambda rows: json.dumps(
+        {
+            name: {f"r{i}": row[c] for i, row in enumerate(rows)}
+            for c, name in enumerate(("text", "label"))
+        }
+    ),
     "padded-title.csv": lambda rows: "Reviews,\n,\n" + delimited(rows),
     "no-header.csv": lambda rows: delimited(rows, header=None),
     "no-header.tsv": lambda rows: delimited(
@@ -264,3 +274,37 @@ def test_blank_lines_of_plain_text_are_rows(tmp_path):
         str(saved(tmp_path, "t.txt", "a, b\n\nc\x85d\n")), TableSettings(), plain_text=True
     )
     assert [row.values for row in table.rows()] == [["a, b"], [""], ["c\x85d"]]
+
+
+def test_a_first_row_that_could_be_either_asks_for_the_flag(tmp_path):
+    content = delimited(toys.demo_rows(), header=("Text of the customer review", "Verdict"))
+    with pytest.raises(SpebertError, match="--header_row=1 if it does"):
+        examples(saved(tmp_path, "either.csv", content))
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("id,text\n1,Fine\n", ("id", "text")),
+        ('{"id": 1, "text": "Fine"}\n', ("id", "text")),
+        ("Question, what now\n", ("text",)),
+    ],
+)
+def test_a_table_without_an_ending_is_told_from_plain_text(content, columns, tmp_path):
+    table = open_table(str(saved(tmp_path, "piped", content)), TableSettings(), plain_text=True)
+    assert (table.columns, len(list(table.rows()))) == (columns, 1)
+
+
+def test_failed_and_uncomputed_formulas_are_no_labels(tmp_path, caplog):
+    rows = toys.demo_rows("dev")
+    assert (
+        examples(saved(tmp_path, "f.xlsx", xlsx([*rows, ("Odd", "#N/A"), ("Odder", "=B4")])))
+        == rows
+    )
+    assert "skipped 2 rows without a label" in caplog.text
+    assert "formulas in B65 have no stored value" in caplog.text
+
+
+def test_a_home_folder_in_a_path_is_expanded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert DataSettings(train_file="~/a.csv").train_file == str(tmp_path / "a.csv")

@@ -16,7 +16,7 @@ def simulated_runs(random, ease, seeds, *, skill, seed_spread, shared):
     for seed in range(seeds):
         luck = random.normal(0, seed_spread) + random.normal(0, 0.4, EXAMPLES)
         right = (skill + ease + liking + luck + shared[seed] > 0).astype(int)
-        deviations = intervals.resample(np.ones_like(right), right, measure("accuracy", 2))
+        deviations = intervals.resample(np.ones_like(right), right, measure("accuracy"))
         runs.append(intervals.Resampled(right.mean(), deviations))
     return runs
 
@@ -67,11 +67,7 @@ def test_with_one_seed_it_is_the_paired_standard_error():
     gold = random.integers(2, size=900)
     answers = [np.where(random.random(900) < 0.1, 1 - gold, gold) for _ in range(2)]
     runs = [
-        [
-            intervals.Resampled(
-                np.mean(a == gold), intervals.resample(gold, a, measure("accuracy", 2))
-            )
-        ]
+        [intervals.Resampled(np.mean(a == gold), intervals.resample(gold, a, measure("accuracy")))]
         for a in answers
     ]
     low, high = intervals.difference_interval(*runs, same_seeds=True)
@@ -89,8 +85,9 @@ def test_measures_equal_the_libraries(classes):
             *pair, average=average, zero_division=0
         )
         found = [
-            measure(name, classes)(gold, predicted)[row] for name in ("precision", "recall", "f1")
+            measure(name, "abcd"[:classes])(gold, predicted)[row]
+            for name in ("precision", "recall", "f1")
         ]
         assert found == pytest.approx(expected[:3])
     expected = scipy.stats.spearmanr(gold.ravel(), predicted.ravel()).statistic
-    assert measure("spearman", 0)(gold.ravel(), predicted.ravel()) == pytest.approx(expected)
+    assert measure("spearman")(gold.ravel(), predicted.ravel()) == pytest.approx(expected)

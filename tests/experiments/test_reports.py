@@ -73,13 +73,15 @@ def test_finished_runs_are_skipped_and_the_rest_are_listed_with_their_commands(g
     assert [(r / "metrics.json").stat().st_mtime_ns for r in runs_in(folder)] == before
     markdown = next(folder.glob("reports/*/report.md")).read_text()
     left = [shlex.split(line) for line in markdown.splitlines() if line.startswith("    spebert")]
-    assert [(words[1], words[-1]) for words in left] == [("classifier", "--seed=3")] * 2
+    assert [(words[1], words[-2]) for words in left] == [("classifier", "--seed=3")] * 2
+    assert all(words[-1].startswith(f"--output_dir={folder}/") for words in left)
 
 
 def test_other_data_is_refused_and_mixed_parsers_are_flagged(grid, demo_run, tmp_path, capsys):
     first, _, third, fourth = runs_in(grid[1])
     assert run(["compare", str(first), str(demo_run.folder)]) == 2
     assert "scored on different dev data" in capsys.readouterr().err
+    assert run(["compare", str(first), "--metric=loss"]) == 2
     copy = shutil.copytree(fourth, tmp_path / "copy")
     assert run(["compare", str(fourth), str(copy)]) == 2
     assert "same settings and seed" in capsys.readouterr().err
@@ -133,3 +135,23 @@ def test_the_results_page_is_made_from_the_committed_figures():
         [sys.executable, toys.ROOT / "tools" / "results_page.py", "--print"], text=True
     )
     assert made == (toys.ROOT / "docs" / "results.md").read_text()
+
+
+def test_speed_and_size_tables_on_own_files_show_no_figure_of_the_papers(
+    toy_encoder, spacy, tmp_path
+):
+    flags = [
+        "reproduce",
+        f"--bert_model={toy_encoder}",
+        "--seeds=1",
+        "--max_steps=3",
+        f"--output_dir={tmp_path}",
+    ]
+    own = [f"--sentiment_train_file={toys.DEMO / 'train.tsv'}", "--heads=sentiment"]
+    assert run([*flags, "--table=speedy4", *own]) == run([*flags, "--table=7", "--task=demo"]) == 0
+    sizes, speeds = (
+        json.loads(path.read_text())["comparisons"][0]["settings"]
+        for path in sorted(tmp_path.glob("reports/*/report.json"))
+    )
+    assert all(row["mean"] > 0 and row["paper"] is None for row in [*sizes, *speeds])
+    assert sizes[1]["mean"] - sizes[0]["mean"] == (16 * 16 + 16) + (2 * 16 + 1)

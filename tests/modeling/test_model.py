@@ -15,6 +15,7 @@ from spebert_tf.modeling.dropout import Noise
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.spec import HeadSpec, ModelSpec
+from spebert_tf.modeling.tagger import PartTagger
 from spebert_tf.records.batches import make_batch
 from spebert_tf.records.features import Featurizer, Tokens
 from spebert_tf.training.optimizer import dense
@@ -190,3 +191,23 @@ def test_loading_is_strict(changes, message, toy_encoder, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | changes))
     with pytest.raises(SpebertError, match=message):
         build(config.parent)
+
+
+def test_the_taggers_window_stays_inside_its_sequence():
+    windows = PartTagger.windows(Layout.of(make_batch(random_sequences((2, 4)))))
+    assert windows.numpy().tolist() == [
+        [0, 0, 0, 1],
+        [1, 0, 1, 1],
+        [2, 2, 2, 3],
+        [3, 2, 3, 4],
+        [2, 3, 4, 5],
+        [3, 4, 5, 5],
+    ]
+
+
+def test_the_tagger_leaves_a_mask_empty_only_if_that_is_likely(toy_encoder):
+    model = build(toy_encoder, fusion="mean", tagger_units=4)
+    model.tagger.classifier.bias.assign(np.log([0.8, 1e-9, 1e-9, 1e-9, 0.2, 1e-9, 1e-9], dtype="f"))
+    batch = make_batch(random_sequences((4, 12)))  # No piece at all: 0.8 ** 2 and 0.8 ** 10.
+    mask = model.embed(batch, Noise(), tag=True).mask.numpy()
+    assert (mask[:4].sum(), mask[4:].sum()) == (2, 1)

@@ -105,7 +105,7 @@ def test_parts_flag_values():
 
 
 @pytest.mark.parametrize(
-    ("language", "name", "floor"), [("en", "en_ewt", 0.89), ("zh", "zh_gsdsimp", 0.6)]
+    ("language", "name", "floor"), [("en", "en_ewt", 0.89), ("zh", "zh_gsdsimp", 0.7)]
 )
 def test_spacy_agrees_with_the_gold_treebank(language, name, floor, data_dir, spacy):
     path = data_dir / "ud" / f"{name}-ud-dev.conllu"

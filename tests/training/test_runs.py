@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import spebert_tf
 from spebert_tf import ClassifierSettings, SimilaritySettings, SpebertError
+from spebert_tf.cli.main import run as cli
 from spebert_tf.training import run_folder
 from spebert_tf.training.loop import Loop
 from tests import toys
@@ -244,3 +246,89 @@ def test_mixed_precision_trains_to_within_a_point(precision, toy_settings, tmp_p
     assert full > 0.9
     assert mixed == pytest.approx(full, abs=0.01)
     assert toys.largest_difference(runs[0].folder, runs[1].folder) > 0
+
+
+def test_a_new_file_is_read_on_its_own_terms_without_the_training_data(toy_settings, tmp_path):
+    rows = [(f"note {i}", text, "x", label) for i, (text, label) in enumerate(toys.demo_rows())]
+    header = ("title", "body", "text", "verdict")
+    titled = toys.write_csv(tmp_path / "titled.csv", [("Export",), (), header, *rows[:64]])
+    plain = toys.write_csv(tmp_path / "plain.csv", [header, *rows[64:94]])
+    layout = {"header_row": 3, "text_column": "title,body", "label_column": "verdict"}
+    run = spebert_tf.train(
+        toy_settings(tmp_path / "run", task=None, train_file=titled, dev_file=plain, **layout)
+    )
+    assert run.metrics["dev"]["examples"] == 30
+    os.remove(titled)
+    again = spebert_tf.train(
+        ClassifierSettings(output_dir=run.folder, do_eval=True, do_predict=True, test_file=plain)
+    )
+    assert again.metrics == {"test": run.metrics["dev"]}
+    assert json.loads((run.folder / "metrics.json").read_text()) == run.metrics
+    out = tmp_path / "out.tsv"
+    assert (
+        cli(
+            [
+                "predict",
+                f"--model_dir={run.folder}",
+                f"--input_file={plain}",
+                f"--output_file={out}",
+            ]
+        )
+        == 0
+    )
+    served, stored = (
+        [float(r["p_positive"]) for r in toys.read_tsv(p)]
+        for p in (out, run.folder / "predictions.tsv")
+    )
+    assert served == pytest.approx(stored, abs=1e-5)
+    assert len(set(served)) > 10  # It did not read the constant column named text.
+
+
+def test_a_missing_tree_is_found_before_overwrite_removes_anything(toy_settings, copy, tmp_path):
+    (tmp_path / "one.conllu").write_text("1\tHi\t_\tINTJ\t_\t_\t0\troot\t_\t_\n")
+    with pytest.raises(SpebertError, match="has no tree"):
+        spebert_tf.train(toy_settings(copy, parses=tmp_path / "one.conllu", overwrite=True))
+    assert (copy / "model" / "model.json").is_file()
+
+
+def test_a_start_that_trained_nothing_does_not_hold_its_folder(toy_settings, tmp_path):
+    with pytest.raises(SpebertError, match="not a number"):
+        spebert_tf.train(toy_settings(tmp_path, learning_rate=1e20, fusion="none"))
+    assert (
+        spebert_tf.train(toy_settings(tmp_path, max_steps=1, fusion="none")).metrics["dev"][
+            "examples"
+        ]
+        == 60
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {
+                "records_dir": toys.ROOT / "tests/fixtures/v1/records",
+                "task": None,
+                "dev_share": 0.5,
+            },
+            "decides --dev_share",
+        ),
+        (
+            {
+                "kind": spebert_tf.MultitaskSettings,
+                "heads": "sentiment",
+                "fusion": "wmean",
+                "sentiment_train_file": toys.DEMO / "train.tsv",
+            },
+            "weights untrained",
+        ),
+    ],
+)
+def test_a_flag_that_could_do_nothing_is_refused(changes, message, toy_settings, tmp_path):
+    with pytest.raises(SpebertError, match=message):
+        spebert_tf.train(toy_settings(tmp_path, **changes))
+
+
+def test_a_whole_table_is_not_taken_for_its_column_names(demo_run):
+    with pytest.raises(SpebertError, match="must be a list, not a dict"):
+        spebert_tf.load(demo_run.folder).predict({"text": ["Fine"]})
