@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ from spebert_tf.core.settings import COMMAND_SETTINGS, HEADS
 from spebert_tf.data.writing import as_text_cell
 from spebert_tf.experiments import intervals
 from spebert_tf.experiments.measures import measure
-from spebert_tf.modeling.spec import ModelSpec
 from spebert_tf.training.run_folder import METRICS, METRICS_FILE, Config, read_config
 
 
@@ -88,34 +88,20 @@ class FinishedRun:
         return float(scores[metric])
 
     def answers(self, split: str) -> dict[str, Answers]:
-        """By head."""
-        heads = ModelSpec.read(self.folder / "model").heads
-        path = self.folder / "eval" / f"{split}.tsv"
-        found = {}
+        """By head. It needs no `model/`, which people delete to save space."""
+        scores, path = self._scores(split), self.folder / "eval" / f"{split}.tsv"
+        heads = [head for head in HEADS if f"{head}_examples" in scores] or [self.config.command]
         try:
             with path.open(encoding="utf-8", newline="") as file:
-                rows = list(csv.DictReader(file, delimiter="\t"))
-            for head in heads:
-                name, labels = head.name, head.labels
-                own = sorted(
-                    (r for r in rows if r.get("head", name) == name), key=lambda r: int(r["id"])
-                )
-                scores = self._scores(split)
-                if len(own) != scores.get(f"{name}_examples", scores.get("examples")):
-                    raise ValueError(f"its rows are not those that {METRICS_FILE} counts")
-                ids = {as_text_cell(label): index for index, label in enumerate(labels)}
-                gold, predicted = (
-                    np.array([ids[row[column]] if labels else float(row[column]) for row in own])
-                    for column in ("gold", "prediction")
-                )
-                found[name] = Answers(
-                    np.array([int(r["id"]) for r in own]), gold, predicted, labels
-                )
+                rows = sorted(csv.DictReader(file, delimiter="\t"), key=lambda row: int(row["id"]))
+            return {
+                head: _answers([row for row in rows if row.get("head", head) == head], head, scores)
+                for head in heads
+            }
         except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
             raise SpebertError(
                 f"{path} is missing or damaged ({error}). Evaluate the run again with --do_eval."
             ) from error
-        return found
 
     def resampled(self, split: str, metric: str) -> intervals.Resampled:
         score, answers = self.score(split, metric), self.answers(split)
@@ -133,3 +119,17 @@ class FinishedRun:
             for head, found in answers.items()
         ]
         return intervals.Resampled(score, np.mean(parts, axis=0))
+
+
+def _answers(rows: Sequence[dict[str, str]], head: str, scores: dict[str, Any]) -> Answers:
+    if len(rows) != scores.get(f"{head}_examples", scores.get("examples")):
+        raise ValueError(f"its rows are not those that {METRICS_FILE} counts")
+    columns = [[row[name] for row in rows] for name in ("gold", "prediction")]
+    labels = tuple(scores.get("per_class", ()))
+    if f"{head}_accuracy" in scores:
+        labels = tuple(sorted({*columns[0], *columns[1]}))
+    ids = {as_text_cell(label): index for index, label in enumerate(labels)}
+    gold, predicted = (
+        np.array([ids[cell] if labels else float(cell) for cell in cells]) for cells in columns
+    )
+    return Answers(np.array([int(row["id"]) for row in rows]), gold, predicted, labels)

@@ -195,7 +195,7 @@ class Loop:
         if hours >= 1 and not self._devices.on_gpu:
             _log.warning(
                 "On this CPU the run will take about %.1f hours. --bert_model=minilm is about 7 "
-                "times as fast as base, and tiny about 80 times.",
+                "times as fast as base, and tiny about 50 times.",
                 hours,
             )
 

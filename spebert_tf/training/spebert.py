@@ -19,6 +19,7 @@ from spebert_tf.training.stages import Stage
 
 _log = logging.getLogger(__name__)
 _Session = Session[TaskSettings]
+_FEW_STEPS = 50
 
 
 def run(session: _Session) -> dict[str, Any]:
@@ -79,6 +80,11 @@ def _train(session: _Session, head: Head, records: Records) -> int:
     dev = records.splits.get("dev")
     rows = np.arange(len(records.splits["train"]))
     stage = _stage(session, "train", head, records, rows, (dev, dev.labelled_rows) if dev else None)
+    if stage.total_steps < _FEW_STEPS and stage.max_steps is None:
+        _log.warning(
+            "This run has only %d updates. If it scores badly, raise --num_train_epochs.",
+            stage.total_steps,
+        )
     progress = session.train(stage, session.stepper())
     session.save_model(stage.objectives[0])
     return progress.step

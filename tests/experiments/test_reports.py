@@ -82,7 +82,7 @@ def test_other_data_is_refused_and_mixed_parsers_are_flagged(grid, demo_run, tmp
     assert run(["compare", str(first), str(demo_run.folder)]) == 2
     assert "scored on different dev data" in capsys.readouterr().err
     assert run(["compare", str(first), "--metric=loss"]) == 2
-    copy = shutil.copytree(fourth, tmp_path / "copy")
+    copy = shutil.copytree(fourth, tmp_path / "copy", ignore=shutil.ignore_patterns("model"))
     assert run(["compare", str(fourth), str(copy)]) == 2
     assert "same settings and seed" in capsys.readouterr().err
     config = json.loads((copy / "config.json").read_text())

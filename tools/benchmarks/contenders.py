@@ -99,6 +99,13 @@ def matrix_product(job: dict[str, Any]) -> Work:
     return lambda count: [tf.matmul(matrix, matrix).numpy() for _ in range(count)]
 
 
+def torch_product(job: dict[str, Any]) -> Work:
+    import torch
+
+    matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE)
+    return lambda count: [matrix @ matrix for _ in range(count)]
+
+
 def encode_ours(job: dict[str, Any]) -> Work:
     import spebert_tf
 

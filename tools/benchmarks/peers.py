@@ -58,6 +58,7 @@ def train(
         Contender("transformers, padded to the batch", peer, as_rounds(shuffled)),
         Contender("transformers, grouped by length", peer, as_rounds(grouped)),
         Contender("matrix product (GFLOP)", {"kind": "matrix_product"}, products),
+        Contender("matrix product in torch (GFLOP)", {"kind": "torch_product"}, products),
     ]
     if padded:  # Every padded batch costs the same, so one in a round will do.
         field.append(
