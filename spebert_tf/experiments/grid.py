@@ -170,7 +170,8 @@ class Experiment:
             # One copy of the data will do.
             plan = dataclasses.replace(plan, datasets=first.datasets, encoder=first.encoder)
             settings = dataclasses.replace(settings, output_dir=self._root / plan.folder.name)
-            self._jobs[line, seed] = Job(plan, settings, line)
+            twins = (job for job in self._jobs.values() if job.plan.folder == plan.folder)
+            self._jobs[line, seed] = next(twins, Job(plan, settings, line))
         return self._jobs[line, seed]
 
     @property
