@@ -26,6 +26,11 @@ setting was chosen for one row and not for the others, and no seed was left out.
 The papers used BERT-base, so for `tiny` compare the differences and not the scores. We parsed with
 spaCy, and SpeBERT's authors with Stanford's parser. The Quora training file was a 10% cut.
 
+Our BERT-base runs on STS-B fall short of the paper's by one to three points, with and without
+parts, and we have not established why. One known difference is that the paper builds on BERT's own
+optimiser, which omits Adam's bias correction and so takes steps at least 1.5 times as large
+throughout a run this short.
+
 ![Each setting's gain over plain BERT-Tiny](results/gains.png)
 
 """
@@ -35,7 +40,8 @@ def page() -> str:
     sections = []
     for path in sorted((DOCS / "results").glob("*.json")):
         report = Report.read(path)
-        title = f"{report.title} ({path.name.partition('-')[0]})"
+        columns = ", ".join(dict.fromkeys(found.title for found in report.comparisons))
+        title = f"{report.title} ({path.name.partition('-')[0]}: {columns})"
         sections.append(dataclasses.replace(report, title=title).markdown(level=2))
     return OPENING + "".join(sections).rstrip() + "\n"
 
