@@ -158,6 +158,6 @@ def _check_same_examples(runs: Sequence[FinishedRun], split: str, metric: str) -
         if examples(run) != expected:
             raise SpebertError(
                 f"{runs[0].folder} and {run.folder} were scored on different {split} data, so "
-                "their "
-                "scores cannot be compared. Give runs with the same data, --data_seed and folds."
+                "their scores cannot be compared. Give runs with the same data, --data_seed and "
+                "folds."
             )

@@ -83,7 +83,7 @@ def plan_task(
         data = load_dataset(settings, scores=scores, language=settings.language, tables=tables)
         checksums = data.checksums
     folds = settings.num_folds or data.num_folds
-    if getattr(settings, "do_predict", False) and "test" not in checksums:
+    if settings.do_predict and "test" not in checksums:
         raise SpebertError(
             "--do_predict needs a test set. Give --test_file, or use `spebert predict`."
         )
