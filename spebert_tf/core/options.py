@@ -19,6 +19,7 @@ class Rules(NamedTuple):
     low: float
     high: float
     affects_result: bool
+    in_every_name: bool
 
 
 def option(
@@ -29,6 +30,7 @@ def option(
     low: float = -math.inf,
     high: float = math.inf,
     affects_result: bool = True,
+    in_every_name: bool = True,
 ) -> _T:
     """Declares a field of an `Options` class.
 
@@ -40,8 +42,10 @@ def option(
         high: the greatest value of a number.
         affects_result: False for a setting that may change between the starts of one run. Paths
             are such settings, because runs are compared by the checksums of what the paths hold.
+        in_every_name: False leaves the default out of the hash that names a run's folder. Every
+            new setting needs it, or the runs that users have stored would not be found again.
     """
-    rules = Rules(help, choices, low, high, affects_result)
+    rules = Rules(help, choices, low, high, affects_result, in_every_name)
     return dataclasses.field(default=default, metadata={"rules": rules})
 
 

@@ -148,6 +148,12 @@ class RunSettings(LayoutSettings):
     num_train_epochs: float = option(3.0, "Passes over the training set.", low=0)
     max_steps: int | None = option(None, "Train for this many updates, whatever the epochs.", low=0)
     warmup_proportion: float = option(0.1, "The share of steps that warm up.", low=0, high=1)
+    adam_bias_correction: bool = option(
+        True,
+        "Correct Adam's moments while fine-tuning the encoder. The code of BERT and SpeBERT does "
+        "not, which makes a short run's steps larger.",
+        in_every_name=False,
+    )
     class_weight: str = option(
         "none", "balanced gives each class the same total weight.", choices=("none", "balanced")
     )

@@ -23,15 +23,20 @@ def learning_rate_at(step: int, total_steps: int, peak: float, warmup_proportion
 class AdamW:
     """Adam with decoupled weight decay and clipping by global norm.
 
-    Unlike BERT's own code it keeps Adam's bias correction, which steadies fine-tuning. The update
-    addresses variables by handle, so inside `strategy.run` each replica updates its own copy.
+    The update addresses variables by handle, so inside `strategy.run` each replica updates its
+    own copy.
 
     Args:
         variables: by stored name. Biases, layer norms and part logits do not decay.
+        bias_correction: False is BERT's own optimiser. Its step number t is larger by about
+            (1 - 0.9^t) / sqrt(1 - 0.999^t): 3.2 at step 100, 1.6 at 500 and 1.03 at 3,000.
     """
 
-    def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
+    def __init__(
+        self, variables: Mapping[str, tf.Variable], *, bias_correction: bool = True
+    ) -> None:
         self.variables = dict(variables)
+        self._bias_correction = bias_correction
         self.first_moments = {name: _zeros_like(v) for name, v in variables.items()}
         self.second_moments = {name: _zeros_like(v) for name, v in variables.items()}
 
@@ -44,9 +49,9 @@ class AdamW:
     ) -> None:
         """Makes update number `count`, from 1. `norm` is the gradients' global norm."""
         clip = MAX_GRADIENT_NORM / tf.maximum(norm, MAX_GRADIENT_NORM)
-        power_1, power_2 = (
-            tf.cast(tf.constant(b, tf.float64) ** count, tf.float32) for b in (BETA_1, BETA_2)
-        )
+        # The kernel divides each moment by 1 - power, so powers of zero correct nothing.
+        betas = (BETA_1, BETA_2) if self._bias_correction else (0.0, 0.0)
+        power_1, power_2 = (tf.cast(tf.constant(b, tf.float64) ** count, tf.float32) for b in betas)
         # The fused kernel adds epsilon before the bias correction; AdamW adds it after.
         epsilon = EPSILON * tf.sqrt(1 - power_2)
         shrink = 1 - rate * WEIGHT_DECAY

@@ -113,7 +113,11 @@ def default_folder(config: Config, settings: RunSettings) -> Path:
         f"seed{settings.seed}",
     ]
     name = re.sub(r"[^\w.-]+", "_", "-".join(words))
-    return Path("runs") / f"{name}-{files.fingerprint(config.identity(type(settings)))[:8]}"
+    identity = config.identity(type(settings))
+    for option in settings.options():
+        if not option.rules.in_every_name and getattr(settings, option.name) == option.default:
+            del identity[f"--{option.name}"]
+    return Path("runs") / f"{name}-{files.fingerprint(identity)[:8]}"
 
 
 class RunFolder:

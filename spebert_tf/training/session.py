@@ -106,6 +106,7 @@ class Session(Generic[_S]):
             self.devices,
             self.settings.gradient_accumulation_steps,
             skip_overflows=self.settings.mixed_precision == "float16",
+            bias_correction=self.settings.adam_bias_correction,
         )
 
     def weighted(self, objective: Objective) -> Objective:

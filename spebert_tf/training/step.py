@@ -46,6 +46,7 @@ class Stepper:
         devices: where.
         slices: how many parts each replica's share of a batch is computed in.
         skip_overflows: leave the weights alone after a gradient that is not finite.
+        bias_correction: the optimiser's.
     """
 
     def __init__(
@@ -55,13 +56,14 @@ class Stepper:
         slices: int = 1,
         *,
         skip_overflows: bool = False,
+        bias_correction: bool = True,
     ) -> None:
         self.devices = devices
         self.skip_overflows = skip_overflows
         self._slices = slices
         self._graphs: dict[tuple[str, bool], Any] = {}
         with devices.strategy.scope():
-            self.optimizer = optimizer.AdamW(variables)
+            self.optimizer = optimizer.AdamW(variables, bias_correction=bias_correction)
             self._sums = {
                 name: tf.Variable(
                     tf.zeros(variable.shape),

@@ -15,12 +15,14 @@ from spebert_tf.training.step import Stepper
 from tests.modeling.test_model import LABELS, build
 
 
-def test_updates_equal_a_reference_adamw_with_clipping():
+@pytest.mark.parametrize("corrected", [True, False])
+def test_updates_equal_a_reference_adamw_with_clipping(corrected):
     random = np.random.default_rng(0)
     names = ("table.weight", "dense.weight", "dense.bias", "LayerNorm.weight")
     values = {name: random.normal(size=(6, 3)) for name in names}
     adam = optimizer.AdamW(
-        {name: tf.Variable(value, dtype=tf.float32) for name, value in values.items()}
+        {name: tf.Variable(value, dtype=tf.float32) for name, value in values.items()},
+        bias_correction=corrected,
     )
     first, second = (dict.fromkeys(names, 0.0) for _ in range(2))
     for count, size in enumerate([3, 1e-2, 1e-6, 0.5, 10], 1):
@@ -41,9 +43,8 @@ def test_updates_equal_a_reference_adamw_with_clipping():
         for name, gradient in gradients.items():
             first[name] = 0.9 * first[name] + 0.1 * clip * gradient
             second[name] = 0.999 * second[name] + 0.001 * (clip * gradient) ** 2
-            step = (
-                first[name] / (1 - 0.9**count) / (np.sqrt(second[name] / (1 - 0.999**count)) + 1e-6)
-            )
+            biases = (1 - 0.9**count, 1 - 0.999**count) if corrected else (1, 1)
+            step = first[name] / biases[0] / (np.sqrt(second[name] / biases[1]) + 1e-6)
             values[name] = values[name] - 0.1 * (step + 0.01 * values[name] * (name in names[:2]))
             np.testing.assert_allclose(adam.variables[name], values[name], atol=1e-5)
 
