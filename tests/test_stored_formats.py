@@ -9,8 +9,10 @@ import pytest
 
 import spebert_tf
 from spebert_tf.cli.main import run
+from spebert_tf.core.settings import COMMAND_SETTINGS
 from spebert_tf.parts.cache import ParseCache
 from spebert_tf.records.reader import Records
+from spebert_tf.training.run_folder import Config, default_folder
 from tests import toys
 from tests.fixtures.write import observed, settings_of
 
@@ -34,6 +36,19 @@ def test_models_predict_and_checkpoints_resume_on_stored_records(expected, caplo
 def test_a_finished_run_is_read_back(expected):
     assert spebert_tf.train(settings_of("classifier")).metrics["dev"]["examples"] == 4
     assert run(["compare", "classifier"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [("classifier", "1e7833ac"), ("similarity", "9d46bb2f"), ("multitask", "f32f8fb0")],
+)
+def test_a_command_finds_the_folder_that_the_first_release_gave_it(command, ending):
+    def name(**changes):
+        config = Config(command, "own", changes, {}, None, None, {})
+        return default_folder(config, COMMAND_SETTINGS[command](**changes)).name
+
+    assert name().endswith(ending)
+    assert not name(adam_bias_correction=False).endswith(ending)
 
 
 def test_the_parse_cache_gives_its_trees(expected, monkeypatch):

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
@@ -52,6 +53,17 @@ def test_the_run_folder_has_the_documented_files(demo_run):
         "model.safetensors",
         "vocab.txt",
     ]
+
+
+@pytest.mark.parametrize(("corrected", "size"), [(True, 1), (False, 0.1 / 0.001**0.5)])
+def test_adams_first_step_is_the_rate_unless_it_is_uncorrected(
+    toy_settings, tmp_path, corrected, size
+):
+    own = {"fusion": "none", "max_steps": 1, "adam_bias_correction": corrected}
+    run = spebert_tf.train(toy_settings(tmp_path, **own))
+    stored = safetensors.numpy.load_file(run.folder / "model" / "model.safetensors")
+    (bias,) = (v for k, v in stored.items() if k.startswith("heads.") and k.endswith(".bias"))
+    assert np.abs(bias) == pytest.approx([1e-2 * size] * 2, rel=0.01)  # It starts at zero.
 
 
 def test_tensorboards_reader_finds_everything(demo_run):
