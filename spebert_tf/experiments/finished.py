@@ -32,6 +32,9 @@ class FinishedRun:
     folder: Path
     config: Config
     metrics: dict[str, Any]
+    _answers_read: dict[str, dict[str, Answers]] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def find(cls, folder: Path) -> "FinishedRun | None":
@@ -89,6 +92,11 @@ class FinishedRun:
 
     def answers(self, split: str) -> dict[str, Answers]:
         """By head. It needs no `model/`, which people delete to save space."""
+        if split not in self._answers_read:
+            self._answers_read[split] = self._read_answers(split)
+        return self._answers_read[split]
+
+    def _read_answers(self, split: str) -> dict[str, Answers]:
         scores, path = self._scores(split), self.folder / "eval" / f"{split}.tsv"
         heads = [head for head in HEADS if f"{head}_examples" in scores] or [self.config.command]
         try:

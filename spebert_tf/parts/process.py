@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import json
-import os
 import queue
 import re
 import subprocess
@@ -48,8 +47,7 @@ class ProcessParser:
         jobs = [texts[i : i + _TEXTS_IN_A_JOB] for i in range(0, len(texts), _TEXTS_IN_A_JOB)]
         if not jobs:
             return
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        count = min(cores or 1, _MOST_WORKERS[self.info.name], -(-len(jobs) // 3))
+        count = min(children.usable_cores(), _MOST_WORKERS[self.info.name], -(-len(jobs) // 3))
         while len(self._workers) < count:
             self._workers.append(self._start_worker())
         idle: queue.SimpleQueue[children.Child] = queue.SimpleQueue()

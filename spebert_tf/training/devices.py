@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import platform
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from spebert_tf.core.children import usable_cores
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings import RunSettings
 from spebert_tf.training.cluster import find_cluster
@@ -62,10 +62,11 @@ class Devices:
         self.replicas: int = self.strategy.num_replicas_in_sync
         here = self.replicas // self.cluster.workers
         self.local_replicas = range(self.cluster.rank * here, (self.cluster.rank + 1) * here)
+        cores = usable_cores()
         self.hardware: str = (
             tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
             if gpus
-            else f"CPU ({_processor()}, {os.cpu_count()} cores)"
+            else f"CPU ({_processor()}, {cores} core{'s' * (cores > 1)})"
         )
         _log.info(
             "Device: %s%s", self.hardware, f", {self.replicas} replicas" * (self.replicas > 1)
