@@ -1,49 +1,78 @@
 #!/usr/bin/env python3
 """Writes docs/results.md and its plot from the reports in docs/results/; --print only prints.
 
-To add a result, copy a report.json of `spebert reproduce` to docs/results/ENCODER-TABLE-NAME.json.
+To add a result, copy the report.json of `spebert reproduce` there. A file named
+ENCODER-TABLE-NAME.json becomes a section. The files in base/ set SpeBERT against BERT on BERT-base,
+and become the rows of one table. The prose is in results.md.jinja, beside this script.
 """
 
 import dataclasses
+import shlex
 import sys
 from pathlib import Path
 
+import jinja2
+
 from spebert_tf.core import files
 from spebert_tf.experiments import charts
-from spebert_tf.experiments.report import Report
+from spebert_tf.experiments.comparison import Comparison, Setting
+from spebert_tf.experiments.report import Report, heading_of
 
-DOCS = Path(__file__).parents[1] / "docs"
+TOOLS = Path(__file__).parent
+DOCS = TOOLS.parent / "docs"
 PLOTTED = "tiny-5-*.json"
-OPENING = """\
-# Results
 
-<!-- Written by tools/results_page.py from results/*.json, which hold each score and command. -->
 
-Our runs beside the papers' figures. Scores are in points, as the mean ± the standard deviation over
-seeds; a difference is from the first row. [Experiments](experiments.md) explains the intervals. No
-setting was chosen for one row and not for the others, and no seed was left out.
+def reports(pattern: str) -> list[Report]:
+    return [Report.read(path) for path in sorted((DOCS / "results").glob(pattern))]
 
-The papers used BERT-base, so for `tiny` compare the differences and not the scores. We parsed with
-spaCy, and SpeBERT's authors with Stanford's parser. The Quora training file was a 10% cut.
 
-Our BERT-base runs on STS-B fall short of the paper's by one to three points, with and without
-parts, and we have not established why. One known difference is that the paper builds on BERT's own
-optimiser, which omits Adam's bias correction and so takes steps at least 1.5 times as large
-throughout a run this short.
+def sections(encoder: str) -> str:
+    shown = []
+    for report in reports(f"{encoder}-*.json"):
+        columns = ", ".join(dict.fromkeys(found.title for found in report.comparisons))
+        shown.append(dataclasses.replace(report, title=f"{report.title} ({columns})"))
+    return "".join(report.markdown(level=3) for report in shown).rstrip()
 
-![Each setting's gain over plain BERT-Tiny](results/gains.png)
 
-"""
+def flags_of(setting: Setting) -> dict[str, str]:
+    return dict(word[2:].split("=", 1) for word in shlex.split(setting.command or "")[2:])
+
+
+def bert_and_spebert(found: Comparison) -> Comparison:
+    """Table 5 names SpeBERT by its fusion."""
+    default = "wmean" if found.metric == "accuracy" else "concat"
+    kept = [row for row in found.settings if row.name in ("BERT", "SpeBERT", default)]
+    return dataclasses.replace(found, settings=kept)
+
+
+def base_row(found: Comparison) -> list[str]:
+    bert, spebert = found.settings
+    flags = flags_of(bert)
+    gain = ""
+    if spebert.interval and spebert.difference is not None:
+        low, high = (100 * end for end in spebert.interval)
+        gain = f"{100 * spebert.difference:+.2f} ({low:+.2f} to {high:+.2f})"
+    scores = (bert.paper, bert.mean, spebert.paper, spebert.mean)
+    return [
+        heading_of(found),
+        f"{float(flags.get('num_train_epochs', 3)):g}",
+        "off" if flags.get("adam_bias_correction") == "False" else "on",
+        *("not run" if score is None else f"{100 * score:.2f}" for score in scores),
+        gain,
+    ]
 
 
 def page() -> str:
-    sections = []
-    for path in sorted((DOCS / "results").glob("*.json")):
-        report = Report.read(path)
-        columns = ", ".join(dict.fromkeys(found.title for found in report.comparisons))
-        title = f"{report.title} ({path.name.partition('-')[0]}: {columns})"
-        sections.append(dataclasses.replace(report, title=title).markdown(level=2))
-    return OPENING + "".join(sections).rstrip() + "\n"
+    pairs = [bert_and_spebert(c) for report in reports("base/*.json") for c in report.comparisons]
+    template = jinja2.Template(
+        (TOOLS / "results.md.jinja").read_text(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    base = Report("", "", sorted(pairs, key=base_row))
+    return template.render(base=base, base_row=base_row, sections=sections)
 
 
 def main() -> None:
@@ -51,10 +80,7 @@ def main() -> None:
         print(page(), end="")
         return
     files.write_text(DOCS / "results.md", page())
-    reports = map(Report.read, sorted((DOCS / "results").glob(PLOTTED)))
-    plotted = [
-        found for report in reports for found in report.comparisons if charts.can_plot(found)
-    ]
+    plotted = [c for report in reports(PLOTTED) for c in report.comparisons if charts.can_plot(c)]
     (DOCS / "results" / "gains.png").write_bytes(charts.gains(plotted))
 
 
