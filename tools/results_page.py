@@ -58,6 +58,7 @@ def base_row(found: Comparison) -> list[str]:
         heading_of(found),
         f"{float(flags.get('num_train_epochs', 3)):g}",
         "off" if flags.get("adam_bias_correction") == "False" else "on",
+        flags.get("mixed_precision", "float32"),
         *("not run" if score is None else f"{100 * score:.2f}" for score in scores),
         gain,
     ]
