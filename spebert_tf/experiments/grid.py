@@ -238,12 +238,19 @@ class Experiment:
         notes = [self.grid.note, f"Every run has {shlex.join(shown)}." if shown else ""]
         if any(setting.paper for found in comparisons for setting in found.settings):
             notes.append(f"The paper's figures are for {paper}.")
+            if self._departs_from_papers_optimiser():
+                notes.append("To train with the paper's optimiser, add --noadam_bias_correction.")
         return Report(
             self.grid.title,
             " ".join(filter(None, notes)),
             comparisons,
             list(filter(None, examples.values())),
         )
+
+    def _departs_from_papers_optimiser(self) -> bool:
+        """SpeBERT's authors trained without Adam's bias correction."""
+        scored = any(column.split and column.task != "multitask" for column in self.columns)
+        return scored and bool(self._shared.get("adam_bias_correction", True))
 
 
 def _scorable(column: tables.Column, plan: plans.Plan[Any]) -> tables.Column:

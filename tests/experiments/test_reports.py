@@ -155,3 +155,21 @@ def test_speed_and_size_tables_on_own_files_show_no_figure_of_the_papers(
     )
     assert all(row["mean"] > 0 and row["paper"] is None for row in [*sizes, *speeds])
     assert sizes[1]["mean"] - sizes[0]["mean"] == (16 * 16 + 16) + (2 * 16 + 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        (["--table=4", "--task=stsb"], True),
+        (["--table=4", "--task=stsb", "--noadam_bias_correction"], False),
+        (["--table=speedy5"], False),
+    ],
+)
+def test_a_report_says_when_its_optimiser_is_not_the_papers(
+    flags, told, toy_encoder, spacy, data_dir, tmp_path
+):
+    common = [f"--bert_model={toy_encoder}", f"--output_dir={tmp_path}", "--report_only"]
+    assert run(["reproduce", *flags, *common]) == 0
+    note = json.loads(next(tmp_path.glob("reports/*/report.json")).read_text())["note"]
+    assert "The paper's figures are for" in note
+    assert ("add --noadam_bias_correction" in note) == told
