@@ -73,7 +73,7 @@ def page() -> str:
         keep_trailing_newline=True,
     )
     base = Report("", "", sorted(pairs, key=base_row))
-    return template.render(base=base, base_row=base_row, sections=sections)
+    return str(template.render(base=base, base_row=base_row, sections=sections))
 
 
 def main() -> None:
