@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spebert_tf.core.errors import SpebertError
-    from spebert_tf.core.settings import ClassifierSettings, MultitaskSettings, SimilaritySettings
+    from spebert_tf.inference.answers import Prediction
     from spebert_tf.inference.loading import load
-    from spebert_tf.inference.predictor import Prediction, Predictor
+    from spebert_tf.inference.predictor import Predictor
     from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
     from spebert_tf.modeling.pooling import PartPooling
-    from spebert_tf.training.api import train
-    from spebert_tf.training.run_folder import Run
+    from spebert_tf.recipes.api import train
+    from spebert_tf.runs.folder import Run
+    from spebert_tf.settings.papers import ClassifierSettings, MultitaskSettings, SimilaritySettings
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,13 +37,14 @@ __all__ = [
 ]
 _MODULES = {
     "core.errors": ("SpebertError",),
-    "core.settings": ("ClassifierSettings", "MultitaskSettings", "SimilaritySettings"),
+    "settings.papers": ("ClassifierSettings", "MultitaskSettings", "SimilaritySettings"),
     "inference.loading": ("load",),
-    "inference.predictor": ("Prediction", "Predictor"),
+    "inference.answers": ("Prediction",),
+    "inference.predictor": ("Predictor",),
     "modeling.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
     "modeling.pooling": ("PartPooling",),
-    "training.api": ("train",),
-    "training.run_folder": ("Run",),
+    "recipes.api": ("train",),
+    "runs.folder": ("Run",),
 }
 
 # TensorFlow leaves oneDNN off on AMD processors, where it is faster too.

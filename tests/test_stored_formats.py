@@ -9,10 +9,10 @@ import pytest
 
 import spebert_tf
 from spebert_tf.cli.main import run
-from spebert_tf.core.settings import COMMAND_SETTINGS
 from spebert_tf.parts.cache import ParseCache
 from spebert_tf.records.reader import Records
-from spebert_tf.training.run_folder import Config, default_folder
+from spebert_tf.runs.folder import Config, default_folder
+from spebert_tf.settings.commands import COMMAND_SETTINGS
 from tests import toys
 from tests.fixtures.write import observed, settings_of
 

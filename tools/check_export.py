@@ -13,10 +13,11 @@ import numpy as np
 
 from spebert_tf.cli.scores import print_table
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import COMMAND_SETTINGS, TaskSettings
 from spebert_tf.experiments.finished import FinishedRun
-from spebert_tf.experiments.measures import measure
-from spebert_tf.training import plans
+from spebert_tf.recipes import plans
+from spebert_tf.settings.commands import COMMAND_SETTINGS
+from spebert_tf.settings.papers import TaskSettings
+from spebert_tf.targets.measures import measure
 
 
 def main(folder: Path, export_dir: Path) -> None:
@@ -25,9 +26,9 @@ def main(folder: Path, export_dir: Path) -> None:
     if not isinstance(settings, TaskSettings) or not run.config.parser or "dev" not in run.metrics:
         raise SpebertError(f"{folder} must be a SpeBERT run with a parser and a dev set.")
     plan = plans.plan_task(settings)
-    from spebert_tf.inference.export import call_in_new_process
-    from spebert_tf.inference.serving import TEXT_INPUTS
-    from spebert_tf.records.features import Featurizer
+    from spebert_tf.export.saved_model import call_in_new_process
+    from spebert_tf.export.signatures import TEXT_INPUTS
+    from spebert_tf.text.features import Featurizer
 
     (dataset,) = plan.datasets.values()
     examples = [example for example in dataset.splits["dev"].examples if example.target is not None]
@@ -46,11 +47,11 @@ def main(folder: Path, export_dir: Path) -> None:
         return [value for output in outputs for value in output.get(name, ())]
 
     metric = run.usual_metric("dev")
-    answers = np.array(served("label" if dataset.labels else "score"))
+    answers = np.array(served("label" if dataset.target.labels else "score"))
     score = measure(metric)(np.array([e.target for e in examples]), answers)
 
     vocabulary = plan.encoder.vocabulary
-    featurizer = Featurizer(vocabulary, plan.spec.max_seq_length, "joint", plan.labeller)
+    featurizer = Featurizer(vocabulary, plan.spec.max_seq_length, "joint", plan.extractor)
     parsed, tagged = [], []
     for encoded, mask in zip(featurizer.encode(texts), served("part_mask"), strict=True):
         ids, _, parts = encoded.sequences[0]

@@ -1,1 +1,1 @@
-"""One module a command: absl flags, then a frozen dataclass, then one call."""
+"""The `spebert` program: absl flags, then a frozen dataclass, then one call."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.options import Options, option
-from spebert_tf.core.settings import TableSettings
 from spebert_tf.data.columns import Columns, TextColumns, Wanted, find_columns
 from spebert_tf.data.table import Table, memory_table, open_table
+from spebert_tf.settings.groups import TableSettings
+from spebert_tf.settings.options import Options, option
 
 _log = logging.getLogger(__name__)
 

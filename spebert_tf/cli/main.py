@@ -75,7 +75,7 @@ def _dispatch(arguments: list[str]) -> None:
             "them."
         )
     else:
-        module = importlib.import_module(f"spebert_tf.cli.{name}")
+        module = importlib.import_module(f"spebert_tf.cli.commands.{name}")
         takes = getattr(module, "ARGUMENTS", "")
         if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
             print(

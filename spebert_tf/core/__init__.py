@@ -1,1 +1,1 @@
-"""Errors, settings, atomic writes and cache folders. No TensorFlow."""
+"""Errors, atomic writes, cache folders and progress."""

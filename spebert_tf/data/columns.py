@@ -5,10 +5,13 @@ import logging
 from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, some, suggestion
-from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import headers
-from spebert_tf.data.rows import Row, cell_text, clean_text, label_spelling, parse_number
+from spebert_tf.data.rows import Row, cell_text
 from spebert_tf.data.table import Table
+from spebert_tf.settings.groups import TableSettings
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.cells import clean_text, label_spelling, parse_number
+from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
 TextColumns = tuple[tuple[str, ...], ...]  # For each text, the names of the columns that it joins.
@@ -47,7 +50,7 @@ class Wanted:
     """What the caller needs from a table."""
 
     pair: bool | None = None  # None: a pair if the columns say so.
-    target: str | None = None  # "labels", "scores" or None.
+    target: type[Target] | None = None
     label_column: str | None = None
     target_optional: bool = False
     trained_on: TextColumns = ()  # Preferred to the usual names.
@@ -79,9 +82,7 @@ def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Colum
     text = text or (pair and usual("text_column", headers.FIRST_TEXT_NAMES))
     text = text or usual("text_column", headers.TEXT_NAMES)
     if wanted.target and not target:
-        order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[
-            :: 1 if wanted.target == "labels" else -1
-        ]
+        order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[:: -1 if wanted.target is Number else 1]
         target = usual("label_column", order[0]) or usual("label_column", order[1])
 
     needs_target = wanted.target is not None and not wanted.target_optional
@@ -99,9 +100,8 @@ def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Colum
             # Nothing says that a stray column of a test file is its label, unless none has a name.
             candidates = (short or prose) if needs_target else short * ("no header" in table.notes)
             target = tuple(candidates) if len(candidates) == 1 else ()
-    if needs_target and not target:
-        what = "label" if wanted.target == "labels" else "score"
-        raise _unclear(table, f"cannot tell where the {what} is. Pass --label_column")
+    if wanted.target and needs_target and not target:
+        raise _unclear(table, f"cannot tell where the {wanted.target.noun} is. Pass --label_column")
     return Columns((text, pair) if pair else (text,), target[0] if target else None)
 
 

@@ -7,20 +7,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.core.settings import DataSettings, TableSettings
+from spebert_tf.data import settling, tasks
 from spebert_tf.data import splits as splitting
-from spebert_tf.data import targets, tasks
 from spebert_tf.data.columns import Wanted, find_columns
 from spebert_tf.data.examples import Dataset, Example, Split, read_split
 from spebert_tf.data.table import Table, open_table
+from spebert_tf.settings.groups import DataSettings, TableSettings
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
+COMMANDS: dict[type[Target], str] = {Label: "classifier", Number: "similarity"}
 
 
 def load_dataset(
     settings: DataSettings,
     *,
-    scores: bool,
+    kind: type[Target],
     pair: bool | None = None,
     language: str | None = None,
     tables: Mapping[str, Table] | None = None,
@@ -29,7 +33,7 @@ def load_dataset(
 
     Args:
         settings: which data to read, and how.
-        scores: whether the targets are numbers rather than labels.
+        kind: what the targets are.
         pair: whether each example must have two texts. None leaves it to the columns.
         language: the `--language` flag.
         tables: tables by split that stand in for the settings' files.
@@ -44,17 +48,18 @@ def load_dataset(
     score_range, num_folds = settings.score_range, settings.num_folds
     if settings.task:
         task = tasks.find_task(settings.task)
-        if scores != (task.score_range is not None):
-            command, has = ("classifier", "labels") if scores else ("similarity", "scores")
-            raise SpebertError(f"--task={task.name} has {has}: use `spebert {command}`.")
+        if kind is not task.kind:
+            raise SpebertError(
+                f"--task={task.name} has {task.kind.noun}s: use `spebert {COMMANDS[task.kind]}`."
+            )
         name, language = task.name, language or task.language
         score_range, num_folds = score_range or task.score_range, num_folds or task.num_folds
         splits = tasks.read_task(task, settings.data_dir)
     else:
         name = Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
-    if scores and pair is None and (settings.text_pair_column or "").lower() != "none":
+    if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
         pair = True
-    wanted = Wanted(pair, "scores" if scores else "labels", settings.label_column)
+    wanted = Wanted(pair, kind, settings.label_column)
     for split_name, source in sources.items():
         if train := splits.get("train"):
             is_pair = len(train.examples[0].texts) == 2
@@ -62,17 +67,14 @@ def load_dataset(
         if source:
             splits[split_name] = read_own(source, split_name, settings, wanted)
 
-    labels: tuple[str, ...] = ()
-    if not scores:
-        splits, labels = targets.settle_labels(splits)
-    bounds = targets.settle_score_range(splits, score_range) if scores else None
+    splits, target = settling.settle(kind, splits, score_range)
     num_folds = num_folds or 1
     if "dev" not in splits and num_folds == 1 and settings.dev_share:
-        splits |= _with_hold_out(splits["train"], settings, scores)
-    splits["train"] = _sampled(splits["train"], settings, scores, len(labels))
+        splits |= _with_hold_out(splits["train"], settings, target)
+    splits["train"] = _sampled(splits["train"], settings, target)
     splits = {split_name: splits[split_name] for split_name in given if split_name in splits}
     language = language or _guess_language(splits["train"].examples)
-    dataset = Dataset(name, splits, labels, bounds, language, num_folds)
+    dataset = Dataset(name, splits, target, language, num_folds)
     _describe(dataset)
     return dataset
 
@@ -87,19 +89,19 @@ def read_own(source: str | Table, split: str, settings: TableSettings, wanted: W
     columns = find_columns(
         table, settings, dataclasses.replace(wanted, target_optional=split == "test")
     )
-    return read_split(table, columns, scores=wanted.target == "scores", keep_all=split == "test")
+    return read_split(table, columns, kind=wanted.target or Label, keep_all=split == "test")
 
 
-def _strata(split: Split, scores: bool) -> splitting.Rows:
-    return splitting.strata([example.target for example in split.examples], scores=scores)
+def _strata(split: Split, target: Target) -> splitting.Rows:
+    return target.strata(target.encode([example.target for example in split.examples]))
 
 
 def _take(split: Split, rows: splitting.Rows) -> Split:
     return split._replace(examples=[split.examples[row] for row in rows])
 
 
-def _with_hold_out(train: Split, settings: DataSettings, scores: bool) -> dict[str, Split]:
-    kept, held = splitting.hold_out(_strata(train, scores), settings.dev_share, settings.data_seed)
+def _with_hold_out(train: Split, settings: DataSettings, target: Target) -> dict[str, Split]:
+    kept, held = splitting.hold_out(_strata(train, target), settings.dev_share, settings.data_seed)
     if not len(held):
         raise SpebertError(
             f"{train.table.name} has too few rows to hold any out. Add rows, or pass --dev_share=0."
@@ -108,14 +110,14 @@ def _with_hold_out(train: Split, settings: DataSettings, scores: bool) -> dict[s
     return {"train": _take(train, kept), "dev": _take(train, held)}
 
 
-def _sampled(train: Split, settings: DataSettings, scores: bool, classes: int) -> Split:
+def _sampled(train: Split, settings: DataSettings, target: Target) -> Split:
     count = settings.max_train_examples
     if count is None or count >= len(train.examples):
         return train
-    if count < classes:
+    if count < (classes := len(target.labels)):
         raise SpebertError(f"--max_train_examples={count} is fewer than the {classes} classes.")
     return _take(
-        train, splitting.stratified_split(_strata(train, scores), count, settings.data_seed)[0]
+        train, splitting.stratified_split(_strata(train, target), count, settings.data_seed)[0]
     )
 
 
@@ -134,8 +136,8 @@ def _describe(dataset: Dataset) -> None:
     seen = {example.texts for example in dataset.splits["train"].examples}
     for name, split in dataset.splits.items():
         counts = collections.Counter(example.target for example in split.examples)
-        listing = some((f"{label} {counts[label]:,}" for label in dataset.labels), 20)
-        labelled = dataset.labels and set(counts) != {None}
+        listing = some((f"{label} {counts[label]:,}" for label in dataset.target.labels), 20)
+        labelled = dataset.target.labels and set(counts) != {None}
         _log.info(
             "%s: %s rows%s", name, f"{len(split.examples):,}", f" ({listing})" * bool(labelled)
         )

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import limits
 from spebert_tf.data.headers import is_usual_name
 from spebert_tf.data.rows import Grid, Row
 from spebert_tf.data.source import Source
+from spebert_tf.settings.groups import TableSettings
 
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _NO_DELIMITER = "\uffff"  # A noncharacter, for tables of one column.
@@ -75,7 +75,7 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
             elif not well_formed.fullmatch(text):
                 raise _BadQuoteError(
                     f"{name}, line {number}: a quotation mark opens a cell and does not close it. "
-                    "Mend the line, or pass --quoting=none if the marks are part of the text."
+                    "Fix the line, or pass --quoting=none if the marks are part of the text."
                 )
             yield Row(number, values)
             number += len(consumed)

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.columns import Columns, TextColumns
-from spebert_tf.data.rows import cell_text, label_spelling, parse_number
+from spebert_tf.data.rows import cell_text
 from spebert_tf.data.table import Table
+from spebert_tf.targets.base import CellError, Target, Value
+from spebert_tf.targets.cells import NO_VALUE
 
 _log = logging.getLogger(__name__)
-# What a spreadsheet's failed formula, or an empty JSON value, leaves in a target's place.
-_NO_TARGET = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
 
 
 class Example(NamedTuple):
     id: int  # Its row among the data rows of its file, from 1.
     texts: tuple[str, ...]
-    target: str | float | None  # A label's name, a score, or None in a test set.
+    target: Value | None  # None where a test set has none.
     line: int
 
 
@@ -42,8 +42,7 @@ class Dataset:
 
     name: str
     splits: Mapping[str, Split]
-    labels: tuple[str, ...]  # Sorted. Empty for scores.
-    score_range: tuple[float, float] | None
+    target: Target
     language: str
     num_folds: int
 
@@ -67,7 +66,7 @@ def read_split(
     table: Table,
     columns: Columns,
     *,
-    scores: bool,
+    kind: type[Target],
     keep_all: bool = False,
     label: str | None = None,
 ) -> Split:
@@ -76,7 +75,7 @@ def read_split(
     Args:
         table: the rows.
         columns: where the texts and the target are.
-        scores: whether the targets are numbers.
+        kind: what the targets are.
         keep_all: keep rows without a text or target, as a test set must for its predictions.
         label: the label of every row, for data sets that have a file for each label.
     """
@@ -86,8 +85,6 @@ def read_split(
     for row in table.rows():
         texts = columns.texts_of(row)
         raw = label or ("" if columns.target is None else cell_text(row.values[columns.target]))
-        raw = label_spelling(raw) if not scores else raw.strip()
-        raw = "" if raw in _NO_TARGET else raw
         cells = tuple(cell_text(value).strip() for value in row.values)
         blank = not any(cells)
         row_number += keep_all or not blank
@@ -96,19 +93,19 @@ def read_split(
             problem = "that repeat the header"
         elif blank:
             problem = "that are empty"
-        elif not raw:
-            problem = "without a score" if scores else "without a label"
+        elif raw.strip() in NO_VALUE:
+            problem = f"without a {kind.noun}"
         elif not all(texts):
             problem = "without a text" if len(texts) == 1 else "without both texts"
         if problem and not keep_all:
             skipped.setdefault(problem, []).append(row.line)
             continue
-        target: str | float | None = raw or None
-        if scores and raw and (target := parse_number(raw)) is None:
+        try:
+            target = kind.read_cell(raw)
+        except CellError as error:
             raise SpebertError(
-                f"{table.place(row.line)}: the score {excerpt(raw)} is not a number. Mend it, "
-                "check --label_column, or use `spebert classifier` for labels."
-            )
+                f"{table.place(row.line)}: the {kind.noun} {excerpt(raw.strip())} {error}."
+            ) from None
         examples.append(Example(row_number, texts, target, row.line))
     _log.info(
         "Read %s: %s rows (%s); %s",

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt
-from spebert_tf.core.settings import TableSettings
-from spebert_tf.data.rows import Row, cell_text, label_spelling, parse_number, width
+from spebert_tf.data.rows import Row, cell_text, width
+from spebert_tf.settings.groups import TableSettings
+from spebert_tf.targets.cells import label_spelling, parse_number
 
 _STEMS = ("text", "sentence", "sent", "question", "s")
 FIRST_TEXT_NAMES = (*(stem + end for stem in _STEMS for end in "1a"), "premise")

@@ -3,9 +3,7 @@
 import dataclasses
 import datetime
 import json
-import math
 import numbers
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -43,33 +41,12 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
-def clean_text(text: str) -> str:
-    """Replaces half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
 def width(values: Sequence[object]) -> int:
     """The number of cells up to the last one that holds something."""
     count = len(values)
     while count and not cell_text(values[count - 1]).strip():
         count -= 1
     return count
-
-
-def parse_number(text: str) -> float | None:
-    """A finite number, with a decimal point or comma, or None."""
-    text = text.strip().replace("\u2212", "-")
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text):
-        return None
-    number = float(text.replace(",", "."))
-    return number if math.isfinite(number) else None
-
-
-def label_spelling(text: str) -> str:
-    """A label without stray spaces, and a whole number without its `.0`."""
-    text = " ".join(clean_text(text).split())
-    whole = re.fullmatch(r"\+?(-?\d+)(\.0+|,00?)", text)
-    return whole[1] if whole else text
 
 
 def refuse_table(name: str, items: object) -> None:

@@ -1,7 +1,6 @@
 """Seeded samples, hold-outs and folds."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,14 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from spebert_tf.core.errors import SpebertError
 
 Rows = NDArray[np.int64]
-
-
-def strata(targets: Sequence[object] | NDArray[np.generic], *, scores: bool) -> Rows:
-    """A class for each example: its label, or the fifth of the scores that it falls in."""
-    values = np.asarray(targets)
-    if scores:
-        values = np.searchsorted(np.quantile(values, [0.2, 0.4, 0.6, 0.8]), values)
-    return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
 
 def stratified_split(classes: Rows, count: int, seed: int) -> tuple[Rows, Rows]:

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import limits
 from spebert_tf.data.headers import is_usual_name
 from spebert_tf.data.rows import Grid, Row, width
 from spebert_tf.data.source import Source
+from spebert_tf.settings.groups import TableSettings
 
 _log = logging.getLogger(__name__)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)

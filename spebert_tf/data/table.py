@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import delimited, headers, limits, structured
 from spebert_tf.data.rows import Grid, Row, cell_text, width
 from spebert_tf.data.source import Source
+from spebert_tf.settings.groups import TableSettings
 
 _SAMPLE_ROWS = 500
 _FORMATS = {

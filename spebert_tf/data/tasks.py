@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
-from spebert_tf.core.settings import TableSettings
 from spebert_tf.data import downloads
 from spebert_tf.data.columns import Wanted, find_columns
 from spebert_tf.data.examples import Split, read_split
 from spebert_tf.data.table import open_table
+from spebert_tf.settings.groups import TableSettings
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
 _QUORA_CUT_SHA256 = "9084a3616a0bd15c2a60afe31593f17ce5a6ee7d7481b03ddaba0ee82a234e88"
@@ -36,6 +39,10 @@ class Task:
     score_range: str | None = None
     language: str = "en"
     num_folds: int = 1
+
+    @property
+    def kind(self) -> type[Target]:
+        return Number if self.score_range else Label
 
 
 def _files(
@@ -128,17 +135,16 @@ def _is_glue(task: Task, present: list[tuple[TaskFile, Path]]) -> bool:
 
 def read_task(task: Task, data_dir: str | None) -> dict[str, Split]:
     splits: dict[str, Split] = {}
-    scores = task.score_range is not None
     for file, path in locate_files(task, data_dir):
         if file.name == "quora-train.csv" and files.file_sha256(path) == _QUORA_CUT_SHA256:
             _log.warning("%s is a 10%% cut of Quora's training set; say so with any figure", path)
         # Some of STS-B's rows end in two more cells, which name their source.
         table = dataclasses.replace(open_table(str(path), file.table), ignore_extra_cells=True)
         is_test = file.split == "test"
-        target = None if file.label else "scores" if scores else "labels"
+        target = None if file.label else task.kind
         wanted = Wanted(target=target, label_column=file.label_column, target_optional=is_test)
         columns = find_columns(table, file.table, wanted)
-        split = read_split(table, columns, scores=scores, keep_all=is_test, label=file.label)
+        split = read_split(table, columns, kind=task.kind, keep_all=is_test, label=file.label)
         if file.split in splits:
             joined = [*splits[file.split].examples, *split.examples]
             split = Split([e._replace(id=i) for i, e in enumerate(joined, 1)], table)

@@ -11,7 +11,8 @@ from typing import IO
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.rows import cell_text, parse_number
+from spebert_tf.data.rows import cell_text
+from spebert_tf.targets.cells import parse_number
 
 WriteRow = Callable[[Sequence[object]], object]
 _ENDINGS = (".tsv", ".csv", ".jsonl")

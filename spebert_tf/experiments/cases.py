@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import DataSettings, ParserSettings
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.experiments.finished import Answers, FinishedRun
-from spebert_tf.parts.labeller import Span, open_labeller
+from spebert_tf.parts.extractor import Span, open_extractor
 from spebert_tf.parts.names import PARTS
+from spebert_tf.settings.groups import DataSettings, ParserSettings
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
 _EACH_WAY = 5
@@ -99,7 +101,9 @@ def _texts(run: FinishedRun, split: str, ids: np.ndarray) -> list[list[list[Piec
     if not (saved["task"] or saved["train_file"]) or saved["train_file"] == "-":
         raise SpebertError(f"{run.folder} does not name its data files.")
     dataset = load_dataset(
-        DataSettings(**data), scores=run.config.command == "similarity", language=saved["language"]
+        DataSettings(**data),
+        kind=Number if run.config.command == "similarity" else Label,
+        language=saved["language"],
     )
     if dataset.checksums.get(source) != run.config.data[source]:
         raise SpebertError(f"the data of {run.folder} has changed since the run.")
@@ -108,9 +112,9 @@ def _texts(run: FinishedRun, split: str, ids: np.ndarray) -> list[list[list[Piec
     words: list[list[Span]] = [[] for _ in texts]
     if run.config.parser:
         parsing["parser"] = run.config.parser["name"].replace("conllu", "auto")
-        labeller = open_labeller(ParserSettings(**parsing), saved["language"])
-        with contextlib.closing(labeller.parser):
-            words = labeller.label(texts, [min(len(text), _MOST_CHARACTERS) for text in texts])
+        extractor = open_extractor(ParserSettings(**parsing), saved["language"])
+        with contextlib.closing(extractor.parser):
+            words = extractor.extract(texts, [min(len(text), _MOST_CHARACTERS) for text in texts])
     pieces = map(_pieces, texts, words)
     return [[next(pieces) for _ in by_id[number]] for number in ids]
 

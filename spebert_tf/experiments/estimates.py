@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.data.examples import Split
-from spebert_tf.training.plans import Plan
+from spebert_tf.recipes.plans import Plan
 
 _SET_UP_SECONDS = 10
 _SHARE_OF_PEAK = 0.6  # Of a large matrix product's speed, which a whole step reaches.

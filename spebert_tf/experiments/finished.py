@@ -11,11 +11,12 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import COMMAND_SETTINGS, HEADS
 from spebert_tf.data.writing import as_text_cell
 from spebert_tf.experiments import intervals
-from spebert_tf.experiments.measures import measure
-from spebert_tf.training.run_folder import METRICS, METRICS_FILE, Config, read_config
+from spebert_tf.runs.folder import METRICS, METRICS_FILE, Config, read_config
+from spebert_tf.settings.commands import COMMAND_SETTINGS
+from spebert_tf.settings.papers import HEADS
+from spebert_tf.targets.measures import measure
 
 
 class Answers(NamedTuple):

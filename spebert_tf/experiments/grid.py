@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import COMMAND_SETTINGS, HEADS, MultitaskSettings
 from spebert_tf.data import tasks
 from spebert_tf.experiments import cases, comparison, tables
 from spebert_tf.experiments.comparison import Comparison, Setting
 from spebert_tf.experiments.finished import FinishedRun
 from spebert_tf.experiments.report import Report
-from spebert_tf.training import api, plans
+from spebert_tf.recipes import api, plans
+from spebert_tf.settings.commands import COMMAND_SETTINGS
+from spebert_tf.settings.papers import HEADS, MultitaskSettings
 
 _log = logging.getLogger(__name__)
 _ENGLISH_ONLY = ("tiny", "minilm", "large")

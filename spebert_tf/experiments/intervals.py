@@ -1,16 +1,15 @@
 """A 95% interval for the difference between two settings, over both examples and seeds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
 
+from spebert_tf.targets.measures import Metric
+
 RESAMPLES = 1000
 _VALUES_AT_ONCE = 2_000_000
-
-# Gold and predicted values, [..., examples], to a score, [...].
-Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Resampled(NamedTuple):

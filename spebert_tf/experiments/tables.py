@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import HEADS
+from spebert_tf.settings.papers import HEADS
 
 
 class Column(NamedTuple):

@@ -9,6 +9,11 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
+_FIRST_RELEASE = (
+    "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size",
+    "max_position_embeddings", "type_vocab_size", "hidden_act", "hidden_dropout_prob",
+    "attention_probs_dropout_prob", "layer_norm_eps",
+)  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +31,16 @@ class EncoderConfig:
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     layer_norm_eps: float = 1e-12
+
+    @property
+    def checksum(self) -> str:
+        """Part of a run's identity. A later field counts only where it departs from BERT's."""
+        stated = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.name in _FIRST_RELEASE or getattr(self, field.name) != field.default
+        }
+        return files.fingerprint(stated)
 
     @classmethod
     def from_json(cls, stored: Any, path: Path) -> "EncoderConfig":

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import EncoderSettings
 from spebert_tf.hub import download, presets
 from spebert_tf.hub.config import EncoderConfig, Vocabulary
+from spebert_tf.settings.groups import EncoderSettings
 
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FILE = "model.json"

@@ -9,15 +9,16 @@ class Preset(NamedTuple):
     hub_name: str
     do_lower_case: bool = True
     learning_rate: float = PAPER_LEARNING_RATE
+    in_paper: bool = False  # SpeBERT's recipe then uses the paper's optimiser.
 
 
 PRESETS = {
     "tiny": Preset("google/bert_uncased_L-2_H-128_A-2", learning_rate=3e-4),
     "minilm": Preset("sentence-transformers/all-MiniLM-L6-v2", learning_rate=1e-4),
-    "base": Preset("google-bert/bert-base-uncased"),
-    "large": Preset("google-bert/bert-large-uncased"),
+    "base": Preset("google-bert/bert-base-uncased", in_paper=True),
+    "large": Preset("google-bert/bert-large-uncased", in_paper=True),
     # The hub's copy says that it is cased, but Google trained it on lower-cased text.
-    "chinese": Preset("google-bert/bert-base-chinese"),
+    "chinese": Preset("google-bert/bert-base-chinese", in_paper=True),
     "multilingual": Preset("google-bert/bert-base-multilingual-cased", do_lower_case=False),
 }
 

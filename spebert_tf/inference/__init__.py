@@ -1,1 +1,1 @@
-"""Running a model over batches; loading, predicting and exporting."""
+"""A Predictor that takes text, over a back end that runs the model."""

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import EncoderSettings
 from spebert_tf.hub import encoders, presets
+from spebert_tf.inference.backends.tensorflow import TensorFlowBackend
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.modeling import folder as model_folder
-from spebert_tf.modeling import weights
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.modeling import storage, weights
 from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.spec import HeadSpec, ModelSpec
-from spebert_tf.parts.labeller import reopen_labeller
+from spebert_tf.parts.extractor import reopen_extractor
+from spebert_tf.settings.groups import EncoderSettings
+from spebert_tf.text.features import Featurizer
 
 PARSERS = ("auto", "stanza", "spacy", "builtin")
 
@@ -48,24 +50,25 @@ def predictor_for(
     if parser not in PARSERS:
         raise SpebertError(f"--parser={parser} is not one of {', '.join(PARSERS)}.")
     spec = model.spec
-    labeller = None
+    extractor = None
     if spec.needs_parts and parser != "builtin":
         assert spec.parser and spec.rules
-        labeller = reopen_labeller(spec.parser, spec.rules, parser, parses)
+        extractor = reopen_extractor(spec.parser, spec.rules, parser, parses)
     elif spec.needs_parts and model.tagger is None:
         raise SpebertError(
             "This model has no built-in tagger, so it cannot run without a parser. Train it again "
             "with "
             "--overwrite and --tagger_tokens=200000."
         )
-    return Predictor(model, labeller, batch_size)
+    featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, extractor)
+    return Predictor(spec, featurizer, TensorFlowBackend(model, batch_size, tag=extractor is None))
 
 
 def open_model(name: str) -> SentenceModel:
     path = Path(name).expanduser()
     folder = encoders.model_folder(path)
     if (folder / encoders.MODEL_FILE).is_file():
-        return model_folder.load_model(folder)
+        return storage.load_model(folder)
     could_be_on_hub = name.count("/") == 1 and not path.parent.exists() and not path.exists()
     if not (name in presets.PRESETS or could_be_on_hub or (path / "vocab.txt").is_file()):
         raise SpebertError(

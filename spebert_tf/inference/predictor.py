@@ -10,59 +10,33 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.streams import chunks
 from spebert_tf.data import limits
-from spebert_tf.data.rows import cell_text, clean_text, refuse_table
-from spebert_tf.inference.embedder import Embedder, Embeddings
-from spebert_tf.modeling.dropout import Noise
-from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.parts.labeller import Labeller
-from spebert_tf.records.features import Encoded, Featurizer
+from spebert_tf.data.rows import cell_text, refuse_table
+from spebert_tf.inference.answers import Prediction, predictions
+from spebert_tf.inference.backends.base import Backend
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.targets.cells import clean_text
+from spebert_tf.text.batches import Embeddings
+from spebert_tf.text.features import Encoded, Featurizer
 
 EXAMPLES_AT_ONCE = 4096
-
-
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    """What a model says about one text or pair.
-
-    Attributes:
-        label: the likeliest label, or None for a score.
-        probabilities: by label, in sorted order; empty for a score.
-        score: the score, or None for a label.
-        truncated: whether the model saw only the start of the text.
-        pooled_words: with `explain`, the words that part pooling averaged.
-        gate_weight: with `explain` and `wmean` fusion, the weight of [CLS] against those words.
-    """
-
-    label: str | None
-    probabilities: dict[str, float]
-    score: float | None
-    truncated: bool
-    pooled_words: tuple[str, ...] | None = None
-    gate_weight: float | None = None
 
 
 class Predictor:
     """What `spebert_tf.load` returns. Its parser's workers end with it, or at `close`."""
 
-    def __init__(
-        self, model: SentenceModel, labeller: Labeller | None, batch_size: int | None = None
-    ) -> None:
-        spec = model.spec
-        self._model = model
-        self._labeller = labeller
-        self._featurizer = Featurizer(
-            model.vocabulary, spec.max_seq_length, spec.pair_encoding, labeller
-        )
-        self._embedder = Embedder(model, batch_size, tag=labeller is None)
+    def __init__(self, spec: ModelSpec, featurizer: Featurizer, backend: Backend) -> None:
+        self._spec = spec
+        self._featurizer = featurizer
+        self._backend = backend
 
     @property
     def heads(self) -> tuple[str, ...]:
         """The names of the model's tasks."""
-        return tuple(self._model.heads)
+        return tuple(head.name for head in self._spec.heads)
 
     def labels(self, head: str | None = None) -> tuple[str, ...]:
         """A task's labels in sorted order; none for scores."""
-        return self._model.spec.head(head).labels
+        return self._spec.head(head).labels
 
     def predict(
         self,
@@ -70,6 +44,7 @@ class Predictor:
         *,
         head: str | None = None,
         explain: bool = False,
+        min_precision: float | None = None,
     ) -> list[Prediction]:
         """Predicts each text, or each pair of texts, in order. A lone string counts as one text.
 
@@ -77,37 +52,32 @@ class Predictor:
             texts: strings, or pairs of strings for a model that was trained on pairs.
             head: the task, if the model has several.
             explain: also give `pooled_words` and `gate_weight`.
+            min_precision: also give `confidence` and `accepted`, or for a number `interval`.
         """
-        spec = self._model.spec.head(head)
-        layer = self._model.heads[spec.name]
-        predictions = []
+        spec = self._spec.head(head)
+        count = self._spec.sequences_of(spec)
+        results: list[Prediction] = []
         for examples, encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
-            outputs = layer.predictions(layer.logits(embeddings.vectors, Noise())).numpy()
-            for index, output in enumerate(outputs.tolist()):
-                cut = encoded[index].truncated
-                if spec.labels:
-                    by_label = dict(zip(spec.labels, output, strict=True))
-                    found = Prediction(max(by_label, key=by_label.__getitem__), by_label, None, cut)
-                else:
-                    found = Prediction(None, {}, output, cut)
+            outputs = self._backend.outputs(spec.name, embeddings.vectors)
+            for index, prediction in enumerate(predictions(spec, outputs, encoded, min_precision)):
                 if explain:
-                    own = slice(index * layer.sequences, (index + 1) * layer.sequences)
+                    own = slice(index * count, (index + 1) * count)
                     gate = float(embeddings.gates[own].mean())
-                    found = dataclasses.replace(
-                        found,
+                    prediction = dataclasses.replace(
+                        prediction,
                         pooled_words=_pooled_words(
                             examples[index], encoded[index], embeddings.masks[own]
                         ),
                         gate_weight=None if math.isnan(gate) else gate,
                     )
-                predictions.append(found)
-        return predictions
+                results.append(prediction)
+        return results
 
     def encode(self, texts: str | Iterable[str]) -> np.ndarray:
         """The float32 embedding of each text, [texts, size], or of a lone string, [size]."""
-        none = np.empty((0, self._model.spec.embedding_size), np.float32)
+        none = np.empty((0, self._spec.embedding_size), np.float32)
         vectors = np.concatenate([none, *(found.vectors for *_, found in self._run(texts, 1))])
-        vectors = _unit(vectors) if self._model.spec.normalize else vectors
+        vectors = _unit(vectors) if self._spec.normalize else vectors
         return vectors[0] if isinstance(texts, str) else vectors
 
     def similarity(self, a: str | Iterable[str], b: str | Iterable[str]) -> Any:
@@ -124,8 +94,7 @@ class Predictor:
 
     def close(self) -> None:
         """Ends the parser's worker processes."""
-        if self._labeller:
-            self._labeller.parser.close()
+        self._featurizer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -141,7 +110,7 @@ class Predictor:
         checked = (as_texts(item, arity, number) for number, item in items)
         for examples in chunks(checked, EXAMPLES_AT_ONCE, lambda example: example):
             encoded = self._featurizer.encode(examples)
-            yield examples, encoded, self._embedder([s for e in encoded for s in e.sequences])
+            yield examples, encoded, self._backend.embed([s for e in encoded for s in e.sequences])
 
 
 def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:

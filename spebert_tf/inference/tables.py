@@ -13,7 +13,8 @@ from spebert_tf.data.columns import Columns
 from spebert_tf.data.rows import Row, cell_text
 from spebert_tf.data.table import Table
 from spebert_tf.data.writing import row_writer
-from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Prediction, Predictor
+from spebert_tf.inference.answers import Prediction
+from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
 
 
 def write_predictions(

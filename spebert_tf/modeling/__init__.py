@@ -1,1 +1,1 @@
-"""The encoder, its weights, part pooling, fusion, heads and the model folder."""
+"""Encoders, part pooling, fusion, heads and their losses."""

@@ -8,9 +8,9 @@ import math
 
 import tensorflow as tf
 
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.layout import Layout
-from spebert_tf.records.batches import Batch
+from spebert_tf.text.batches import Batch
 
 
 class AttentionGrid:
@@ -36,8 +36,8 @@ class AttentionGrid:
         query: tf.Tensor,
         key: tf.Tensor,
         value: tf.Tensor,
-        noise: Noise,
-        dropout: float,
+        dropout: Dropout,
+        dropout_rate: float,
         wanted: tf.Tensor | None,
     ) -> tf.Tensor:
         """[T, H] three times -> [T, H], or only the rows `wanted`."""
@@ -47,7 +47,9 @@ class AttentionGrid:
             tf.gather(tf.reshape(x, [-1, size]), self._to_grid) for x in (query, key, value)
         )
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
-        weights = noise.dropout(tf.nn.softmax(scores * (1 / math.sqrt(size)) + self._bias), dropout)
+        weights = dropout.apply(
+            tf.nn.softmax(scores * (1 / math.sqrt(size)) + self._bias), dropout_rate
+        )
         context = tf.reshape(tf.matmul(tf.cast(weights, value.dtype), value), [-1, size])
         to_flat = self._to_flat if wanted is None else tf.gather(self._to_flat, wanted)
         return tf.reshape(tf.gather(context, to_flat), [-1, hidden])

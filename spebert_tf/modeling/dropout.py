@@ -8,7 +8,7 @@ import tf_keras
 _MOST_SITES = 1024
 
 
-class Noise:
+class Dropout:
     """The dropout of one forward pass.
 
     Args:
@@ -19,7 +19,7 @@ class Noise:
         self._seed = None if seed is None else seed * tf.constant([_MOST_SITES, 1], tf.int64)
         self._sites = itertools.count()
 
-    def dropout(self, values: tf.Tensor, rate: float) -> tf.Tensor:
+    def apply(self, values: tf.Tensor, rate: float) -> tf.Tensor:
         if self._seed is None or rate == 0:
             return values
         seed = self._seed + tf.constant([next(self._sites), 0], tf.int64)
@@ -32,13 +32,13 @@ class Noise:
         return values * (keep * (2**16 / (2**16 - dropped)))
 
 
-class NoiseDropout(tf_keras.layers.Layer):
+class DropoutLayer(tf_keras.layers.Layer):
     """Replaces Keras' Dropout, whose state no checkpoint holds, in Model Garden's layers."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
-        self.noise = Noise()
+        self.dropout = Dropout()
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return self.noise.dropout(inputs, self.rate)
+        return self.dropout.apply(inputs, self.rate)

@@ -14,9 +14,9 @@ from official.nlp.modeling.networks import bert_encoder
 
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.modeling.attention import AttentionGrid
-from spebert_tf.modeling.dropout import Noise, NoiseDropout
+from spebert_tf.modeling.dropout import Dropout, DropoutLayer
 from spebert_tf.modeling.layout import Layout
-from spebert_tf.records.batches import Batch
+from spebert_tf.text.batches import Batch
 
 _ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": tf.nn.gelu,  # Exact. Model Garden's default approximation is off by 5e-3.
@@ -52,10 +52,10 @@ class Encoder(tf_keras.layers.Layer):
     Model Garden keeps its sublayers private; this class alone reaches for them.
     """
 
-    def __init__(self, config: EncoderConfig, product_dtype: str = "float32") -> None:
+    def __init__(self, config: EncoderConfig, matmul_dtype: str = "float32") -> None:
         super().__init__(name="encoder")
         self.config = config
-        self._product_dtype = product_dtype
+        self._matmul_dtype = matmul_dtype
         self._activation = _ACTIVATIONS[config.hidden_act]
         self.network = bert_encoder.BertEncoderV2(
             vocab_size=config.vocab_size,
@@ -75,14 +75,14 @@ class Encoder(tf_keras.layers.Layer):
         self.network.get_embedding_layer().build(one.shape)
         word = tf.zeros([1, 1, config.hidden_size])
         self.network({"input_word_embeddings": word, "input_mask": one, "input_type_ids": one * 0})
-        self.network._embedding_dropout = NoiseDropout(config.hidden_dropout_prob)
+        self.network._embedding_dropout = DropoutLayer(config.hidden_dropout_prob)
         self.network._embedding_norm_layer.epsilon = config.layer_norm_eps
         for layer in self.network.transformer_layers:
-            layer._attention_layer._dropout_layer = NoiseDropout(
+            layer._attention_layer._dropout_layer = DropoutLayer(
                 config.attention_probs_dropout_prob
             )
-            layer._attention_dropout = NoiseDropout(config.hidden_dropout_prob)
-            layer._output_dropout = NoiseDropout(config.hidden_dropout_prob)
+            layer._attention_dropout = DropoutLayer(config.hidden_dropout_prob)
+            layer._output_dropout = DropoutLayer(config.hidden_dropout_prob)
             layer._attention_layer_norm.epsilon = config.layer_norm_eps
             layer._output_layer_norm.epsilon = config.layer_norm_eps
 
@@ -116,7 +116,9 @@ class Encoder(tf_keras.layers.Layer):
     def pooler(self) -> tf_keras.layers.Dense:
         return self.network.pooler_layer
 
-    def padded(self, batch: Batch, layout: Layout, noise: Noise, length: int) -> list[tf.Tensor]:
+    def padded(
+        self, batch: Batch, layout: Layout, dropout: Dropout, length: int
+    ) -> list[tf.Tensor]:
         """The reference: Model Garden's own code on rows padded to `length`.
 
         Returns each block's states, [T, H].
@@ -124,8 +126,8 @@ class Encoder(tf_keras.layers.Layer):
         cells = tf.stack([layout.sequence_ids, layout.positions], axis=1)
         pad = functools.partial(tf.scatter_nd, cells, shape=[tf.size(batch.lengths), length])
         for layer in self.network.submodules:
-            if isinstance(layer, NoiseDropout):
-                layer.noise = noise
+            if isinstance(layer, DropoutLayer):
+                layer.dropout = dropout
         outputs = self.network(
             {
                 "input_word_ids": pad(batch.input_ids),
@@ -147,7 +149,7 @@ class Encoder(tf_keras.layers.Layer):
         return self._norm(tables.norm, tf.add_n(rows))
 
     def flat(
-        self, batch: Batch, layout: Layout, noise: Noise, wanted: tf.Tensor | None = None
+        self, batch: Batch, layout: Layout, dropout: Dropout, wanted: tf.Tensor | None = None
     ) -> list[tf.Tensor]:
         """Returns each block's states, [T, H].
 
@@ -156,11 +158,11 @@ class Encoder(tf_keras.layers.Layer):
         """
         config = self.config
         grid = AttentionGrid(batch, layout, config.num_attention_heads)
-        states = noise.dropout(self.embedded(batch, layout), config.hidden_dropout_prob)
+        states = dropout.apply(self.embedded(batch, layout), config.hidden_dropout_prob)
         outputs = []
         for number, block in enumerate(self.blocks, 1):
             rows = wanted if number == config.num_hidden_layers else None
-            states = self._block(block, states, grid, noise, rows)
+            states = self._block(block, states, grid, dropout, rows)
             outputs.append(states)
         return outputs
 
@@ -169,16 +171,16 @@ class Encoder(tf_keras.layers.Layer):
         block: Block,
         states: tf.Tensor,
         grid: AttentionGrid,
-        noise: Noise,
+        dropout: Dropout,
         rows: tf.Tensor | None,
     ) -> tf.Tensor:
         def add_and_norm(norm: Any, residual: tf.Tensor, update: tf.Tensor) -> tf.Tensor:
-            update = noise.dropout(tf.cast(update, tf.float32), self.config.hidden_dropout_prob)
+            update = dropout.apply(tf.cast(update, tf.float32), self.config.hidden_dropout_prob)
             return self._norm(norm, residual + update)
 
         query, key, value = (self._dense(layer, states) for layer in block[:3])
         context = grid.attend(
-            query, key, value, noise, self.config.attention_probs_dropout_prob, rows
+            query, key, value, dropout, self.config.attention_probs_dropout_prob, rows
         )
         states = states if rows is None else tf.gather(states, rows)
         states = add_and_norm(
@@ -191,7 +193,7 @@ class Encoder(tf_keras.layers.Layer):
         """Model Garden's kernels have an axis for the heads, which a reshape removes for free."""
         kernel = tf.reshape(layer.kernel, [inputs.shape[-1], -1])
         inputs, kernel, bias = (
-            tf.cast(x, self._product_dtype) for x in (inputs, kernel, tf.reshape(layer.bias, [-1]))
+            tf.cast(x, self._matmul_dtype) for x in (inputs, kernel, tf.reshape(layer.bias, [-1]))
         )
         return tf.nn.bias_add(tf.matmul(inputs, kernel), bias)
 

@@ -1,7 +1,7 @@
 """Task heads: sentence embeddings to logits, and logits to a loss or a prediction.
 
 Shapes: B examples, each of K embeddings (2 for a separately encoded pair, else 1) of size E.
-Targets are [B] floats: label ids or scores. Outputs are [B, labels] probabilities or [B] scores.
+Targets are rows of a target's `gold`. Outputs are [B, labels] probabilities or [B] scores.
 """
 
 import abc
@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from spebert_tf.modeling import targets as score_targets
-from spebert_tf.modeling.dropout import Noise
-from spebert_tf.modeling.spec import HeadSpec
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.modeling import bins
+from spebert_tf.modeling.dropout import Dropout
 
 
 def new_dense(
@@ -53,13 +53,19 @@ class Head(tf_keras.layers.Layer, abc.ABC):
         """[B * K, E] -> [B, K, E]."""
         return tf.reshape(embeddings, [-1, self.sequences, self._size])
 
-    def logits(self, embeddings: tf.Tensor, noise: Noise) -> tf.Tensor:
-        """[B * K, E] -> [B, units]."""
+    def features(self, embeddings: tf.Tensor) -> tf.Tensor:
+        """[B * K, E] -> [B, features], what the dense layer reads."""
+        if self.spec.input_norm:
+            embeddings = self.spec.input_norm * tf.math.l2_normalize(embeddings, axis=-1)
         features = tf.unstack(self.by_example(embeddings), axis=1)
         if len(features) == 2 and self.spec.pair_features == "rich":
             u, v = features
             features += [tf.abs(u - v), u * v]
-        return self.dense(noise.dropout(tf.concat(features, axis=-1), self.spec.dropout))
+        return tf.concat(features, axis=-1)
+
+    def logits(self, embeddings: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        """[B * K, E] -> [B, units]."""
+        return self.dense(dropout.apply(self.features(embeddings), self.spec.dropout))
 
     @abc.abstractmethod
     def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
@@ -84,22 +90,35 @@ class SoftmaxHead(Head):
         return tf.nn.softmax(logits)
 
 
+class SigmoidHead(Head):
+    """Several labels: sigmoid(W C), trained with binary cross-entropy, summed over the labels."""
+
+    def _units(self) -> int:
+        return len(self.spec.labels)
+
+    def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), axis=-1)
+
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(logits)
+
+
 class BinsHead(Head):
     """SpeBERT's similarity: cross-entropy against the score's distribution over bins."""
 
     @property
     def _bins(self) -> np.ndarray:
-        return score_targets.score_bins(self.spec.score_range or (0, 1))
+        return bins.score_bins(self.spec.score_range or (0, 1))
 
     def _units(self) -> int:
         return len(self._bins)
 
     def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        gold = score_targets.scores_to_distributions(targets, self._bins)
+        gold = bins.scores_to_distributions(targets, self._bins)
         return -tf.reduce_sum(gold * tf.nn.log_softmax(logits), axis=-1)
 
     def predictions(self, logits: tf.Tensor) -> tf.Tensor:
-        return score_targets.distributions_to_scores(tf.nn.softmax(logits), self._bins)
+        return bins.distributions_to_scores(tf.nn.softmax(logits), self._bins)
 
 
 class LogisticHead(Head):
@@ -126,7 +145,7 @@ class CosineLogisticHead(LogisticHead):
         layer.build([None, 1])
         return layer
 
-    def logits(self, embeddings: tf.Tensor, noise: Noise) -> tf.Tensor:
+    def logits(self, embeddings: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         return 10 * self.dense(cosine(self.by_example(embeddings))[:, None])
 
 
@@ -146,9 +165,40 @@ class CosineHead(RegressionHead):
     def _new_dense(self, seed: int) -> None:
         return None
 
-    def logits(self, embeddings: tf.Tensor, noise: Noise) -> tf.Tensor:
+    def logits(self, embeddings: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         low, high = self.spec.score_range or (0, 1)
         return low + (high - low) * cosine(self.by_example(embeddings))[:, None]
+
+
+class CosineRegressionHead(RegressionHead):
+    """A siamese model's score on any scale: w * cos + b."""
+
+    def _new_dense(self, seed: int) -> tf_keras.layers.Dense:
+        layer = tf_keras.layers.Dense(1, kernel_initializer="ones")
+        layer.build([None, 1])
+        return layer
+
+    def features(self, embeddings: tf.Tensor) -> tf.Tensor:
+        return cosine(self.by_example(embeddings))[:, None]
+
+    def logits(self, embeddings: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        return self.dense(self.features(embeddings))
+
+
+class MatchHead(CosineHead):
+    """A question and an answer: their cosine. It is trained with in-batch negatives."""
+
+    def in_batch_losses(self, embeddings: tf.Tensor, roles: tf.Tensor) -> tf.Tensor:
+        """Cross-entropy of softmax(20 * cos) over a whole batch's answers, for each question.
+
+        Args:
+            embeddings: [B + A, E], some questions and then all the answers of their batch.
+            roles: [B, A], 1 for a question's own answer, -1 for another right one, else 0.
+        """
+        unit, count = tf.math.l2_normalize(embeddings, axis=-1), tf.shape(roles)[0]
+        logits = 20 * tf.matmul(unit[:count], unit[count:], transpose_b=True)
+        chances = tf.nn.log_softmax(logits + 1e4 * tf.minimum(roles, 0))
+        return -tf.reduce_sum(tf.maximum(roles, 0) * chances, axis=-1)
 
 
 HEAD_KINDS: dict[str, type[Head]] = {
@@ -158,4 +208,7 @@ HEAD_KINDS: dict[str, type[Head]] = {
     "cosine_logistic": CosineLogisticHead,
     "regression": RegressionHead,
     "cosine": CosineHead,
+    "sigmoid": SigmoidHead,
+    "cosine_regression": CosineRegressionHead,
+    "match": MatchHead,
 }

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from spebert_tf.records.batches import Batch
+from spebert_tf.text.batches import Batch
+
+BATCH_SPEC = Batch(*[tf.TensorSpec([None], tf.int32)] * len(Batch._fields))
 
 
 class Layout(NamedTuple):

@@ -5,10 +5,10 @@ import tensorflow as tf
 import tf_keras
 
 from spebert_tf.hub.config import Vocabulary
+from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.layout import Layout
-from spebert_tf.modeling.spec import ModelSpec
 from spebert_tf.parts.names import PARTS
-from spebert_tf.records.batches import Batch
+from spebert_tf.text.batches import Batch
 
 _PRIME = 65521
 # Adam moves a weight by about the learning rate in a step, so at 2e-5 an unscaled logit would

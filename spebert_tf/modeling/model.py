@@ -7,17 +7,17 @@ import tensorflow as tf
 import tf_keras
 
 from spebert_tf.hub.config import Vocabulary
+from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling import weights as stored
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.encoder import Encoder
 from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
 from spebert_tf.modeling.heads import HEAD_KINDS, new_dense
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.masks import PartMask
 from spebert_tf.modeling.pooling import PartPooling
-from spebert_tf.modeling.spec import ModelSpec
 from spebert_tf.modeling.tagger import PartTagger
-from spebert_tf.records.batches import Batch
+from spebert_tf.text.batches import Batch
 
 
 class Embedded(NamedTuple):
@@ -34,7 +34,7 @@ class SentenceModel(tf_keras.Model):
         vocabulary: the encoder's.
         seed: for the weights that no pretrained encoder has.
         padded: run Model Garden's padded reference in place of the flat path.
-        product_dtype: the type of the flat path's matrix products. Weights stay float32.
+        matmul_dtype: the type of the flat path's matrix products. Weights stay float32.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class SentenceModel(tf_keras.Model):
         seed: int = 0,
         *,
         padded: bool = False,
-        product_dtype: str = "float32",
+        matmul_dtype: str = "float32",
     ) -> None:
         super().__init__(name="sentence_model")
         self.spec = spec
@@ -52,7 +52,7 @@ class SentenceModel(tf_keras.Model):
         self.padded = padded
         size = spec.encoder.hidden_size
         seeds = iter(range(seed % 2**24 * 64, 2**31))
-        self.encoder = Encoder(spec.encoder, product_dtype)
+        self.encoder = Encoder(spec.encoder, matmul_dtype)
         self.heads = {
             head.name: HEAD_KINDS[head.kind](
                 head, spec.sequences_of(head), spec.embedding_size, next(seeds)
@@ -78,15 +78,17 @@ class SentenceModel(tf_keras.Model):
         """The predictions of a model with one head, by the head's name."""
         head = self.heads[self.spec.head(None).name]
         return {
-            head.name: head.predictions(head.logits(self.embed(batch, Noise()).vectors, Noise()))
+            head.name: head.predictions(
+                head.logits(self.embed(batch, Dropout()).vectors, Dropout())
+            )
         }
 
-    def embed(self, batch: Batch, noise: Noise, *, tag: bool = False) -> Embedded:
+    def embed(self, batch: Batch, dropout: Dropout, *, tag: bool = False) -> Embedded:
         """Equations 1, 2 and 4. With `tag`, the tagger's parts replace the batch's."""
         layout = Layout.of(batch)
         tag = tag and self.spec.needs_parts
         if self.padded or tag or self.spec.pooling == "mean":
-            states = self.states(batch, layout, noise)
+            states = self.states(batch, layout, dropout)
             if tag:
                 assert self.tagger is not None and self.part_mask is not None
                 levels = [self.encoder.embedded(batch, layout), *states]
@@ -98,7 +100,7 @@ class SentenceModel(tf_keras.Model):
         mask = self._mask(batch, layout)
         is_first = tf.equal(layout.positions, 0)
         wanted = tf.where(is_first | (mask > 0))[:, 0]
-        last = self.encoder.flat(batch, layout, noise, wanted)[-1]
+        last = self.encoder.flat(batch, layout, dropout, wanted)[-1]
         positions = tf.gather(layout.positions, wanted)
         kept = Layout(
             tf.where(tf.equal(positions, 0))[:, 0],
@@ -107,11 +109,11 @@ class SentenceModel(tf_keras.Model):
         )
         return self._pool(last, tf.gather(mask, wanted), kept)._replace(mask=mask)
 
-    def states(self, batch: Batch, layout: Layout, noise: Noise) -> list[tf.Tensor]:
+    def states(self, batch: Batch, layout: Layout, dropout: Dropout) -> list[tf.Tensor]:
         """Equation 1: each block's states, [tokens, hidden]."""
         if self.padded:
-            return self.encoder.padded(batch, layout, noise, self.spec.max_seq_length)
-        return self.encoder.flat(batch, layout, noise)
+            return self.encoder.padded(batch, layout, dropout, self.spec.max_seq_length)
+        return self.encoder.flat(batch, layout, dropout)
 
     def _mask(self, batch: Batch, layout: Layout) -> tf.Tensor:
         if self.part_mask is None:

@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.heads import new_dense
 from spebert_tf.modeling.layout import Layout
-from spebert_tf.modeling.spec import ModelSpec
 from spebert_tf.parts.names import PARTS
 
 WINDOW = (-2, -1, 0, 1)  # The pieces around each one that the tagger sees.
@@ -45,10 +45,10 @@ class PartTagger(tf_keras.layers.Layer):
         near = own + WINDOW
         return tf.where((start <= near) & (near < end), near, own)
 
-    def logits(self, windows: tf.Tensor, noise: Noise) -> tf.Tensor:
+    def logits(self, windows: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         """[tokens, window, features] -> [tokens, parts]."""
         hidden = self.hidden(tf.reshape(windows, [-1, len(WINDOW) * self.feature_size]))
-        return self.classifier(noise.dropout(hidden, _DROPOUT))
+        return self.classifier(dropout.apply(hidden, _DROPOUT))
 
     def part_ids(self, states: Sequence[tf.Tensor], layout: Layout, words: tf.Tensor) -> tf.Tensor:
         """Decides first whether a piece is pooled, which is what counts, and then its part.
@@ -56,7 +56,7 @@ class PartTagger(tf_keras.layers.Layer):
         `words` is 1 on every token but the special ones.
         """
         chances = tf.nn.softmax(
-            self.logits(tf.gather(self.features(states), self.windows(layout)), Noise())
+            self.logits(tf.gather(self.features(states), self.windows(layout)), Dropout())
         )
         chance = words * tf.reduce_sum(chances * self._pooled.astype(np.float32), -1)
         # An empty mask pools every piece, so it must be likely as a whole. Otherwise the

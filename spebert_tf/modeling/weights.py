@@ -45,6 +45,11 @@ class Weight(NamedTuple):
     def as_is(cls, variable: tf.Variable) -> "Weight":
         return cls(variable, tuple(variable.shape))
 
+    @property
+    def decays(self) -> bool:
+        """Weight decay is for matrices, not for biases and norms, whatever they are called."""
+        return len(self.shape) > 1
+
     def get(self) -> np.ndarray:
         value: np.ndarray = self.variable.numpy()
         if self.is_kernel:

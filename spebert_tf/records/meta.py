@@ -2,12 +2,16 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.model_folder.heads import targets_from_json
+from spebert_tf.model_folder.spec import parsing_from_json
 from spebert_tf.parts.rules import Rules
 from spebert_tf.parts.tree import ParserInfo
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 
 FORMAT_VERSION = 1
 META_FILE = "meta.json"
@@ -31,6 +35,10 @@ class Recipe:
     pair_encoding: str  # joint or separate.
     parser: ParserInfo | None
     rules: Rules | None
+
+    @property
+    def target(self) -> Target:
+        return Number(score_range=self.score_range) if self.score_range else Label(self.labels)
 
     @property
     def fingerprint(self) -> str:
@@ -82,19 +90,3 @@ class Meta:
             raise SpebertError(
                 f"{path} is damaged ({error!r}). Write the records again."
             ) from error
-
-
-def parsing_from_json(stored: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The `parser` and `rules` entries, which model folders store in the same way."""
-    return {
-        "parser": stored["parser"] and ParserInfo(**stored["parser"]),
-        "rules": stored["rules"] and Rules.from_json(stored["rules"], path),
-    }
-
-
-def targets_from_json(stored: dict[str, Any]) -> dict[str, Any]:
-    """The `labels` and `score_range` entries, which a model's heads store in the same way."""
-    return {
-        "labels": tuple(stored["labels"]),
-        "score_range": stored["score_range"] and tuple(stored["score_range"]),
-    }

@@ -18,8 +18,8 @@ import tensorflow as tf
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.records.features import Tokens
 from spebert_tf.records.meta import Meta, SplitCounts
+from spebert_tf.text.features import Tokens
 
 SUFFIXES = ("", "_pair")  # Of the features of an example's first and second sequence.
 _HEADER = struct.Struct("<QI")  # A record is its length, a CRC, its bytes and another CRC.

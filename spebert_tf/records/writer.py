@@ -12,11 +12,11 @@ from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.examples import Dataset, Example
 from spebert_tf.hub.config import Vocabulary
-from spebert_tf.parts.labeller import Labeller
+from spebert_tf.parts.extractor import PartExtractor
 from spebert_tf.parts.names import GROUPS
-from spebert_tf.records.features import Encoded, Featurizer
 from spebert_tf.records.meta import META_FILE, Meta, Recipe, SplitCounts
 from spebert_tf.records.reader import SUFFIXES, Records
+from spebert_tf.text.features import Encoded, Featurizer
 
 _log = logging.getLogger(__name__)
 _EXAMPLES_AT_ONCE = 4096
@@ -28,7 +28,7 @@ class RecordWriter:
         self,
         dataset: Dataset,
         vocabulary: Vocabulary,
-        labeller: Labeller | None,
+        extractor: PartExtractor | None,
         *,
         max_seq_length: int,
         padding: str = "none",
@@ -36,13 +36,13 @@ class RecordWriter:
     ) -> None:
         self._dataset = dataset
         self._vocabulary = vocabulary
-        self._labeller = labeller
-        self._label_ids = {label: index for index, label in enumerate(dataset.labels)}
+        self._extractor = extractor
+        self._label_ids = {label: index for index, label in enumerate(dataset.target.labels)}
         self.recipe = Recipe(
             name=dataset.name,
             data=dataset.checksums,
-            labels=dataset.labels,
-            score_range=dataset.score_range,
+            labels=dataset.target.labels,
+            score_range=dataset.target.score_range,
             is_pair=dataset.is_pair,
             language=dataset.language,
             num_folds=dataset.num_folds,
@@ -51,8 +51,8 @@ class RecordWriter:
             max_seq_length=max_seq_length,
             padding=padding,
             pair_encoding=pair_encoding,
-            parser=labeller.parser.info if labeller else None,
-            rules=labeller.rules if labeller else None,
+            parser=extractor.parser.info if extractor else None,
+            rules=extractor.rules if extractor else None,
         )
 
     def cached(self) -> Records:
@@ -91,7 +91,7 @@ class RecordWriter:
         """Writes the splits, and `meta.json` last: its checksums vouch for the files."""
         recipe = self.recipe
         featurizer = Featurizer(
-            self._vocabulary, recipe.max_seq_length, recipe.pair_encoding, self._labeller
+            self._vocabulary, recipe.max_seq_length, recipe.pair_encoding, self._extractor
         )
         try:
             counts = {
@@ -99,14 +99,14 @@ class RecordWriter:
                 for name in self._dataset.splits
             }
         finally:
-            if self._labeller:
-                self._labeller.parser.close()
+            if self._extractor:
+                self._extractor.parser.close()
         Meta(recipe, counts).write(folder)
 
     def _write_split(self, name: str, featurizer: Featurizer, path: Path) -> SplitCounts:
         examples = self._dataset.splits[name].examples
         tally: collections.Counter[str] = collections.Counter()
-        verb = "Parsing" if self._labeller else "Encoding"
+        verb = "Parsing" if self._extractor else "Encoding"
         with (
             files.atomic(path) as scratch,
             progress_bar(f"{verb} {name}", len(examples), "rows") as bar,

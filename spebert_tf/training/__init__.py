@@ -1,1 +1,1 @@
-"""The optimiser, the training loop, checkpoints, metrics, summaries and recipes."""
+"""The engine: step, loop, optimiser, checkpoints and devices. It knows no paper."""

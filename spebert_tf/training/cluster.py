@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import RunSettings
+from spebert_tf.settings.groups import RunSettings
 
 
 class Cluster(NamedTuple):

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from spebert_tf.core.children import usable_cores
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings import RunSettings
+from spebert_tf.settings.groups import RunSettings
 from spebert_tf.training.cluster import find_cluster
 
 _log = logging.getLogger(__name__)

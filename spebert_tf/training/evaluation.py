@@ -8,12 +8,12 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import progress_bar
-from spebert_tf.inference.embedder import Embedder
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.embedder import Embedder
 from spebert_tf.modeling.heads import Head
-from spebert_tf.modeling.spec import HeadSpec
 from spebert_tf.records.reader import RecordFile
-from spebert_tf.training import metrics
+from spebert_tf.targets.base import Scores
 from spebert_tf.training.devices import Devices
 
 _ROWS_AT_ONCE = 1024
@@ -43,24 +43,21 @@ class Evaluation:
 
     @property
     def gold(self) -> np.ndarray:
-        return self.targets.astype(int) if self.head.labels else self.targets
+        return self.targets
 
     @property
     def predicted(self) -> np.ndarray:
-        return self.outputs.argmax(axis=1) if self.head.labels else self.outputs
+        return self.head.target.decode(self.outputs)
 
     @functools.cached_property
-    def scores(self) -> metrics.Scores:
-        if self.head.labels:
-            found = metrics.label_scores(self.gold, self.predicted, self.head.labels)
-        else:
-            found = metrics.correlations(self.gold, self.predicted)
-        return {"examples": len(self.ids), "loss": float(self.losses.mean()), **found}
+    def scores(self) -> Scores:
+        scores = self.head.target.score(self.gold, self.predicted)
+        return {"examples": len(self.ids), "loss": float(self.losses.mean()), **scores}
 
     @property
     def main_score(self) -> float:
         """What `--keep=best` and early stopping go by."""
-        return float(self.scores["accuracy" if self.head.labels else "spearman"])
+        return float(self.scores[self.head.target.metrics[0]])
 
 
 def evaluate_vectors(
@@ -71,7 +68,7 @@ def evaluate_vectors(
     gates: np.ndarray | None = None,
 ) -> Evaluation:
     """Scores rows whose embeddings, [rows * sequences, size], are at hand."""
-    logits = head.logits(vectors, Noise())
+    logits = head.logits(vectors, Dropout())
     if not np.isfinite(logits).all():
         raise SpebertError(
             "The model's outputs are not numbers. Train with a lower --learning_rate."

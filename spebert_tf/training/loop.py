@@ -10,12 +10,12 @@ import numpy as np
 
 from spebert_tf.core.errors import Interrupted, SpebertError
 from spebert_tf.core.progress import progress_bar
-from spebert_tf.core.settings import RunSettings
+from spebert_tf.settings.groups import RunSettings
 from spebert_tf.training.checkpoints import Checkpoints, Progress, Snapshot, snapshot
 from spebert_tf.training.objectives import Objective
 from spebert_tf.training.optimizer import learning_rate_at
 from spebert_tf.training.stages import Stage, ahead
-from spebert_tf.training.step import Controls, Outcome, Share, Stepper
+from spebert_tf.training.step import Controls, MicroBatch, Outcome, Stepper
 from spebert_tf.training.stopping import StopNow, StopRequests
 from spebert_tf.training.summaries import Curves, Summaries
 
@@ -122,7 +122,7 @@ class Loop:
             )
 
     def _step(
-        self, objective: Objective, slices: list[list[Share]], rate: float, wants_stop: bool
+        self, objective: Objective, slices: list[list[MicroBatch]], rate: float, wants_stop: bool
     ) -> Outcome:
         progress = self._progress
         controls = Controls(

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.heads import Head
+from spebert_tf.modeling.layout import BATCH_SPEC
 from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.records.batches import BATCH_SPEC, Batch, make_batch
 from spebert_tf.records.reader import RecordFile
+from spebert_tf.text.batches import Batch, make_batch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Objective:
     targets: np.ndarray  # Of every row.
     inputs: Callable[[np.ndarray], Any]  # Rows -> arrays that fit `input_spec`.
     input_spec: Any
-    losses: Callable[[Any, tf.Tensor, Noise], tf.Tensor]  # Inputs, targets -> [rows].
+    losses: Callable[[Any, tf.Tensor, Dropout], tf.Tensor]  # Inputs, targets -> [rows].
     class_weights: np.ndarray | None = None
 
     def balanced(self, classes: int) -> "Objective":
@@ -36,8 +37,10 @@ class Objective:
 def through_encoder(
     model: SentenceModel, head: Head, records: RecordFile, rows: np.ndarray
 ) -> Objective:
-    def losses(batch: Batch, targets: tf.Tensor, noise: Noise) -> tf.Tensor:
-        return head.example_losses(head.logits(model.embed(batch, noise).vectors, noise), targets)
+    def losses(batch: Batch, targets: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        return head.example_losses(
+            head.logits(model.embed(batch, dropout).vectors, dropout), targets
+        )
 
     return Objective(
         head.name,
@@ -59,5 +62,5 @@ def on_embeddings(
         targets,
         lambda rows: embeddings[index[rows].ravel()],
         tf.TensorSpec([None, embeddings.shape[1]]),
-        lambda vectors, gold, noise: head.example_losses(head.logits(vectors, noise), gold),
+        lambda vectors, gold, dropout: head.example_losses(head.logits(vectors, dropout), gold),
     )

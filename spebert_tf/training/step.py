@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.training import optimizer
 from spebert_tf.training.devices import Devices
 from spebert_tf.training.objectives import Objective
 
 
-class Share(NamedTuple):
+class MicroBatch(NamedTuple):
     """The part of a batch that one replica computes at once."""
 
     inputs: Any
@@ -74,11 +74,11 @@ class Stepper:
                 if slices > 1
             }
 
-    def prepare(self, objective: Objective, rows: np.ndarray) -> list[list[Share]]:
+    def prepare(self, objective: Objective, rows: np.ndarray) -> list[list[MicroBatch]]:
         """Reads this worker's part of a batch: for each slice, a share for each local replica."""
         count = self.devices.replicas * self._slices
 
-        def share(index: int) -> Share:
+        def share(index: int) -> MicroBatch:
             own = rows[index::count]
             weight = 1 / len(rows) if len(own) else 0.0
             own = own if len(own) else rows[:1]  # Every replica must join the sum, if with zeros.
@@ -86,7 +86,7 @@ class Stepper:
             weights = np.full(len(own), weight, np.float32)
             if objective.class_weights is not None:
                 weights *= objective.class_weights[targets.astype(int)]
-            return Share(objective.inputs(own), targets, weights)
+            return MicroBatch(objective.inputs(own), targets, weights)
 
         return [
             [
@@ -97,7 +97,7 @@ class Stepper:
         ]
 
     def step(
-        self, objective: Objective, slices: Sequence[list[Share]], controls: Controls
+        self, objective: Objective, slices: Sequence[list[MicroBatch]], controls: Controls
     ) -> Outcome:
         loss = 0.0
         for number, shares in enumerate(slices, 1):
@@ -110,7 +110,7 @@ class Stepper:
     def graph(self, objective: Objective, *, is_last: bool = True) -> Any:
         if (objective.name, is_last) not in self._graphs:
             vector = tf.TensorSpec([None])
-            shares = [Share(objective.input_spec, vector, vector)] * len(
+            shares = [MicroBatch(objective.input_spec, vector, vector)] * len(
                 self.devices.local_replicas
             )
             self._graphs[objective.name, is_last] = tf.function(
@@ -121,7 +121,7 @@ class Stepper:
         return self._graphs[objective.name, is_last]
 
     def _on_all_replicas(
-        self, objective: Objective, is_last: bool, shares: list[Share], controls: tf.Tensor
+        self, objective: Objective, is_last: bool, shares: list[MicroBatch], controls: tf.Tensor
     ) -> tf.Tensor:
         work = functools.partial(
             self._on_replica, objective, is_last, Controls(*tf.unstack(controls))
@@ -139,7 +139,12 @@ class Stepper:
         return strategy.experimental_local_results(results)[0]
 
     def _on_replica(
-        self, objective: Objective, is_last: bool, controls: Controls, replica: int, share: Share
+        self,
+        objective: Objective,
+        is_last: bool,
+        controls: Controls,
+        replica: int,
+        share: MicroBatch,
     ) -> tf.Tensor:
         seed = tf.cast([controls.seed, controls.step * self.devices.replicas + replica], tf.int64)
         rate, scale, stop = (
@@ -148,7 +153,7 @@ class Stepper:
         )
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(
-                objective.losses(share.inputs, share.targets, Noise(seed)) * share.weights
+                objective.losses(share.inputs, share.targets, Dropout(seed)) * share.weights
             )
             scaled = loss * scale
         found = tape.gradient(scaled, self.optimizer.variables)

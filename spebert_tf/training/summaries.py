@@ -13,8 +13,9 @@ from tensorboard.plugins.hparams import api as hparams
 
 from spebert_tf.core import files
 from spebert_tf.hub.config import Vocabulary
-from spebert_tf.records.features import Tokens
-from spebert_tf.training import metrics, plots
+from spebert_tf.targets.base import Scores
+from spebert_tf.text.features import Tokens
+from spebert_tf.training import plots
 from spebert_tf.training.evaluation import Evaluation
 
 _POINTS_ON_A_CURVE = 200
@@ -52,7 +53,7 @@ class Summaries:
         ):  # Everything was flushed, or has failed already.
             self._writer.close()
 
-    def scalars(self, prefix: str, values: metrics.Scores, step: int) -> None:
+    def scalars(self, prefix: str, values: Scores, step: int) -> None:
         with self._at(step):
             for name, value in values.items():
                 if isinstance(value, float):

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import DataSettings
 from spebert_tf.data import splits
 from spebert_tf.data.datasets import load_dataset
-from spebert_tf.data.targets import positive_class
 from spebert_tf.data.writing import row_writer
+from spebert_tf.settings.groups import DataSettings
+from spebert_tf.targets.label import Label, positive_class
+from spebert_tf.targets.number import Number
 from tests import toys
 
 HEADER = ("text", "label")
@@ -20,10 +21,10 @@ ROWS = [(f"text number {i}", "ab"[i >= 80]) for i in range(100)]  # Sorted by la
 
 @pytest.fixture
 def load(tmp_path):
-    def loader(train, dev=None, *, scores=False, **settings):
+    def loader(train, dev=None, *, kind=Label, **settings):
         paths = {"train_file": toys.write_csv(tmp_path / "train.csv", train)}
         paths |= {"dev_file": toys.write_csv(tmp_path / "dev.csv", dev)} if dev else {}
-        return load_dataset(DataSettings(**paths, **settings), scores=scores)
+        return load_dataset(DataSettings(**paths, **settings), kind=kind)
 
     return loader
 
@@ -70,7 +71,7 @@ def test_columns_by_position_and_joined(load):
 
 def test_the_score_range_is_inferred_from_training(load):
     rows = [("text_a", "text_b", "score"), *(("a", "b", score) for score in (-0.5, 3, 9.2))]
-    assert load(rows, scores=True, dev_share=0).score_range == (-1, 10)
+    assert load(rows, kind=Number, dev_share=0).target.score_range == (-1, 10)
 
 
 @pytest.mark.parametrize(
@@ -105,13 +106,13 @@ def test_the_score_range_is_inferred_from_training(load):
         (
             [("s1", "s2", "score"), ("a", "b", 1), ("a", "b", 7)],
             None,
-            {"scores": True, "score_range": "0,5"},
+            {"kind": Number, "score_range": "0,5"},
             "line 3: the score 7.0 is outside 0 to 5",
         ),
         (
             [("s1", "s2", "score"), ("a", "b", 1), ("a", "b", "nan")],
             None,
-            {"scores": True},
+            {"kind": Number},
             "line 3: the score 'nan' is not a number",
         ),
     ],
@@ -135,10 +136,10 @@ def test_formulas_stay_text_in_spreadsheets_and_exact_in_json(tmp_path):
 def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplog):
     pairs = [("sentence1", "sentence2", "score"), ("a", "b", 1), ("c", "d", 4), ("Total", "", 5)]
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "p.csv", pairs), dev_share=0)
-    assert load_dataset(settings, scores=True).score_range == (1, 4)
+    assert load_dataset(settings, kind=Number).target.score_range == (1, 4)
     assert "skipped 1 rows without both texts, at line 4" in caplog.text
     rows = [("text", "label"), *toys.demo_rows("dev"), ("Fine", "positive.")]
-    load_dataset(DataSettings(train_file=toys.write_csv(tmp_path / "l.csv", rows)), scores=False)
+    load_dataset(DataSettings(train_file=toys.write_csv(tmp_path / "l.csv", rows)), kind=Label)
     assert "perhaps mistyped: 'positive.' (line 62)" in caplog.text
 
 

@@ -12,15 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import DataSettings, TableSettings
 from spebert_tf.data import limits, tasks
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.table import open_table
+from spebert_tf.settings.groups import DataSettings, TableSettings
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 from tests import toys
 
 
-def examples(path, *, scores=False, **settings):
-    dataset = load_dataset(DataSettings(train_file=path, dev_share=0, **settings), scores=scores)
+def examples(path, *, kind=Label, **settings):
+    dataset = load_dataset(DataSettings(train_file=path, dev_share=0, **settings), kind=kind)
     return [(*e.texts, e.target) for e in dataset.splits["train"].examples]
 
 
@@ -182,7 +184,7 @@ def test_chinese_in_gb18030_is_recognised(tmp_path):
     rows = [("这部电影非常好看", "好"), ("服务太差了，不会再来", "差")] * 3
     path = saved(tmp_path, "zh.csv", delimited(rows).encode("gb18030"))
     assert examples(path) == rows
-    assert load_dataset(DataSettings(train_file=path), scores=False).language == "zh"
+    assert load_dataset(DataSettings(train_file=path), kind=Label).language == "zh"
 
 
 def test_an_unknown_encoding_names_the_flag(tmp_path):
@@ -203,7 +205,7 @@ def test_one_damaged_byte_in_utf8_is_placed_and_not_read_as_cp1252(tmp_path):
 def test_scores_take_decimal_commas(header, tmp_path):
     rows = "ein Hund bellt;eine Katze schläft;0,5\nes regnet sehr;es gießt heute;4,25\n"
     path = saved(tmp_path, "pairs.csv", header + rows)
-    assert [row[2] for row in examples(path, scores=True)] == [0.5, 4.25]
+    assert [row[2] for row in examples(path, kind=Number)] == [0.5, 4.25]
 
 
 def test_lone_quotes_never_merge_rows(tmp_path):

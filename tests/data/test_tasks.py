@@ -5,9 +5,10 @@ import time
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import DataSettings
 from spebert_tf.data import downloads, tasks
 from spebert_tf.data.datasets import load_dataset
+from spebert_tf.settings.groups import DataSettings
+from spebert_tf.targets.label import Label
 
 ROWS = {
     "sst2": [67349, 872, 1821],
@@ -23,8 +24,8 @@ ROWS = {
 
 
 def load(task, **settings):
-    scores = tasks.find_task(task).score_range is not None
-    return load_dataset(DataSettings(task=task, **settings), scores=scores)
+    kind = tasks.find_task(task).kind
+    return load_dataset(DataSettings(task=task, **settings), kind=kind)
 
 
 @pytest.mark.parametrize("task", ROWS)
@@ -84,4 +85,4 @@ def test_a_failed_download_says_which_file_to_put_where(stall, serve, tmp_path, 
 
 def test_a_task_given_to_the_wrong_command_names_the_right_one():
     with pytest.raises(SpebertError, match="spebert similarity"):
-        load_dataset(DataSettings(task="stsb"), scores=False)
+        load_dataset(DataSettings(task="stsb"), kind=Label)

@@ -4,7 +4,7 @@ import scipy.stats
 import sklearn.metrics
 
 from spebert_tf.experiments import intervals
-from spebert_tf.experiments.measures import measure
+from spebert_tf.targets.measures import measure
 
 EXAMPLES = 300
 

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import EncoderSettings
 from spebert_tf.hub.encoders import find_encoder
+from spebert_tf.settings.groups import EncoderSettings
 
 
 def test_presets_carry_their_rate_and_casing():

@@ -12,7 +12,9 @@ import tensorflow as tf
 import spebert_tf
 from spebert_tf import SimilaritySettings, SpebertError
 from spebert_tf.cli.main import run
-from spebert_tf.inference import export, loading, serving
+from spebert_tf.export import saved_model as export
+from spebert_tf.export import signatures as serving
+from spebert_tf.inference import loading
 from tests import toys
 
 TEXTS = [

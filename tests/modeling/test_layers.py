@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from spebert_tf import ConcatFusion, MeanFusion, PartPooling, WeightedMeanFusion
-from spebert_tf.modeling import targets
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.modeling.bins import distributions_to_scores, score_bins, scores_to_distributions
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.heads import HEAD_KINDS
-from spebert_tf.modeling.spec import HeadSpec
 
 CLE, SPE = tf.constant([[1.0, 2.0]]), tf.constant([[3.0, -2.0]])
 
@@ -51,8 +51,8 @@ def test_layers_train_save_and_reload_in_anyones_model(fusion, tmp_path):
 
 
 def test_scores_become_distributions_and_come_back():
-    bins, scores = targets.score_bins((0, 5)), [0, 0.4, 3, 3.6, 5]
-    found = targets.scores_to_distributions(tf.constant(scores), bins)
+    bins, scores = score_bins((0, 5)), [0, 0.4, 3, 3.6, 5]
+    found = scores_to_distributions(tf.constant(scores), bins)
     expected = [
         [1, 0, 0, 0, 0, 0],
         [0.6, 0.4, 0, 0, 0, 0],
@@ -61,14 +61,14 @@ def test_scores_become_distributions_and_come_back():
         [0, 0, 0, 0, 0, 1],
     ]
     assert_allclose(found, expected, atol=1e-6)
-    assert_allclose(targets.distributions_to_scores(found, bins), scores, atol=1e-6)
-    assert targets.score_bins((1, 5)).tolist() == [1, 2, 3, 4, 5]
+    assert_allclose(distributions_to_scores(found, bins), scores, atol=1e-6)
+    assert score_bins((1, 5)).tolist() == [1, 2, 3, 4, 5]
 
 
 @given(st.integers(-50, 50), st.sampled_from([0.5, 1, 2, 4, 10, 11, 100]), st.floats(0, 1))
 def test_any_score_is_its_distributions_expectation(low, span, share):
-    bins, score = targets.score_bins((low, low + span)), low + span * share
-    found = targets.scores_to_distributions(tf.constant([score], tf.float32), bins).numpy()[0]
+    bins, score = score_bins((low, low + span)), low + span * share
+    found = scores_to_distributions(tf.constant([score], tf.float32), bins).numpy()[0]
     assert (found.sum(), found @ bins) == pytest.approx((1, score), abs=5e-3)
 
 
@@ -81,7 +81,7 @@ def head(kind, sequences=1, weights=None, **spec):
 
 def test_equations_3_and_10():
     layer = head("softmax", weights=[[0, math.log(3)], [0, 0]], labels=("a", "b"))
-    logits = layer.logits(CLE, Noise())
+    logits = layer.logits(CLE, Dropout())
     assert_allclose(layer.predictions(logits), [[0.25, 0.75]], rtol=1e-6)
     assert_allclose(layer.example_losses(logits, tf.zeros(1)), [math.log(4)], rtol=1e-6)
 
@@ -97,14 +97,14 @@ def test_similarity_loss_is_cross_entropy_against_the_two_bins():
 def test_speedy_heads():
     pair = tf.constant([[3.0, 4.0], [1.0, 0.0]])
     cosine = head("cosine", 2, score_range=(0, 5))
-    logits = cosine.logits(pair, Noise())
+    logits = cosine.logits(pair, Dropout())
     assert_allclose(
         [cosine.predictions(logits), cosine.example_losses(logits, tf.ones(1))],
         [[3], [4]],
         rtol=1e-5,
     )
     rich = head("logistic", 2, [[10.0**-i] for i in range(8)], pair_features="rich")
-    assert_allclose(rich.logits(pair, Noise()), [[3.410243]], rtol=1e-6)  # u, v, |u - v|, u * v
+    assert_allclose(rich.logits(pair, Dropout()), [[3.410243]], rtol=1e-6)  # u, v, |u - v|, u * v
     assert_allclose(rich.predictions(tf.math.log([[3.0]])), [[0.25, 0.75]], rtol=1e-6)
     assert_allclose(
         rich.example_losses(tf.math.log([[3.0]]), tf.zeros(1)), [math.log(4)], rtol=1e-6
@@ -113,8 +113,8 @@ def test_speedy_heads():
 
 def test_dropout_is_a_function_of_seed_and_site_at_the_stated_rate():
     def masks(step):
-        noise = Noise(tf.constant([7, step], tf.int64))
-        return [noise.dropout(tf.ones([301, 333]), 0.1).numpy() for _ in range(2)]
+        dropout = Dropout(tf.constant([7, step], tf.int64))
+        return [dropout.apply(tf.ones([301, 333]), 0.1).numpy() for _ in range(2)]
 
     (first, second), (again, _), (later, _) = masks(1), masks(1), masks(2)
     assert np.array_equal(first, again)

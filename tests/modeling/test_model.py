@@ -8,16 +8,17 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import EncoderSettings
 from spebert_tf.hub.encoders import find_encoder
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling import weights
-from spebert_tf.modeling.dropout import Noise
+from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.spec import HeadSpec, ModelSpec
 from spebert_tf.modeling.tagger import PartTagger
-from spebert_tf.records.batches import make_batch
-from spebert_tf.records.features import Featurizer, Tokens
+from spebert_tf.settings.groups import EncoderSettings
+from spebert_tf.text.batches import make_batch
+from spebert_tf.text.features import Featurizer, Tokens
 from spebert_tf.training.optimizer import dense
 from tests import toys
 
@@ -30,7 +31,7 @@ def build(name, head=LABELS, *, padded=False, dtype="float32", load=True, settin
         ModelSpec(encoder.config, True, 40, (head,), **spec),
         encoder.vocabulary,
         padded=padded,
-        product_dtype=dtype,
+        matmul_dtype=dtype,
     )
     if load:
         weights.load_encoder(model.encoder, encoder.weights())
@@ -68,10 +69,10 @@ def test_states_are_within_1e_4_of_transformers():
     layout = Layout.of(batch)
     for model, answer in zip(models.values(), answers, strict=True):
         expected = np.concatenate([states for states, _ in answer])
-        assert_allclose(model.encoder.flat(batch, layout, Noise())[-1], expected, atol=1e-4)
-        assert_allclose(model.encoder.padded(batch, layout, Noise(), 40)[-1], expected, atol=1e-4)
+        assert_allclose(model.encoder.flat(batch, layout, Dropout())[-1], expected, atol=1e-4)
+        assert_allclose(model.encoder.padded(batch, layout, Dropout(), 40)[-1], expected, atol=1e-4)
         assert_allclose(
-            model.embed(batch, Noise()).vectors, [pooled for _, pooled in answer], atol=1e-4
+            model.embed(batch, Dropout()).vectors, [pooled for _, pooled in answer], atol=1e-4
         )
 
 
@@ -91,7 +92,7 @@ def test_the_flat_path_has_the_padded_paths_loss_and_gradients(spec, toy_encoder
         model = build(toy_encoder, padded=padded, **spec)
         head = model.heads["head"]
         with tf.GradientTape() as tape:
-            logits = head.logits(model.embed(batch, Noise()).vectors, Noise())
+            logits = head.logits(model.embed(batch, Dropout()).vectors, Dropout())
             loss = tf.reduce_sum(head.example_losses(logits, tf.range(7.0) % 2))
         gradients = tape.gradient(loss, {k: w.variable for k, w in model.named_weights().items()})
         found.append({"loss": loss} | {k: dense(g) for k, g in gradients.items() if g is not None})
@@ -124,7 +125,7 @@ def test_masks_leave_out_special_tokens_and_fall_back_when_empty(toy_encoder):
     for parts, expected in (("other", "0010100110"), ("main", "0100000100"), ("all", "0110100110")):
         mask = (
             build(toy_encoder, fusion="mean", parts=parts)
-            .embed(make_batch(sequences), Noise())
+            .embed(make_batch(sequences), Dropout())
             .mask
         )
         assert "".join(str(int(weight)) for weight in mask) == expected
@@ -135,12 +136,12 @@ def test_random_masks_are_as_large_as_real_ones_and_ignore_the_batch(toy_encoder
     batch = make_batch(sequences)
     models = [build(toy_encoder, fusion="mean", random_parts=flag) for flag in (False, True)]
     real, drawn = (
-        np.split(m.embed(batch, Noise()).mask, np.cumsum(batch.lengths)[:-1]) for m in models
+        np.split(m.embed(batch, Dropout()).mask, np.cumsum(batch.lengths)[:-1]) for m in models
     )
     assert [mask.sum() for mask in real] == [mask.sum() for mask in drawn]
     assert not np.array_equal(real[1], drawn[1])
     assert not any(mask[0] or mask[-1] for mask in drawn)
-    assert np.array_equal(models[1].embed(make_batch(sequences[4:5]), Noise()).mask, drawn[4])
+    assert np.array_equal(models[1].embed(make_batch(sequences[4:5]), Dropout()).mask, drawn[4])
 
 
 def test_googles_checkpoint_layout_loads_to_the_same_weights(toy_encoder, tmp_path):
@@ -209,5 +210,5 @@ def test_the_tagger_leaves_a_mask_empty_only_if_that_is_likely(toy_encoder):
     model = build(toy_encoder, fusion="mean", tagger_units=4)
     model.tagger.classifier.bias.assign(np.log([0.8, 1e-9, 1e-9, 1e-9, 0.2, 1e-9, 1e-9], dtype="f"))
     batch = make_batch(random_sequences((4, 12)))  # No piece at all: 0.8 ** 2 and 0.8 ** 10.
-    mask = model.embed(batch, Noise(), tag=True).mask.numpy()
+    mask = model.embed(batch, Dropout(), tag=True).mask.numpy()
     assert (mask[:4].sum(), mask[4:].sum()) == (2, 1)

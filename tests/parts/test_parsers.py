@@ -7,12 +7,12 @@ import zipfile
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import ParserSettings
 from spebert_tf.parts import fetch, installed
 from spebert_tf.parts.cache import ParseCache
-from spebert_tf.parts.labeller import find_parser, open_labeller
+from spebert_tf.parts.extractor import find_parser, open_extractor
 from spebert_tf.parts.names import PARTS
 from spebert_tf.parts.process import ProcessParser
+from spebert_tf.settings.groups import ParserSettings
 
 
 @pytest.fixture
@@ -48,18 +48,18 @@ def test_stanza_is_fetched_preferred_and_run(stanza_dir, empty_home, serve, tmp_
     (site / "resources.json").write_text(json.dumps(json.loads(resources) | {"url": "unused"}))
     monkeypatch.setenv("STANZA_RESOURCES_URL", serve(Site))
     monkeypatch.setenv("STANZA_MODEL_URL", serve(site) + "/{lang}/{filename}")
-    labeller = open_labeller(ParserSettings(), "en")
-    assert labeller.parser.info.name == "stanza"
+    extractor = open_extractor(ParserSettings(), "en")
+    assert extractor.parser.info.name == "stanza"
 
     text = "The food was terrible. I don't like it."
-    (words,), (tree,) = labeller.label([text]), labeller.parser.parse([text], [len(text)])
+    (words,), (tree,) = extractor.extract([text]), extractor.parser.parse([text], [len(text)])
     assert [(text[s:e], PARTS[p]) for s, e, p in words if p] == [
         ("food", "subject"), ("was", "predicate"), ("terrible", "complement"), ("I", "subject"),
         ("do", "predicate"), ("n't", "adverbial"), ("like", "predicate"), ("it", "object"),
     ]  # fmt: skip
     assert all(word.head >= 5 or word.relation == "root" for word in tree[5:])
     long = "the cat saw a dog and " * 500
-    assert labeller.label([long])[0][-1].end == len(long.strip())
+    assert extractor.extract([long])[0][-1].end == len(long.strip())
 
 
 def test_auto_falls_back_to_spacys_release_and_says_so(

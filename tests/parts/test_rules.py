@@ -3,10 +3,10 @@ import json
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.core.settings import ParserSettings
-from spebert_tf.parts.labeller import open_labeller
+from spebert_tf.parts.extractor import open_extractor
 from spebert_tf.parts.names import GROUPS, PARTS, canonical, part_ids
-from spebert_tf.records.alignment import align
+from spebert_tf.settings.groups import ParserSettings
+from spebert_tf.text.alignment import align
 
 CONLLU = """\
 # text = The grain was terrible
@@ -38,7 +38,7 @@ def write_conllu(tmp_path, content=CONLLU):
 
 
 def parts_of(text, language="en", **settings):
-    (words,) = open_labeller(ParserSettings(**settings), language).label([text])
+    (words,) = open_extractor(ParserSettings(**settings), language).extract([text])
     return [(text[start:end], PARTS[part]) for start, end, part in words]
 
 
@@ -110,8 +110,8 @@ def test_parts_flag_values():
 def test_spacy_agrees_with_the_gold_treebank(language, name, floor, data_dir, spacy):
     path = data_dir / "ud" / f"{name}-ud-dev.conllu"
     texts = [line[9:] for line in path.read_text().split("\n") if line.startswith("# text = ")]
-    gold = open_labeller(ParserSettings(parses=path), language)
-    guessed = open_labeller(ParserSettings(parser="spacy"), language).label(texts)
+    gold = open_extractor(ParserSettings(parses=path), language)
+    guessed = open_extractor(ParserSettings(parser="spacy"), language).extract(texts)
     group = {part: name for name, parts in GROUPS.items() for part in parts}
     agreements = []
     for tree, guess in zip(gold.parser.parse(texts, []), guessed, strict=True):

@@ -4,9 +4,10 @@ import tensorflow as tf
 from official.nlp.optimization import WarmUp
 from tensorflow.python.framework import kernels
 
-from spebert_tf.core.settings import RunSettings
-from spebert_tf.modeling.spec import HeadSpec
-from spebert_tf.records.batches import BATCH_SPEC
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.modeling.layout import BATCH_SPEC
+from spebert_tf.settings.groups import RunSettings
+from spebert_tf.targets.label import Label
 from spebert_tf.training import metrics, optimizer
 from spebert_tf.training.devices import Devices
 from spebert_tf.training.objectives import Objective
@@ -81,11 +82,11 @@ def test_balanced_weights_are_scikit_learns():
 
 
 def test_scores_by_hand():
-    two = metrics.label_scores(np.array([1, 1, 1, 0]), np.array([1, 0, 0, 0]), ("no", "yes"))
+    two = Label(("no", "yes")).score(np.array([1, 1, 1, 0]), np.array([1, 0, 0, 0]))
     assert [
         two[k] for k in ("accuracy", "precision", "recall", "f1", "majority_baseline")
     ] == pytest.approx([0.5, 1, 1 / 3, 0.5, 0.75])
-    three = metrics.label_scores(np.array([0, 1, 2, 2]), np.array([0, 2, 2, 2]), "abc")
+    three = Label(tuple("abc")).score(np.array([0, 1, 2, 2]), np.array([0, 2, 2, 2]))
     assert three["f1"] == pytest.approx((1 + 0 + 0.8) / 3)
     by_head = {
         "sentiment": {"accuracy": 0.463},
@@ -142,8 +143,10 @@ def test_every_operation_of_a_step_has_a_gpu_kernel(head, spec, dtype, toy_encod
     model = build(toy_encoder, head, dtype=dtype, **spec)
     layer = model.heads["head"]
 
-    def losses(batch, targets, noise):
-        return layer.example_losses(layer.logits(model.embed(batch, noise).vectors, noise), targets)
+    def losses(batch, targets, dropout):
+        return layer.example_losses(
+            layer.logits(model.embed(batch, dropout).vectors, dropout), targets
+        )
 
     variables = {name: weight.variable for name, weight in model.named_weights().items()}
     stepper = Stepper(

@@ -12,7 +12,7 @@ from tensorboard.util.tensor_util import make_ndarray
 import spebert_tf
 from spebert_tf import ClassifierSettings, SimilaritySettings, SpebertError
 from spebert_tf.cli.main import run as cli
-from spebert_tf.training import run_folder
+from spebert_tf.runs import folder as run_folder
 from spebert_tf.training.loop import Loop
 from tests import toys
 

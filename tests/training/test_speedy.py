@@ -9,7 +9,7 @@ import tensorflow as tf
 import spebert_tf
 from spebert_tf import MultitaskSettings, SpebertError
 from spebert_tf.cli.main import run as command
-from spebert_tf.inference.embedder import Embedder
+from spebert_tf.modeling.embedder import Embedder
 from tests import toys
 from tests.training.test_resume import interrupt_at
 
@@ -75,7 +75,7 @@ def test_the_head_stage_changes_no_bit_of_the_encoder(run, settings, toy_encoder
 def test_stored_and_fresh_embeddings_agree_and_each_sentence_is_encoded_once(
     run, settings, tmp_path, monkeypatch
 ):
-    from spebert_tf.training import speedy
+    from spebert_tf.recipes import speedy
 
     made, encoded, original = [], [], speedy.StoredEmbeddings
 

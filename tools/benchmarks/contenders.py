@@ -30,8 +30,9 @@ def train_ours(job: dict[str, Any]) -> Work:
     """The product's own reader, prefetch and step, with SpeBERT's default fusion."""
     from spebert_tf.modeling import weights
     from spebert_tf.modeling.model import SentenceModel
+    from spebert_tf.recipes import plans
     from spebert_tf.records.reader import Records
-    from spebert_tf.training import objectives, plans, stages
+    from spebert_tf.training import objectives, stages
     from spebert_tf.training.devices import Devices
     from spebert_tf.training.step import Controls, Stepper
 

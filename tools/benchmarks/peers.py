@@ -12,8 +12,8 @@ from benchmarks.race import Contender, Round, median_ratio, print_results, race
 from spebert_tf.data import tasks
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.hub.presets import PRESETS
+from spebert_tf.recipes import plans
 from spebert_tf.records.writer import RecordWriter
-from spebert_tf.training import plans
 
 _BATCH = 32
 _GROUP = 50  # transformers' group_by_length sorts this many batches at a time.
@@ -25,7 +25,7 @@ def train(
     plan = plans.plan_task(contenders.task_settings(task, model))
     (dataset,) = plan.datasets.values()
     records = RecordWriter(
-        dataset, plan.encoder.vocabulary, plan.labeller, max_seq_length=128
+        dataset, plan.encoder.vocabulary, plan.extractor, max_seq_length=128
     ).cached()
     split = records.splits["train"]
     random = np.random.default_rng(0)

@@ -1,7 +1,0 @@
-"""Fine-tunes SpeBERT on labels: --task=sst2, mr, cr, sst5, quora or demo, or --train_file."""
-
-from spebert_tf.cli import training
-from spebert_tf.core.settings import ClassifierSettings
-
-Flags = ClassifierSettings
-run = training.run

@@ -1,0 +1,42 @@
+"""Fills $SPEBERT_HOME with a parser model, and with any encoders and data sets that are named."""
+
+from dataclasses import dataclass
+
+from spebert_tf.settings.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(Options):
+    parser: str = option(
+        "auto", "The parser model to fetch.", choices=("auto", "stanza", "spacy", "none")
+    )
+    language: str | None = option(None, "Languages, as a comma list. Default: the tasks', else en.")
+    bert_model: str | None = option(None, "Encoders, as a comma list of presets and hub names.")
+    task: str | None = option(None, "Data sets, as a comma list of tasks, multitask or all.")
+
+
+def run(flags: Flags) -> None:
+    from spebert_tf.core import cache
+    from spebert_tf.data import tasks
+    from spebert_tf.hub.encoders import EncoderFiles
+    from spebert_tf.parts.extractor import find_parser
+
+    groups = {"all": list(tasks.TASKS), "multitask": list(tasks.MULTITASK.values())}
+    wanted = [
+        tasks.find_task(task) for name in _items(flags.task) for task in groups.get(name, [name])
+    ]
+    for task in wanted:
+        print(f"task {task.name}: {tasks.locate_files(task, None)[0][1].parent}")
+    for name in _items(flags.bert_model):
+        print(f"encoder {name}: {EncoderFiles.named(name).weights().parent}")
+    if flags.parser != "none":
+        for language in (
+            _items(flags.language) or sorted({task.language for task in wanted}) or ["en"]
+        ):
+            info, folder = find_parser(flags.parser, language)
+            print(f"parser {info}: {folder}")
+    print(f"Cache: {cache.home()}")
+
+
+def _items(value: str | None) -> list[str]:
+    return [item.strip() for item in (value or "").split(",") if item.strip()]

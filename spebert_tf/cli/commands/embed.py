@@ -1,0 +1,31 @@
+"""Writes the embedding of each text as a row of a float32 .npy file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.settings.options import option
+
+ARGUMENTS = "[TEXT...]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(ModelFlags):
+    output_file: str = option("", "The .npy file to write.")
+
+
+def run(flags: Flags, texts: list[str]) -> None:
+    if not flags.output_file.endswith(".npy"):
+        raise SpebertError("Give an --output_file that ends in .npy.")
+    given = open_input(flags, texts, flags.output_file)
+    from spebert_tf.inference import loading, tables
+
+    model = loading.open_model(flags.model_dir)
+    trained_on = next((head.text_columns for head in model.spec.heads if not head.is_pair), ())
+    table, columns = with_columns(given, flags, pair=False, trained_on=trained_on)
+    with loading.predictor_for(
+        model, flags.parser, flags.parses, flags.predict_batch_size
+    ) as predictor:
+        rows, size = tables.embed_table(predictor, table, columns, Path(flags.output_file))
+    print(f"Wrote {rows:,} embeddings of size {size} to {flags.output_file}")

@@ -1,0 +1,1 @@
+"""Held-out predictions to calibration, thresholds, suspect labels and the report."""

@@ -1,0 +1,1 @@
+"""A trained model as a SavedModel or an ONNX graph."""

@@ -1,0 +1,1 @@
+"""What runs a model's arithmetic for a Predictor."""

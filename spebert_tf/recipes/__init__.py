@@ -1,0 +1,1 @@
+"""Which stages run on which data: SpeBERT, Speedy SBERT and the automatic recipe."""

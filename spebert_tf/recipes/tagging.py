@@ -1,0 +1,103 @@
+"""Fits the tagger to the parser's parts, on the fine-tuned encoder's frozen states."""
+
+import logging
+
+import numpy as np
+import tensorflow as tf
+
+from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.embedder import tokens_in_a_batch
+from spebert_tf.modeling.layout import BATCH_SPEC, Layout
+from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.modeling.tagger import WINDOW, PartTagger
+from spebert_tf.modeling.weights import layer_weights
+from spebert_tf.parts.names import PARTS
+from spebert_tf.records.reader import RecordFile
+from spebert_tf.settings.groups import RunSettings
+from spebert_tf.text.batches import Batch, by_length, make_batch
+from spebert_tf.training.devices import Devices
+from spebert_tf.training.objectives import Objective
+from spebert_tf.training.stages import Stage
+
+_log = logging.getLogger(__name__)
+_UNITS = 256
+_MOST_BYTES = 400 * 2**20
+_FEWEST_ROWS = 64
+_BATCH_SIZE = 256
+_EPOCHS = 3
+_LEARNING_RATE = 3e-3
+
+
+def variables_of(tagger: PartTagger) -> dict[str, tf.Variable]:
+    named = layer_weights("hidden", tagger.hidden) | layer_weights("output", tagger.classifier)
+    return {name: weight.variable for name, weight in named.items()}
+
+
+def tagger_stage(
+    model: SentenceModel,
+    devices: Devices,
+    records: RecordFile,
+    rows: np.ndarray,
+    examples_seen: int,
+    settings: RunSettings,
+) -> tuple[PartTagger, Stage]:
+    """A new tagger, and the stage that trains it on a bounded sample of `rows`."""
+    with devices.strategy.scope():
+        tagger = PartTagger(model.spec, _UNITS, settings.seed % 2**30)
+    budget = min(settings.tagger_tokens, _MOST_BYTES // (2 * tagger.feature_size))
+    # A short trial run gets a short fit too.
+    sample = _sample(records.lengths, rows, budget, settings.seed)[
+        : max(examples_seen, _FEWEST_ROWS)
+    ]
+    _log.info("Fitting the built-in tagger to the parser's parts on %s rows", f"{len(sample):,}")
+    features, windows, parts = _frozen_features(model, tagger, records, sample)
+
+    def losses(inputs: tf.Tensor, targets: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        logits = tagger.logits(tf.cast(inputs, tf.float32), dropout)
+        return -tf.reduce_sum(
+            tf.one_hot(tf.cast(targets, tf.int32), len(PARTS)) * tf.nn.log_softmax(logits), -1
+        )
+
+    spec = tf.TensorSpec([None, len(WINDOW), tagger.feature_size], tf.float16)
+    objective = Objective(
+        "tagger", np.arange(len(parts)), parts, lambda rows: features[windows[rows]], spec, losses
+    )
+    return tagger, Stage("tagger", [objective], _BATCH_SIZE, _EPOCHS, _LEARNING_RATE, settings.seed)
+
+
+def _sample(lengths: np.ndarray, rows: np.ndarray, tokens: int, seed: int) -> np.ndarray:
+    """Draws rows up to a number of tokens, favouring long ones.
+
+    SST-2's short rows are fragments, whose parts say little about a whole sentence's.
+    """
+    waits = (
+        np.random.RandomState(seed).exponential(size=len(rows)) / lengths[rows].astype(float) ** 2
+    )
+    drawn: np.ndarray = rows[np.argsort(waits)]
+    return drawn[: max(int(np.searchsorted(np.cumsum(lengths[drawn]), tokens, side="right")), 1)]
+
+
+def _frozen_features(
+    model: SentenceModel, tagger: PartTagger, records: RecordFile, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each token's features, the tokens of its window, and its part."""
+
+    @tf.function(input_signature=[BATCH_SPEC], autograph=False)
+    def features_of(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        encoder, layout = model.encoder, Layout.of(batch)
+        states = [encoder.embedded(batch, layout), *encoder.flat(batch, layout, Dropout())]
+        return tf.cast(tagger.features(states), tf.float16), tagger.windows(layout)
+
+    sequences = records.sequences(rows)
+    lengths = [len(tokens.input_ids) for tokens in sequences]
+    features = np.empty((sum(lengths), tagger.feature_size), np.float16)
+    windows = np.empty((sum(lengths), len(WINDOW)), np.int32)
+    parts = np.empty(sum(lengths), np.float32)
+    done = 0
+    for group in by_length(lengths, tokens_in_a_batch(model), None):
+        batch = make_batch([sequences[i] for i in group])
+        own = slice(done, done := done + len(batch.input_ids))
+        features[own], windows[own] = (found.numpy() for found in features_of(batch))
+        windows[own] += own.start
+        parts[own] = batch.part_ids
+    return features, windows, parts

@@ -1,0 +1,85 @@
+"""What every kind of answer does."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+Value = str | float | tuple[str, ...]  # A label, a number or several labels.
+Scores = dict[str, Any]  # As metrics.json holds them.
+
+
+class CellError(ValueError):
+    """A cell holds no answer of this kind. The reader adds the file and the line."""
+
+
+class Answer(NamedTuple):
+    """One decoded output. The fields are `Prediction`'s."""
+
+    label: str | None = None
+    probabilities: Mapping[str, float] = {}
+    score: float | None = None
+    labels: tuple[str, ...] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Target(abc.ABC):
+    """A kind of answer, with the labels or the range that one data set gives it.
+
+    Three kinds of array have a row for each example. `gold` holds encoded values, with NaN for a
+    missing one; `outputs` are a head's probabilities or scores; `predicted` are decoded outputs,
+    in the form of `gold`.
+
+    Attributes:
+        thresholds: the least probability at which a label is given, where they were tuned or set.
+        positive_label: the class that precision and recall are about, where a user named it.
+    """
+
+    name: ClassVar[str]  # As stored.
+    noun: ClassVar[str]  # As messages call one value.
+    head_kind: ClassVar[str]  # The head, and with it the loss, that `train` gives it.
+    metrics: ClassVar[tuple[str, ...]]  # Those that a model can be chosen by, the usual one first.
+
+    labels: tuple[str, ...] = ()
+    score_range: tuple[float, float] | None = None
+    thresholds: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    positive_label: str | None = None
+
+    @classmethod
+    @abc.abstractmethod
+    def read_cell(cls, text: str) -> Value | None:
+        """The value that a cell spells, or None if it is missing. Raises `CellError`."""
+
+    @abc.abstractmethod
+    def encode(self, values: Sequence[Value | None]) -> np.ndarray:
+        """Values to `gold`."""
+
+    @abc.abstractmethod
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """`outputs` to `predicted`."""
+
+    @abc.abstractmethod
+    def spell(self, encoded: np.ndarray, digits: int = 6) -> list[str] | list[float]:
+        """Rows of `gold` or `predicted` as cells."""
+
+    @abc.abstractmethod
+    def answers(self, outputs: np.ndarray) -> list[Answer]:
+        """`outputs` as a program gets them."""
+
+    @abc.abstractmethod
+    def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
+        """A split's entry in metrics.json."""
+
+    @abc.abstractmethod
+    def strata(self, gold: np.ndarray) -> np.ndarray:
+        """A number for each row, whose proportions samples and folds keep."""
+
+    def _probabilities(self, outputs: np.ndarray) -> list[dict[str, float]]:
+        return [dict(zip(self.labels, row, strict=True)) for row in outputs.tolist()]
+
+
+def is_labelled(gold: np.ndarray) -> np.ndarray:
+    labelled: np.ndarray = ~np.isnan(gold.reshape(len(gold), -1)[:, 0])
+    return labelled

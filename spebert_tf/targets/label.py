@@ -1,0 +1,84 @@
+"""One label of several."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from spebert_tf.targets.base import Answer, Scores, Target, Value
+from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling
+
+
+class Label(Target):
+    """`gold` is [rows] label ids, and `outputs` [rows, labels] probabilities that sum to 1."""
+
+    name = "label"
+    noun = "label"
+    head_kind = "softmax"
+    metrics = ("accuracy", "macro_f1", "f1", "precision", "recall")
+
+    @classmethod
+    def read_cell(cls, text: str) -> str | None:
+        label = label_spelling(text)
+        return None if label in NO_VALUE else label
+
+    def encode(self, values: Sequence[Value | None]) -> np.ndarray:
+        ids: dict[Value | None, int] = {label: index for index, label in enumerate(self.labels)}
+        return np.array([ids.get(value, np.nan) for value in values], np.float32)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """The likeliest label. One with a threshold is given exactly when it reaches that."""
+        ranks = np.array(outputs)
+        for label, threshold in self.thresholds.items():
+            column = ranks[:, self.labels.index(label)]
+            column += np.where(column >= threshold, 1, -2)
+        predicted: np.ndarray = ranks.argmax(axis=1)
+        return predicted
+
+    def spell(self, encoded: np.ndarray, digits: int = 6) -> list[str]:
+        return [self.labels[int(index)] for index in encoded]
+
+    def answers(self, outputs: np.ndarray) -> list[Answer]:
+        return list(map(Answer, self.spell(self.decode(outputs)), self._probabilities(outputs)))
+
+    @property
+    def positive(self) -> int | None:
+        """The class that precision, recall and F1 are about. None makes them macro averages."""
+        if self.positive_label is not None:
+            return self.labels.index(self.positive_label)
+        return positive_class(self.labels) if len(self.labels) == 2 else None
+
+    def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
+        import sklearn.metrics
+
+        gold = gold.astype(int)
+        *by_class, counts = sklearn.metrics.precision_recall_fscore_support(
+            gold, predicted, labels=range(len(self.labels)), zero_division=0
+        )
+        table = dict(zip(("precision", "recall", "f1"), by_class, strict=True))
+        present = np.union1d(gold, predicted)
+        chosen = present if self.positive is None else [self.positive]
+        return {
+            "accuracy": float(np.mean(gold == predicted)),
+            "macro_f1": float(table["f1"][present].mean()),
+            **{name: float(values[chosen].mean()) for name, values in table.items()},
+            "majority_baseline": float(counts.max() / len(gold)),
+            "per_class": per_class(self.labels, table, counts),
+        }
+
+    def strata(self, gold: np.ndarray) -> np.ndarray:
+        return np.unique(gold, return_inverse=True)[1].astype(np.int64)
+
+
+def per_class(labels: Sequence[str], table: dict[str, np.ndarray], counts: np.ndarray) -> Scores:
+    return {
+        label: {**{name: float(v[i]) for name, v in table.items()}, "examples": int(counts[i])}
+        for i, label in enumerate(labels)
+    }
+
+
+def positive_class(labels: Sequence[str]) -> int:
+    """Of two labels, the later in the alphabet, unless it is a negation such as "not hate"."""
+    return max(
+        (0, 1), key=lambda i: (not re.match(r"(?i)no[nt]?[\W_]", labels[i]), label_key(labels[i]))
+    )

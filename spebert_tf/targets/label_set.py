@@ -1,0 +1,93 @@
+"""Any number of labels."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from spebert_tf.targets.base import Answer, CellError, Scores, Target, Value
+from spebert_tf.targets.cells import NO_VALUE, label_spelling
+from spebert_tf.targets.label import per_class
+
+SEPARATOR = "|"
+
+
+class LabelSet(Target):
+    """`gold` is [rows, labels] zeros and ones, and `outputs` a probability in each place."""
+
+    name = "label_set"
+    noun = "label"
+    head_kind = "sigmoid"
+    metrics = ("macro_f1", "micro_f1")
+
+    @classmethod
+    def read_cell(cls, text: str, separator: str = SEPARATOR) -> tuple[str, ...]:
+        """Reads `a|b` or a JSON list. An empty cell is a row with no labels."""
+        items = text.split(separator)
+        if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
+            items = _list_items(text)
+        return tuple(sorted({label_spelling(item) for item in items} - NO_VALUE))
+
+    def encode(self, values: Sequence[Value | None]) -> np.ndarray:
+        ids = {label: index for index, label in enumerate(self.labels)}
+        gold = np.zeros((len(values), len(self.labels)), np.float32)
+        for row, value in zip(gold, values, strict=True):
+            if isinstance(value, tuple):
+                row[[ids[label] for label in value]] = 1
+            else:
+                row[:] = np.nan
+        return gold
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs >= np.array([self.thresholds.get(label, 0.5) for label in self.labels])
+
+    def _names(self, encoded: np.ndarray) -> list[tuple[str, ...]]:
+        return [tuple(self.labels[index] for index in np.flatnonzero(row)) for row in encoded]
+
+    def spell(self, encoded: np.ndarray, digits: int = 6) -> list[str]:
+        return list(map(spell_set, self._names(encoded)))
+
+    def answers(self, outputs: np.ndarray) -> list[Answer]:
+        both = zip(self._probabilities(outputs), self._names(self.decode(outputs)), strict=True)
+        return [Answer(probabilities=chances, labels=names) for chances, names in both]
+
+    def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
+        """The macro average is over the labels that occur or are predicted."""
+        hits, claimed, true = (gold * predicted).sum(0), predicted.sum(0), gold.sum(0)
+        table = {
+            "precision": hits / np.maximum(claimed, 1),
+            "recall": hits / np.maximum(true, 1),
+            "f1": 2 * hits / np.maximum(claimed + true, 1),
+        }
+        return {
+            "macro_f1": float(table["f1"].sum() / max(np.count_nonzero(claimed + true), 1)),
+            "micro_f1": float(2 * hits.sum() / max(claimed.sum() + true.sum(), 1)),
+            "per_class": per_class(self.labels, table, true),
+        }
+
+    def strata(self, gold: np.ndarray) -> np.ndarray:
+        """Each row's rarest label."""
+        rarest = np.where(gold > 0, gold.sum(0), np.inf).argmin(axis=1)
+        rarest[~gold.any(axis=1)] = -1
+        return np.unique(rarest, return_inverse=True)[1].astype(np.int64)
+
+
+def spell_set(labels: Sequence[str]) -> str:
+    """A cell that `read_cell` reads back."""
+    if any(SEPARATOR in label or label.startswith("[") for label in labels):
+        return json.dumps(list(labels), ensure_ascii=False)
+    return SEPARATOR.join(labels)
+
+
+def _list_items(text: str) -> list[str]:
+    """Of a JSON list, or of one that Python printed, as pandas leaves it in a CSV file."""
+    import ast
+
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            items = parse(text.strip())
+        except (ValueError, SyntaxError, RecursionError):
+            continue
+        if all(isinstance(item, str | int | float) for item in items):
+            return list(map(str, items))
+    raise CellError('is not a list of labels such as ["a", "b"]. Fix it')

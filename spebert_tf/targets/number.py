@@ -1,0 +1,62 @@
+"""A number, such as a rating or a pair's similarity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spebert_tf.targets.base import Answer, CellError, Scores, Target, Value
+from spebert_tf.targets.cells import NO_VALUE, parse_number
+
+
+class Number(Target):
+    """`gold` and `outputs` are both [rows], on the data's own scale."""
+
+    name = "number"
+    noun = "score"
+    head_kind = "regression"
+    metrics = ("spearman", "pearson", "rmse", "mae")
+
+    @classmethod
+    def read_cell(cls, text: str) -> float | None:
+        if text.strip() in NO_VALUE:
+            return None
+        if (number := parse_number(text)) is None:
+            raise CellError(
+                "is not a number. Fix it, check --label_column, or use `spebert classifier` for "
+                "labels"
+            )
+        return number
+
+    def encode(self, values: Sequence[Value | None]) -> np.ndarray:
+        return np.array([np.nan if value is None else value for value in values], np.float64)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def spell(self, encoded: np.ndarray, digits: int = 6) -> list[float]:
+        """Rounds to decimals, or to significant digits where that keeps more."""
+        return [
+            round(v, digits) if abs(v) >= 0.01 else float(f"{v:.{digits}g}")
+            for v in encoded.tolist()
+        ]
+
+    def answers(self, outputs: np.ndarray) -> list[Answer]:
+        return [Answer(score=score) for score in outputs.tolist()]
+
+    def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
+        """A correlation counts as 0 where a constant side leaves it undefined."""
+        import scipy.stats
+
+        gold, predicted = gold.astype(float), predicted.astype(float)
+        varies = np.ptp(gold) > 0 and np.ptp(predicted) > 0
+        return {
+            "pearson": float(scipy.stats.pearsonr(gold, predicted).statistic) if varies else 0.0,
+            "spearman": float(scipy.stats.spearmanr(gold, predicted).statistic) if varies else 0.0,
+            "rmse": float(np.sqrt(np.mean((gold - predicted) ** 2))),
+            "mae": float(np.mean(np.abs(gold - predicted))),
+        }
+
+    def strata(self, gold: np.ndarray) -> np.ndarray:
+        """The fifth of the scores that each falls in."""
+        fifths = np.searchsorted(np.quantile(gold, [0.2, 0.4, 0.6, 0.8]), gold)
+        return np.unique(fifths, return_inverse=True)[1].astype(np.int64)

@@ -1,0 +1,1 @@
+"""Texts to token ids and offsets, and sentence parts aligned with those tokens."""

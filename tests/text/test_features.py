@@ -1,0 +1,154 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spebert_tf.data import tasks
+from spebert_tf.hub.encoders import find_encoder
+from spebert_tf.parts.extractor import Span, open_extractor
+from spebert_tf.parts.names import PARTS
+from spebert_tf.settings.groups import EncoderSettings, ParserSettings
+from spebert_tf.text.alignment import align
+from spebert_tf.text.batches import make_batch
+from spebert_tf.text.features import Featurizer, Tokens
+from spebert_tf.text.wordpiece import kept_lengths
+from tests import toys
+
+AWKWARD = [
+    "", " ", "Café ﬁancé ½ ＡＢＣ İstanbul", "a\0b\u200bc\ufffdd\x85e\u2028f\xa0g",
+    "x" * 100, "y" * 101,
+    "I ❤️ 👩‍👩‍👧 it", "1≠2 a`b", "한국어 日本語のテキスト 𠀀", "e\u0301 \u0301",
+]  # fmt: skip
+
+
+def encoder(name):
+    return find_encoder(EncoderSettings(bert_model=name))
+
+
+@pytest.fixture(scope="module")
+def featurizer(spacy):
+    extractor = open_extractor(ParserSettings(parser="spacy"), "en")
+    return Featurizer(encoder("tiny").vocabulary, 24, "joint", extractor)
+
+
+def pieces_and_parts(featurizer, *texts, model="tiny"):
+    (tokens,) = featurizer.encode([texts])[0].sequences
+    pieces = encoder(model).vocabulary.pieces
+    return [(pieces[i], PARTS[p]) for i, p in zip(tokens.input_ids, tokens.part_ids, strict=True)]
+
+
+def test_ids_equal_transformers_on_every_dev_set(data_dir):
+    cases = [(name, [(text,) for text in AWKWARD]) for name in ("base", "multilingual", "chinese")]
+    for task in tasks.TASKS.values():
+        splits = tasks.read_task(task, None)
+        examples = [e.texts for e in (splits.get("dev") or splits["train"]).examples]
+        cases.append(("chinese" if task.language == "zh" else "base", examples))
+    jobs = [
+        (
+            "token_ids",
+            {
+                "folder": str(e.source.folder),
+                "lower": e.vocabulary.do_lower_case,
+                "examples": examples,
+                "length": None,
+            },
+        )
+        for e, examples in ((encoder(name), examples) for name, examples in cases)
+    ]
+    for (name, examples), expected in zip(cases, toys.ask_peer(jobs), strict=True):
+        found = Featurizer(encoder(name).vocabulary, 10_000, "joint", None).encode(examples)
+        assert [
+            t
+            for t, f, ids in zip(examples, found, expected, strict=True)
+            if f.sequences[0].input_ids != ids
+        ] == []
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(5, 40))
+def test_a_pair_is_cut_as_bert_cuts_it(first, second, length):
+    found = [int(kept) for kept in kept_lengths([first, second], length)]
+    while first + second > length - 3:
+        first, second = (first - 1, second) if first > second else (first, second - 1)
+    assert found == [first, second]
+
+
+def test_contractions(featurizer):
+    assert pieces_and_parts(featurizer, "I didn't enjoy it") == [
+        ("[CLS]", "none"), ("i", "subject"), ("didn", "predicate"), ("'", "adverbial"),
+        ("t", "adverbial"), ("enjoy", "predicate"), ("it", "object"), ("[SEP]", "none"),
+    ]  # fmt: skip
+
+
+def test_accents_emoji_and_several_sentences(featurizer):
+    found = pieces_and_parts(featurizer, "The café 😀😀 closed. Zoë hated the crêpes.")
+    assert [dict(found)[piece] for piece in ("zoe", "hated", "the", "cr", "##es")] == [
+        "subject",
+        "predicate",
+        "none",
+        "object",
+        "object",
+    ]
+
+
+def test_chinese(spacy):
+    extractor = open_extractor(ParserSettings(parser="spacy"), "zh")
+    featurizer = Featurizer(encoder("chinese").vocabulary, 24, "joint", extractor)
+    assert pieces_and_parts(featurizer, "我们喜欢音乐。", model="chinese")[1:-1] == [
+        ("我", "subject"), ("们", "subject"), ("喜", "predicate"), ("欢", "predicate"),
+        ("音", "object"), ("乐", "object"), ("。", "none"),
+    ]  # fmt: skip
+
+
+def test_a_pairs_parts_are_cut_with_its_tokens(featurizer):
+    texts = ("Dogs chase cats. " * 750, "The grain was terrible")
+    found = pieces_and_parts(featurizer, *texts)
+    assert len(found) == 24
+    assert [piece for piece, _ in found[:5]] == ["[CLS]", "dogs", "chase", "cats", "."]
+    assert found[-6:] == [
+        ("[SEP]", "none"), ("the", "none"), ("grain", "subject"), ("was", "predicate"),
+        ("terrible", "complement"), ("[SEP]", "none"),
+    ]  # fmt: skip
+    (encoded,) = featurizer.encode([texts])
+    assert encoded.truncated
+    assert encoded.sequences[0].segment_ids == [0] * 19 + [1] * 5
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return Featurizer(encoder("tiny").vocabulary, 512, "joint", None)
+
+
+@given(
+    st.lists(st.text("aéZß😀\u200bж", min_size=1, max_size=6).map("x{}".format), max_size=8),
+    st.sampled_from([" ", "\u3000", "\n "]),
+)
+def test_each_piece_points_at_its_own_word(plain, words, space):
+    text = space.join(words)
+    (pieces,) = plain.pieces([text])
+    assert [text[start:end] for start, end in dict.fromkeys(pieces.words)] == words
+
+
+_CUTS = st.lists(st.integers(0, 30), unique=True).map(sorted)
+
+
+@given(_CUTS, _CUTS)
+def test_alignment_takes_the_largest_overlap(piece_cuts, word_cuts):
+    pieces = list(itertools.pairwise(piece_cuts))
+    words = [
+        Span(s, e, i + 1)
+        for i, (s, e) in enumerate(zip(word_cuts[::2], word_cuts[1::2], strict=False))
+    ]
+    expected = []
+    for start, end in pieces:
+        shared = [0] + [len(set(range(start, end)) & set(range(w.start, w.end))) for w in words]
+        expected.append(shared.index(max(shared)))
+    assert align(pieces, words) == expected
+
+
+@given(st.lists(st.integers(2, 30), min_size=1, max_size=40))
+def test_packed_sequences_neither_overlap_nor_cross_rows(lengths):
+    batch, width = make_batch([Tokens(*[[0] * n] * 3) for n in lengths]), max(lengths)
+    taken = [slot + i for slot, n in zip(batch.slots, lengths, strict=True) for i in range(n)]
+    assert len(set(taken)) == sum(lengths)
+    assert all(slot % width + n <= width for slot, n in zip(batch.slots, lengths, strict=True))

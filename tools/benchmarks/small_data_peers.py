@@ -1,0 +1,72 @@
+"""The peers of `spebert train`, on the same encoder.
+
+    python small_data_peers.py PEER TRAIN TEST SEED
+
+It prints the test predictions and the seconds from its start to a trained model, as JSON. It needs
+only `pip install setfit`, which may be in an environment of its own.
+"""
+
+import csv
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+Predict = Callable[[list[str]], list[Any]]
+
+
+def frozen(texts: list[str], cells: list[str], column: str, seed: int) -> Predict:
+    """Frozen embeddings and a linear model, whose penalty scikit-learn cross-validates."""
+    import sentence_transformers
+    from sklearn import linear_model, multiclass, preprocessing
+
+    encode = sentence_transformers.SentenceTransformer(ENCODER, device="cpu").encode
+    if column == "score":
+        ridge = linear_model.RidgeCV([0.1, 0.3, 1, 3, 10, 30])
+        ridge.fit(encode(texts), list(map(float, cells)))
+        return lambda new: list(ridge.predict(encode(new)).astype(float))
+    if column == "labels":
+        sets = preprocessing.MultiLabelBinarizer()
+        each = multiclass.OneVsRestClassifier(linear_model.LogisticRegression(C=10, max_iter=1000))
+        each.fit(encode(texts), sets.fit_transform([cell.split("|") for cell in cells]))
+        # At the usual 0.5 the rare labels are never predicted.
+        return lambda new: list(sets.inverse_transform(each.predict_proba(encode(new)) > 0.2))
+    model = linear_model.LogisticRegressionCV(Cs=[1, 10, 100], cv=3, max_iter=1000)
+    model.fit(encode(texts), cells)
+    return lambda new: list(map(str, model.predict(encode(new))))
+
+
+def setfit(texts: list[str], cells: list[str], column: str, seed: int) -> Predict:
+    """The paper's 20 pairs of each kind for a row. The default grows with the rows squared."""
+    import datasets
+    import setfit as library
+
+    model = library.SetFitModel.from_pretrained(ENCODER, device="cpu")
+    names = sorted(set(cells))
+    rows = datasets.Dataset.from_dict({"text": texts, "label": list(map(names.index, cells))})
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = library.TrainingArguments(
+            output_dir=scratch, num_iterations=20, seed=seed, save_strategy="no", report_to="none"
+        )
+        library.Trainer(model=model, args=arguments, train_dataset=rows).train()
+    return lambda new: [names[int(index)] for index in model.predict(new)]
+
+
+def _read(path: str) -> tuple[list[str], list[str], str]:
+    with open(path, newline="", encoding="utf-8") as file:
+        (_, column), *rows = csv.reader(file)
+    return [text for text, _ in rows], [cell for _, cell in rows], column
+
+
+def main(peer: str, train: str, test: str, seed: str) -> None:
+    started = time.perf_counter()
+    predict = {"frozen": frozen, "setfit": setfit}[peer](*_read(train), int(seed))
+    times = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time()}
+    print(json.dumps({**times, "predictions": predict(_read(test)[0])}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
