@@ -160,7 +160,8 @@ def plan_multitask(settings: MultitaskSettings) -> Plan[MultitaskSettings]:
         task = None if own[0] else tasks.MULTITASK[name]
         data = load_dataset(
             DataSettings(**source, task=task, train_file=own[0], dev_file=own[1]),
-            kind=Number if name == "similarity" else Label, pair=name != "sentiment", language=settings.language,
+            kind=Number if name == "similarity" else Label,
+            pair=name != "sentiment", language=settings.language,
         )  # fmt: skip
         data = dataclasses.replace(
             data, splits={k: v for k, v in data.splits.items() if k != "test"}
