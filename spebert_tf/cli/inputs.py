@@ -7,7 +7,9 @@ from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns import Columns, TextColumns, Wanted, find_columns
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.table import Table, memory_table, open_table
+from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import Options, option
 
@@ -41,9 +43,16 @@ class ModelFlags(InputFlags, ModelDirFlag):
 
 
 def open_input(
-    flags: InputFlags, texts: list[str], output_file: str | None = None
+    flags: InputFlags,
+    texts: list[str],
+    output_file: str | None = None,
+    *,
+    head: HeadSpec | None = None,
 ) -> Table | list[str]:
-    """The table that the flags name, else the texts of the command line, else standard input."""
+    """The table that the flags name, else the texts of the command line, else standard input.
+
+    A file of the form that `head` was trained on is read in the same way.
+    """
     if texts and flags.input_file:
         raise SpebertError("Give texts as arguments or by --input_file, not both.")
     if (
@@ -54,11 +63,22 @@ def open_input(
         raise SpebertError("--output_file would replace --input_file. Choose another name.")
     if not texts and not flags.input_file and sys.stdin.isatty():
         raise SpebertError("Give texts as arguments, by --input_file or on standard input.")
-    return texts or open_table(flags.input_file or "-", flags, plain_text=True)
+    return texts or open_table(
+        flags.input_file or "-",
+        flags,
+        plain_text=True,
+        trained_on=head.text_columns if head else (),
+        layout=FileLayout.from_json(head.file_layout if head else None),
+    )
 
 
 def with_columns(
-    given: Table | list[str], flags: InputFlags, *, pair: bool | None, trained_on: TextColumns = ()
+    given: Table | list[str],
+    flags: InputFlags,
+    *,
+    pair: bool | None,
+    trained_on: TextColumns = (),
+    head: HeadSpec | None = None,
 ) -> tuple[Table, Columns]:
     """Finds the texts' columns. For pairs, arguments are taken two at a time."""
     if isinstance(given, Table):
@@ -67,7 +87,11 @@ def with_columns(
                 f"This model takes pairs, and {given.name} was read as one column. Give a table "
                 "with two, and --input_format=tsv or csv if its name does not say which."
             )
-        columns = find_columns(given, flags, Wanted(pair, trained_on=trained_on))
+        wanted = Wanted(pair, trained_on=trained_on)
+        if head and head.is_pair == pair:
+            layout = FileLayout.from_json(head.file_layout)
+            wanted = Wanted(pair, trained_on=head.text_columns, layout=layout)
+        columns = find_columns(given, flags, wanted)
         _log.info("Reading %s (%s); %s", given.name, given.description, columns.describe(given))
         return given, columns
     names = ("text", "text_pair") if pair else ("text",)
@@ -75,5 +99,5 @@ def with_columns(
         raise SpebertError("This model takes pairs: give two texts for each.")
     rows = [given[start : start + len(names)] for start in range(0, len(given), len(names))]
     return memory_table("the arguments", names, rows), Columns(
-        tuple((i,) for i in range(len(names))), None
+        tuple((i,) for i in range(len(names)))
     )

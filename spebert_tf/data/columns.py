@@ -4,13 +4,17 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from spebert_tf.core.errors import SpebertError, some, suggestion
+from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
 from spebert_tf.data import headers
+from spebert_tf.data.layout import FileLayout
+from spebert_tf.data.profiles import holds_label_sets
 from spebert_tf.data.rows import Row, cell_text
 from spebert_tf.data.table import Table
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.cells import clean_text, label_spelling, parse_number
+from spebert_tf.targets.label_set import LabelSet
+from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
@@ -22,7 +26,8 @@ class Columns:
     """Positions from 0. Each of the one or two texts may join several columns."""
 
     texts: tuple[tuple[int, ...], ...]
-    target: int | None
+    targets: tuple[int, ...] = ()  # Several are a column for each label.
+    separator: str | None = None  # Of several labels in a cell.
 
     def texts_of(self, row: Row) -> tuple[str, ...]:
         return tuple(
@@ -31,18 +36,19 @@ class Columns:
         )
 
     def text_names(self, table: Table) -> TextColumns:
-        if "no header" in table.notes:
+        if not table.has_header:
             return ()
         return tuple(tuple(table.columns[i] for i in joined) for joined in self.texts)
 
     def describe(self, table: Table) -> str:
-        roles = [*zip(("text", "second text"), self.texts, strict=False)]
-        if self.target is not None:
-            roles.append(("target", (self.target,)))
-        return ", ".join(
-            f"{role} from {' + '.join(repr(table.columns[i]) for i in joined)}"
-            for role, joined in roles
-        )
+        def names(positions: tuple[int, ...]) -> list[str]:
+            return [excerpt(table.columns[i]) for i in positions]
+
+        texts = zip(("text", "second text"), self.texts, strict=False)
+        roles = [f"{role} from {' + '.join(names(joined))}" for role, joined in texts]
+        if self.targets:
+            roles.append(f"target from {some(names(self.targets), 3)}")
+        return ", ".join(roles)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,24 +60,38 @@ class Wanted:
     label_column: str | None = None
     target_optional: bool = False
     trained_on: TextColumns = ()  # Preferred to the usual names.
+    layout: FileLayout | None = None  # Training's.
+    separator: str | None = None
 
 
 def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Columns:
     """Goes by the flags, training's columns, the usual names, and last by unmistakable content."""
     if not table.columns or (wanted.target and not wanted.target_optional and not table.sample()):
         raise SpebertError(f"{table.name} has no rows.")
+    if wanted.target is Match:
+        wanted = dataclasses.replace(wanted, target=None, label_column=None)
+    layout = wanted.layout
     no_pair = wanted.pair is False or (settings.text_pair_column or "").lower() == "none"
-    text = _given(table, "text_column", settings.text_column)
-    pair = () if no_pair else _given(table, "text_pair_column", settings.text_pair_column)
+    text = given_columns(table, "text_column", settings.text_column)
+    pair = () if no_pair else given_columns(table, "text_pair_column", settings.text_pair_column)
     if not (text or pair):
-        text, pair = _as_trained(table, wanted.trained_on, no_pair)
+        trained_on = wanted.trained_on or (layout.text_names if layout else ())
+        text, pair = _as_trained(table, trained_on, no_pair)
+    in_place = layout is not None and _is_laid_out(table, layout)
+    if layout and in_place and not (text or pair):
+        text, pair, *_ = [*map(tuple, layout.text_positions), ()]
+        pair = () if no_pair else pair
     try:
-        target = _given(table, "label_column", wanted.label_column)
+        target = given_columns(table, "label_column", wanted.label_column)
     except SpebertError:
         if not wanted.target_optional:
             raise
         target, wanted = (), dataclasses.replace(wanted, target=None)
-    if len(target) > 1 or set(target) & {*text, *pair}:
+    if layout and wanted.target and not target:
+        target = tuple(layout.label_positions) if in_place else _labels_as_trained(table, layout)
+        target = () if set(target) & {*text, *pair} else target
+    takes_several = wanted.target is LabelSet or (layout and len(layout.label_positions) > 1)
+    if (len(target) > 1 and not takes_several) or set(target) & {*text, *pair}:
         raise _unclear(table, "--label_column must name one column that is not a text's")
 
     def usual(flag: str, names: Sequence[str]) -> tuple[int, ...]:
@@ -79,11 +99,15 @@ def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Colum
 
     if not pair and not no_pair and (wanted.pair or not text):
         pair = usual("text_pair_column", headers.PAIR_NAMES)
+    if wanted.pair and not pair:
+        pair = usual("text_pair_column", headers.ANSWER_NAMES[:4])
     text = text or (pair and usual("text_column", headers.FIRST_TEXT_NAMES))
     text = text or usual("text_column", headers.TEXT_NAMES)
     if wanted.target and not target:
         order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[:: -1 if wanted.target is Number else 1]
         target = usual("label_column", order[0]) or usual("label_column", order[1])
+    if wanted.target is LabelSet and not target:
+        target = usual("label_column", headers.LABEL_SET_NAMES)
 
     needs_target = wanted.target is not None and not wanted.target_optional
     if not text or (wanted.pair and not pair) or (wanted.target and not target):
@@ -98,14 +122,37 @@ def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Colum
         pair = pair or ((prose.pop(0),) if wanted.pair else ())
         if wanted.target and not target:
             # Nothing says that a stray column of a test file is its label, unless none has a name.
-            candidates = (short or prose) if needs_target else short * ("no header" in table.notes)
+            candidates = (short or prose) if needs_target else ([] if table.has_header else short)
             target = tuple(candidates) if len(candidates) == 1 else ()
     if wanted.target and needs_target and not target:
         raise _unclear(table, f"cannot tell where the {wanted.target.noun} is. Pass --label_column")
-    return Columns((text, pair) if pair else (text,), target[0] if target else None)
+    separator = wanted.separator
+    if wanted.target is LabelSet and target and not separator:
+        cells = [cell_text(row.values[target[0]]).strip() for row in table.sample()]
+        separator = layout.label_separator if layout else None
+        if not (separator and any(separator in cell for cell in cells)):
+            separator = holds_label_sets(list(filter(None, cells)), "") or separator
+    return Columns((text, pair) if pair else (text,), target, separator)
 
 
-def _given(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
+def _is_laid_out(table: Table, layout: FileLayout) -> bool:
+    """Whether a table without names to go by has its texts where training had them."""
+    if table.has_header or len(table.columns) != layout.width:
+        return False
+    prose, _ = _by_content(table, taken=set())
+    return not prose or any(i in prose for joined in layout.text_positions for i in joined)
+
+
+def _labels_as_trained(table: Table, layout: FileLayout) -> tuple[int, ...]:
+    keys = [headers.name_key(name) for name in table.columns]
+    names = [headers.name_key(name) for name in layout.label_names]
+    missing = [n for n, key in zip(layout.label_names, names, strict=True) if keys.count(key) != 1]
+    if missing and len(missing) < len(names):
+        raise _unclear(table, f"it needs one column each for {some(map(excerpt, missing))}")
+    return () if missing else tuple(map(keys.index, names))
+
+
+def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
     if not value:
         return ()
     keys = [headers.name_key(name) for name in table.columns]
@@ -124,12 +171,12 @@ def _given(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
 
 
 def _as_trained(
-    table: Table, names: TextColumns, no_pair: bool
+    table: Table, names: Sequence[Sequence[str]], no_pair: bool
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The columns of the text and of the second text, if the table has those of training."""
     keys = [headers.name_key(name) for name in table.columns]
     wanted = [[headers.name_key(name) for name in joined] for joined in names]
-    if all(keys.count(key) == 1 for joined in wanted for key in joined):
+    if names and all(keys.count(key) == 1 for joined in wanted for key in joined):
         text, pair, *_ = [*(tuple(map(keys.index, joined)) for joined in wanted), (), ()]
         return ((), ()) if pair and no_pair else (text, pair)
     if joined := next((joined for joined in names if len(joined) > 1), None):

@@ -6,11 +6,14 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.data import settling, tasks
 from spebert_tf.data import splits as splitting
 from spebert_tf.data.columns import Wanted, find_columns
 from spebert_tf.data.examples import Dataset, Example, Split, read_split
+from spebert_tf.data.languages import detect_language
 from spebert_tf.data.table import Table, open_table
 from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.targets.base import Target
@@ -18,6 +21,7 @@ from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
+_SPLITS = ("train", "dev", "test")
 COMMANDS: dict[type[Target], str] = {Label: "classifier", Number: "similarity"}
 
 
@@ -28,6 +32,7 @@ def load_dataset(
     pair: bool | None = None,
     language: str | None = None,
     tables: Mapping[str, Table] | None = None,
+    labels: Sequence[str] | None = None,
 ) -> Dataset:
     """Reads a task or a user's files. Every fault in the data is raised here.
 
@@ -37,10 +42,11 @@ def load_dataset(
         pair: whether each example must have two texts. None leaves it to the columns.
         language: the `--language` flag.
         tables: tables by split that stand in for the settings' files.
+        labels: a stored run's labels, whose order is kept if they are the data's. The checksums
+            do not depend on it.
     """
-    given = {"train": settings.train_file, "dev": settings.dev_file, "test": settings.test_file}
-    sources: dict[str, str | Table | None] = {**given, **(tables or {})}
-    if bool(settings.task) == bool(sources["train"]):
+    sources = sources_of(settings, tables)
+    if bool(settings.task) == ("train" in sources):
         raise SpebertError(
             f"Give either --task ({', '.join(tasks.TASKS)}) or --train_file, and not both."
         )
@@ -56,43 +62,62 @@ def load_dataset(
         score_range, num_folds = score_range or task.score_range, num_folds or task.num_folds
         splits = tasks.read_task(task, settings.data_dir)
     else:
-        name = Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
+        name = name_of(settings)
     if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
         pair = True
     wanted = Wanted(pair, kind, settings.label_column)
     for split_name, source in sources.items():
         if train := splits.get("train"):
             is_pair = len(train.examples[0].texts) == 2
-            wanted = dataclasses.replace(wanted, pair=is_pair, trained_on=train.text_columns)
-        if source:
-            splits[split_name] = read_own(source, split_name, settings, wanted)
+            wanted = dataclasses.replace(
+                wanted, pair=is_pair, trained_on=train.text_columns, layout=train.layout
+            )
+        splits[split_name] = read_own(source, split_name, settings, wanted)
 
-    splits, target = settling.settle(kind, splits, score_range)
+    splits, target = settling.settle(kind, splits, score_range, labels)
     num_folds = num_folds or 1
     if "dev" not in splits and num_folds == 1 and settings.dev_share:
         splits |= _with_hold_out(splits["train"], settings, target)
-    splits["train"] = _sampled(splits["train"], settings, target)
-    splits = {split_name: splits[split_name] for split_name in given if split_name in splits}
+    splits["train"] = sampled(splits["train"], settings, target)
+    splits = {split_name: splits[split_name] for split_name in _SPLITS if split_name in splits}
     language = language or _guess_language(splits["train"].examples)
     dataset = Dataset(name, splits, target, language, num_folds)
     _describe(dataset)
     return dataset
 
 
+def sources_of(
+    settings: DataSettings, tables: Mapping[str, Table] | None
+) -> dict[str, str | Table]:
+    """The files and tables that were given, by split."""
+    given = {
+        name: (tables or {}).get(name) or getattr(settings, f"{name}_file") for name in _SPLITS
+    }
+    return {name: source for name, source in given.items() if source}
+
+
+def name_of(settings: DataSettings) -> str:
+    return Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
+
+
 def read_own(source: str | Table, split: str, settings: TableSettings, wanted: Wanted) -> Split:
     """Reads one of a user's files. A test set may lack its targets."""
     table = (
-        open_table(source, settings, trained_on=wanted.trained_on)
+        open_table(source, settings, trained_on=wanted.trained_on, layout=wanted.layout)
         if isinstance(source, str)
         else source
     )
     columns = find_columns(
         table, settings, dataclasses.replace(wanted, target_optional=split == "test")
     )
-    return read_split(table, columns, kind=wanted.target or Label, keep_all=split == "test")
+    return read_split(
+        table, columns, kind=wanted.target or Label, keep_all=split == "test", trained=wanted.layout
+    )
 
 
 def _strata(split: Split, target: Target) -> splitting.Rows:
+    if isinstance(target, Label):  # In the order of their text, whatever order a model has.
+        return np.unique(np.array(split.cells(), object), return_inverse=True)[1]
     return target.strata(target.encode([example.target for example in split.examples]))
 
 
@@ -110,11 +135,11 @@ def _with_hold_out(train: Split, settings: DataSettings, target: Target) -> dict
     return {"train": _take(train, kept), "dev": _take(train, held)}
 
 
-def _sampled(train: Split, settings: DataSettings, target: Target) -> Split:
+def sampled(train: Split, settings: DataSettings, target: Target) -> Split:
     count = settings.max_train_examples
     if count is None or count >= len(train.examples):
         return train
-    if count < (classes := len(target.labels)):
+    if isinstance(target, Label) and count < (classes := len(target.labels)):
         raise SpebertError(f"--max_train_examples={count} is fewer than the {classes} classes.")
     return _take(
         train, splitting.stratified_split(_strata(train, target), count, settings.data_seed)[0]
@@ -122,25 +147,34 @@ def _sampled(train: Split, settings: DataSettings, target: Target) -> Split:
 
 
 def _guess_language(examples: Sequence[Example]) -> str:
-    """English, unless the text is plainly Chinese, on which an English encoder sees only [UNK]."""
+    """Chinese or English, as in the papers. The language is part of a run's identity."""
     letters = [c for example in examples[:200] for c in example.texts[0][:200] if c.isalpha()]
     if sum("\u4e00" <= c <= "\u9fff" for c in letters) * 3 > len(letters) * 2:
         _log.info("The text looks Chinese: using --language=zh")
         return "zh"
-    if sum(c > "\u024f" for c in letters) * 2 > len(letters):
-        _log.warning("The text does not look English. Pass --language to choose its models.")
+    if (language := detect_language([example.texts for example in examples])) != "en":
+        _log.warning(
+            "The text looks like the language %r, but the parser and the default encoder are "
+            "English. Pass --language=%s and a multilingual --bert_model, or use `spebert train`.",
+            language, language,
+        )  # fmt: skip
     return "en"
 
 
 def _describe(dataset: Dataset) -> None:
-    seen = {example.texts for example in dataset.splits["train"].examples}
     for name, split in dataset.splits.items():
         counts = collections.Counter(example.target for example in split.examples)
         listing = some((f"{label} {counts[label]:,}" for label in dataset.target.labels), 20)
         labelled = dataset.target.labels and set(counts) != {None}
         _log.info(
-            "%s: %s rows%s", name, f"{len(split.examples):,}", f" ({listing})" * bool(labelled)
+            "%s: %s rows%s", name, f"{len(split.examples):,}", f" ({listing})" if labelled else ""
         )
+    warn_of_shared_rows(dataset)
+
+
+def warn_of_shared_rows(dataset: Dataset) -> None:
+    seen = {example.texts for example in dataset.splits["train"].examples}
+    for name, split in dataset.splits.items():
         shared = [e.line for e in split.examples if e.texts in seen] if name != "train" else []
         if shared:
             _log.warning(

@@ -10,11 +10,14 @@ from typing import NamedTuple
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import limits
 from spebert_tf.data.headers import is_usual_name
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.rows import Grid, Row
 from spebert_tf.data.source import Source
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.targets.cells import parse_number
 
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_SAMPLE_LINES = 200
 _NO_DELIMITER = "\uffff"  # A noncharacter, for tables of one column.
 
 
@@ -30,19 +33,69 @@ class _Survey(NamedTuple):
     first_joined_line: int | None  # The first row that spans several lines.
 
 
-def read_delimited(source: Source, settings: TableSettings, usual: str) -> Grid:
-    """`usual` is the delimiter that the file's ending suggests."""
+def read_delimited(
+    source: Source, settings: TableSettings, usual: str, usual_quoting: str | None = None
+) -> Grid:
+    """`usual` is the delimiter that the file's ending suggests, and `usual_quoting` training's."""
     delimiter = _delimiter(source, settings, usual)
-    quoted = settings.quoting == "csv" if settings.quoting else _is_quoted(source, delimiter)
+    quoting = settings.quoting
+    if quoting is None and any('"' in line for line in source.lines()):
+        quoting = "csv" if _is_quoted(source, delimiter, usual_quoting) else "none"
+    quoted = quoting == "csv"
     name = (
         "one column"
         if delimiter == _NO_DELIMITER
         else f"{_NAMES.get(delimiter, delimiter)}-separated"
     )
     return Grid(
-        f"{name}, {source.encoding}" + ("" if quoted else ", no quoting"),
+        f"{name}, {source.encoding}" + (", no quoting" if quoting == "none" else ""),
         lambda: _rows(source.name, source.lines(), delimiter, quoted),
+        form={
+            "format": "tsv" if delimiter == "\t" else "csv",
+            "delimiter": None if delimiter == _NO_DELIMITER else delimiter,
+            "quoting": quoting,
+        },
     )
+
+
+def fits(source: Source, layout: FileLayout) -> bool:
+    """Whether training's delimiter splits the first lines into as many cells as training had."""
+    if not layout.delimiter:
+        return False
+    sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
+    widths = {layout.width, layout.width - len(layout.label_positions)} - {0, 1}
+    for quoted in (True, False) if len(layout.delimiter) == 1 else (False,):
+        rows = _sample_rows(sample, layout.delimiter, quoted)
+        even = [row for row in rows if len(row) in widths]
+        if len(even) > 0.9 * len(rows) and not _is_punctuation(even, layout.delimiter):
+            return True
+    return False
+
+
+def _is_punctuation(rows: list[list[str]], delimiter: str) -> bool:
+    """Whether a comma splits sentences: a space follows it, and no column holds labels."""
+    later = [cell for row in rows for cell in row[1:]]
+    if delimiter not in (",", ";") or sum(cell[:1] == " " for cell in later) < 0.8 * len(later):
+        return False
+    for position in (0, -1):
+        cells = [row[position].strip() for row in rows]
+        repeats = len(set(cells)) * 2 <= len(cells) and max(len(c.split()) for c in cells) < 4
+        if repeats or all(parse_number(cell) is not None for cell in cells):
+            return False
+    return True
+
+
+def _sample_rows(sample: list[str], delimiter: str, quoted: bool) -> list[list[str]]:
+    """No rows, if the lines cannot be read in this way."""
+    rows: list[list[str]] = []
+    try:
+        for row in _rows("", sample, delimiter, quoted):
+            if row.values:
+                rows.append(list(map(str, row.values)))
+    except _BadQuoteError:
+        if len(sample) < _SAMPLE_LINES or len(rows) < 20:  # Otherwise it may end inside a cell.
+            return []
+    return rows
 
 
 def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iterator[Row]:
@@ -86,7 +139,7 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
 
 
 def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
-    sample = list(itertools.islice(source.lines(), 200))
+    sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
     if settings.delimiter:
         by_name = {name: mark for mark, name in _NAMES.items()} | {"\\t": "\t"}
         return by_name.get(settings.delimiter, settings.delimiter)
@@ -113,14 +166,7 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
 
 def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float, int]:
     """The usual column names that a delimiter reveals; the share and count of rows of one width."""
-    rows: list[list[str]] = []
-    try:
-        for row in _rows("", sample, delimiter, quoted):
-            if row.values:
-                rows.append([str(value).strip('" ') for value in row.values])
-    except _BadQuoteError:
-        if len(sample) < 200 or len(rows) < 20:  # Otherwise the sample may end inside a cell.
-            return 0, 0.0, 0
+    rows = [[cell.strip('" ') for cell in row] for row in _sample_rows(sample, delimiter, quoted)]
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return 0, 0.0, 0
@@ -146,10 +192,8 @@ def _survey(source: Source, delimiter: str, quoted: bool) -> _Survey:
     return _Survey(widths.total() - count, usual_width, joined)
 
 
-def _is_quoted(source: Source, delimiter: str) -> bool:
+def _is_quoted(source: Source, delimiter: str, usual: str | None) -> bool:
     """Reads the whole file both ways, and takes the way that gives an even table."""
-    if not any('"' in line for line in source.lines()):
-        return False
     plain = _survey(source, delimiter, quoted=False)
     bare, enclosed = _quote_styles(source, delimiter)
     try:
@@ -165,7 +209,9 @@ def _is_quoted(source: Source, delimiter: str) -> bool:
         return quoted.uneven_rows <= plain.uneven_rows
     if bare and delimiter == "\t":
         return False  # A program that quotes would have quoted that cell too.
-    if quoted.first_joined_line and plain.usual_width > 1:
+    if usual == "none" and not any('""' in line for line in source.lines()):
+        return False
+    if quoted.first_joined_line and plain.usual_width > 1 and usual != "csv":
         raise SpebertError(
             f"{source.name}, line {quoted.first_joined_line}: a quotation mark opens here and "
             "closes on a later line, and the lines between look like rows of their own. Pass "

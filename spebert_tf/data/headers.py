@@ -32,6 +32,25 @@ SCORE_NAMES = (
     "stars",
 )
 ID_NAMES = ("id", "idx", "index", "row", "pairid", "unnamed0")
+# These help to tell the problem, but are not sure enough to reveal a header.
+LABEL_SET_NAMES = (
+    "labels",
+    "tags",
+    "categories",
+    "classes",
+    "topics",
+    "genres",
+    "emotions",
+    "intents",
+)
+RARER_LABEL_NAMES = ("emotion", "genre", "stance")
+MEASURE_NAMES = ("score", "scores", "similarity", "relatedness", "relatednessscore")
+QUESTION_NAMES = ("question", "query", "anchor", "prompt", "questions")
+ANSWER_NAMES = (
+    "answer", "answers", "response", "reply", "passage", "document", "context", "positive",
+    "sentence",
+)  # fmt: skip
+TITLE_NAMES = ("title", "headline", "subject", "reviewtitle")
 _USUAL = {*TEXT_NAMES, *PAIR_NAMES, *LABEL_NAMES, *SCORE_NAMES, *ID_NAMES} - {"y", "sa", "sb"}
 _TITLE_ROWS = 20
 
@@ -54,12 +73,17 @@ def is_usual_name(cell: str) -> bool:
 
 
 def find_start(
-    name: str, sample: Sequence[Row], settings: TableSettings, known: Collection[str] = ()
+    name: str,
+    sample: Sequence[Row],
+    settings: TableSettings,
+    known: Collection[str] = (),
+    *,
+    expect_none: bool = False,
 ) -> Start:
     """Finds the header among a file's first rows, or finds that there is none.
 
     A row with the `known` names, those of training's text columns, outranks `--header_row`, which
-    was given for the training file.
+    was given for the training file. `expect_none` says that training's file of this form had none.
     """
     filled = [row for row in sample if width(row.values)]
     if not filled:
@@ -105,7 +129,7 @@ def find_start(
     verdict = _looks_like_header(cells[first], cells[first + 1 :])
     if after_gap > first and _looks_like_header(cells[after_gap], cells[after_gap + 1 :]):
         first, verdict = after_gap, verdict or None
-    if verdict is None:
+    if verdict is None and not expect_none:
         raise SpebertError(
             f"{name}, line {filled[first].line}: cannot tell whether "
             f"{excerpt(', '.join(cells[first]))} names the columns. Pass "
@@ -133,7 +157,7 @@ def _recurs(cells: list[list[str]], index: int, column: int) -> bool:
 
 def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
     """Compares the first row with the columns under it. None means that they do not tell."""
-    votes, doubt = set(), False
+    votes, doubt, short_over_prose = set(), False, 0
     for column, cell in enumerate(first):
         below = [row[column] for row in rest if column < len(row) and row[column]]
         if not cell or not below:
@@ -148,6 +172,12 @@ def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
             if wordier or max(len(name.split()) for name in first) <= 3:
                 votes.add(True)
             doubt = True
+        elif len(cell.split()) <= 2 and cell[-1].isalnum():
+            short_over_prose += sum(
+                len(v.split()) > 2 or len(v) > 3 * len(cell) for v in below
+            ) > 0.8 * len(below)
+    if short_over_prose > 1 and not votes:
+        return True
     if len(votes) == 1:
         return votes.pop()
     sentence = any(len(cell.split()) > 3 or cell.endswith((".", "!", "。")) for cell in first)

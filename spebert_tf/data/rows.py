@@ -5,7 +5,7 @@ import datetime
 import json
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 
@@ -23,19 +23,34 @@ class Grid:
     rows: Callable[[], Iterator[Row]]
     columns: tuple[str, ...] | None = None  # Set by the formats that name their columns.
     unit: str = "line"
+    form: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Fields of `FileLayout`.
+    class_names: Mapping[int, Sequence[str]] = dataclasses.field(default_factory=dict)  # By column.
+
+
+def plain_value(value: Any) -> Any:
+    """Python's own form of a scalar, an array or a tensor of any framework."""
+    if hasattr(value, "numpy") and not hasattr(value, "tolist"):
+        value = value.numpy()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        return list(map(plain_value, value))
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else value
 
 
 def cell_text(value: object) -> str:
     """A typed cell as a text file would spell it. A missing value is the empty string."""
     if isinstance(value, str):
         return value
+    value = plain_value(value)
     is_nan = isinstance(value, numbers.Real) and value != value
     if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):  # pandas' own.
         return ""
     if isinstance(value, bool | list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return str(value)

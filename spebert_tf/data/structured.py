@@ -93,15 +93,19 @@ def _json_grid(
             )
         if kind is dict:
             keys.update(dict.fromkeys(item))
+    form = {"format": "jsonl" if unit == "line" else "json"}
     if kind is list:
-        return Grid(description, lambda: (Row(*item) for item in items()), None, unit)
+        return Grid(description, lambda: (Row(*item) for item in items()), None, unit, form)
     if kind is str:
-        return Grid(description, lambda: (Row(n, [text]) for n, text in items()), ("text",), unit)
+        return Grid(
+            description, lambda: (Row(n, [text]) for n, text in items()), ("text",), unit, form
+        )
     return Grid(
         description,
         lambda: (Row(number, [item.get(key) for key in keys]) for number, item in items()),
         tuple(keys),
         unit,
+        form,
     )
 
 
@@ -117,7 +121,7 @@ def _reading(source: Source, format_name: str) -> Iterator[None]:
         ) from error
 
 
-def read_xlsx(source: Source, settings: TableSettings) -> Grid:
+def read_xlsx(source: Source, settings: TableSettings, usual_sheet: str | None) -> Grid:
     import openpyxl
 
     with _reading(source, "xlsx"), warnings.catch_warnings():
@@ -139,6 +143,7 @@ def read_xlsx(source: Source, settings: TableSettings) -> Grid:
     if settings.sheet is None:
         visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
         chosen = [s for s in visible if any(width(row.values) for row in rows(s))] or sheets[:1]
+        chosen = [sheet for sheet in chosen if sheet.title == usual_sheet] or chosen
     else:
         wanted = settings.sheet.strip().casefold()
         chosen = [s for s in sheets if s.title.strip().casefold() == wanted]
@@ -156,7 +161,13 @@ def read_xlsx(source: Source, settings: TableSettings) -> Grid:
                 source.name,
                 some(cells, 5),
             )
-    return Grid(f"xlsx, sheet {chosen[0].title!r}", lambda: rows(chosen[0]), None, "row")
+    return Grid(
+        f"xlsx, sheet {chosen[0].title!r}",
+        lambda: rows(chosen[0]),
+        None,
+        "row",
+        {"format": "xlsx", "sheet": chosen[0].title},
+    )
 
 
 def _uncomputed(values: Any, formulas: Any) -> list[str]:
@@ -193,4 +204,4 @@ def read_parquet(source: Source) -> Grid:
                 for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     yield Row(next(numbers), values)
 
-    return Grid("Parquet", rows, tuple(file.schema_arrow.names), "row")
+    return Grid("Parquet", rows, tuple(file.schema_arrow.names), "row", {"format": "parquet"})

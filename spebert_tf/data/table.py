@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import delimited, headers, limits, structured
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.rows import Grid, Row, cell_text, width
 from spebert_tf.data.source import Source
 from spebert_tf.settings.groups import TableSettings
@@ -28,6 +29,10 @@ class Table:
     first_line: int = 1
     notes: tuple[str, ...] = ()
     ignore_extra_cells: bool = False
+
+    @property
+    def has_header(self) -> bool:
+        return "no header" not in self.notes
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.grid.unit} {line}"
@@ -72,19 +77,24 @@ def open_table(
     *,
     plain_text: bool = False,
     trained_on: Sequence[Sequence[str]] = (),
+    layout: FileLayout | None = None,
 ) -> Table:
     """Opens a file, or standard input for "-".
 
     With `plain_text`, a file without a table's ending or first line holds one text on each line.
-    `trained_on` names the text columns of training, which reveal the header.
+    `trained_on` names the text columns of training, which reveal the header. A file of the same
+    form as training's `layout` is read in the same way.
     """
     source = Source(name, settings.encoding)
-    grid = _grid(source, settings, plain_text)
+    grid = _grid(source, settings, plain_text, layout)
     if grid.columns is not None:
         return Table(source.name, grid.columns, grid)
     sample = list(itertools.islice(grid.rows(), _SAMPLE_ROWS + (settings.header_row or 0)))
+    known = [
+        name for joined in trained_on or (layout.text_names if layout else ()) for name in joined
+    ]
     header, first_line, count = headers.find_start(
-        source.name, sample, settings, [name for joined in trained_on for name in joined]
+        source.name, sample, settings, known, expect_none=bool(layout and not layout.header)
     )
     if header is None:
         columns = tuple(f"column_{position}" for position in range(1, count + 1))
@@ -103,7 +113,9 @@ def memory_table(name: str, columns: Sequence[str], rows: Sequence[Sequence[obje
     return Table(name, tuple(columns), grid)
 
 
-def _grid(source: Source, settings: TableSettings, plain_text: bool) -> Grid:
+def _grid(
+    source: Source, settings: TableSettings, plain_text: bool, layout: FileLayout | None
+) -> Grid:
     head = source.head(8)
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise SpebertError(
@@ -113,9 +125,13 @@ def _grid(source: Source, settings: TableSettings, plain_text: bool) -> Grid:
     names_columns = settings.text_column or settings.text_pair_column or settings.delimiter
     fallback = "text" if plain_text and not names_columns else "tsv"
     stated = settings.input_format or by_content or _FORMATS.get(source.ending)
-    match stated or _by_first_line(source) or fallback:
+    stated = stated or _by_first_line(source)
+    if stated in (None, "csv", "tsv") and layout and delimited.fits(source, layout):
+        settings = dataclasses.replace(settings, delimiter=settings.delimiter or layout.delimiter)
+        return delimited.read_delimited(source, settings, "\t", layout.quoting)
+    match stated or fallback:
         case "xlsx":
-            return structured.read_xlsx(source, settings)
+            return structured.read_xlsx(source, settings, layout.sheet if layout else None)
         case "parquet":
             return structured.read_parquet(source)
         case "json":
@@ -127,6 +143,7 @@ def _grid(source: Source, settings: TableSettings, plain_text: bool) -> Grid:
                 "a text on each line",
                 lambda: (Row(n, [line.rstrip("\n")]) for n, line in enumerate(source.lines(), 1)),
                 ("text",),
+                form={"format": "text"},
             )
         case other:
             return delimited.read_delimited(source, settings, "," if other == "csv" else "\t")

@@ -6,6 +6,8 @@ import unicodedata
 
 # What a spreadsheet's failed formula, or an empty JSON value, leaves in a target's place.
 NO_VALUE = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
+_MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "\u2713"), True)
+_MARKS |= dict.fromkeys(("0", "false", "no", "n"), False)
 
 
 def clean_text(text: str) -> str:
@@ -13,13 +15,29 @@ def clean_text(text: str) -> str:
     return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
-def parse_number(text: str) -> float | None:
-    """A finite number, with a decimal point or comma, or None."""
+def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
+    """A finite number, or None.
+
+    Without a `decimal_mark`, either a point or a comma is one. With it, the other may group
+    thousands.
+    """
     text = text.strip().replace("\u2212", "-")
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text):
+    if decimal_mark:
+        other = "," if decimal_mark == "." else "."
+        group = f"[{other} '\u2019\xa0\u202f]"
+        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{decimal_mark}\d*)?", text):
+            text = re.sub(group, "", text)
+        elif other in text:
+            return None
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text[:400]):
         return None
-    number = float(text.replace(",", "."))
-    return number if math.isfinite(number) else None
+    number = float(text[:400].replace(",", "."))
+    return number if math.isfinite(number) and len(text) <= 400 else None
+
+
+def parse_mark(text: str) -> bool | None:
+    """Whether a cell of a column for each label is ticked. None if it is no such cell."""
+    return _MARKS.get(label_spelling(text).casefold())
 
 
 def label_spelling(text: str) -> str:

@@ -1,0 +1,35 @@
+"""How a training file was read, so that a file of the same form is read in the same way."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FileLayout:
+    """Columns are positions from 0. None means that the file left a question open."""
+
+    format: str
+    delimiter: str | None = None
+    quoting: str | None = None
+    sheet: str | None = None
+    width: int
+    header: bool
+    text_positions: Sequence[Sequence[int]]  # For each text, the columns that it joins.
+    text_names: Sequence[Sequence[str]] = ()
+    label_positions: Sequence[int] = ()
+    label_names: Sequence[str] = ()
+    label_separator: str | None = None
+    decimal_mark: str | None = None
+    class_names: Sequence[str] = ()  # Of the class ids, where the file gave both.
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _as_lists(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> "FileLayout | None":
+        return cls(**stored) if stored else None
+
+
+def _as_lists(value: object) -> object:
+    return list(map(_as_lists, value)) if isinstance(value, tuple | list) else value
