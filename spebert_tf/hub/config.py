@@ -1,15 +1,15 @@
-"""An encoder's architecture and vocabulary."""
+"""An encoder's architecture, and the names and shapes of its weights."""
 
 import dataclasses
-import functools
-from pathlib import Path
 from typing import Any
 
-from spebert_tf.core import files
-from spebert_tf.core.errors import SpebertError
+import numpy as np
 
-ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
-_FIRST_RELEASE = (
+from spebert_tf.core import files
+from spebert_tf.hub.vocabulary import Vocabulary as Vocabulary
+
+FARTHEST_OFFSET = 128  # MPNet treats tokens that are farther apart as this far apart.
+BERT_FIELDS = (
     "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size",
     "max_position_embeddings", "type_vocab_size", "hidden_act", "hidden_dropout_prob",
     "attention_probs_dropout_prob", "layer_norm_eps",
@@ -18,7 +18,7 @@ _FIRST_RELEASE = (
 
 @dataclasses.dataclass(frozen=True)
 class EncoderConfig:
-    """The keys that Google's `bert_config.json` and the hub's `config.json` share."""
+    """Every family's architecture, in BERT's terms. hub/families.py translates."""
 
     vocab_size: int
     hidden_size: int
@@ -26,11 +26,17 @@ class EncoderConfig:
     num_attention_heads: int
     intermediate_size: int
     max_position_embeddings: int = 512
-    type_vocab_size: int = 2
+    type_vocab_size: int = 2  # 0 for an encoder without segments.
     hidden_act: str = "gelu"
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     layer_norm_eps: float = 1e-12
+    model_type: str = "bert"
+    position_offset: int = 0  # The row of the position table that the first token reads.
+    relative_attention_num_buckets: int = 0  # Of a bias that all layers add to attention's scores.
+    pre_norm: bool = False  # ModernBERT's block: norms first, a gated activation, and no biases.
+    rope_thetas: tuple[float, ...] = ()  # By layer. Rotary positions replace the position table.
+    attention_windows: tuple[int, ...] = ()  # By layer, how far a token looks; 0 for no limit.
 
     @property
     def checksum(self) -> str:
@@ -38,71 +44,70 @@ class EncoderConfig:
         stated = {
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(self)
-            if field.name in _FIRST_RELEASE or getattr(self, field.name) != field.default
+            if field.name in BERT_FIELDS or getattr(self, field.name) != field.default
         }
         return files.fingerprint(stated)
 
-    @classmethod
-    def from_json(cls, stored: Any, path: Path) -> "EncoderConfig":
-        fields = dataclasses.fields(cls)
-        if not isinstance(stored, dict):
-            raise SpebertError(f"{path} is not a BERT configuration.")
-        for key, allowed in (
-            ("model_type", ("bert",)),
-            ("position_embedding_type", ("absolute",)),
-            ("hidden_act", ACTIVATIONS),
-        ):
-            if stored.get(key, allowed[0]) not in allowed:
-                raise SpebertError(
-                    f"{path} has {key}={stored[key]!r}; only {', '.join(allowed)} is supported. "
-                    "Choose a BERT-architecture model for --bert_model."
-                )
-        missing = [
-            f.name for f in fields if f.default is dataclasses.MISSING and f.name not in stored
-        ]
-        if missing:
-            raise SpebertError(
-                f"{path} is not a BERT configuration: it lacks {', '.join(missing)}."
-            )
-        return cls(**{f.name: stored[f.name] for f in fields if f.name in stored})
-
-
-@dataclasses.dataclass(frozen=True)
-class Vocabulary:
-    """Word pieces in the order of their ids, and whether text is lower-cased to match them."""
-
-    pieces: tuple[str, ...] = dataclasses.field(repr=False)
-    do_lower_case: bool
-
-    @classmethod
-    def read(cls, path: Path, do_lower_case: bool | None) -> "Vocabulary":
-        """Reads `vocab.txt`. With None, a vocabulary without capitals counts as uncased."""
-        try:
-            text = path.read_bytes().decode("utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise SpebertError(f"Cannot read the vocabulary {path}: {error}.") from error
-        # Not splitlines(): the Chinese vocabulary has U+2028 as a piece.
-        pieces = tuple(line.removesuffix("\r") for line in text.removesuffix("\n").split("\n"))
-        for special in ("[UNK]", "[CLS]", "[SEP]"):
-            if special not in pieces:
-                raise SpebertError(f"{path} is not a BERT vocabulary: it lacks {special}.")
-        if do_lower_case is None:
-            do_lower_case = not any("A" <= piece[:1] <= "Z" for piece in pieces)
-        return cls(pieces, do_lower_case)
-
     @property
-    def text(self) -> str:
-        """The content of `vocab.txt`."""
-        return "\n".join(self.pieces) + "\n"
+    def max_length(self) -> int:
+        return self.max_position_embeddings - self.position_offset
 
-    @functools.cached_property
-    def checksum(self) -> str:
-        return files.fingerprint(self.pieces)
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "EncoderConfig":
+        """Reads what `dataclasses.asdict` gave."""
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
+        }
+        return cls(**fields)
 
-    @functools.cached_property
-    def cls_id(self) -> int:
-        return self.pieces.index("[CLS]")
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The weights by their stored names, which are BERT's. A kernel is [outputs, inputs]."""
+        hidden, inner = self.hidden_size, self.intermediate_size
+        rows = {
+            "word": self.vocab_size,
+            "position": 0 if self.rope_thetas else self.max_position_embeddings,
+            "token_type": self.type_vocab_size,
+        }
+        shapes: dict[str, tuple[int, ...]] = {
+            f"embeddings.{table}_embeddings.weight": (count, hidden)
+            for table, count in rows.items()
+            if count
+        }
+        if buckets := self.relative_attention_num_buckets:
+            shapes["encoder.relative_attention_bias.weight"] = (buckets, self.num_attention_heads)
+        norm, square = (hidden,), (hidden, hidden)
+        block: dict[str, tuple[int, ...]] = {
+            "attention.self.query": square,
+            "attention.self.key": square,
+            "attention.self.value": square,
+            "attention.output.dense": square,
+            "attention.LayerNorm" if self.pre_norm else "attention.output.LayerNorm": norm,
+            "intermediate.dense": (inner, hidden),
+            **({"intermediate.gate": (inner, hidden)} if self.pre_norm else {}),
+            "output.dense": (hidden, inner),
+            "intermediate.LayerNorm" if self.pre_norm else "output.LayerNorm": norm,
+        }
+        layers: dict[str, tuple[int, ...]] = {"embeddings.LayerNorm": norm}
+        for index in range(self.num_hidden_layers):
+            layers |= {f"encoder.layer.{index}.{name}": shape for name, shape in block.items()}
+        if self.pre_norm:
+            del layers["encoder.layer.0.attention.LayerNorm"]  # The embeddings' norm serves.
+            layers["encoder.LayerNorm"] = norm
+        for name, shape in layers.items():
+            shapes[f"{name}.weight"] = shape
+            if not self.pre_norm:
+                shapes[f"{name}.bias"] = shape[:1]
+        return shapes | {"pooler.dense.weight": square, "pooler.dense.bias": norm}
 
-    @functools.cached_property
-    def sep_id(self) -> int:
-        return self.pieces.index("[SEP]")
+    def relative_buckets(self) -> np.ndarray:
+        """The bucket of each offset, key minus query, from -FARTHEST_OFFSET to FARTHEST_OFFSET.
+
+        Each side has half of the buckets: one for each near offset, then ever wider ones.
+        """
+        offsets = np.arange(-FARTHEST_OFFSET, FARTHEST_OFFSET + 1)
+        side = self.relative_attention_num_buckets // 2
+        near, distances = side // 2, np.abs(offsets)
+        growth = np.log2(np.maximum(distances, near) / near) / np.log2(FARTHEST_OFFSET / near)
+        far = np.minimum(near + (growth * (side - near)).astype(int), side - 1)
+        buckets: np.ndarray = np.where(distances < near, distances, far) + side * (offsets > 0)
+        return buckets.astype(np.int32)

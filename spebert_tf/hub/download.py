@@ -1,49 +1,115 @@
-"""Fetches an encoder's files from the Hugging Face hub into the cache."""
+"""Fetches an encoder's files from the Hugging Face hub into the cache, all from one commit."""
 
+import contextlib
 import logging
 import re
+import urllib.parse
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError, suggestion
+from spebert_tf.hub import families, sentence_modules
+from spebert_tf.hub.pickles import PICKLE_FILE
 from spebert_tf.hub.presets import PRESETS
+from spebert_tf.hub.stored import WEIGHTS_FILE
+from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 
 _log = logging.getLogger(__name__)
+_RECEIPT = "hub.json"  # Written last, when the folder has everything but the weights.
+_FORMAT_VERSION = 1
+_SETTINGS = re.compile(
+    r"(tokenizer_config|added_tokens|modules|sentence_bert_config|config_sentence_transformers"
+    r"|\d+_\w+/config)\.json"
+)
 
 
 def hub_folder(hub_name: str) -> Path:
-    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", hub_name):
+    """The cache's folder for `owner/name` or `owner/name@revision`."""
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?", hub_name):
         raise SpebertError(
             f"--bert_model={hub_name} is not a preset ({', '.join(PRESETS)}), a hub name or a "
             "folder that exists."
         )
-    return cache.home() / "encoders" / hub_name.replace("/", "--")
+    repository, at, revision = hub_name.partition("@")
+    name = repository.replace("/", "--") + at + urllib.parse.quote(revision, safe="")
+    return cache.home() / "encoders" / name
 
 
-def fetch(hub_name: str, file_name: str, *, required: bool = True) -> Path | None:
-    """Returns a file of a hub model, and goes to the network only if the cache lacks it."""
+def commit_of(folder: Path) -> str | None:
+    """The commit that a folder of the cache came from."""
+    if (folder / _RECEIPT).is_file():
+        return str(files.read_versioned(folder / _RECEIPT, _FORMAT_VERSION)["commit"])
+    note = folder / ".cache/huggingface/download/config.json.metadata"  # huggingface_hub's own.
+    return note.read_text().partition("\n")[0] if note.is_file() else None
+
+
+def fetch_description(hub_name: str) -> Path:
+    """Returns a folder with all but the weights, and uses the network only if there is none."""
     folder = hub_folder(hub_name)
-    path = folder / file_name
-    if path.is_file():
-        return path
+    if _is_described(folder):
+        return folder
+    with _repository(hub_name) as (commit, names, fetch):
+        if "config.json" not in names:
+            raise SpebertError(f"{hub_name} is not a transformers model: it has no config.json.")
+        families.read_config(fetch("config.json"), hub_name)
+        for name in filter(_SETTINGS.fullmatch, names):
+            fetch(name)
+        for name in (TOKENIZER_FILE, VOCAB_FILE):
+            if name in names:
+                fetch(name)
+        files.write_json(folder / _RECEIPT, {"format_version": _FORMAT_VERSION, "commit": commit})
+    return folder
+
+
+def fetch_weights(hub_name: str, module: str = "") -> None:
+    """Fetches the weights of the encoder, or of the sentence encoder's module in this folder."""
+    choices = [(Path(module) / name).as_posix() for name in (WEIGHTS_FILE, PICKLE_FILE)]
+    if any((hub_folder(hub_name) / name).is_file() for name in choices):
+        return
+    _log.info("Fetching the weights of %s", hub_name)
+    with _repository(hub_name) as (_, names, fetch):
+        if not (present := [name for name in choices if name in names]):
+            raise SpebertError(f"{hub_name} has no {' or '.join(choices)}.")
+        fetch(present[0])
+
+
+def _is_described(folder: Path) -> bool:
+    """Release 1 wrote no receipt: it fetched `vocab.txt` last, and only one module's settings."""
+    return (folder / _RECEIPT).is_file() or (
+        (folder / VOCAB_FILE).is_file() and sentence_modules.are_described(folder)
+    )
+
+
+@contextlib.contextmanager
+def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
+    """Yields the commit, the names of its files, and a function that fetches one."""
     import huggingface_hub  # Slow to import, and needless once the cache is filled.
 
-    if file_name.endswith(".safetensors"):
-        _log.info("Fetching the weights of %s", hub_name)
+    folder = hub_folder(hub_name)
+    repository, _, revision = hub_name.partition("@")
+
+    def fetch(name: str) -> Path:
+        return Path(
+            huggingface_hub.hf_hub_download(repository, name, revision=info.sha, local_dir=folder)
+        )
+
     try:
         with cache.building(folder):
-            huggingface_hub.hf_hub_download(hub_name, file_name, local_dir=folder)
+            info = huggingface_hub.model_info(
+                repository, revision=commit_of(folder) or revision or None, timeout=60
+            )
+            yield info.sha, [file.rfilename for file in info.siblings], fetch
     except SpebertError:
         raise
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.
         if isinstance(error, OSError) and error.errno and error.filename:
-            raise files.write_error(path, error) from error
-        if not required:
-            return None
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            raise files.write_error(folder, error) from error
+        reason = " ".join(str(error).split())
         raise SpebertError(
-            f"Cannot fetch {file_name} of {hub_name} from the Hugging Face hub: {reason}."
+            f"Cannot fetch {hub_name} from the Hugging Face hub: "
+            f"{reason.rstrip('.') or type(error).__name__}."
             f"{suggestion(hub_name, PRESETS, '--bert_model=')} Check the name and the network, or "
-            "give --bert_model a folder with config.json, vocab.txt and model.safetensors."
+            "give --bert_model a folder that transformers saved."
         ) from error
-    return path

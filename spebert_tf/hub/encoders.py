@@ -3,15 +3,14 @@
 import dataclasses
 from pathlib import Path
 
-from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.hub import download, presets
-from spebert_tf.hub.config import EncoderConfig, Vocabulary
+from spebert_tf.hub import download, families, pickles, presets, sentence_modules, stored
+from spebert_tf.hub.config import EncoderConfig
+from spebert_tf.hub.stored import MODEL_FILE as MODEL_FILE
+from spebert_tf.hub.stored import WEIGHTS_FILE as WEIGHTS_FILE
+from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE, read_vocabulary
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.settings.groups import EncoderSettings
-
-WEIGHTS_FILE = "model.safetensors"
-MODEL_FILE = "model.json"
-MODEL_FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,37 +25,32 @@ class EncoderFiles:
         folder = Path(name).expanduser()
         if name not in presets.PRESETS and folder.is_dir():
             return cls(model_folder(folder))
-        preset = presets.find_preset(name)
-        hub_name = preset.hub_name if preset else name
-        found = cls(download.hub_folder(hub_name), hub_name)
-        if not (found.folder / "vocab.txt").is_file():
-            # The vocabulary comes last, so its presence says that the optional files were tried.
-            download.fetch(hub_name, "config.json")
-            EncoderConfig.from_json(*_read_config(found.first("config.json")))
-            for optional in ("tokenizer_config.json", "sentence_bert_config.json"):
-                download.fetch(hub_name, optional, required=False)
-            if download.fetch(hub_name, "modules.json", required=False):
-                download.fetch(hub_name, "1_Pooling/config.json", required=False)
-            download.fetch(hub_name, "vocab.txt")
-        return found
+        repository, at, revision = name.partition("@")
+        if preset := presets.find_preset(name):
+            repository = preset.hub_name
+        hub_name = repository + at + revision
+        return cls(download.fetch_description(hub_name), hub_name)
+
+    @property
+    def is_model_folder(self) -> bool:
+        """Whether a run of ours wrote it."""
+        return (self.folder / MODEL_FILE).is_file()
 
     def first(self, *names: str) -> Path:
         for name in names:
             if (self.folder / name).is_file():
                 return self.folder / name
-        raise SpebertError(f"{self.folder} is no BERT folder: it has no {' or '.join(names)}.")
+        raise SpebertError(
+            f"{self.hub_name or self.folder} is no encoder's folder: it has no "
+            f"{' or '.join(names)}. transformers' save_pretrained writes all that is needed."
+        )
 
-    def weights(self) -> Path:
-        """A safetensors file, or the prefix of a TensorFlow checkpoint."""
+    def weights(self, module: str = "") -> Path:
+        """A safetensors file or a TensorFlow checkpoint's prefix, of the encoder or a module."""
         if self.hub_name:
-            download.fetch(self.hub_name, WEIGHTS_FILE)
-        elif not (self.folder / WEIGHTS_FILE).exists() and any(self.folder.glob("*.bin")):
-            raise SpebertError(
-                f"{self.folder} holds only pickled weights, which can run code when they load. "
-                f"Convert them to {WEIGHTS_FILE}, for example with transformers' save_pretrained."
-            )
-        found = self.first(WEIGHTS_FILE, "bert_model.ckpt.index")
-        return found.with_name(found.name.removesuffix(".index"))
+            download.fetch_weights(self.hub_name, module)
+        names = (WEIGHTS_FILE, "bert_model.ckpt.index", pickles.PICKLE_FILE)
+        return _readable(self.first(*(str(Path(module, name)) for name in names)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,58 +67,82 @@ class Encoder:
     def weights(self) -> Path:
         return self.checkpoint or self.source.weights()
 
+    @property
+    def commit(self) -> str | None:
+        """Of the hub's repository; None for a folder."""
+        return download.commit_of(self.source.folder) if self.source.hub_name else None
+
+    @property
+    def is_sentence_encoder(self) -> bool:
+        """Whether it was trained to give one vector for a whole text, as every run was."""
+        modules = self.source.folder / sentence_modules.MODULES_FILE
+        return self.source.is_model_folder or modules.is_file()
+
 
 def model_folder(folder: Path) -> Path:
     """Lets a run's folder stand for the `model/` inside it."""
     return folder / "model" if (folder / "model" / MODEL_FILE).is_file() else folder
 
 
+def is_encoder_folder(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in (TOKENIZER_FILE, VOCAB_FILE))
+
+
+def open_encoder(name: str) -> Encoder:
+    """A preset, a hub name with or without `@revision`, a folder or a run."""
+    return find_encoder(EncoderSettings(bert_model=name, max_seq_length=5))
+
+
 def find_encoder(settings: EncoderSettings, language: str = "en") -> Encoder:
     """Resolves `--bert_model` and BERT's own flags, which override its files one by one."""
     checkpoint = _checkpoint(settings.init_checkpoint) if settings.init_checkpoint else None
-    name = settings.bert_model or (
-        str(checkpoint.parent.absolute()) if checkpoint else presets.default_encoder(language)
-    )
+    name = settings.bert_model or _folder_of(settings) or presets.default_encoder(language)
     if settings.bert_config_file and not (settings.bert_model or checkpoint):
         raise SpebertError("--bert_config_file needs the weights too: give --init_checkpoint.")
     source = EncoderFiles.named(name)
     preset = presets.find_preset(name)
-    stored, config_file = _read_config(
-        Path(
-            settings.bert_config_file or source.first(MODEL_FILE, "config.json", "bert_config.json")
-        )
+    config_file = Path(
+        settings.bert_config_file or source.first(MODEL_FILE, "config.json", "bert_config.json")
     )
-    config = EncoderConfig.from_json(stored, config_file)
+    if config_file.name == MODEL_FILE:
+        config = stored.read_description(config_file.parent)["encoder"]
+    else:
+        config = families.read_config(config_file)
     lower = settings.do_lower_case
-    if lower is None:
-        lower = preset.do_lower_case if preset else _stated_casing(source.folder)
-    vocabulary = Vocabulary.read(Path(settings.vocab_file or source.first("vocab.txt")), lower)
-    if len(vocabulary.pieces) > config.vocab_size:
+    if lower is None and preset:
+        lower = preset.do_lower_case
+    vocabulary = _vocabulary(source, settings.vocab_file, lower)
+    if (count := vocabulary.size) > config.vocab_size:
         raise SpebertError(
-            f"The vocabulary has {len(vocabulary.pieces):,} pieces, but {config_file} has room for "
+            f"The vocabulary has {count:,} tokens, but {config_file} has room for "
             f"{config.vocab_size:,}. Give the --vocab_file that belongs to this encoder."
         )
-    if settings.max_seq_length > config.max_position_embeddings:
+    if settings.max_seq_length > config.max_length:
         raise SpebertError(
-            f"--max_seq_length={settings.max_seq_length} is more than the "
-            f"{config.max_position_embeddings} positions of {name}. Lower it."
+            f"--max_seq_length={settings.max_seq_length} is more than the {config.max_length} "
+            f"positions of {name}. Lower it."
         )
-    rate = preset.learning_rate if preset else presets.PAPER_LEARNING_RATE
-    return Encoder(name, config, vocabulary, rate, source, checkpoint)
+    learning_rate = preset.learning_rate if preset else presets.PAPER_LEARNING_RATE
+    return Encoder(name, config, vocabulary, learning_rate, source, checkpoint)
 
 
-def _read_config(path: Path) -> tuple[object, Path]:
-    if path.name == MODEL_FILE:
-        return files.read_versioned(path, MODEL_FORMAT_VERSION).get("encoder"), path
-    return files.read_json(path), path
+def _vocabulary(source: EncoderFiles, vocab_file: str | None, lower: bool | None) -> Vocabulary:
+    if source.is_model_folder:
+        own = stored.checked_vocabulary(source.folder, lower)
+        if not vocab_file:
+            return own
+        lower = own.do_lower_case
+    path = Path(vocab_file or source.first(TOKENIZER_FILE, VOCAB_FILE))
+    prompt, _ = sentence_modules.read_prompts(source.folder)
+    return read_vocabulary(path, source.folder, lower).with_prompt(prompt)
 
 
-def _stated_casing(folder: Path) -> bool | None:
-    for name in (MODEL_FILE, "tokenizer_config.json"):
-        if (folder / name).is_file():
-            stated: bool | None = files.read_json(folder / name).get("do_lower_case")
-            return stated
-    return None
+def _folder_of(settings: EncoderSettings) -> str | None:
+    """The folder that holds `--init_checkpoint`."""
+    if not settings.init_checkpoint:
+        return None
+    path = Path(settings.init_checkpoint).expanduser().absolute()
+    return str(model_folder(path) if path.is_dir() else path.parent)
 
 
 def _checkpoint(given: str) -> Path:
@@ -133,4 +151,10 @@ def _checkpoint(given: str) -> Path:
         return EncoderFiles(model_folder(path)).weights()
     if not (path.is_file() or Path(f"{path}.index").is_file()):
         raise SpebertError(f"--init_checkpoint={given}: neither {path} nor {path}.index exists.")
-    return path
+    return _readable(path)
+
+
+def _readable(path: Path) -> Path:
+    if path.suffix == ".bin":
+        return pickles.as_safetensors(path)
+    return path.with_name(path.name.removesuffix(".index"))

@@ -4,10 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.hub import sentence_modules
 from spebert_tf.hub.config import EncoderConfig
-from spebert_tf.hub.encoders import MODEL_FILE, MODEL_FORMAT_VERSION
+from spebert_tf.hub.encoders import Encoder
+from spebert_tf.hub.sentence_modules import Dense
+from spebert_tf.hub.stored import MODEL_FILE, damaged, read_description
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.parts import names
 from spebert_tf.parts.rules import Rules
@@ -21,15 +23,17 @@ class ModelSpec:
     max_seq_length: int
     heads: tuple[HeadSpec, ...]
     pair_encoding: str = "joint"  # Or separate.
-    pooling: str = "cls"  # Or mean.
+    pooling: str = "cls"  # [CLS] through the pooler. Or first, which is [CLS] itself, mean or max.
     fusion: str = "none"
     parts: str = "other"
-    random_parts: bool = False  # Pool as many pieces as `parts` has, drawn at random.
+    random_parts: bool = False  # Pool as many tokens as `parts` has, drawn at random.
     part_projection: bool = True
     normalize: bool = False  # Whether `encode` returns vectors of length 1.
     parser: ParserInfo | None = None
     rules: Rules | None = None
     tagger_units: int | None = None  # None until a tagger has been fitted.
+    dense: tuple[Dense, ...] = ()  # A sentence encoder's layers after pooling.
+    prompts: dict[str, str] = dataclasses.field(default_factory=dict)  # A sentence encoder's.
 
     @property
     def needs_parts(self) -> bool:
@@ -40,8 +44,12 @@ class ModelSpec:
         return names.part_ids(self.parts)
 
     @property
+    def pooled_size(self) -> int:
+        return self.dense[-1].units if self.dense else self.encoder.hidden_size
+
+    @property
     def embedding_size(self) -> int:
-        return self.encoder.hidden_size * (2 if self.fusion == "concat" else 1)
+        return self.pooled_size * (2 if self.fusion == "concat" else 1)
 
     def sequences_of(self, head: HeadSpec) -> int:
         """How many sequences the encoder reads for one example of this head."""
@@ -58,15 +66,38 @@ class ModelSpec:
     @classmethod
     def read(cls, folder: Path) -> "ModelSpec":
         path = folder / MODEL_FILE
-        stored = files.read_versioned(path, MODEL_FORMAT_VERSION)
+        stored = read_description(folder)
+        for key in ("prompt", "checksums"):  # They belong to the tokenizer and the files.
+            stored.pop(key, None)
         try:
             nested: dict[str, Any] = {
-                "encoder": EncoderConfig.from_json(stored["encoder"], path),
                 "heads": tuple(map(HeadSpec.from_json, stored["heads"])),
+                "dense": tuple(Dense(*layer) for layer in stored.get("dense", ())),
             }
             return cls(**stored | nested | parsing_from_json(stored, path))
         except (KeyError, TypeError) as error:
-            raise SpebertError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+            raise damaged(path, repr(error)) from error
+
+
+def sentence_spec(encoder: Encoder) -> ModelSpec:
+    """The model that embeds texts as this encoder's folder says, and scores a pair by cosine."""
+    folder, config = encoder.source.folder, encoder.config
+    own: dict[str, Any]
+    if encoder.source.is_model_folder:
+        run = ModelSpec.read(folder)
+        own = {key: getattr(run, key) for key in ("pooling", "dense", "normalize", "prompts")}
+        length = run.max_seq_length
+    else:
+        modules = sentence_modules.read_modules(folder, encoder.name)
+        own = {
+            "pooling": modules.pooling,
+            "dense": tuple(modules.dense.values()),
+            "normalize": modules.normalize,
+            "prompts": sentence_modules.read_prompts(folder)[1],
+        }
+        length = min(modules.max_seq_length or config.max_length, config.max_length)
+    heads = (HeadSpec("similarity", "cosine", is_pair=True, score_range=(0, 1)),)
+    return ModelSpec(config, encoder.vocabulary.do_lower_case, length, heads, "separate", **own)
 
 
 def needs_parts(fusion: str | None, parts: str | None) -> bool:

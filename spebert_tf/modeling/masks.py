@@ -1,10 +1,10 @@
-"""The m_i of Equation 5: which word pieces are pooled, and with what weight."""
+"""The m_i of Equation 5: which tokens are pooled, and with what weight."""
 
 import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from spebert_tf.hub.config import Vocabulary
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.parts.names import PARTS
@@ -34,8 +34,8 @@ class PartMask(tf_keras.layers.Layer):
             return tf.constant(self._chosen)
         return tf.nn.softmax(_LOGIT_SCALE * self.logits)
 
-    def word_pieces(self, batch: Batch) -> tf.Tensor:
-        """1 for every token but [CLS] and [SEP], which no text can spell."""
+    def text_tokens(self, batch: Batch) -> tf.Tensor:
+        """1 for every token but [CLS] and [SEP]."""
         cls_id, sep_id = self._special_ids
         return tf.cast(
             tf.not_equal(batch.input_ids, cls_id) & tf.not_equal(batch.input_ids, sep_id),
@@ -43,12 +43,12 @@ class PartMask(tf_keras.layers.Layer):
         )
 
     def of(self, batch: Batch, layout: Layout) -> tf.Tensor:
-        words = self.word_pieces(batch)
+        words = self.text_tokens(batch)
         mask = words * tf.gather(self.part_weights(), batch.part_ids)
         counts = _sequence_total(mask, layout)
         if self._random:
             mask = tf.cast(_random_rank(batch, layout, words) < counts, tf.float32)
-        # Equation 5 divides by zero on an empty mask. Such a sequence pools all its word pieces.
+        # Equation 5 divides by zero on an empty mask. Such a sequence pools all its tokens.
         return tf.where(counts > 0, mask, words)
 
 
@@ -59,7 +59,7 @@ def _sequence_total(values: tf.Tensor, layout: Layout) -> tf.Tensor:
 
 
 def _random_rank(batch: Batch, layout: Layout, words: tf.Tensor) -> tf.Tensor:
-    """Ranks the word pieces of each sequence at random, special tokens last.
+    """Ranks the tokens of each sequence at random, special tokens last.
 
     The draw is a function of the sequence, so that like a parser's mask it stays the same in
     every epoch and at prediction.

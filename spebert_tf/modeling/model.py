@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tf_keras
 
-from spebert_tf.hub.config import Vocabulary
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling import weights as stored
 from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.encoder import Encoder
+from spebert_tf.modeling.encoders.bert import Bert
+from spebert_tf.modeling.encoders.transformer import Transformer
 from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
 from spebert_tf.modeling.heads import HEAD_KINDS, new_dense
 from spebert_tf.modeling.layout import Layout
@@ -34,7 +36,7 @@ class SentenceModel(tf_keras.Model):
         vocabulary: the encoder's.
         seed: for the weights that no pretrained encoder has.
         padded: run Model Garden's padded reference in place of the flat path.
-        matmul_dtype: the type of the flat path's matrix products. Weights stay float32.
+        matmul_dtype: the type of the flat path's matrix multiplications. Weights stay float32.
     """
 
     def __init__(
@@ -50,9 +52,20 @@ class SentenceModel(tf_keras.Model):
         self.spec = spec
         self.vocabulary = vocabulary
         self.padded = padded
-        size = spec.encoder.hidden_size
+        size = spec.pooled_size
         seeds = iter(range(seed % 2**24 * 64, 2**31))
-        self.encoder = Encoder(spec.encoder, matmul_dtype)
+        is_bert = spec.encoder.model_type == "bert"
+        if padded and not is_bert:
+            raise SpebertError(
+                f"--padding=max_length is for BERT alone, not {spec.encoder.model_type}. Leave it "
+                "out: the answers are the same."
+            )
+        self.encoder = (Bert if is_bert else Transformer)(spec.encoder, matmul_dtype)
+        sizes = [spec.encoder.hidden_size, *(layer.units for layer in spec.dense)]
+        self.dense_modules = [
+            new_dense(inputs, layer.units, 0, layer.activation)
+            for inputs, layer in zip(sizes, spec.dense, strict=False)
+        ]
         self.heads = {
             head.name: HEAD_KINDS[head.kind](
                 head, spec.sequences_of(head), spec.embedding_size, next(seeds)
@@ -87,16 +100,16 @@ class SentenceModel(tf_keras.Model):
         """Equations 1, 2 and 4. With `tag`, the tagger's parts replace the batch's."""
         layout = Layout.of(batch)
         tag = tag and self.spec.needs_parts
-        if self.padded or tag or self.spec.pooling == "mean":
+        if self.padded or tag or self.spec.pooling in ("mean", "max"):
             states = self.states(batch, layout, dropout)
             if tag:
                 assert self.tagger is not None and self.part_mask is not None
                 levels = [self.encoder.embedded(batch, layout), *states]
-                words = self.part_mask.word_pieces(batch)
+                words = self.part_mask.text_tokens(batch)
                 batch = batch._replace(part_ids=self.tagger.part_ids(levels, layout, words))
             mask = self._mask(batch, layout)
             return self._pool(states[-1], mask, layout)._replace(mask=mask)
-        # Only [CLS] and the masked pieces are read, so the last block computes no others.
+        # Only [CLS] and the masked tokens are read, so the last block computes no others.
         mask = self._mask(batch, layout)
         is_first = tf.equal(layout.positions, 0)
         wanted = tf.where(is_first | (mask > 0))[:, 0]
@@ -121,14 +134,11 @@ class SentenceModel(tf_keras.Model):
         return self.part_mask.of(batch, layout)
 
     def _pool(self, states: tf.Tensor, mask: tf.Tensor, layout: Layout) -> Embedded:
-        if self.spec.pooling == "mean":
-            whole = self.pooling([states, tf.ones_like(mask), layout.sequence_ids])
-        else:
-            whole = self.encoder.pooler(tf.gather(states, layout.starts))
+        whole = self._through_dense(self._whole(states, layout))
         no_gate = tf.fill(tf.shape(layout.starts), float("nan"))
         if self.part_mask is None:
             return Embedded(whole, no_gate, mask)
-        part = self.pooling([states, mask, layout.sequence_ids])
+        part = self._through_dense(self.pooling([states, mask, layout.sequence_ids]))
         if self.part_projection:
             part = self.part_projection(part)
         if self.fusion is None:
@@ -136,14 +146,39 @@ class SentenceModel(tf_keras.Model):
         gate = self.fusion.gate([whole, part])[:, 0] if self.spec.fusion == "wmean" else no_gate
         return Embedded(self.fusion([whole, part]), gate, mask)
 
+    def _whole(self, states: tf.Tensor, layout: Layout) -> tf.Tensor:
+        """One vector for each sequence: the Cle of Equation 2."""
+        if self.spec.pooling == "mean":
+            return self.pooling([states, tf.ones_like(layout.positions), layout.sequence_ids])
+        if self.spec.pooling == "max":
+            return tf.math.unsorted_segment_max(states, layout.sequence_ids, tf.size(layout.starts))
+        first = tf.gather(states, layout.starts)
+        return self.encoder.pooler(first) if self.spec.pooling == "cls" else first
+
+    def _through_dense(self, vectors: tf.Tensor) -> tf.Tensor:
+        for layer in self.dense_modules:
+            vectors = layer(vectors)
+        return vectors
+
+    @property
+    def pretrained_names(self) -> list[str]:
+        """The weights that an encoder's folder supplies."""
+        dense = [name for name in self.named_weights() if name.startswith("dense.")]
+        return [*self.spec.encoder.weight_shapes(), *dense]
+
+    @property
+    def embedding_table_names(self) -> list[str]:
+        return [name for name in self.pretrained_names if name.endswith("_embeddings.weight")]
+
     def named_weights(self, *, tagger: bool = False) -> dict[str, stored.Weight]:
         """The weights by their stored names. The tagger is no part of the papers' models."""
         layers = {f"heads.{name}": head.dense for name, head in self.heads.items()}
+        layers |= {f"dense.{index}": layer for index, layer in enumerate(self.dense_modules)}
         layers["part_projection"] = self.part_projection
         layers["gate"] = self.fusion if self.spec.fusion == "wmean" else None
         if tagger and self.tagger:
             layers |= {"tagger.hidden": self.tagger.hidden, "tagger.output": self.tagger.classifier}
-        named = stored.encoder_weights(self.encoder)
+        named = self.encoder.named_weights()
         for name, layer in layers.items():
             named |= stored.layer_weights(name, layer) if layer else {}
         if self.part_mask and self.part_mask.logits is not None:

@@ -1,32 +1,41 @@
-"""The model folder: `model.json`, `vocab.txt` and `model.safetensors`."""
+"""Saves a model as a model folder, and loads it."""
 
-import dataclasses
+import shutil
 from pathlib import Path
 
+import numpy as np
+
 from spebert_tf.core import files
-from spebert_tf.hub.config import Vocabulary
-from spebert_tf.hub.encoders import MODEL_FILE, MODEL_FORMAT_VERSION, WEIGHTS_FILE
-from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.hub.stored import MODEL_FILE, WEIGHTS_FILE
+from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
+from spebert_tf.model_folder.folder import read_folder, write_folder
 from spebert_tf.modeling import weights
 from spebert_tf.modeling.model import SentenceModel
 
 
 def save_model(model: SentenceModel, folder: Path) -> None:
+    """Replaces the folder as a whole, since its files must match their checksums."""
     tensors = {name: weight.get() for name, weight in model.named_weights(tagger=True).items()}
-    with files.atomic(folder / WEIGHTS_FILE) as scratch:
-        weights.save_safetensors(scratch, tensors)
-    files.write_text(folder / "vocab.txt", model.vocabulary.text)
-    # Last, because a folder is not a model until it has this file.
-    description = {"format_version": MODEL_FORMAT_VERSION, **dataclasses.asdict(model.spec)}
-    files.write_json(folder / MODEL_FILE, description)
+    for name, tensor in tensors.items():
+        if not weights.is_sound(tensor):
+            raise SpebertError(
+                f"Training diverged: {name} reached {np.abs(tensor).max():.3g}, so no model was "
+                "saved. Lower --learning_rate, and start again with --overwrite."
+            )
+    with files.atomic(folder.absolute()) as scratch:
+        if folder.is_dir():  # Keeps what the user put there.
+            ours = shutil.ignore_patterns(MODEL_FILE, WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE)
+            shutil.copytree(folder, scratch, symlinks=True, ignore=ours)
+        scratch.mkdir(exist_ok=True)
+        weights.save_safetensors(scratch / WEIGHTS_FILE, tensors)
+        write_folder(scratch, model.spec, model.vocabulary, [WEIGHTS_FILE])
 
 
 def load_model(
     folder: Path, *, padded: bool = False, matmul_dtype: str = "float32"
 ) -> SentenceModel:
-    spec = ModelSpec.read(folder)
-    vocabulary = Vocabulary.read(folder / "vocab.txt", spec.do_lower_case)
-    model = SentenceModel(spec, vocabulary, padded=padded, matmul_dtype=matmul_dtype)
+    model = SentenceModel(*read_folder(folder), padded=padded, matmul_dtype=matmul_dtype)
     with weights.open_safetensors(folder / WEIGHTS_FILE) as stored:
         weights.assign_strictly(model.named_weights(tagger=True), stored, folder / WEIGHTS_FILE)
     return model

@@ -8,16 +8,17 @@ import tf_keras
 
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.encoders.transformer import standardize
 from spebert_tf.modeling.heads import new_dense
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.parts.names import PARTS
 
-WINDOW = (-2, -1, 0, 1)  # The pieces around each one that the tagger sees.
+WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger sees.
 _DROPOUT = 0.1
 
 
 class PartTagger(tf_keras.layers.Layer):
-    """Predicts each piece's part from the encoder's own states, through one hidden layer.
+    """Predicts each token's part from the encoder's own states, through one hidden layer.
 
     It reads the states a quarter and half of the way up, since fine-tuning wears the syntax out of
     the upper ones.
@@ -27,6 +28,7 @@ class PartTagger(tf_keras.layers.Layer):
         super().__init__(name="tagger")
         depth = spec.encoder.num_hidden_layers
         self._levels = (depth // 4, max(depth // 2, 1))
+        self._pre_norm = spec.encoder.pre_norm
         self._pooled = np.isin(range(len(PARTS)), spec.part_ids)
         self.feature_size = len(self._levels) * spec.encoder.hidden_size
         self.hidden = new_dense(len(WINDOW) * self.feature_size, units, seed, "relu")
@@ -34,7 +36,10 @@ class PartTagger(tf_keras.layers.Layer):
 
     def features(self, states: Sequence[tf.Tensor]) -> tf.Tensor:
         """The embeddings' and each block's [tokens, hidden] -> [tokens, features]."""
-        return tf.concat([states[level] for level in self._levels], axis=-1)
+        levels = [states[level] for level in self._levels]
+        if self._pre_norm:  # Its states grow into the thousands between the norms.
+            levels = [standardize(level, 1e-5) for level in levels]
+        return tf.concat(levels, axis=-1)
 
     @staticmethod
     def windows(layout: Layout) -> tf.Tensor:
@@ -51,7 +56,7 @@ class PartTagger(tf_keras.layers.Layer):
         return self.classifier(dropout.apply(hidden, _DROPOUT))
 
     def part_ids(self, states: Sequence[tf.Tensor], layout: Layout, words: tf.Tensor) -> tf.Tensor:
-        """Decides first whether a piece is pooled, which is what counts, and then its part.
+        """Decides first whether a token is pooled, which is what counts, and then its part.
 
         `words` is 1 on every token but the special ones.
         """
@@ -59,8 +64,8 @@ class PartTagger(tf_keras.layers.Layer):
             self.logits(tf.gather(self.features(states), self.windows(layout)), Dropout())
         )
         chance = words * tf.reduce_sum(chances * self._pooled.astype(np.float32), -1)
-        # An empty mask pools every piece, so it must be likely as a whole. Otherwise the
-        # likeliest piece is pooled, even if each piece alone is more likely not to be.
+        # An empty mask pools every token, so it must be likely as a whole. Otherwise the
+        # likeliest token is pooled, even if each token alone is more likely not to be.
         sequences = (layout.sequence_ids, tf.size(layout.starts))
         empty = tf.math.unsorted_segment_prod(1 - chance, *sequences) >= 0.5
         least = tf.where(

@@ -1,11 +1,9 @@
-"""The encoder's weights under the hub's names, and strict loading of pretrained ones."""
+"""Weights under their stored names, and the safetensors files that hold them."""
 
 import contextlib
-import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -14,24 +12,8 @@ import tensorflow as tf
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.modeling.encoder import Block, Encoder
 
-_log = logging.getLogger(__name__)
-_BLOCK_NAMES = Block(
-    "attention.self.query",
-    "attention.self.key",
-    "attention.self.value",
-    "attention.output.dense",
-    "attention.output.LayerNorm",
-    "intermediate.dense",
-    "output.dense",
-    "output.LayerNorm",
-)
-_ENCODER_PREFIXES = ("embeddings.", "encoder.", "pooler.")
-# Buffers and optimiser state that published checkpoints carry beside the weights.
-_NOT_WEIGHTS = re.compile(
-    r"\.(position_ids|token_type_ids|adam_[mv]|AdamWeightDecayOptimizer(_1)?)$"
-)
+_LARGEST_WEIGHT = 1e9  # Far above any trained weight. Beyond it, a norm's squares overflow.
 
 
 class Weight(NamedTuple):
@@ -76,21 +58,13 @@ def layer_weights(name: str, layer: tf.Module) -> dict[str, Weight]:
     }
 
 
-def encoder_weights(encoder: Encoder) -> dict[str, Weight]:
-    tables = encoder.embeddings
-    named = {
-        "embeddings.word_embeddings.weight": Weight.as_is(tables.words),
-        "embeddings.position_embeddings.weight": Weight.as_is(tables.positions),
-        "embeddings.token_type_embeddings.weight": Weight.as_is(tables.segments),
-        **layer_weights("embeddings.LayerNorm", tables.norm),
-    }
-    for index, block in enumerate(encoder.blocks):
-        for name, layer in zip(_BLOCK_NAMES, block, strict=True):
-            named |= layer_weights(f"encoder.layer.{index}.{name}", layer)
-    return named | layer_weights("pooler.dense", encoder.pooler)
+def is_sound(tensor: np.ndarray) -> bool:
+    """False for NaN too."""
+    return bool(-_LARGEST_WEIGHT < float(tensor.min()) <= float(tensor.max()) < _LARGEST_WEIGHT)
 
 
-Stored = Mapping[str, Callable[[], np.ndarray]]  # Tensors are read one at a time, to save memory.
+Read = Callable[[], np.ndarray]  # Tensors are read one at a time, to save memory.
+Stored = Mapping[str, Read]
 
 
 @contextlib.contextmanager
@@ -113,7 +87,7 @@ def save_safetensors(path: Path, tensors: dict[str, np.ndarray]) -> None:
 
 
 def assign_strictly(weights: Mapping[str, Weight], stored: Stored, path: Path) -> None:
-    """Refuses a missing name, a surplus name and a wrong shape."""
+    """Refuses a missing name, a surplus name, a wrong shape and a value that is not finite."""
     for problem, names in (
         ("lacks", weights.keys() - stored.keys()),
         ("has no place for", stored.keys() - weights.keys()),
@@ -131,43 +105,19 @@ def assign_strictly(weights: Mapping[str, Weight], stored: Stored, path: Path) -
                 f"{path}: {name} has the shape {value.shape}, where the configuration needs "
                 f"{weight.shape}. Check that the two belong together."
             )
+        if not is_sound(value):
+            raise SpebertError(
+                f"{path}: {name} is not finite, or is absurdly large. The file is damaged, or its "
+                "training diverged."
+            )
         weight.set(value)
 
 
-def load_encoder(encoder: Encoder, path: Path) -> None:
-    """Loads a safetensors file or one of Google's checkpoints. Their task heads are left out."""
-    is_checkpoint = Path(f"{path}.index").is_file()
-    with (_open_checkpoint if is_checkpoint else open_safetensors)(path) as raw:
-        stored = {
-            name: read
-            for name, read in ((_usual_name(name), read) for name, read in raw.items())
-            if name.startswith(_ENCODER_PREFIXES) and not _NOT_WEIGHTS.search(name)
-        }
-        if stored and not any(name.startswith("pooler.") for name in stored):
-            _log.warning("%s has no pooler for [CLS]; it starts from random weights", path)
-            size = encoder.config.hidden_size
-            stored["pooler.dense.weight"] = lambda: np.random.default_rng(0).normal(
-                0, 0.02, (size, size)
-            )
-            stored["pooler.dense.bias"] = lambda: np.zeros(size)
-        assign_strictly(encoder_weights(encoder), stored, path)
+def encoder_weights(encoder: Any) -> dict[str, Weight]:
+    return dict(encoder.named_weights())
 
 
-def _usual_name(name: str) -> str:
-    name = re.sub(r"layer_(\d+)", r"layer.\1", name.replace("/", ".").removeprefix("bert."))
-    name = re.sub(r"_embeddings$", "_embeddings.weight", name)
-    return re.sub(r"\.beta$", ".bias", re.sub(r"\.(gamma|kernel)$", ".weight", name))
+def load_encoder(encoder: Any, path: Path) -> None:
+    from spebert_tf.modeling import pretrained
 
-
-@contextlib.contextmanager
-def _open_checkpoint(prefix: Path) -> Iterator[Stored]:
-    def reading(name: str) -> Callable[[], np.ndarray]:
-        return lambda: (
-            reader.get_tensor(name).T if name.endswith("/kernel") else reader.get_tensor(name)
-        )
-
-    try:
-        reader = tf.train.load_checkpoint(str(prefix))
-        yield {name: reading(name) for name in reader.get_variable_to_shape_map()}
-    except (tf.errors.OpError, IndexError) as error:
-        raise SpebertError(f"The checkpoint {prefix} is damaged or incomplete: {error}") from error
+    pretrained.load_encoder(encoder, path)

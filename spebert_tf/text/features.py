@@ -1,18 +1,16 @@
 """Texts to the sequences that the encoder reads: ids, segments and parts."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-import tensorflow as tf
-
-from spebert_tf.hub.config import Vocabulary
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.parts.extractor import PartExtractor
-from spebert_tf.text.alignment import align, character_offsets
-from spebert_tf.text.wordpiece import WordPiece, kept_lengths
+from spebert_tf.text.alignment import align, word_spans
 
 # Bounds the parser's work on a text of giant "words", such as encoded images.
-_MOST_CHARACTERS_FOR_A_PIECE = 50
+_MOST_CHARACTERS_FOR_A_TOKEN = 50
 
 
 class Tokens(NamedTuple):
@@ -23,28 +21,53 @@ class Tokens(NamedTuple):
     part_ids: Sequence[int]
 
 
-class TextPieces(NamedTuple):
-    """The pieces of one text that fit, with the character span of each one's word."""
+@dataclasses.dataclass
+class TextTokens:
+    """The tokens of one text that fit, those of its prompt first."""
 
+    text: str
+    prompt: str
     ids: list[int]
-    words: list[tuple[int, int]]
     parts: list[int]
     truncated: bool
+    vocabulary: Vocabulary = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def words(self) -> list[tuple[int, int]]:
+        """The character span of each token's word. Offsets are slow, and most callers need none."""
+        return word_spans(self.vocabulary, self.prompt, self.text)[: len(self.ids)]
+
+    @property
+    def unreadable(self) -> bool:
+        ids = self.vocabulary.ids([self.text])[0] if self.prompt else self.ids
+        unknown = ids.count(self.vocabulary.unknown_id)  # type: ignore[arg-type]
+        return not self.text.strip() or 2 * unknown > len(ids) or not (ids or self.truncated)
+
+
+TextPieces = TextTokens
 
 
 class Encoded(NamedTuple):
     """An example: one sequence, or two for a pair that is encoded separately."""
 
     sequences: tuple[Tokens, ...]
-    texts: tuple[TextPieces, ...]
+    texts: tuple[TextTokens, ...]
 
     @property
     def truncated(self) -> bool:
         return any(text.truncated for text in self.texts)
 
+    @property
+    def unreadable(self) -> bool:
+        """Whether one of its texts is blank, or mostly tokens that the encoder does not know."""
+        return any(text.unreadable for text in self.texts)
+
 
 class Featurizer:
-    """The one way from text to model input, for training records and for prediction alike."""
+    """The one way from text to model input, for training records and for prediction alike.
+
+    It keeps no state between calls, so threads can share it.
+    """
 
     def __init__(
         self,
@@ -57,59 +80,86 @@ class Featurizer:
         self._max_seq_length = max_seq_length
         self._joint = pair_encoding == "joint"
         self._extractor = extractor
-        self._tokenize = tf.function(
-            WordPiece(vocabulary),
-            input_signature=[tf.TensorSpec([None], tf.string)],
-            autograph=False,
-        )
 
     def close(self) -> None:
         """Ends the parser's worker processes."""
         if self._extractor:
             self._extractor.parser.close()
 
-    def encode(self, examples: Sequence[tuple[str, ...]]) -> list[Encoded]:
-        """Encodes examples that all have one text, or all have two."""
+    def encode(
+        self, examples: Sequence[tuple[str, ...]], prompt: str | None = None
+    ) -> list[Encoded]:
+        """Encodes examples that all have one text, or all have two.
+
+        `prompt` goes before each sequence, in place of the encoder's default.
+        """
         if not examples:
             return []
         arity = len(examples[0])
-        pieces = self.pieces([t for texts in examples for t in texts], arity if self._joint else 1)
-        encoded = []
-        for start in range(0, len(pieces), arity):
-            texts = tuple(pieces[start : start + arity])
-            groups = [texts] if self._joint else [(text,) for text in texts]
-            encoded.append(Encoded(tuple(map(self._sequence, groups)), texts))
-        return encoded
+        joined = self._joint and arity == 2
+        texts = self.tokenize([t for example in examples for t in example], prompt, joined=joined)
+        groups = zip(*[iter(texts)] * arity, strict=True)
+        if joined:
+            return [Encoded((self._pair(*group),), group) for group in groups]
+        return [Encoded(tuple(map(self._single, group)), group) for group in groups]
 
-    def pieces(self, texts: Sequence[str], sharing: int = 1) -> list[TextPieces]:
-        """The pieces of texts, of which every `sharing` in a row share one sequence."""
-        tokenized = self._tokenize(tf.constant(texts, tf.string))
-        splits = tokenized.ids.row_splits.numpy()
-        ids, starts, ends = (ragged.flat_values.numpy() for ragged in tokenized)
-        lengths = np.diff(splits)
-        shares = kept_lengths([lengths[i::sharing] for i in range(sharing)], self._max_seq_length)
-        kept = np.stack(shares, axis=1).ravel()
-        found, needed = [], []
-        for text, first, count, length in zip(
-            texts, splits.tolist(), kept.tolist(), lengths.tolist(), strict=False
-        ):
-            own = slice(first, first + count)
-            begins, stops = (character_offsets(text, edge[own].tolist()) for edge in (starts, ends))
-            words = list(zip(begins, stops, strict=True))
-            found.append(TextPieces(ids[own].tolist(), words, [0] * count, count < length))
-            end = stops[-1] if 0 < count < length else len(text)
-            needed.append(min(end, _MOST_CHARACTERS_FOR_A_PIECE * self._max_seq_length))
-        if self._extractor is None:
-            return found
-        return [
-            text._replace(parts=align(text.words, words))
-            for text, words in zip(found, self._extractor.extract(texts, needed), strict=True)
-        ]
+    def tokenize(
+        self, texts: Sequence[str], prompt: str | None = None, *, joined: bool = False
+    ) -> list[TextTokens]:
+        """With `joined`, every two texts in a row share one sequence."""
+        vocabulary = self._vocabulary
+        prompts = [vocabulary.prompt if prompt is None else prompt] * len(texts)
+        if joined:
+            prompts[1::2] = [""] * (len(texts) // 2)
+        every = vocabulary.ids([start + text for start, text in zip(prompts, texts, strict=True)])
+        room = self._max_seq_length - 2
+        limits = [room] * len(texts)
+        if joined:
+            room -= vocabulary.template.separators
+            for i in range(0, len(texts), 2):
+                limits[i : i + 2] = kept_lengths(len(every[i]), len(every[i + 1]), room)
+        tokenized = []
+        for text, start, ids, limit in zip(texts, prompts, every, limits, strict=True):
+            kept = ids[:limit]
+            tokenized.append(
+                TextTokens(text, start, kept, [0] * len(kept), limit < len(ids), vocabulary)
+            )
+        if self._extractor:
+            needed = [self._needed_characters(tokens) for tokens in tokenized]
+            for tokens, words in zip(
+                tokenized, self._extractor.extract(texts, needed), strict=True
+            ):
+                tokens.parts = align(tokens.words, words)
+        return tokenized
 
-    def _sequence(self, texts: Sequence[TextPieces]) -> Tokens:
-        ids, segments, parts = [self._vocabulary.cls_id], [0], [0]
-        for segment, text in enumerate(texts):
-            ids += [*text.ids, self._vocabulary.sep_id]
-            segments += [segment] * (len(text.ids) + 1)
-            parts += [*text.parts, 0]
-        return Tokens(ids, segments, parts)
+    pieces = tokenize
+
+    def _needed_characters(self, tokens: TextTokens) -> int:
+        """Only the start of a text that is cut gets parsed."""
+        end = tokens.words[-1][1] if tokens.truncated and tokens.ids else len(tokens.text)
+        return min(end, _MOST_CHARACTERS_FOR_A_TOKEN * self._max_seq_length)
+
+    def _single(self, text: TextTokens) -> Tokens:
+        template = self._vocabulary.template
+        ids = [template.cls_id, *text.ids, template.sep_id]
+        return Tokens(ids, [0] * len(ids), [0, *text.parts, 0])
+
+    def _pair(self, first: TextTokens, second: TextTokens) -> Tokens:
+        cls_id, sep_id, separators, segment = self._vocabulary.template
+        start = [cls_id, *first.ids, *[sep_id] * separators]
+        return Tokens(
+            [*start, *second.ids, sep_id],
+            [0] * len(start) + [segment] * (len(second.ids) + 1),
+            [0, *first.parts, *[0] * separators, *second.parts, 0],
+        )
+
+
+def kept_lengths(
+    first: Any, second: Any, room: int, minimum: Any = min, maximum: Any = max
+) -> tuple[Any, Any]:
+    """How many tokens of each text of a pair fit. For tensors, give TensorFlow's two functions.
+
+    BERT drops tokens from the longer text, from the second on a tie. This is that loop's result.
+    """
+    second = minimum(second, maximum(room - first, room // 2))
+    return minimum(first, room - second), second

@@ -5,12 +5,10 @@ BERT's, and their offsets point into the normalised text. So the words are split
 the WordPiece step is the library's.
 """
 
-from typing import NamedTuple
-
 import tensorflow as tf
 import tensorflow_text as tf_text
 
-from spebert_tf.hub.config import Vocabulary
+from spebert_tf.hub.vocabulary import Vocabulary
 
 _SPACE = r"[\t\n\r\p{Z}]"
 _PUNCTUATION = r"!-/:-@\[-`{-~\p{P}"
@@ -24,32 +22,24 @@ _LONGEST_WORD = 100
 _MOST_BYTES = 4 * _LONGEST_WORD
 
 
-class Pieces(NamedTuple):
-    """Ragged [texts, pieces]: each piece's id, and the byte offsets of the word that it is in."""
-
-    ids: tf.RaggedTensor
-    word_starts: tf.RaggedTensor
-    word_ends: tf.RaggedTensor
-
-
 class WordPiece(tf.Module):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         self._lower = vocabulary.do_lower_case
         self._single = f"[{_PUNCTUATION}{_CJK}{_PUNCTUATION_ONCE_UNACCENTED * self._lower}]"
         # The library refuses blank and repeated pieces. As in BERT, a repeat's last id counts.
-        last = {piece: index for index, piece in enumerate(vocabulary.pieces) if piece}
+        last = {piece: index for index, piece in enumerate(vocabulary.tokens) if piece}
         self._pieces = tf_text.FastWordpieceTokenizer(
-            [p if last.get(p) == i else f"[unused {i}]" for i, p in enumerate(vocabulary.pieces)],
+            [p if last.get(p) == i else f"[unused {i}]" for i, p in enumerate(vocabulary.tokens)],
             max_bytes_per_word=_MOST_BYTES,
             token_out_type=tf.int32,
             no_pretokenization=True,
         )
 
-    def __call__(self, texts: tf.Tensor) -> Pieces:
+    def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Tokenizes a vector of UTF-8 strings."""
         texts = tf.strings.regex_replace(texts, r"\x00", "\x01")  # NUL would end the next scan.
-        words, starts, ends = tf_text.regex_split_with_offsets(
+        words = tf_text.regex_split(
             texts, f"{_SPACE}|{self._single}", keep_delim_regex_pattern=self._single
         )
         cleaned = tf.strings.regex_replace(words.flat_values, _DROPPED, "")
@@ -58,26 +48,5 @@ class WordPiece(tf.Module):
             cleaned = tf.strings.regex_replace(cleaned, r"\p{Mn}", "")
         too_long = tf.strings.length(cleaned, unit="UTF8_CHAR") > _LONGEST_WORD
         ids = self._pieces.tokenize(tf.where(too_long, "x" * (_MOST_BYTES + 1), cleaned))
-        word_of_piece = ids.value_rowids()
         splits = tf.gather(ids.row_splits, words.row_splits)
-
-        def by_text(values: tf.Tensor) -> tf.RaggedTensor:
-            return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
-
-        return Pieces(
-            by_text(ids.flat_values),
-            by_text(tf.gather(starts.flat_values, word_of_piece)),
-            by_text(tf.gather(ends.flat_values, word_of_piece)),
-        )
-
-
-def kept_lengths(lengths: list[tf.Tensor], max_seq_length: int) -> list[tf.Tensor]:
-    """How many pieces of one text, or of each text of a pair, fit beside [CLS] and [SEP].
-
-    BERT drops pieces from the longer text, from the second on a tie. This is that loop's result.
-    """
-    room = max_seq_length - 1 - len(lengths)
-    if len(lengths) == 1:
-        return [tf.minimum(lengths[0], room)]
-    second = tf.minimum(lengths[1], tf.maximum(room - lengths[0], room // 2))
-    return [tf.minimum(lengths[0], room - second), second]
+        return tf.RaggedTensor.from_row_splits(ids.flat_values, splits, validate=False)

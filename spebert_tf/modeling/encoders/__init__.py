@@ -1,0 +1,1 @@
+"""The transformer that all families share, and BERT's padded reference over the same weights."""
