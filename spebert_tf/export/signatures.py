@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from spebert_tf.export.featurizer import GraphFeaturizer
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.text.batches import Batch
-from spebert_tf.text.wordpiece import WordPiece, kept_lengths
 
 _Outputs = dict[str, tf.Tensor]
 TEXT_INPUTS = ("text", "text_pair")
@@ -19,7 +19,9 @@ class Serving:
     def __init__(self, model: SentenceModel) -> None:
         self._model = model
         self._spec = model.spec
-        self._tokenize = WordPiece(model.vocabulary)
+        self._featurize = GraphFeaturizer(
+            model.vocabulary, model.spec.max_seq_length, model.spec.pair_encoding
+        )
 
     def signatures(self, default: HeadSpec) -> dict[str, Any]:
         """Concrete functions by name. `default` is the head of `serving_default` and `from_ids`."""
@@ -52,32 +54,8 @@ class Serving:
         """The in-graph twin of `Featurizer.encode`."""
         # The encoder needs a sequence, so an empty batch gets one; callers cut its result off.
         filler = tf.fill([1 - tf.minimum(tf.size(texts[0]), 1)], "")
-        valid = (
-            tf.strings.unicode_transcode(tf.concat([t, filler], 0), "UTF-8", "UTF-8") for t in texts
-        )
-        pieces = [self._tokenize(text).ids for text in valid]
-        if self._spec.pair_encoding == "separate" and len(pieces) == 2:
-            pieces = [tf.stack(pieces, axis=1).merge_dims(0, 1)]
-        kept = kept_lengths([p.row_lengths() for p in pieces], self._spec.max_seq_length)
-        pieces = [
-            tf.gather(ids.flat_values, tf.ragged.range(ids.row_starts(), ids.row_starts() + count))
-            for ids, count in zip(pieces, kept, strict=True)
-        ]
-        vocabulary = self._model.vocabulary
-        first, last = (
-            tf.fill([pieces[0].nrows(), 1], i) for i in (vocabulary.cls_id, vocabulary.sep_id)
-        )
-        segments = [
-            tf.concat([first, pieces[0], last], 1),
-            *(tf.concat([p, last], 1) for p in pieces[1:]),
-        ]
-        ids = tf.concat(segments, 1)
-        segment_ids = tf.concat(
-            [tf.ones_like(s) * i for i, s in enumerate(segments)], 1
-        ).flat_values
-        return _unpacked(
-            ids.flat_values, segment_ids, segment_ids * 0, tf.cast(ids.row_lengths(), tf.int32)
-        )
+        ids, segments, lengths = self._featurize([tf.concat([t, filler], 0) for t in texts])
+        return _unpacked(ids, segments, segments * 0, lengths)
 
     def _answers(self, head: HeadSpec, vectors: tf.Tensor) -> _Outputs:
         layer = self._model.heads[head.name]

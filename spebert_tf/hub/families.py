@@ -171,7 +171,9 @@ def read_config(path: Path, name: str | None = None) -> EncoderConfig:
     family = FAMILIES[model_type]
     keys = _hub_keys(family)
     for field in dataclasses.fields(EncoderConfig):
-        if field.default is dataclasses.MISSING and not isinstance(stated.get(keys[field.name]), int):
+        if field.default is dataclasses.MISSING and not isinstance(
+            stated.get(keys[field.name]), int
+        ):
             raise SpebertError(
                 f"{subject} is not an encoder's configuration: it lacks {keys[field.name]}."
             )

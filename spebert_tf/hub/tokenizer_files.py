@@ -65,11 +65,10 @@ def read_vocabulary(path: Path, folder: Path, do_lower_case: bool | None = None)
         )
     if hasattr(tokenizer.pre_tokenizer, "add_prefix_space") and "add_prefix_space" in stated:
         tokenizer.pre_tokenizer.add_prefix_space = bool(stated["add_prefix_space"])
-    if optional_json(folder / "sentence_bert_config.json").get("do_lower_case"):
-        do_lower_case = do_lower_case is not False or isinstance(
-            normalizer, normalizers.BertNormalizer
-        )
-    if do_lower_case and not _lowers(tokenizer):
+    lower = do_lower_case or optional_json(folder / "sentence_bert_config.json").get(
+        "do_lower_case"
+    )
+    if lower and not _lowers(tokenizer):
         steps = [normalizers.Lowercase(), *([normalizer] if normalizer else [])]
         tokenizer.normalizer = normalizers.Sequence(steps)
     return _vocabulary(tokenizer, listed, path)

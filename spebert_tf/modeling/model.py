@@ -124,7 +124,7 @@ class SentenceModel(tf_keras.Model):
 
     def states(self, batch: Batch, layout: Layout, dropout: Dropout) -> list[tf.Tensor]:
         """Equation 1: each block's states, [tokens, hidden]."""
-        if self.padded:
+        if self.padded and isinstance(self.encoder, Bert):
             return self.encoder.padded(batch, layout, dropout, self.spec.max_seq_length)
         return self.encoder.flat(batch, layout, dropout)
 

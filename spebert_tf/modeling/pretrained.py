@@ -74,7 +74,7 @@ def _under_our_names(raw: Stored, config: EncoderConfig) -> dict[str, weights.Re
         return read if count == 1 else lambda: np.array_split(read(), count)[index]
 
     prefix, stacked = families.FAMILIES[config.model_type].prefix, families.hub_names(config)
-    stored = {}
+    stored: dict[str, weights.Read] = {}
     for key, read in raw.items():
         name = _modern_name(key).removeprefix(prefix)
         if name.startswith(_ENCODER_PREFIXES) and not _NOT_WEIGHTS.search(name):

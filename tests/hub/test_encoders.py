@@ -30,8 +30,8 @@ def test_other_architectures_and_pickles_are_refused(toy_encoder, tmp_path):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(SpebertError, match="pickled"):
         find_encoder(EncoderSettings(bert_model=folder)).weights()
-    (folder / "config.json").write_text(json.dumps({"model_type": "roberta"}))
-    with pytest.raises(SpebertError, match="roberta"):
+    (folder / "config.json").write_text(json.dumps({"model_type": "deberta-v2"}))
+    with pytest.raises(SpebertError, match="deberta-v2"):
         find_encoder(EncoderSettings(bert_model=folder))
 
 

@@ -11,8 +11,7 @@ from spebert_tf.parts.names import PARTS
 from spebert_tf.settings.groups import EncoderSettings, ParserSettings
 from spebert_tf.text.alignment import align
 from spebert_tf.text.batches import make_batch
-from spebert_tf.text.features import Featurizer, Tokens
-from spebert_tf.text.wordpiece import kept_lengths
+from spebert_tf.text.features import Featurizer, Tokens, kept_lengths
 from tests import toys
 
 AWKWARD = [
@@ -67,7 +66,7 @@ def test_ids_equal_transformers_on_every_dev_set(data_dir):
 
 @given(st.integers(0, 40), st.integers(0, 40), st.integers(5, 40))
 def test_a_pair_is_cut_as_bert_cuts_it(first, second, length):
-    found = [int(kept) for kept in kept_lengths([first, second], length)]
+    found = list(kept_lengths(first, second, length - 3))
     while first + second > length - 3:
         first, second = (first - 1, second) if first > second else (first, second - 1)
     assert found == [first, second]
