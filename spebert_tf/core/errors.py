@@ -1,7 +1,11 @@
 """The errors that a user can cause, and small aids for wording them."""
 
 import difflib
+import importlib.util
+import re
 from collections.abc import Iterable
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class SpebertError(Exception):
@@ -27,6 +31,17 @@ def some(items: Iterable[object], most: int = 10) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Spells out, as JSON does, the characters that could steer a terminal. Tabs and LF stay."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def require(package: str, purpose: str) -> None:
+    """For the packages that a small install leaves out."""
+    if importlib.util.find_spec(package) is None:
+        raise SpebertError(f"{purpose} needs a package that is missing: `pip install {package}`.")
 
 
 def excerpt(text: str, most: int = 60) -> str:

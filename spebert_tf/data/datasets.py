@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.core.errors import SpebertError, printable, some
 from spebert_tf.data import settling, tasks
 from spebert_tf.data import splits as splitting
 from spebert_tf.data.columns import Wanted, find_columns
 from spebert_tf.data.examples import Dataset, Example, Split, read_split
-from spebert_tf.data.languages import detect_language
+from spebert_tf.data.languages import warn_unless_english
 from spebert_tf.data.table import Table, open_table
 from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.targets.base import Target
@@ -60,7 +60,7 @@ def load_dataset(
             )
         name, language = task.name, language or task.language
         score_range, num_folds = score_range or task.score_range, num_folds or task.num_folds
-        splits = tasks.read_task(task, settings.data_dir)
+        splits = tasks.read_task(task, settings.data_dir, language)
     else:
         name = name_of(settings)
     if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
@@ -152,19 +152,17 @@ def _guess_language(examples: Sequence[Example]) -> str:
     if sum("\u4e00" <= c <= "\u9fff" for c in letters) * 3 > len(letters) * 2:
         _log.info("The text looks Chinese: using --language=zh")
         return "zh"
-    if (language := detect_language([example.texts for example in examples])) != "en":
-        _log.warning(
-            "The text looks like the language %r, but the parser and the default encoder are "
-            "English. Pass --language=%s and a multilingual --bert_model, or use `spebert train`.",
-            language, language,
-        )  # fmt: skip
+    remedy = "Pass --language=%s and a multilingual --bert_model, or use `spebert train`."
+    warn_unless_english([example.texts for example in examples], remedy)
     return "en"
 
 
 def _describe(dataset: Dataset) -> None:
     for name, split in dataset.splits.items():
         counts = collections.Counter(example.target for example in split.examples)
-        listing = some((f"{label} {counts[label]:,}" for label in dataset.target.labels), 20)
+        listing = some(
+            (f"{printable(label)} {counts[label]:,}" for label in dataset.target.labels), 20
+        )
         labelled = dataset.target.labels and set(counts) != {None}
         _log.info(
             "%s: %s rows%s", name, f"{len(split.examples):,}", f" ({listing})" if labelled else ""

@@ -66,23 +66,28 @@ def fits(source: Source, layout: FileLayout) -> bool:
     widths = {layout.width, layout.width - len(layout.label_positions)} - {0, 1}
     for quoted in (True, False) if len(layout.delimiter) == 1 else (False,):
         rows = _sample_rows(sample, layout.delimiter, quoted)
-        even = [row for row in rows if len(row) in widths]
-        if len(even) > 0.9 * len(rows) and not _is_punctuation(even, layout.delimiter):
+        is_even = sum(len(row) in widths for row in rows) > 0.9 * len(rows)
+        if is_even and not _is_punctuation(rows, layout.delimiter):
             return True
     return False
 
 
 def _is_punctuation(rows: list[list[str]], delimiter: str) -> bool:
-    """Whether a comma splits sentences: a space follows it, and no column holds labels."""
-    later = [cell for row in rows for cell in row[1:]]
-    if delimiter not in (",", ";") or sum(cell[:1] == " " for cell in later) < 0.8 * len(later):
+    """Whether commas or semicolons belong to the sentences of a single column."""
+    if delimiter not in (",", ";"):
         return False
+    rows = list(itertools.dropwhile(lambda row: len(row) == 1, rows))  # They may be titles.
+    split = [row for row in rows if len(row) > 1]
     for position in (0, -1):
-        cells = [row[position].strip() for row in rows]
-        repeats = len(set(cells)) * 2 <= len(cells) and max(len(c.split()) for c in cells) < 4
-        if repeats or all(parse_number(cell) is not None for cell in cells):
+        cells = [row[position].strip() for row in split]
+        are_numbers = all(parse_number(cell) is not None for cell in cells)
+        are_words = position == -1 and all(re.fullmatch(r"[\w-]+", cell) for cell in cells)
+        repeat = len(set(cells)) * 2 <= len(cells) and all(len(c.split()) < 4 for c in cells)
+        if (are_numbers or are_words or repeat) and len(split) >= 0.8 * len(rows):
             return False
-    return True
+    later = [cell for row in split for cell in row[1:]]
+    is_spaced = sum(cell.startswith(" ") for cell in later) >= 0.8 * len(later)
+    return is_spaced or len(split) < 0.6 * len(rows)
 
 
 def _sample_rows(sample: list[str], delimiter: str, quoted: bool) -> list[list[str]]:
@@ -116,7 +121,8 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
     # would let through, such as a mark that never closes.
     spaces = "[ \xa0]*"
     mark = re.escape(delimiter)
-    cell = rf'(?:{spaces}"(?:[^"]++|"")*+"{spaces}|(?! *")[^{mark}\n]*+)'
+    cell = rf'(?:{spaces}"((?:[^"]++|"")*+)"{spaces}|(?! *")([^{mark}\n]*+))'
+    each_cell = re.compile(mark + cell)
     well_formed = re.compile(rf"{cell}(?:{mark}{cell})*+\n?")
     reader = csv.reader(map(remember, lines), delimiter=delimiter, skipinitialspace=True)
     number = 1
@@ -130,6 +136,9 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
                     f"{name}, line {number}: a quotation mark opens a cell and does not close it. "
                     "Fix the line, or pass --quoting=none if the marks are part of the text."
                 )
+            elif " " in text or "\xa0" in text:  # The reader drops some spaces, and adds others.
+                cells = each_cell.findall(delimiter + text)
+                values = [enclosed.replace('""', '"') or bare for enclosed, bare in cells]
             yield Row(number, values)
             number += len(consumed)
             consumed.clear()
@@ -159,9 +168,11 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
     names, evenness, *_ = merits[best]
     first = next((line for line in sample if line.strip()), "")
     lone_header = is_usual_name(first.strip('"\n')) and not names
-    if lone_header or (evenness < 0.8 and not names):
-        return _NO_DELIMITER if lone_header or evenness < 0.5 else best
-    return best
+    if names:
+        return best
+    rows = _sample_rows(sample, best, quoted=True) or _sample_rows(sample, best, quoted=False)
+    is_one_column = lone_header or evenness < 0.5 or _is_punctuation(rows, best)
+    return _NO_DELIMITER if is_one_column else best
 
 
 def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from spebert_tf.core import cache, files
+from spebert_tf.core.downloads import DownloadError, download
 from spebert_tf.core.errors import SpebertError
 
 _log = logging.getLogger(__name__)
@@ -42,9 +43,6 @@ def locate(folder: Path, folder_name: str, names: Sequence[str], terms: str) -> 
 
 
 def _download(key: str, path: Path) -> None:
-    import pooch
-    import requests
-
     url, expected = sources()[key]["url"], sources()[key]["sha256"]
     if mirror := os.environ.get("SPEBERT_DATA_MIRROR"):
         url = f"{mirror.rstrip('/')}/{key}"
@@ -54,15 +52,13 @@ def _download(key: str, path: Path) -> None:
     )
     with files.atomic(path) as scratch:
         try:
-            pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(url, str(scratch), None)
-        except requests.RequestException as error:
-            status = getattr(error.response, "status_code", None)
-            reason = f"HTTP {status}" if status else "the connection failed, broke off or stalled"
-            raise SpebertError(f"Cannot download {path.name}: {reason}. {remedy}") from error
-        found = files.file_sha256(scratch)
+            download(url, scratch, TIMEOUT_SECONDS)
+        except DownloadError as error:
+            raise SpebertError(f"Cannot download {path.name}: {error}. {remedy}") from error
+        actual = files.file_sha256(scratch)
         if expected is None:
-            _log.warning("%s has no published checksum; its SHA-256 is %s", path.name, found)
-        elif found != expected:
+            _log.warning("%s has no published checksum; its SHA-256 is %s", path.name, actual)
+        elif actual != expected:
             raise SpebertError(
-                f"The download of {path.name} has SHA-256 {found}, not {expected}. {remedy}"
+                f"The download of {path.name} has SHA-256 {actual}, not {expected}. {remedy}"
             )

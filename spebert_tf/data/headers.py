@@ -8,7 +8,7 @@ from typing import NamedTuple
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data.rows import Row, cell_text, width
 from spebert_tf.settings.groups import TableSettings
-from spebert_tf.targets.cells import label_spelling, parse_number
+from spebert_tf.targets.cells import NO_VALUE, label_spelling, parse_number
 
 _STEMS = ("text", "sentence", "sent", "question", "s")
 FIRST_TEXT_NAMES = (*(stem + end for stem in _STEMS for end in "1a"), "premise")
@@ -31,6 +31,7 @@ SCORE_NAMES = (
     "rating",
     "stars",
 )
+OTHER_KEYS = "other_keys"  # The column that the rare keys of JSON rows share.
 ID_NAMES = ("id", "idx", "index", "row", "pairid", "unnamed0")
 # These help to tell the problem, but are not sure enough to reveal a header.
 LABEL_SET_NAMES = (
@@ -109,7 +110,8 @@ def find_start(
     wanted = {name_key(column) for column in [*asked, *known] if column and not column.isdigit()}
     named = {
         index: sum(
-            (is_usual_name(cell) or name_key(cell) in wanted) and not _recurs(cells, index, column)
+            (name_key(cell) in wanted and not _recurs(cells, index, column))
+            or _is_name(cells, index, column)
             for column, cell in enumerate(row)
         )
         for index, row in enumerate(cells[:_TITLE_ROWS])
@@ -147,6 +149,22 @@ def _skips_a_line(row: Row, following: Row) -> bool:
     return following.line > row.line + 1 + sum(cell_text(v).count("\n") for v in row.values)
 
 
+def _is_name(cells: list[list[str]], index: int, column: int) -> bool:
+    """Whether a cell is a usual name, and not a text or a label that happens to spell one."""
+    row, cell = cells[index], cells[index][column]
+    if not is_usual_name(cell) or _recurs(cells, index, column):
+        return False
+    others = [i for i, other in enumerate(row) if other and not is_usual_name(other)]
+    if name_key(cell) not in TEXT_NAMES[4:] or not others:
+        return True
+    is_data = (_is_sentence(row[i]) or _recurs(cells, index, i) for i in others)
+    return not all(is_data)
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > 3 or cell.endswith((".", "!", "。"))
+
+
 def _recurs(cells: list[list[str]], index: int, column: int) -> bool:
     """Whether a cell is a label of other rows too, as "question" might be."""
     row = cells[index]
@@ -160,7 +178,7 @@ def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
     votes, doubt, short_over_prose = set(), False, 0
     for column, cell in enumerate(first):
         below = [row[column] for row in rest if column < len(row) and row[column]]
-        if not cell or not below:
+        if cell in NO_VALUE or cell.casefold() in ("na", "n/a", "nan", "null", "?") or not below:
             continue
         kinds = {label_spelling(value).casefold() for value in below}
         if all(parse_number(value) is not None for value in below):
@@ -178,7 +196,31 @@ def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
             ) > 0.8 * len(below)
     if short_over_prose > 1 and not votes:
         return True
+    if votes == {True} and any(_blends_in(cell, i, rest) for i, cell in enumerate(first)):
+        return None  # It may be a row with a rare label.
     if len(votes) == 1:
         return votes.pop()
-    sentence = any(len(cell.split()) > 3 or cell.endswith((".", "!", "。")) for cell in first)
-    return False if sentence and not (votes or doubt) else None
+    if len(first) == 1 and _stands_out(first[0], [row[0] for row in rest if row[0]]):
+        return None
+    return False if any(map(_is_sentence, first)) and not (votes or doubt) else None
+
+
+def _blends_in(cell: str, column: int, rest: list[list[str]]) -> bool:
+    """Whether a cell of several words is like the texts under it."""
+    below = [row[column] for row in rest if column < len(row) and row[column]]
+    words = len(cell.split())
+    if cell.endswith(("!", "。")) or (words > 1 and cell.endswith(".")):
+        return words > 2 or not re.search(r"(?i)\b(no|nr|id)\.$", cell)
+    alike = sum(1 < len(text.split()) <= words for text in below)
+    return len(set(below)) * 2 > len(below) and alike * 5 > len(below) and not cell.endswith("?")
+
+
+def _stands_out(cell: str, below: list[str]) -> bool:
+    """Whether the first of a column of texts might be its name, such as a survey's question."""
+    if len(below) < 5:
+        return False
+    if cell.endswith(("?", ":")):
+        return not any(text.endswith(cell[-1]) for text in below)
+    names_text = any(name_key(word) in TEXT_NAMES for word in cell.split())
+    unfinished = cell[-1].isalnum() and len(cell.split()) <= 6
+    return unfinished and (names_text or not any(text[-1].isalnum() for text in below))

@@ -1,8 +1,10 @@
 """The language of a set of texts."""
 
 import collections
+import logging
 from collections.abc import Iterator, Sequence
 
+_log = logging.getLogger(__name__)
 _MOST_TEXTS = 300
 _PASSAGE_CHARACTERS = 60
 _MARGIN = 15.0  # In log-likelihood. Names and slang score about as well in any language.
@@ -25,6 +27,15 @@ def detect_language(rows: Sequence[Sequence[str]]) -> str:
     english = votes.pop("en", 0)
     is_foreign = votes.total() > _FOREIGN_SHARE * (english + votes.total())
     return votes.most_common(1)[0][0] if is_foreign else "en"
+
+
+def warn_unless_english(rows: Sequence[Sequence[str]], remedy: str) -> None:
+    """For commands whose models are English unless told. `remedy` has a %s for the language."""
+    if (language := detect_language(rows)) != "en":
+        _log.warning(
+            "The text does not look English, as the parser and the default encoder are. %s",
+            remedy % language,
+        )
 
 
 def _passages(texts: Sequence[str]) -> Iterator[str]:

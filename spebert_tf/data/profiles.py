@@ -63,7 +63,7 @@ class Profile:
     def role(self) -> Role:
         count = len(self.values)
         distinct = {label_key(label_spelling(value[:200])) for value in self.values}
-        if not count or (not self.name and self.filled < 0.1):
+        if not count or self.name == headers.OTHER_KEYS or (not self.name and self.filled < 0.1):
             return Role.EMPTY
         if all(parse_mark(value) is not None for value in distinct):
             return Role.MARK

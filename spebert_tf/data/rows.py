@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 
+WriteRow = Callable[[Sequence[object]], object]
+
 
 class Row(NamedTuple):
     line: int  # Where it starts in the file, from 1.

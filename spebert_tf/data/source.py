@@ -1,8 +1,10 @@
 """A file's bytes and lines: gzip, standard input and text encodings."""
 
 import codecs
+import contextlib
 import gzip
 import io
+import logging
 import re
 import shutil
 import sys
@@ -12,17 +14,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data import limits
 
+_log = logging.getLogger(__name__)
 _BLOCK = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Source:
@@ -98,7 +95,7 @@ class Source:
                         raise limits.too_long(f"{self.name}, line {number}")
                     if line.isascii():
                         yield line
-                    elif re.search("[\udc80-\udcff]", line):
+                    elif _UNDECODED.search(line):
                         raise self._undecodable(number)
                     else:
                         yield line.removeprefix("\ufeff")  # Joined files have marks inside.
@@ -112,49 +109,48 @@ class Source:
         )
 
     def _detect_encoding(self) -> str:
-        head = self.head(4096)
-        for mark, encoding in _MARKS:
-            if head.startswith(mark):
-                return encoding
-        if head.count(0) * 4 > len(head):  # In UTF-16 every ASCII character has a zero byte.
-            return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-        if self._decodes_as("utf-8"):
-            return "utf-8"
         sample = b""
-        for block in self._blocks():
-            sample += b" ".join(re.findall(rb"(?:.?[\x80-\xff]+)+.?", block, re.DOTALL)) + b" "
-            if len(sample) > 65536:
-                break
-        if self._decodes_as("gb18030") and _is_chinese(sample.decode("gb18030", "replace")):
-            return "gb18030"
-        as_utf8 = sample.decode("utf-8", "replace")
-        if len(re.findall("[^\0-\x7f\ufffd]", as_utf8)) >= as_utf8.count("\ufffd"):
-            return "utf-8"  # Damaged or mixed: reading it will name the line.
-        # Western text has lone accents. Long runs of high bytes belong to another script.
-        in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{4,}", sample)))
-        if in_runs * 2 > len(re.findall(rb"[\x80-\xff]", sample)):
+        with self.open() as file:
+            while len(sample) < _BLOCK and (block := file.read(1 << 16) + file.readline(_BLOCK)):
+                if not sample or not block.isascii():  # The first accent may come late.
+                    sample += block
+        # chardet would take UTF-8 with one damaged byte for a code page, and garble all of it.
+        as_utf8 = sample.decode("utf-8", "surrogateescape")
+        damaged = len(_UNDECODED.findall(as_utf8))
+        is_utf8 = 2 * damaged <= len(re.findall("[^\0-\x7f]", as_utf8))
+        return "utf-8" if is_utf8 and sample.count(0) * 20 <= len(sample) else self._guess(sample)
+
+    def _guess(self, sample: bytes) -> str:
+        import chardet
+
+        era = chardet.EncodingEra.MODERN_WEB
+        guess = chardet.detect(
+            sample, encoding_era=era, max_bytes=len(sample), prefer_superset=True
+        )
+        if guess["encoding"] is None:
             raise SpebertError(
-                f"{self.name} is not UTF-8, UTF-16, cp1252 or GB18030. Give its --encoding "
-                "(such as cp1251 or shift_jis), or save it as UTF-8."
+                f"{self.name} does not look like text. Give its --encoding, or save it as UTF-8."
             )
-        return "cp1252"
+        encoding = codecs.lookup(guess["encoding"]).name
+        if encoding == "tis-620" and guess["confidence"] < 0.1:
+            encoding = "gb18030"  # Its accented letters, among Latin ones, have the bytes of Thai.
+        word = re.search(r"\w{0,12}[^\0-\x7f]\S{0,12}", sample.decode(encoding, "replace"))
+        if word and not encoding.startswith("utf"):
+            _log.log(
+                logging.WARNING if guess["confidence"] < 0.2 else logging.INFO,
+                "Reading %s as %s. If %s is garbled, pass --encoding.",
+                self.name, encoding, excerpt(word[0]),
+            )  # fmt: skip
+        return encoding
 
-    def _decodes_as(self, encoding: str) -> bool:
-        try:
-            for _ in codecs.iterdecode(self._blocks(), encoding):
-                pass
-        except UnicodeDecodeError:
-            return False
-        return True
 
-
-def _is_chinese(text: str) -> bool:
-    """Whether bytes read as GB18030 give common characters.
-
-    Other encodings often decode without an error too, but as rare characters, or as characters
-    in the middle of Latin words.
-    """
-    foreign = re.findall(r"[^\0-\x7f]", text)
-    common = sum(c < "\u3040" or b"\xa1" <= c.encode("gb2312", "ignore") < b"\xd8" for c in foreign)
-    wedged = len(re.findall(r"[A-Za-z][\u4e00-\u9fff][A-Za-z]", text))
-    return common - wedged >= 0.8 * len(foreign)
+@contextlib.contextmanager
+def reading_as(source: Source, format_name: str) -> Iterator[None]:
+    try:
+        yield
+    except SpebertError:
+        raise
+    except Exception as error:  # A damaged file can fail anywhere in a format's library.
+        raise SpebertError(
+            f"{source.name} cannot be read as {format_name}: {error}. Save it again."
+        ) from error

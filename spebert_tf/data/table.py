@@ -1,17 +1,21 @@
 """The one table reader: any supported file, as named columns and a stream of rows."""
 
 import dataclasses
+import glob
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data import delimited, headers, limits, structured
+from spebert_tf.data import delimited, headers, json_tables, limits, parquet, xlsx
 from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.rows import Grid, Row, cell_text, width
 from spebert_tf.data.source import Source
 from spebert_tf.settings.groups import TableSettings
 
+_log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 500
 _FORMATS = {
     "csv": "csv", "tsv": "tsv", "tab": "tsv", "json": "json", "jsonl": "jsonl", "ndjson": "jsonl",
@@ -85,14 +89,18 @@ def open_table(
     `trained_on` names the text columns of training, which reveal the header. A file of the same
     form as training's `layout` is read in the same way.
     """
+    if shards := _shards(name):
+        grid = parquet.read_parquet(shards)
+        return Table(name, grid.columns or (), grid)
     source = Source(name, settings.encoding)
     grid = _grid(source, settings, plain_text, layout)
+    trained_on = trained_on or (layout.text_names if layout else ())
+    known = [name for joined in trained_on for name in joined]
+    if grid.form.get("format") == "text" and not settings.input_format:
+        return _lines_table(source.name, grid, settings, known)
     if grid.columns is not None:
         return Table(source.name, grid.columns, grid)
     sample = list(itertools.islice(grid.rows(), _SAMPLE_ROWS + (settings.header_row or 0)))
-    known = [
-        name for joined in trained_on or (layout.text_names if layout else ()) for name in joined
-    ]
     header, first_line, count = headers.find_start(
         source.name, sample, settings, known, expect_none=bool(layout and not layout.header)
     )
@@ -103,6 +111,30 @@ def open_table(
     titled = any(row.line < header.line and width(row.values) for row in sample)
     notes = (f"header on {grid.unit} {header.line}, under a title",) if titled else ()
     return Table(source.name, names, grid, first_line, notes)
+
+
+def _shards(name: str) -> list[Source]:
+    """The Parquet files of a folder or a pattern. A plain file has none."""
+    if Path(name).is_dir():
+        return parquet.shards_in(Path(name))
+    matches = [] if Path(name).exists() else sorted(glob.glob(name))
+    return [Source(path) for path in matches if path.endswith(".parquet")]
+
+
+def _lines_table(name: str, grid: Grid, settings: TableSettings, known: Sequence[str]) -> Table:
+    """A text on each line, perhaps under a column's name."""
+    lines = [str(row.values[0]) for row in itertools.islice(grid.rows(), _SAMPLE_ROWS)]
+    if lines and all("\t" in line.strip() for line in lines if line.strip()):
+        _log.warning(
+            "Every line of %s has a tab, and each is read whole as one text. If it is a table, "
+            "pass --input_format=tsv and --text_column.", name,
+        )  # fmt: skip
+    first = lines[0].strip() if len(lines) > 1 else ""
+    is_name = first in known or first.casefold() in headers.TEXT_NAMES
+    line = int(is_name) if settings.header_row is None else settings.header_row
+    if not 0 < line <= len(lines):
+        return Table(name, ("text",), grid)
+    return Table(name, (lines[line - 1].strip(),), grid, line + 1, (f"header on line {line}",))
 
 
 def memory_table(name: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
@@ -131,13 +163,11 @@ def _grid(
         return delimited.read_delimited(source, settings, "\t", layout.quoting)
     match stated or fallback:
         case "xlsx":
-            return structured.read_xlsx(source, settings, layout.sheet if layout else None)
+            return xlsx.read_xlsx(source, settings, layout.sheet if layout else None)
         case "parquet":
-            return structured.read_parquet(source)
-        case "json":
-            return structured.read_json(source)
-        case "jsonl":
-            return structured.read_json_lines(source)
+            return parquet.read_parquet([source])
+        case "json" | "jsonl":
+            return json_tables.read_json(source, by_line=stated == "jsonl")
         case "text":
             return Grid(
                 "a text on each line",

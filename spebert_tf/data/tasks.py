@@ -3,15 +3,16 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.data import downloads
-from spebert_tf.data.columns import Wanted, find_columns
+from spebert_tf.data.columns import Wanted, find_columns, given_columns
 from spebert_tf.data.examples import Split, read_split
-from spebert_tf.data.table import open_table
+from spebert_tf.data.table import Table, open_table
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
@@ -27,6 +28,7 @@ class TaskFile(NamedTuple):
     table: TableSettings
     label_column: str | None = None
     label: str | None = None  # For a file that holds one class.
+    language_column: str | None = None  # For a file that holds several languages.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Task:
     score_range: str | None = None
     language: str = "en"
     num_folds: int = 1
+    synonyms: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Of labels.
 
     @property
     def kind(self) -> type[Target]:
@@ -99,27 +102,47 @@ _ALL = (
                 header_row=0, delimiter="||"), score_range="0,5", language="zh"),
 )  # fmt: skip
 TASKS = {task.name: task for task in _ALL}
+# BERT's own tasks, read from a user's copy. We do not download them.
+_OF_BERT = (
+    Task("cola", "CoLA", "",
+         _files("train.tsv dev.tsv", "4", None, "2", header_row=0)
+         + _files("test.tsv", "sentence", None, "label", splits="test")),
+    Task("mrpc", "MRPC", "", _files(_GLUE, "#1 String", "#2 String", "Quality")),
+    Task("mnli", "MNLI", "",
+         _files("train.tsv dev_matched.tsv test_matched.tsv", *_PAIR, "gold_label")),
+    Task("xnli", "XNLI", "",
+         _files("multinli/multinli.train.{language}.tsv", "1", "2", "3")
+         + tuple(file._replace(language_column="language") for file in
+                 _files("xnli.dev.tsv xnli.test.tsv", *_PAIR, "gold_label", splits="dev test")),
+         language="zh", synonyms={"contradictory": "contradiction"}),
+)  # fmt: skip
 MULTITASK = {"similarity": "sts_cs224n", "sentiment": "sst5", "paraphrase": "quora"}  # By head.
 
 
 def find_task(name: str) -> Task:
     """Finds a task, whatever the letter case and punctuation of its name."""
     by_key = {key.replace("_", ""): task for key, task in TASKS.items()}
+    by_key |= {task.name: task for task in _OF_BERT}
     by_key |= {"sick": TASKS["sickr"], "chinesestsb": TASKS["stsb_zh"]}
     task = by_key.get(re.sub(r"[\W_]", "", name).lower())
     if task is None:
+        names = [*TASKS, *(task.name for task in _OF_BERT)]
         raise SpebertError(
-            f"--task={name} is not one of {', '.join(TASKS)}.{suggestion(name.lower(), TASKS)} "
+            f"--task={name} is not one of {', '.join(names)}.{suggestion(name.lower(), names)} "
             "For your own data, pass --train_file."
         )
     return task
 
 
-def locate_files(task: Task, data_dir: str | None) -> list[tuple[TaskFile, Path]]:
+def locate_files(
+    task: Task, data_dir: str | None, language: str | None = None
+) -> list[tuple[TaskFile, Path]]:
     """The task's files on disk, downloaded first if need be."""
     if task.name == "demo":
         return [(file, Path(__file__).with_name("demo") / file.name) for file in task.files]
     folder = downloads.task_folder(task.folder, data_dir)
+    if task in _OF_BERT:
+        return _own_copy(task, folder, language or task.language)
     if not all((folder / file.name).is_file() for file in task.files):
         present = [(f, folder / f.name) for f in task.glue_files if (folder / f.name).is_file()]
         if {"train", "dev"} <= {file.split for file, _ in present} and _is_glue(task, present):
@@ -128,23 +151,49 @@ def locate_files(task: Task, data_dir: str | None) -> list[tuple[TaskFile, Path]
     return [(file, paths[file.name]) for file in task.files]
 
 
+def _own_copy(task: Task, folder: Path, language: str) -> list[tuple[TaskFile, Path]]:
+    paths = [(file, folder / file.name.format(language=language)) for file in task.files]
+    for file, path in paths:
+        if file.split != "test" and not path.is_file():
+            raise SpebertError(
+                f"--task={task.name} is read from your own copy, and {path} is missing. Give "
+                f"--data_dir, the {task.folder} folder as BERT's run_classifier.py takes it."
+            )
+    return [(file, path) for file, path in paths if path.is_file()]
+
+
+def _in_language(table: Table, column: str, language: str) -> Table:
+    (position,) = given_columns(table, "language", column)
+    grid = dataclasses.replace(
+        table.grid, rows=lambda: (row for row in table.rows() if row.values[position] == language)
+    )
+    return dataclasses.replace(table, grid=grid)
+
+
 def _is_glue(task: Task, present: list[tuple[TaskFile, Path]]) -> bool:
     """Tells GLUE's layout from an unfinished download of ours, which shares SST-2's names."""
     return any(file.name not in {own.name for own in task.files} for file, _ in present)
 
 
-def read_task(task: Task, data_dir: str | None) -> dict[str, Split]:
+def read_task(task: Task, data_dir: str | None, language: str | None = None) -> dict[str, Split]:
     splits: dict[str, Split] = {}
-    for file, path in locate_files(task, data_dir):
+    for file, path in locate_files(task, data_dir, language):
         if file.name == "quora-train.csv" and files.file_sha256(path) == _QUORA_CUT_SHA256:
             _log.warning("%s is a 10%% cut of Quora's training set; say so with any figure", path)
         # Some of STS-B's rows end in two more cells, which name their source.
         table = dataclasses.replace(open_table(str(path), file.table), ignore_extra_cells=True)
+        if file.language_column:
+            table = _in_language(table, file.language_column, language or task.language)
         is_test = file.split == "test"
         target = None if file.label else task.kind
         wanted = Wanted(target=target, label_column=file.label_column, target_optional=is_test)
         columns = find_columns(table, file.table, wanted)
         split = read_split(table, columns, kind=task.kind, keep_all=is_test, label=file.label)
+        for synonym, label in task.synonyms.items():
+            examples = [
+                e._replace(target=label) if e.target == synonym else e for e in split.examples
+            ]
+            split = split._replace(examples=examples)
         if file.split in splits:
             joined = [*splits[file.split].examples, *split.examples]
             split = Split([e._replace(id=i) for i, e in enumerate(joined, 1)], table)

@@ -1,7 +1,8 @@
-"""Writes rows as TSV, CSV or JSON Lines."""
+"""Writes rows as TSV, CSV, JSON Lines, Parquet or xlsx."""
 
 import contextlib
 import json
+import logging
 import math
 import re
 import sys
@@ -10,13 +11,18 @@ from pathlib import Path
 from typing import IO
 
 from spebert_tf.core import files
-from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.rows import cell_text
+from spebert_tf.core.errors import SpebertError, printable
+from spebert_tf.data import parquet, xlsx
+from spebert_tf.data.rows import WriteRow, cell_text
 from spebert_tf.targets.cells import parse_number
 
-WriteRow = Callable[[Sequence[object]], object]
-_ENDINGS = (".tsv", ".csv", ".jsonl")
+_log = logging.getLogger(__name__)
 _FORMULA = re.compile(r"^(?=[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_TYPED: dict[str, Callable[..., contextlib.AbstractContextManager[WriteRow]]] = {
+    ".parquet": parquet.row_writer,
+    ".xlsx": xlsx.row_writer,
+}
+_ENDINGS = (".tsv", ".csv", ".jsonl", *_TYPED)
 
 
 def as_text_cell(value: object) -> str:
@@ -35,22 +41,36 @@ def row_writer(path: str | Path | None, columns: Sequence[str]) -> Iterator[Writ
     """Yields a function that writes one row. None is TSV on stdout; a file appears only whole."""
     check_output_name(path)
     if path is None:
-        yield _delimited(sys.stdout, columns, "\t")
+        with _delimited(sys.stdout, "Standard output", columns, "\t") as write:
+            yield write
         return
     ending = Path(path).suffix.lower()
-    with (
-        files.atomic(Path(path)) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        if ending == ".jsonl":
-            yield lambda values: file.write(_json_line(columns, values))
-        else:
-            yield _delimited(file, columns, "," if ending == ".csv" else "\t")
+    with files.atomic(Path(path)) as scratch:
+        if ending in _TYPED:
+            with _TYPED[ending](scratch, columns) as write:
+                yield write
+            return
+        with scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            if ending == ".jsonl":
+                yield lambda values: file.write(_json_line(columns, values))
+                return
+            with _delimited(file, str(path), columns, "," if ending == ".csv" else "\t") as write:
+                yield write
 
 
-def _delimited(file: IO[str], columns: Sequence[str], delimiter: str) -> WriteRow:
+@contextlib.contextmanager
+def _delimited(
+    file: IO[str], name: str, columns: Sequence[str], delimiter: str
+) -> Iterator[WriteRow]:
+    guarded = escaped = 0
+
     def cell(value: object) -> str:
-        text = as_text_cell(value)
+        nonlocal guarded, escaped
+        original = cell_text(value)
+        text = as_text_cell(original)
+        guarded += text != original
+        if file is sys.stdout:  # Through a pipe too it may reach a terminal.
+            escaped += text != (text := printable(text))
         # A spreadsheet may split at a semicolon or a tab whatever the file's own delimiter is.
         needs_quotes = re.search(f'[{delimiter}"\r\n]|[;,\t]\\s*[=+\\-@]\\S', text)
         return '"' + text.replace('"', '""') + '"' if needs_quotes else text
@@ -59,7 +79,15 @@ def _delimited(file: IO[str], columns: Sequence[str], delimiter: str) -> WriteRo
         file.write(delimiter.join(map(cell, values)) + "\n")
 
     write(columns)
-    return write
+    yield write
+    changes = {
+        "put an apostrophe before {:,} cells that a spreadsheet would run as formulas": guarded,
+        "spelled out the control characters of {:,} cells": escaped,
+    }
+    if told := [change.format(count) for change, count in changes.items() if count]:
+        _log.warning(
+            "%s: %s. Output as .xlsx, .parquet or .jsonl changes no text.", name, " and ".join(told)
+        )
 
 
 def _json_line(columns: Sequence[str], values: Sequence[object]) -> str:

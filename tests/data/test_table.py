@@ -187,11 +187,11 @@ def test_chinese_in_gb18030_is_recognised(tmp_path):
     assert load_dataset(DataSettings(train_file=path), kind=Label).language == "zh"
 
 
-def test_an_unknown_encoding_names_the_flag(tmp_path):
+def test_a_wrong_encoding_names_the_flag(tmp_path):
     rows = [("Фильм очень хороший", "a"), ("Ужасное обслуживание", "b")] * 3
     path = saved(tmp_path, "ru.csv", delimited(rows).encode("cp1251"))
     with pytest.raises(SpebertError, match="--encoding"):
-        examples(path)
+        examples(path, encoding="utf-8")
     assert examples(path, encoding="cp1251") == rows
 
 

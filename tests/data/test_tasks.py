@@ -86,3 +86,45 @@ def test_a_failed_download_says_which_file_to_put_where(stall, serve, tmp_path, 
 def test_a_task_given_to_the_wrong_command_names_the_right_one():
     with pytest.raises(SpebertError, match="spebert similarity"):
         load_dataset(DataSettings(task="stsb"), kind=Label)
+
+
+MNLI = "index|genre|sentence1_parse|sentence1|sentence2|label1|gold_label\n" + (
+    '0|x|(p)|"One|Two|neutral|entailment\n1|x|(p)|Three|Four|neutral|contradiction\n'
+)
+MRPC = '\ufeffQuality|#1 ID|#2 ID|#1 String|#2 String\n1|7|8|"One|Two\n0|5|6|Three|Four\n'
+COLA = 'gj04|1||"One\ngj04|0|*|Three\n'
+XNLI = "language|gold_label|sentence1|sentence2\nde|neutral|Eins|Zwei\n" + (
+    'zh|entailment|"One|Two\nzh|contradiction|Three|Four\n'
+)
+BERT_FOLDERS = {
+    "CoLA": {"train.tsv": COLA, "dev.tsv": COLA, "test.tsv": "index|sentence\n0|Five\n"},
+    "MRPC": {
+        "train.tsv": MRPC,
+        "dev.tsv": MRPC,
+        "test.tsv": "index|#1 ID|#2 ID|#1 String|#2 String\n0|1|2|Five|Six\n",
+    },
+    "MNLI": {"train.tsv": MNLI, "dev_matched.tsv": MNLI},
+    "XNLI": {
+        "multinli/multinli.train.zh.tsv": (
+            'premise|hypo|label\n"One|Two|entailment\nThree|Four|contradictory\n'
+        ),
+        "xnli.dev.tsv": XNLI,
+    },
+}
+
+
+@pytest.mark.parametrize("task", BERT_FOLDERS)
+def test_berts_own_tasks_are_read_from_their_folders(task, tmp_path):
+    with pytest.raises(SpebertError, match=f"--data_dir, the {task} folder"):
+        load(task, data_dir=tmp_path)
+    (tmp_path / "multinli").mkdir()
+    for name, content in BERT_FOLDERS[task].items():
+        (tmp_path / name).write_text(content.replace("|", "\t"))
+    splits = load(task, data_dir=tmp_path).splits
+    arity = 1 if task == "CoLA" else 2
+    labels = ("entailment", "contradiction") if task.endswith("NLI") else "10"
+    expected = [(('"One', "Two")[:arity], labels[0]), (("Three", "Four")[:arity], labels[1])]
+    for split in ("train", "dev"):
+        assert [example[1:3] for example in splits[split].examples] == expected
+    if "test" in splits:
+        assert splits["test"].examples[0][1:3] == (("Five", "Six")[:arity], None)

@@ -1,0 +1,53 @@
+import openpyxl
+import pyarrow.parquet
+import pytest
+
+from spebert_tf import SpebertError
+from spebert_tf.data import parquet
+from spebert_tf.data.table import open_table
+from spebert_tf.data.writing import row_writer
+from spebert_tf.settings.groups import TableSettings
+
+TEXTS = ["=1+1", "@bob hi", "007", " a\tb\nc", "\x1b[31mred", "#N/A", "_x000B_", "-1"]
+
+
+def write(path, columns, rows):
+    with row_writer(path, columns) as write_row:
+        for row in rows:
+            write_row(row)
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet", "jsonl"])
+def test_typed_outputs_change_no_text(ending, tmp_path, caplog):
+    rows = [[text, i / 4] for i, text in enumerate(TEXTS)]
+    write(tmp_path / f"out.{ending}", ["text", "score"], rows)
+    table = open_table(str(tmp_path / f"out.{ending}"), TableSettings())
+    assert [row.values for row in table.rows()] == rows
+    assert not caplog.text
+    if ending == "xlsx":
+        assert {c.data_type for c in openpyxl.load_workbook(table.name).active["A"]} == {"s"}
+
+
+def test_standard_output_steers_no_terminal_and_counts_its_changes(capsys, caplog):
+    write(None, ["text"], [[text] for text in [*TEXTS, "\x9b2J"]])
+    assert capsys.readouterr().out.endswith("\\u001b[31mred\n#N/A\n_x000B_\n-1\n\\u009b2J\n")
+    assert "apostrophe before 2 cells" in caplog.text
+    assert "control characters of 2 cells" in caplog.text
+
+
+def test_a_parquet_column_has_the_type_of_all_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_ROWS_IN_A_GROUP", 2)
+    rows = [[1, None, 1, ()], [2, None, 2, ()], [2.5, True, "x", ("a", "b")]]
+    write(tmp_path / "out.parquet", list("abcd"), rows)
+    assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict() == {
+        "a": [1, 2, 2.5],
+        "b": [None, None, True],
+        "c": ["1", "2", "x"],
+        "d": [[], [], ["a", "b"]],
+    }
+
+
+def test_a_text_that_xlsx_would_cut_is_refused(tmp_path):
+    with pytest.raises(SpebertError, match="32,767 characters"):
+        write(tmp_path / "out.xlsx", ["text"], [["x" * 40_000]])
+    assert not list(tmp_path.iterdir())
