@@ -21,20 +21,22 @@ class ParseCache:
         self._parser = f"{parser.name}/{parser.language}/{parser.model}/{parser.version}"
 
     def get(self, texts: Iterable[str]) -> dict[str, Tree]:
-        found = {}
+        """A damaged row counts as missing, and the new parse replaces it."""
+        trees = {}
+        query = "SELECT CAST(tree AS BLOB) FROM trees WHERE parser = ? AND text_sha256 = ?"
         with self._transaction() as database:
             for text in texts:
-                query = "SELECT tree FROM trees WHERE parser = ? AND text_sha256 = ?"
-                if row := database.execute(query, (self._parser, _hash(text))).fetchone():
-                    found[text] = [Word(*word) for word in json.loads(row[0])]
-        return found
+                row = database.execute(query, (self._parser, _hash(text))).fetchone()
+                if row and (tree := _checked(row[0], text)):
+                    trees[text] = tree
+        return trees
 
     def put(self, trees: Mapping[str, Tree]) -> None:
         rows = [
             (self._parser, _hash(t), json.dumps(trees[t], separators=(",", ":"))) for t in trees
         ]
         with self._transaction() as database:
-            database.executemany("INSERT OR IGNORE INTO trees VALUES (?, ?, ?)", rows)
+            database.executemany("INSERT OR REPLACE INTO trees VALUES (?, ?, ?)", rows)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -56,6 +58,20 @@ class ParseCache:
             raise SpebertError(
                 f"The parse cache {self._path} is damaged ({error}). Delete it; it will be rebuilt."
             ) from error
+
+
+def _checked(stored: bytes, text: str) -> Tree | None:
+    try:
+        tree = [Word(*word) for word in json.loads(stored)]
+    except (ValueError, TypeError):
+        return None
+    is_whole = all(
+        tuple(map(type, word)) == (int, int, str, str, int)
+        and 0 <= word.start <= word.end <= len(text)
+        and -1 <= word.head < len(tree)
+        for word in tree
+    )
+    return tree if is_whole else None
 
 
 def _hash(text: str) -> bytes:

@@ -9,8 +9,8 @@ from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.parts import fetch, installed
 from spebert_tf.parts.conllu import ConlluParser
 from spebert_tf.parts.process import ProcessParser
-from spebert_tf.parts.rules import Rules, built_in_rules, find_rules
-from spebert_tf.parts.tree import Parser, ParserInfo
+from spebert_tf.parts.rules import Rules, built_in_rules, find_rules, has_rules
+from spebert_tf.parts.tree import Parser, ParserInfo, label_set
 from spebert_tf.settings.groups import ParserSettings
 
 _log = logging.getLogger(__name__)
@@ -46,15 +46,21 @@ class PartExtractor:
         ]
 
 
-def find_parser(parser: str, language: str) -> installed.Installed:
-    """A model on this machine, or a newly fetched one. A named parser never falls back."""
-    allowed = ("stanza", "spacy") if parser == "auto" else (parser,)
-    on_disk = ("stanza",) if parser == "auto" and fetch.chosen_source() == "stanza" else allowed
-    found = next(filter(None, (installed.find_installed(name, language) for name in on_disk)), None)
-    found = found or fetch.fetch_parser(allowed, language)
-    fallback = ", since no Stanza model is installed" * (found.info.name != allowed[0])
-    _log.info("Parser: %s%s", found.info, fallback)
-    return found
+def find_parser(parser: str, language: str, *, own_rules: bool = False) -> installed.Installed:
+    """A model on this machine, or a newly fetched one. A named parser never falls back.
+
+    Unless the caller has its `own_rules`, a model without a table of parts is not considered.
+    """
+    allowed = ["stanza", "spacy"] if parser == "auto" else [parser]
+    if not own_rules:
+        built_in_rules(label_set(allowed[0], language))
+        allowed = [name for name in allowed if has_rules(label_set(name, language))]
+    on_disk = ["stanza"] if parser == "auto" and fetch.chosen_source() == "stanza" else allowed
+    model = next(filter(None, (installed.find_installed(name, language) for name in on_disk)), None)
+    model = model or fetch.fetch_parser(allowed, language)
+    fallback = "" if model.info.name == allowed[0] else ", since no Stanza model is installed"
+    _log.info("Parser: %s%s", model.info, fallback)
+    return model
 
 
 def open_extractor(
@@ -71,9 +77,7 @@ def open_extractor(
                 f"{some(unknown)}. Give a table for its label set with --part_rules."
             )
         return PartExtractor(parses, rules)
-    if settings.parser == "spacy" and not settings.part_rules:
-        built_in_rules(f"spacy_{language}")  # Refuses before a useless download.
-    info, folder = find_parser(settings.parser, language)
+    info, folder = find_parser(settings.parser, language, own_rules=bool(settings.part_rules))
     return PartExtractor(
         ProcessParser(info, folder, cached=cached), find_rules(settings.part_rules, info)
     )
@@ -96,14 +100,14 @@ def reopen_extractor(
                 "This model was trained on CoNLL-U trees. Give --parses for the new texts, or "
                 "choose --parser=stanza or --parser=builtin."
             )
-        found = installed.find_installed(name, language)
-        if found is None:
+        model = installed.find_installed(name, language, trained)
+        if model is None:
             raise SpebertError(
                 f"This model was trained with the parser {trained}, and no {name} model for "
                 f"{language} is installed. Run `spebert download --parser={name} "
                 f"--language={language}`, or pass --parser=builtin, which needs none."
             )
-        chosen = ProcessParser(found.info, found.folder, cached=False)
+        chosen = ProcessParser(model.info, model.folder, cached=False)
     if chosen.info != trained and not chosen.info.name == trained.name == "conllu":
         _log.warning("The model was trained with %s; parsing with %s", trained, chosen.info)
     same_labels = chosen.info.label_set == trained.label_set

@@ -1,7 +1,7 @@
 """Fetches a parser model into the cache, from the first source that works."""
 
 import contextlib
-import importlib.metadata
+import importlib.util
 import logging
 import os
 import shutil
@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spebert_tf.core import cache, children, files
+from spebert_tf.core.downloads import DownloadError, download
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.parts import installed
 
@@ -19,10 +20,6 @@ _log = logging.getLogger(__name__)
 SOURCES = {"stanza": "stanza", "spacy": "spacy", "conda-forge": "spacy"}  # Source: its parser.
 SPACY_RELEASES = "https://github.com/explosion/spacy-models/releases/download"
 STALL_SECONDS = {"stanza": 120.0, "spacy": 30.0, "conda-forge": 300.0}
-
-
-class _SourceError(Exception):
-    pass
 
 
 def chosen_source() -> str | None:
@@ -42,15 +39,17 @@ def fetch_parser(parsers: Sequence[str], language: str) -> installed.Installed:
         target = installed.cache_folder(parser, language)
         _log.info("Fetching a %s model for %s from %s", parser, language, source)
         try:
+            if not importlib.util.find_spec(parser):
+                raise DownloadError(f"it needs `pip install {parser}`")
             with cache.building(target):
                 if not installed.find_installed(parser, language):
                     with files.atomic(target) as scratch:
                         _fetch(source, language, scratch)
-            if found := installed.find_installed(parser, language):
-                _log.info("Got %s from %s", found.info, source)
-                return found
-            raise _SourceError("it has no dependency parser for this language")
-        except _SourceError as error:
+            if model := installed.find_installed(parser, language):
+                _log.info("Got %s from %s", model.info, source)
+                return model
+            raise DownloadError("it has no dependency parser for this language")
+        except DownloadError as error:
             failures.append(f"{source}: {error}")
             _log.info("That failed: %s", error)
     tried = "; ".join(failures) or f"SPEBERT_PARSER_SOURCE={only} does not supply one"
@@ -67,50 +66,52 @@ def _fetch(source: str, language: str, target: Path) -> None:
             "spebert_tf.parts.worker", "download_stanza", target, language
         )
         _run(command, target, STALL_SECONDS[source])
+        (target / installed.SERIES_FILE).write_text(installed.series("stanza"))
         return
     model = installed.spacy_model(language)
-    series = ".".join(importlib.metadata.version("spacy").split(".")[:2])
+    series = installed.series("spacy")
     work = target.with_suffix(".work.partial")
     try:
         (_from_release if source == "spacy" else _from_conda_forge)(model, series, work)
-        found = installed.spacy_folder_in(work, model)
-        if found is None:
-            raise _SourceError(f"the package does not hold {model}")
-        shutil.copytree(found, target)
+        folder = installed.spacy_folder_in(work, model)
+        if folder is None:
+            raise DownloadError(f"the package does not hold {model}")
+        shutil.copytree(folder, target)
     finally:
         files.remove(work)
 
 
 def _from_release(model: str, series: str, work: Path) -> None:
-    import pooch
-    import requests
-
     release = f"{model}-{series}.0"
     wheel = work / f"{release}-py3-none-any.whl"
     work.mkdir()
     try:
-        download = pooch.HTTPDownloader(timeout=STALL_SECONDS["spacy"])
-        download(f"{SPACY_RELEASES}/{release}/{wheel.name}", str(wheel), None)
+        download(f"{SPACY_RELEASES}/{release}/{wheel.name}", wheel, STALL_SECONDS["spacy"])
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(work)
-    except (requests.RequestException, zipfile.BadZipFile) as error:
-        raise _SourceError(f"{type(error).__name__} on {wheel.name}") from error
+    except (DownloadError, zipfile.BadZipFile) as error:
+        raise DownloadError(f"{wheel.name}: {error}") from error
 
 
 def _from_conda_forge(model: str, series: str, work: Path) -> None:
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if tool is None:
-        raise _SourceError("none of micromamba, mamba and conda is on PATH")
+        raise DownloadError("none of micromamba, mamba and conda is on PATH")
     options = ["--yes", "--quiet", "--no-deps", "--override-channels", "--channel", "conda-forge"]
     command = [tool, "create", *options, "--prefix", str(work), f"spacy-model-{model}={series}"]
-    _run(command, work, STALL_SECONDS["conda-forge"])
+    try:
+        _run(command, work, STALL_SECONDS["conda-forge"])
+    except DownloadError as error:
+        raise DownloadError(f"it lacks {model}, or cannot be reached: {error}") from error
 
 
 def _run(command: list[str], folder: Path, stall_seconds: float) -> None:
     """Runs a downloader, and ends it once its folder has stopped growing."""
-    # Stanza may fetch through the hub's cache, which has to be in sight too.
+    # Stanza may fetch through the hub's cache, which has to be in sight too. The hub's Xet
+    # transfers show no growth until they end.
     hub_cache = folder / ".hub"
-    child = children.Child(command, children.environment(HF_HUB_CACHE=str(hub_cache)))
+    env = children.environment(HF_HUB_CACHE=str(hub_cache), HF_HUB_DISABLE_XET="1")
+    child = children.Child(command, env)
     size, changed = 0, time.monotonic()
     try:
         while child.process.poll() is None:
@@ -120,9 +121,9 @@ def _run(command: list[str], folder: Path, stall_seconds: float) -> None:
                 if size != (size := sum(path.lstat().st_size for path in folder.rglob("*"))):
                     changed = time.monotonic()
             if time.monotonic() - changed > stall_seconds:
-                raise _SourceError(f"no progress for {stall_seconds:g} s")
+                raise DownloadError(f"no progress for {stall_seconds:g} s")
         if child.process.returncode:
-            raise _SourceError(child.failure())
+            raise DownloadError(child.failure())
         files.remove(hub_cache)
     finally:
         child.end()

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import logging
 import os
 import re
 from pathlib import Path
@@ -11,7 +12,11 @@ import platformdirs
 
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.parts import stanza_models
 from spebert_tf.parts.tree import ParserInfo
+
+_log = logging.getLogger(__name__)
+SERIES_FILE = "stanza_series.txt"
 
 
 class Installed(NamedTuple):
@@ -20,7 +25,8 @@ class Installed(NamedTuple):
 
 
 def spacy_model(language: str) -> str:
-    return f"{language}_core_{'web' if language in ('en', 'zh') else 'news'}_sm"
+    code = "nb" if language == "no" else language
+    return f"{code}_core_{'web' if language in ('en', 'zh') else 'news'}_sm"
 
 
 def cache_folder(parser: str, language: str) -> Path:
@@ -29,38 +35,72 @@ def cache_folder(parser: str, language: str) -> Path:
     return cache.home() / "parsers" / f"{parser}-{language}"
 
 
-def find_installed(parser: str, language: str) -> Installed | None:
-    return _find_stanza(language) if parser == "stanza" else _find_spacy(language)
+def find_installed(
+    parser: str, language: str, trained: ParserInfo | None = None
+) -> Installed | None:
+    """`trained` is a stored model's parser, which is taken wherever it is."""
+    if not importlib.util.find_spec(parser):
+        return None
+    return _find_stanza(language, trained) if parser == "stanza" else _find_spacy(language)
 
 
-def _find_stanza(language: str) -> Installed | None:
-    code = {"zh": "zh-hans"}.get(language, language)
-    own = os.environ.get("STANZA_RESOURCES_DIR")
-    # Stanza's own default is a folder for each release, and was ~/stanza_resources before that.
-    defaults = sorted(platformdirs.user_cache_path("stanza").glob("*/resources"), reverse=True)
-    folders = [cache_folder("stanza", language), *defaults, Path.home() / "stanza_resources"]
-    for folder in [Path(own), *folders] if own else folders:
-        parsers = sorted(path.stem for path in (folder / code).glob("depparse/*.pt"))
-        if parsers and (folder / "resources.json").is_file():
-            sizes = sorted(
-                (p.parent.name, p.name, p.stat().st_size) for p in (folder / code).glob("*/*.pt")
-            )
-            version = f"{importlib.metadata.version('stanza')}+{files.fingerprint(sizes)[:8]}"
-            return Installed(ParserInfo("stanza", code, "+".join(parsers), version), folder)
+def series(package: str) -> str:
+    """The releases of one series, such as 3.8, share their models."""
+    return ".".join(importlib.metadata.version(package).split(".")[:2])
+
+
+def _find_stanza(language: str, trained: ParserInfo | None) -> Installed | None:
+    """Models load only under the release that they were made for, which Stanza does not check."""
+    own = [Path(named)] if (named := os.environ.get("STANZA_RESOURCES_DIR")) else []
+    fetched = [cache_folder("stanza", language), *sorted(cache.home().glob("parsers/stanza-*"))]
+    by_release = sorted(platformdirs.user_cache_path("stanza").glob("*/resources"), reverse=True)
+    current = series("stanza")
+    trusted = [
+        *own,
+        *(folder for folder in fetched if _fetched_for(folder) in (None, current)),
+        *(folder for folder in by_release if folder.parent.name.startswith(f"{current}.")),
+    ]
+    doubtful = []
+    for folder in [*own, *fetched, *by_release, Path.home() / "stanza_resources"]:
+        model = _stanza_in(folder, language)
+        if model and (folder in trusted or model.info == trained):
+            return model
+        if model and folder not in fetched:
+            doubtful.append(folder)
+    if doubtful:
+        _log.warning(
+            "Passing over %s, whose models may be for another release than Stanza %s. Set "
+            "STANZA_RESOURCES_DIR to use them.", doubtful[0], current,
+        )  # fmt: skip
     return None
 
 
+def _fetched_for(folder: Path) -> str | None:
+    return (folder / SERIES_FILE).read_text().strip() if (folder / SERIES_FILE).is_file() else None
+
+
+def _stanza_in(folder: Path, language: str) -> Installed | None:
+    if not (folder / "resources.json").is_file():
+        return None
+    code = stanza_models.language_code(files.read_json(folder / "resources.json"), language)
+    parsers = sorted(path.stem for path in (folder / code).glob("depparse/*.pt"))
+    sizes = sorted(
+        (p.parent.name, p.name, p.stat().st_size) for p in (folder / code).glob("*/*.pt")
+    )
+    version = f"{importlib.metadata.version('stanza')}+{files.fingerprint(sizes)[:8]}"
+    info = ParserInfo("stanza", code, "+".join(parsers), version)
+    return Installed(info, folder) if parsers else None
+
+
 def _find_spacy(language: str) -> Installed | None:
-    folder, model = cache_folder("spacy", language), spacy_model(language)
-    if not (folder / "config.cfg").is_file():
+    folder: Path | None = cache_folder("spacy", language)
+    model = spacy_model(language)
+    if folder and not (folder / "config.cfg").is_file():
         package = importlib.util.find_spec(model)
-        if not (
-            package
-            and package.origin
-            and (found := spacy_folder_in(Path(package.origin).parent, model))
-        ):
-            return None
-        folder = found
+        origin = package.origin if package else None
+        folder = spacy_folder_in(Path(origin).parent, model) if origin else None
+    if folder is None:
+        return None
     version = files.read_json(folder / "meta.json")["version"]
     return Installed(ParserInfo("spacy", language, model, version), folder)
 

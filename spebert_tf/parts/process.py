@@ -1,12 +1,20 @@
-"""Stanza or spaCy behind the parser interface, in worker processes."""
+"""Stanza or spaCy behind the parser interface, in worker processes.
+
+They are plain subprocesses. A pool of multiprocessing or loky cannot start inside another pool's
+worker, where a pickled Predictor runs, and its workers outlive a killed parent.
+"""
 
 import concurrent.futures
+import contextlib
+import functools
 import json
+import os
 import queue
 import re
 import subprocess
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from spebert_tf.core import children
@@ -21,29 +29,47 @@ _MOST_WORKERS = {"spacy": 8, "stanza": 4}
 
 
 class ProcessParser:
-    """Starts its workers when it first meets a text that the cache lacks."""
+    """Starts its workers when it first meets a text that the cache lacks.
+
+    Threads take turns. A copy, whether pickled or forked, starts workers of its own.
+    """
 
     def __init__(self, info: ParserInfo, folder: Path, *, cached: bool) -> None:
         self.info = info
         self._folder = folder
         self._cache = ParseCache(info) if cached else None
         self._workers: list[children.Child] = []
+        self._turn = threading.RLock()
         weakref.finalize(self, _end_all, self._workers)
+        _parsers.add(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        copy = functools.partial(ProcessParser, cached=self._cache is not None)
+        return copy, (self.info, self._folder)
+
+    def disown_workers(self) -> None:
+        """After a fork they are still the parent's, so their pipes must not even be flushed."""
+        _disowned.extend(self._workers)
+        self._workers.clear()
+        self._turn = threading.RLock()
 
     def parse(self, texts: Sequence[str], needed: Sequence[int]) -> list[Tree]:
         sliced = [list(_slices(text[:end])) for text, end in zip(texts, needed, strict=True)]
-        distinct = dict.fromkeys(piece for slices in sliced for _, piece in slices)
+        distinct = dict.fromkeys(chunk for slices in sliced for _, chunk in slices)
         trees = self._cache.get(distinct) if self._cache else {}
-        for parsed in self._parse_in_workers([piece for piece in distinct if piece not in trees]):
-            trees |= parsed
-            if self._cache:
-                self._cache.put(parsed)
-        return [_joined([(start, trees[piece]) for start, piece in slices]) for slices in sliced]
+        new = [chunk for chunk in distinct if chunk not in trees]
+        with self._turn, contextlib.closing(self._parse_in_workers(new)) as batches:
+            for parsed in batches:
+                trees |= parsed
+                if self._cache:
+                    self._cache.put(parsed)
+        return [_joined([(start, trees[chunk]) for start, chunk in slices]) for slices in sliced]
 
     def close(self) -> None:
-        _end_all(self._workers)
+        with self._turn:
+            _end_all(self._workers)
 
-    def _parse_in_workers(self, texts: list[str]) -> Iterator[dict[str, Tree]]:
+    def _parse_in_workers(self, texts: list[str]) -> Generator[dict[str, Tree], None, None]:
         jobs = [texts[i : i + _TEXTS_IN_A_JOB] for i in range(0, len(texts), _TEXTS_IN_A_JOB)]
         if not jobs:
             return
@@ -75,7 +101,10 @@ class ProcessParser:
         command = children.module_command(
             "spebert_tf.parts.worker", self.info.name, self._folder, self.info.language
         )
-        env = children.environment(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        # The GPU's memory is the encoder's.
+        env = children.environment(
+            OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", CUDA_VISIBLE_DEVICES=""
+        )
         return children.Child(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def _ask(self, worker: children.Child, texts: list[str]) -> list[Tree]:
@@ -92,6 +121,19 @@ class ProcessParser:
             ) from None
 
 
+_parsers: weakref.WeakSet[ProcessParser] = weakref.WeakSet()
+_disowned: list[children.Child] = []
+
+
+def _after_fork() -> None:
+    for parser in _parsers:
+        parser.disown_workers()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def _end_all(workers: list[children.Child]) -> None:
     while workers:
         workers.pop().end()
@@ -101,15 +143,15 @@ def _slices(text: str) -> Iterator[tuple[int, str]]:
     """Cuts at the last sentence end that fits, else at the last space. Yields (offset, slice)."""
     start = 0
     while start < len(text):
-        piece = text[start : start + _SLICE_CHARACTERS]
-        if start + len(piece) < len(text):
-            cut = re.match(r"(?s).+([.!?]\s|[。\uff01\uff1f])", piece) or re.match(
-                r"(?s).+\s", piece
+        chunk = text[start : start + _SLICE_CHARACTERS]
+        if start + len(chunk) < len(text):
+            cut = re.match(r"(?s).+([.!?]\s|[。\uff01\uff1f])", chunk) or re.match(
+                r"(?s).+\s", chunk
             )
-            piece = cut[0] if cut else piece
-        if piece.strip():
-            yield start, piece
-        start += len(piece)
+            chunk = cut[0] if cut else chunk
+        if chunk.strip():
+            yield start, chunk
+        start += len(chunk)
 
 
 def _joined(slices: list[tuple[int, Tree]]) -> Tree:

@@ -11,8 +11,10 @@ from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.parts.names import PARTS
 from spebert_tf.parts.tree import ParserInfo, Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_TABLES = Path(__file__).with_name("tables")
 _INHERIT = "head"
+_OPTIONAL = {"exceptions", "carriers"}
 _CONDITIONS = ("relation", "pos", "has_child", "has_sibling", "under")
 
 
@@ -21,11 +23,13 @@ class Rules:
     """A part for each relation, and exceptions that are tried first, in order.
 
     An exception applies when each of its conditions lists something that is true of the word.
-    The part "head" stands for the part of the word's head.
+    The part "head" stands for the part of the word's head. Words whose part of speech is among the
+    `carriers` pass their part on, and get none: in German's TIGER a preposition heads its phrase.
     """
 
     relations: Mapping[str, str]
     exceptions: tuple[Mapping[str, Any], ...] = ()
+    carriers: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, stored: Any, path: Path) -> "Rules":
@@ -34,10 +38,8 @@ class Rules:
             files.check_version(path, stored.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
             stored = stored if "relations" in stored else {"relations": stored}
         match stored:
-            case {"relations": dict(relations), **rest} if relations and set(rest) <= {
-                "exceptions"
-            }:
-                exceptions = rest.get("exceptions", [])
+            case {"relations": dict(relations), **rest} if relations and set(rest) <= _OPTIONAL:
+                exceptions, carriers = rest.get("exceptions", []), rest.get("carriers", [])
             case _:
                 raise SpebertError(
                     f'{path} must map relations to parts, as {{"nsubj": "subject"}}.'
@@ -47,16 +49,23 @@ class Rules:
                 f'{path}: each exception needs a "part", and lists of names under any of '
                 f"{', '.join(_CONDITIONS)}."
             )
+        if not isinstance(carriers, list) or not all(isinstance(pos, str) for pos in carriers):
+            raise SpebertError(f'{path}: "carriers" must list parts of speech, such as "ADP".')
         for part in [*relations.values(), *(exception["part"] for exception in exceptions)]:
             if part not in (*PARTS, _INHERIT):
                 raise SpebertError(
                     f"{path}: {part!r} is not one of {', '.join(PARTS)} or {_INHERIT}."
                     + suggestion(str(part), PARTS)
                 )
-        return cls({name.lower(): part for name, part in relations.items()}, tuple(exceptions))
+        return cls(
+            {name.lower(): part for name, part in relations.items()},
+            tuple(exceptions),
+            tuple(carriers),
+        )
 
     def to_json(self) -> dict[str, Any]:
-        return {"relations": dict(self.relations), "exceptions": list(self.exceptions)}
+        stored = {"relations": dict(self.relations), "exceptions": list(self.exceptions)}
+        return stored | ({"carriers": list(self.carriers)} if self.carriers else {})
 
     def lookup(self, relation: str) -> str | None:
         """A subtype, such as nsubj:pass, falls back to its base relation."""
@@ -69,12 +78,13 @@ class Rules:
             children[word.head].add(word.relation)
         own = [self._own_part(tree, index, children) for index in range(len(tree))]
         parts = []
-        for index in range(len(tree)):
+        for index, word in enumerate(tree):
             for _ in tree:  # Bounded, because a user's tree may have a cycle.
                 if own[index] != _INHERIT or tree[index].head < 0:
                     break
                 index = tree[index].head
-            parts.append(0 if own[index] == _INHERIT else PARTS.index(own[index]))
+            has_none = own[index] == _INHERIT or word.pos in self.carriers
+            parts.append(0 if has_none else PARTS.index(own[index]))
         return parts
 
     def _own_part(self, tree: Tree, index: int, children: Mapping[int, set[str]]) -> str:
@@ -116,9 +126,13 @@ def _pos_above_preposition(tree: Tree, index: int) -> str:
     return tree[index].pos if index >= 0 else ""
 
 
+def has_rules(label_set: str) -> bool:
+    return (_TABLES / f"{label_set}.json").is_file()
+
+
 def built_in_rules(label_set: str) -> Rules:
-    path = Path(__file__).with_name("tables") / f"{label_set}.json"
-    if not path.is_file():
+    path = _TABLES / f"{label_set}.json"
+    if not has_rules(label_set):
         raise SpebertError(
             f"There is no table of sentence parts for the label set {label_set}. Use "
             "--parser=stanza, whose labels are the same in every language, or give --part_rules."

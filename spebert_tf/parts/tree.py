@@ -14,6 +14,13 @@ class Word(NamedTuple):
 
 
 Tree = list[Word]
+# spaCy's models for these languages learned from Universal Dependencies. The rest have their own.
+_SPACY_UD = "ca da el es fi fr hr it ja ko lt nb nl no pl pt ro ru sl sv uk"
+
+
+def label_set(parser: str, language: str) -> str:
+    is_own = parser == "spacy" and language not in _SPACY_UD.split()
+    return f"spacy_{language}" if is_own else "ud"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +34,7 @@ class ParserInfo:
 
     @property
     def label_set(self) -> str:
-        return f"spacy_{self.language}" if self.name == "spacy" else "ud"
+        return label_set(self.name, self.language)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.model} {self.version})"

@@ -7,12 +7,14 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from spebert_tf.core import files
+from spebert_tf.parts import stanza_models
 from spebert_tf.parts.tree import Tree, Word
 
 _Parse = Callable[[list[str]], list[Tree]]
-_STANZA_STEPS = ("tokenize", "mwt", "pos", "lemma", "depparse")
 
 
 def _spacy(folder: str, language: str) -> _Parse:
@@ -30,17 +32,23 @@ def _spacy(folder: str, language: str) -> _Parse:
     return lambda texts: [tree(document) for document in pipeline.pipe(texts)]
 
 
-def _stanza_steps(folder: str, language: str) -> str:
-    return ",".join(s for s in _STANZA_STEPS if os.path.isdir(os.path.join(folder, language, s)))
-
-
 def _stanza(folder: str, language: str) -> _Parse:
     import stanza
 
+    def is_at_hand(step: str, model: str) -> bool:
+        return Path(folder, language, step, f"{model}.pt").is_file()
+
+    resources = files.read_json(Path(folder, "resources.json"))
+    packages = ("default", "default_fast", *resources[language].get("packages", ()))
+    processors = stanza_models.processors(resources, language, packages, is_at_hand)
+    if processors is None:
+        sys.exit(f"no package of {language} has all its models from tokenize to depparse")
     pipeline = stanza.Pipeline(
         language,
         dir=folder,
-        processors=_stanza_steps(folder, language),
+        package=None,
+        processors=processors,
+        use_gpu=False,
         download_method=None,  # Anything else calls the network, without a time-out.
         logging_level="ERROR",
     )
@@ -61,8 +69,15 @@ def _stanza(folder: str, language: str) -> _Parse:
 def _download_stanza(folder: str, language: str) -> None:
     import stanza
 
-    # Stanza adds mwt by itself for the languages that have it.
-    stanza.download(language, model_dir=folder, processors="tokenize,pos,lemma,depparse")
+    stanza.resources.common.download_resources_json(folder)
+    resources = files.read_json(Path(folder, "resources.json"))
+    code = stanza_models.language_code(resources, language)
+    # The fast package leaves out the character language models, which take most of the time.
+    processors = stanza_models.processors(resources, code, ("default_fast", "default"))
+    if processors is None:
+        sys.exit("it has no dependency parser for this language")
+    models = {step: model for step, model in processors.items() if model != "identity"}
+    stanza.download(code, model_dir=folder, package=None, processors=models, download_json=False)
 
 
 def main(job: str, folder: str, language: str) -> None:

@@ -1,10 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from spebert_tf import SpebertError
 from spebert_tf.parts.extractor import open_extractor
 from spebert_tf.parts.names import GROUPS, PARTS, canonical, part_ids
+from spebert_tf.parts.rules import Rules, built_in_rules
+from spebert_tf.parts.tree import Word, label_set
 from spebert_tf.settings.groups import ParserSettings
 from spebert_tf.text.alignment import align
 
@@ -89,8 +92,22 @@ def test_an_unknown_label_set_needs_the_users_table(tmp_path):
     (tmp_path / "rules.json").write_text(json.dumps({"SB": "object", "det": "head"}))
     found = parts_of("The grain was terrible", parses=parses, part_rules=tmp_path / "rules.json")
     assert [part for _, part in found] == ["object", "object", "none", "none"]
-    with pytest.raises(SpebertError, match="label set spacy_de"):
-        parts_of("Hallo", "de", parser="spacy")
+    with pytest.raises(SpebertError, match="label set spacy_mk"):
+        parts_of("Zdravo", "mk", parser="spacy")
+
+
+def test_german_parts_fall_on_the_words_that_they_do_in_english():
+    # Die alte Frau hat Brot und Käse in der Stadt gekauft, as TIGER annotates it.
+    tiger = [
+        ("DET", "nk", 2, "none"), ("ADJ", "nk", 2, "attribute"), ("NOUN", "sb", 3, "subject"),
+        ("AUX", "root", -1, "predicate"), ("NOUN", "oa", 10, "object"), ("CCONJ", "cd", 4, "none"),
+        ("NOUN", "cj", 5, "object"), ("ADP", "mo", 10, "none"), ("DET", "nk", 9, "none"),
+        ("NOUN", "nk", 7, "adverbial"), ("VERB", "oc", 3, "predicate"),
+    ]  # fmt: skip
+    rules = Rules.from_json(built_in_rules(label_set("spacy", "de")).to_json(), Path("stored"))
+    parts = rules.label([Word(0, 0, *word[:3]) for word in tiger])
+    assert [PARTS[part] for part in parts] == [word[3] for word in tiger]
+    assert label_set("spacy", "fr") == label_set("stanza", "de") == "ud"
 
 
 def test_parts_flag_values():

@@ -2,11 +2,16 @@
 
 import contextlib
 import json
+import os
+import shutil
+import sys
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from spebert_tf.cli.inputs import InputFlags, open_input, with_columns
+from spebert_tf.core.errors import printable
 from spebert_tf.core.streams import chunks
 from spebert_tf.parts.names import PARTS
 from spebert_tf.settings.groups import EncoderSettings, ParserSettings
@@ -18,7 +23,7 @@ if TYPE_CHECKING:
     from spebert_tf.text.features import TextPieces
 
 ARGUMENTS = "[TEXT...]"
-_STYLES = ("dim", "bold blue", "bold cyan", "bold green", "bold magenta", "bold red", "yellow")
+_STYLES = ("2", "1;34", "1;36", "1;32", "1;35", "1;31", "33")  # A terminal's code for each part.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,12 +32,17 @@ class Flags(InputFlags, ParserSettings, EncoderSettings):
 
 
 def run(flags: Flags, texts: list[str]) -> None:
+    from spebert_tf.data.languages import warn_unless_english
     from spebert_tf.hub.encoders import find_encoder
     from spebert_tf.parts.extractor import open_extractor
     from spebert_tf.targets.cells import clean_text
 
     table, columns = with_columns(open_input(flags, texts), flags, pair=None)
     language = flags.language or "en"
+    if not (flags.language or flags.parses):
+        warn_unless_english(
+            [columns.texts_of(row) for row in table.sample()], "Pass --language=%s."
+        )
     extractor = open_extractor(flags, language, cached=False)
     if flags.json:
         from spebert_tf.text.features import Featurizer
@@ -63,7 +73,7 @@ def _json_line(
     from spebert_tf.text.alignment import align
 
     parts = zip(pieces.ids, align(pieces.words, words), strict=True)
-    found = {
+    line = {
         "text": text,
         "words": [
             {"word": text[s:e], "start": s, "end": e, "part": PARTS[part]} for s, e, part in words
@@ -72,25 +82,29 @@ def _json_line(
             {"piece": vocabulary.pieces[i], "id": i, "part": PARTS[part]} for i, part in parts
         ],
     }
-    return json.dumps(found, ensure_ascii=False)
+    return printable(json.dumps(line, ensure_ascii=False))
 
 
 def _print_in_colour(text: str, words: Sequence["Span"]) -> None:
     """Prints each word above its part, wrapped to the terminal."""
-    import rich
-    from rich.cells import cell_len, set_cell_size
-    from rich.text import Text
-
-    from spebert_tf.cli.scores import printable
-
-    console = rich.get_console()
-    lines = [(Text(), Text())]
+    is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    room = columns = shutil.get_terminal_size().columns
+    lines = [["", ""]]
     for start, end, part in words:
-        cells = (printable(text[start:end]), PARTS[part] if part else "-")
-        width = max(map(cell_len, cells)) + 1
-        if lines[-1][0].cell_len + width > console.width:
-            lines.append((Text(), Text()))
-        for line, cell in zip(lines[-1], cells, strict=True):
-            line.append(set_cell_size(cell, width), _STYLES[part])
+        cells = (printable(" ".join(text[start:end].split())), PARTS[part] if part else "-")
+        width = max(map(_width, cells)) + 1
+        if width > room:
+            lines.append(["", ""])
+            room = columns
+        room -= width
+        for row, cell in enumerate(cells):
+            lines[-1][row] += f"\x1b[{_STYLES[part]}m{cell}\x1b[0m" if is_coloured else cell
+            lines[-1][row] += " " * (width - _width(cell))
     for pair in lines:
-        console.print(*pair, "", sep="\n")
+        print(*pair, "", sep="\n")
+
+
+def _width(text: str) -> int:
+    """In a terminal's columns."""
+    spacing = (c for c in text if not unicodedata.combining(c))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
