@@ -18,9 +18,9 @@ from spebert_tf.settings.groups import EncoderSettings, ParserSettings
 from spebert_tf.settings.options import option
 
 if TYPE_CHECKING:
-    from spebert_tf.hub.config import Vocabulary
+    from spebert_tf.hub.vocabulary import Vocabulary
     from spebert_tf.parts.extractor import Span
-    from spebert_tf.text.features import TextPieces
+    from spebert_tf.text.features import TextTokens
 
 ARGUMENTS = "[TEXT...]"
 _STYLES = ("2", "1;34", "1;36", "1;32", "1;35", "1;31", "33")  # A terminal's code for each part.
@@ -28,7 +28,7 @@ _STYLES = ("2", "1;34", "1;36", "1;32", "1;35", "1;31", "33")  # A terminal's co
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(InputFlags, ParserSettings, EncoderSettings):
-    json: bool = option(False, "Print a line of JSON for each text, with its word pieces too.")
+    json: bool = option(False, "Print a line of JSON for each text, with its tokens too.")
 
 
 def run(flags: Flags, texts: list[str]) -> None:
@@ -58,28 +58,28 @@ def run(flags: Flags, texts: list[str]) -> None:
         for chunk in chunks(every, 2048, lambda text: [text]):
             labelled = extractor.extract(chunk)
             if flags.json:
-                for text, words, pieces in zip(
-                    chunk, labelled, featurizer.pieces(chunk), strict=True
+                for text, words, tokens in zip(
+                    chunk, labelled, featurizer.tokenize(chunk), strict=True
                 ):
-                    print(_json_line(text, words, pieces, vocabulary))
+                    print(_json_line(text, words, tokens, vocabulary))
             else:
                 for text, words in zip(chunk, labelled, strict=True):
                     _print_in_colour(text, words)
 
 
 def _json_line(
-    text: str, words: Sequence["Span"], pieces: "TextPieces", vocabulary: "Vocabulary"
+    text: str, words: Sequence["Span"], tokens: "TextTokens", vocabulary: "Vocabulary"
 ) -> str:
     from spebert_tf.text.alignment import align
 
-    parts = zip(pieces.ids, align(pieces.words, words), strict=True)
+    parts = zip(tokens.ids, align(tokens.words, words), strict=True)
     line = {
         "text": text,
         "words": [
             {"word": text[s:e], "start": s, "end": e, "part": PARTS[part]} for s, e, part in words
         ],
         "pieces": [
-            {"piece": vocabulary.pieces[i], "id": i, "part": PARTS[part]} for i, part in parts
+            {"piece": vocabulary.tokens[i], "id": i, "part": PARTS[part]} for i, part in parts
         ],
     }
     return printable(json.dumps(line, ensure_ascii=False))
