@@ -1,5 +1,6 @@
 """What users stored with any release opens, whole, in this one."""
 
+import dataclasses
 import json
 import logging
 import shutil
@@ -11,7 +12,8 @@ import spebert_tf
 from spebert_tf.cli.main import run
 from spebert_tf.parts.cache import ParseCache
 from spebert_tf.records.reader import Records
-from spebert_tf.runs.folder import Config, default_folder
+from spebert_tf.runs.config import Config
+from spebert_tf.runs.identity import default_folder
 from spebert_tf.settings.commands import COMMAND_SETTINGS
 from tests import toys
 from tests.fixtures.write import observed, settings_of
@@ -44,8 +46,9 @@ def test_a_finished_run_is_read_back(expected):
 )
 def test_a_command_finds_the_folder_that_the_first_release_gave_it(command, ending):
     def name(**changes):
-        config = Config(command, "own", changes, {}, None, None, {})
-        return default_folder(config, COMMAND_SETTINGS[command](**changes)).name
+        unresolved = {"adam_bias_correction": True, "keep": "last"} | changes
+        settings = dataclasses.asdict(COMMAND_SETTINGS[command](**unresolved))
+        return default_folder(Config(command, "own", settings, {}, None, None, {})).name
 
     assert name().endswith(ending)
     assert not name(adam_bias_correction=False).endswith(ending)

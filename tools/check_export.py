@@ -14,7 +14,7 @@ import numpy as np
 from spebert_tf.cli.scores import print_table
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.experiments.finished import FinishedRun
-from spebert_tf.recipes import plans
+from spebert_tf.recipes.planning.spebert import plan_task
 from spebert_tf.settings.commands import COMMAND_SETTINGS
 from spebert_tf.settings.papers import TaskSettings
 from spebert_tf.targets.measures import measure
@@ -25,7 +25,7 @@ def main(folder: Path, export_dir: Path) -> None:
     settings = COMMAND_SETTINGS[run.config.command](output_dir=str(folder), do_eval=True)
     if not isinstance(settings, TaskSettings) or not run.config.parser or "dev" not in run.metrics:
         raise SpebertError(f"{folder} must be a SpeBERT run with a parser and a dev set.")
-    plan = plans.plan_task(settings)
+    plan = plan_task(settings)
     from spebert_tf.export.saved_model import call_in_new_process
     from spebert_tf.export.signatures import TEXT_INPUTS
     from spebert_tf.text.features import Featurizer

@@ -40,7 +40,8 @@ def parse(kind: type[_O], arguments: Sequence[str]) -> tuple[_O, list[str]]:
         ) from None
     except flags.Error as error:
         raise SpebertError(f"{error}. --help lists the flags.") from None
-    return kind(**{option.name: values[option.name].value for option in kind.options()}), rest
+    defined = (values[option.name] for option in kind.options())
+    return kind(**{flag.name: flag.value for flag in defined if flag.present}), rest
 
 
 def describe(kind: type[Options]) -> str:

@@ -25,8 +25,7 @@ class InputFlags(TableSettings):
 class ModelDirFlag(Options):
     model_dir: str = option("", "A run's folder, its model/, or a sentence-transformers model.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         if not self.model_dir:
             raise SpebertError("Give --model_dir, the folder of a finished run.")
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from spebert_tf.runs.folder import METRICS, Run, read_config
+from spebert_tf.runs.config import read_config
+from spebert_tf.runs.folder import METRICS, Run
 
 if TYPE_CHECKING:
     from spebert_tf.experiments.report import Report

@@ -8,6 +8,7 @@ from typing import Any
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.experiments import intervals
 from spebert_tf.experiments.finished import FinishedRun
+from spebert_tf.runs.identity import describe
 
 Groups = Mapping[str, Sequence[FinishedRun]]  # By setting. The first is the baseline.
 
@@ -56,12 +57,12 @@ def group_runs(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
     same_weights: dict[str, str] = {}  # A folder is one encoder, however its path is spelled.
     identities = {}
     for run in runs:
-        name = run.identity["--bert_model"]
+        name = run.identity["settings", "bert_model"]
         name = same_weights.setdefault(run.config.encoder.get("weights", name), name)
         identities[run.folder] = run.identity | {
-            "--bert_model": name,
-            "--seed": None,
-            "the test data": None,
+            ("settings", "bert_model"): name,
+            ("settings", "seed"): None,
+            ("data", "test"): None,
         }
     keys = dict.fromkeys(key for identity in identities.values() for key in identity)
     differing = [key for key in keys if len({str(i.get(key)) for i in identities.values()}) > 1]
@@ -75,10 +76,13 @@ def group_runs(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
                 f"{twin.folder} and {run.folder} have the same settings and seed. Give only one."
             )
         members.append(run)
-    flags = [key for key in differing if key.startswith("--")]
-    for shown in (flags or ["--fusion"] * (not differing), differing):
+    flags = [key for key in differing if key[0] == "settings"]
+    for shown in (flags if differing else [("settings", "fusion")], differing):
         names = [
-            " ".join(f"{key.removeprefix('--')}={members[0].identity.get(key)}" for key in shown)
+            " ".join(
+                f"{describe(key).removeprefix('--')}={members[0].identity.get(key)}"
+                for key in shown
+            )
             for members in grouped.values()
         ]
         if len(set(names)) == len(names):
@@ -99,7 +103,7 @@ def tabulate(
     every = [run for runs in groups.values() for run in runs]
     made_with = {
         "commit": [run.config.versions.get("commit") for run in every],
-        "parser": [run.identity["the parser"] for run in every],
+        "parser": [run.identity["parser", ""] for run in every],
         "hardware": [run.training.get("hardware") for run in every],
     }
     distinct = {key: sorted(set(filter(None, found))) for key, found in made_with.items()}

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.data.examples import Split
-from spebert_tf.recipes.plans import Plan
+from spebert_tf.recipes.planning.plan import Plan
 
 _SET_UP_SECONDS = 10
-_SHARE_OF_PEAK = 0.6  # Of a large matrix product's speed, which a whole step reaches.
+_SHARE_OF_PEAK = 0.6  # Of a large matrix multiplication's speed, which a whole step reaches.
 _SECONDS_TO_UPDATE_A_WEIGHT = 2.5e-9
-_BYTES_IN_A_PIECE = 4.2
+_BYTES_IN_A_TOKEN = 4.2
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def _flops() -> float:
 
 def _tokens(split: Split, most: int) -> float:
     return sum(
-        min(sum(len(text.encode()) / _BYTES_IN_A_PIECE + 2 for text in example.texts), most)
+        min(sum(len(text.encode()) / _BYTES_IN_A_TOKEN + 2 for text in example.texts), most)
         for example in split.examples
     )
 

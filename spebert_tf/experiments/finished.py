@@ -13,8 +13,9 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.writing import as_text_cell
 from spebert_tf.experiments import intervals
-from spebert_tf.runs.folder import METRICS, METRICS_FILE, Config, read_config
-from spebert_tf.settings.commands import COMMAND_SETTINGS
+from spebert_tf.runs.config import Config, read_config
+from spebert_tf.runs.folder import METRICS, METRICS_FILE
+from spebert_tf.runs.identity import Key, identity
 from spebert_tf.settings.papers import HEADS
 from spebert_tf.targets.measures import measure
 
@@ -62,8 +63,8 @@ class FinishedRun:
         return self.config.training or {}
 
     @functools.cached_property
-    def identity(self) -> dict[str, Any]:
-        return self.config.identity(COMMAND_SETTINGS[self.config.command])
+    def identity(self) -> dict[Key, Any]:
+        return identity(self.config)
 
     @property
     def usual_split(self) -> str:

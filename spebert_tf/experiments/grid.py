@@ -15,7 +15,10 @@ from spebert_tf.experiments import cases, comparison, tables
 from spebert_tf.experiments.comparison import Comparison, Setting
 from spebert_tf.experiments.finished import FinishedRun
 from spebert_tf.experiments.report import Report
-from spebert_tf.recipes import api, plans
+from spebert_tf.recipes import api
+from spebert_tf.recipes.planning.plan import Plan
+from spebert_tf.recipes.planning.spebert import plan_task
+from spebert_tf.recipes.planning.speedy import plan_multitask
 from spebert_tf.settings.commands import COMMAND_SETTINGS
 from spebert_tf.settings.papers import HEADS, MultitaskSettings
 
@@ -26,7 +29,7 @@ _ENGLISH_ONLY = ("tiny", "minilm", "large")
 class Job(NamedTuple):
     """One run. Cells that mean the same settings share it."""
 
-    plan: plans.Plan[Any]
+    plan: Plan[Any]
     settings: Any
     command: str  # Without its --seed.
 
@@ -36,10 +39,10 @@ class Job(NamedTuple):
 
     @property
     def whole_command(self) -> str:
-        elsewhere = f" {shlex.quote(f'--output_dir={self.folder}')}" * (
-            self.folder != self.plan.folder
-        )
-        return f"{self.command} --seed={self.settings.seed}{elsewhere}"
+        command = f"{self.command} --seed={self.settings.seed}"
+        if self.folder == self.plan.folder:
+            return command
+        return f"{command} {shlex.quote(f'--output_dir={self.folder}')}"
 
 
 @contextlib.contextmanager
@@ -160,9 +163,9 @@ class Experiment:
             settings: Any = kind(**usual | given)  # type: ignore[arg-type]
             with quietly():
                 plan = (
-                    plans.plan_multitask(settings)
+                    plan_multitask(settings)
                     if isinstance(settings, MultitaskSettings)
-                    else plans.plan_task(settings)
+                    else plan_task(settings)
                 )
             first = next(
                 (j.plan for j in self._jobs.values() if j.plan.config.data == plan.config.data),
@@ -251,10 +254,10 @@ class Experiment:
     def _departs_from_papers_optimiser(self) -> bool:
         """SpeBERT's authors trained without Adam's bias correction."""
         scored = any(column.split and column.task != "multitask" for column in self.columns)
-        return scored and bool(self._shared.get("adam_bias_correction", True))
+        return scored and any(job.plan.settings.adam_bias_correction for job in self._jobs.values())
 
 
-def _scorable(column: tables.Column, plan: plans.Plan[Any]) -> tables.Column:
+def _scorable(column: tables.Column, plan: Plan[Any]) -> tables.Column:
     """The column on its own split if the data has that, else on one that it has."""
     if column.split is None:
         return column

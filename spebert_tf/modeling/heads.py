@@ -14,6 +14,7 @@ import tf_keras
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling import bins
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.targets import match
 
 
 def new_dense(
@@ -75,6 +76,16 @@ class Head(tf_keras.layers.Layer, abc.ABC):
     def predictions(self, logits: tf.Tensor) -> tf.Tensor:
         """Probabilities or scores."""
 
+    def smoothed_losses(self, logits: tf.Tensor, targets: tf.Tensor, share: float) -> tf.Tensor:
+        """With `share` of each target spread over all classes, for heads that have classes."""
+        return self.example_losses(logits, targets)
+
+    def judged(
+        self, embeddings: np.ndarray, logits: tf.Tensor, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs that a whole split is scored by, and each example's loss."""
+        return self.predictions(logits).numpy(), self.example_losses(logits, targets).numpy()
+
 
 class SoftmaxHead(Head):
     """Equations 3 and 10: softmax(W C), trained with cross-entropy."""
@@ -83,7 +94,11 @@ class SoftmaxHead(Head):
         return len(self.spec.labels)
 
     def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        gold = tf.one_hot(tf.cast(targets, tf.int32), self._units())
+        return self.smoothed_losses(logits, targets, 0.0)
+
+    def smoothed_losses(self, logits: tf.Tensor, targets: tf.Tensor, share: float) -> tf.Tensor:
+        floor = share / self._units()
+        gold = tf.one_hot(tf.cast(targets, tf.int32), self._units(), 1 - share + floor, floor)
         return -tf.reduce_sum(gold * tf.nn.log_softmax(logits), axis=-1)
 
     def predictions(self, logits: tf.Tensor) -> tf.Tensor:
@@ -199,6 +214,12 @@ class MatchHead(CosineHead):
         logits = 20 * tf.matmul(unit[:count], unit[count:], transpose_b=True)
         chances = tf.nn.log_softmax(logits + 1e4 * tf.minimum(roles, 0))
         return -tf.reduce_sum(tf.maximum(roles, 0) * chances, axis=-1)
+
+    def judged(
+        self, embeddings: np.ndarray, logits: tf.Tensor, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ranks = match.ranks(targets, embeddings[::2], embeddings[1::2])
+        return ranks, 1 - 1 / ranks
 
 
 HEAD_KINDS: dict[str, type[Head]] = {

@@ -1,8 +1,10 @@
 """`spebert_tf.train`: the one entry to both recipes."""
 
+import contextlib
+import dataclasses
 import logging
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,12 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.rows import refuse_table
 from spebert_tf.data.table import Table, memory_table
-from spebert_tf.recipes import plans
-from spebert_tf.runs import folder as run_folder
-from spebert_tf.runs.folder import Run
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.recipes.planning.earlier import resumed_plan, with_stored_labels
+from spebert_tf.recipes.planning.plan import Plan
+from spebert_tf.recipes.planning.spebert import plan_task
+from spebert_tf.recipes.planning.speedy import plan_multitask
+from spebert_tf.runs.folder import Run, RunFolder, claim
 from spebert_tf.settings.papers import MultitaskSettings, TaskSettings
 from spebert_tf.training.cluster import find_cluster
 
@@ -54,31 +59,53 @@ def train(
         if any(x is not None for x in both)
     }
     cluster = find_cluster(settings)
-    plan: plans.Plan[Any]
-    if isinstance(settings, MultitaskSettings):
-        if tables:
-            raise SpebertError(
-                "A multitask run takes its data from files, such as sentiment_train_file."
-            )
-        plan = plans.plan_multitask(settings)
-    else:
-        plan = plans.plan_task(settings, tables)
+    plan = make_plan(dataclasses.replace(settings, given=settings.asked()), tables)
     _announce(plan)
-    with run_folder.claim(
-        plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief
-    ) as folder:
-        if plan.settings.do_train and folder.config.training:
+    with claim(plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief) as folder:
+        plan = with_stored_labels(plan, folder.config)
+        wants_tagger = _wants_tagger(plan, folder)
+        if plan.settings.do_train and folder.config.training and not wants_tagger:
             _log.warning("This run is finished; pass --overwrite to train it again")
-            if not getattr(plan.settings, "do_predict", False) and (
-                folder.metrics() or not plan.settings.do_eval
-            ):
+            predicts = isinstance(plan.settings, TaskSettings) and plan.settings.do_predict
+            if not predicts and (folder.metrics() or not plan.settings.do_eval):
                 return Run(folder.path, folder.metrics())
-        # Only now is TensorFlow worth its seconds.
-        from spebert_tf.recipes import session, spebert, speedy
+        return Run(folder.path, _run(plan, folder, add_tagger=wants_tagger))
 
-        recipe = speedy.run if isinstance(settings, MultitaskSettings) else spebert.run
-        with session.open_session(plan, folder) as opened:
-            return Run(folder.path, recipe(opened))
+
+def make_plan(
+    settings: TaskSettings | MultitaskSettings, tables: Mapping[str, Table] | None = None
+) -> Plan[Any]:
+    if not isinstance(settings, MultitaskSettings):
+        return resumed_plan(settings, lambda own: plan_task(own, tables))
+    if tables:
+        raise SpebertError(
+            "A multitask run takes its data from files, such as sentiment_train_file."
+        )
+    return resumed_plan(settings, plan_multitask)
+
+
+def _wants_tagger(plan: Plan[Any], folder: RunFolder) -> bool:
+    """Whether a finished run without a tagger is asked to train again with one."""
+    asks = plan.settings.do_train and plan.spec.needs_parts and plan.settings.tagger_tokens
+    if not (asks and folder.config.training and folder.model.is_dir()):
+        return False
+    return ModelSpec.read(folder.model).tagger_units is None
+
+
+def _run(plan: Plan[Any], folder: RunFolder, *, add_tagger: bool) -> dict[str, Any]:
+    # Only now is TensorFlow worth its seconds.
+    from spebert_tf.recipes import common, spebert, speedy
+    from spebert_tf.training.devices import Devices
+    from spebert_tf.training.summaries import Summaries
+    from spebert_tf.training.trainer import Trainer
+
+    recipe = speedy.run if isinstance(plan.settings, MultitaskSettings) else spebert.run
+    devices = Devices(plan.settings)
+    logs = folder.path / "tensorboard" if folder.writable and not plan.new_files else None
+    with devices.in_use(), contextlib.closing(Summaries(logs)) as summaries:
+        if add_tagger:
+            common.add_tagger(plan, folder, Trainer(plan.settings, folder, devices, summaries))
+        return recipe(plan, folder, devices, summaries)
 
 
 def _table(split: str, texts: _Texts | None, targets: Iterable[object] | None) -> Table:
@@ -102,7 +129,7 @@ def _table(split: str, texts: _Texts | None, targets: Iterable[object] | None) -
     return memory_table(name, [*("text", "text_pair")[:arity], "label"], rows)
 
 
-def _announce(plan: plans.Plan[Any]) -> None:
+def _announce(plan: Plan[Any]) -> None:
     shown = [
         f"{o.name}={getattr(plan.settings, o.name)}"
         for o in plan.settings.options()

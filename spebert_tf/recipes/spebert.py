@@ -2,117 +2,152 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import splits
+from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling import weights
-from spebert_tf.modeling.embedder import Embedder
-from spebert_tf.modeling.heads import Head
-from spebert_tf.recipes import folds, results
-from spebert_tf.recipes.session import Session
+from spebert_tf.recipes import common
+from spebert_tf.recipes.planning.plan import Plan
+from spebert_tf.recipes.predictions import predict_test_set
 from spebert_tf.records.reader import RecordFile, Records
+from spebert_tf.runs import metrics, results
+from spebert_tf.runs.folder import RunFolder
+from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.settings.papers import TaskSettings
 from spebert_tf.targets.base import Scores
-from spebert_tf.training import evaluation, metrics, objectives
+from spebert_tf.training import folds, objectives
+from spebert_tf.training.devices import Devices
+from spebert_tf.training.scoring import Scorer
 from spebert_tf.training.stages import Stage
+from spebert_tf.training.summaries import Summaries
+from spebert_tf.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
-_Session = Session[TaskSettings]
 _FEW_STEPS = 50
 
 
-def run(session: _Session) -> dict[str, Any]:
+def run(
+    plan: Plan[TaskSettings], folder: RunFolder, devices: Devices, summaries: Summaries
+) -> dict[str, Any]:
     """Trains, evaluates and predicts as the --do_* flags say, and returns the metrics."""
-    settings, folder = session.settings, session.folder
-    ((name, records),) = session.records.items()
+    settings, (head,) = plan.settings, plan.spec.heads
+    records = common.records_for(plan, head.name)
     cross_validates = (settings.num_folds or 1) > 1
-    if session.trains:
-        steps = (_cross_validate if cross_validates else _train)(
-            session, session.model.heads[name], records
-        )
-        folder.record_training(session.training_summary(steps))
-    head = session.model.heads[name]
-    own = not session.plan.new_files
-    scores = folder.metrics() if own else {}
-    if settings.do_eval:
-        for split in ("dev", "test"):
-            if (file := records.splits.get(split)) and len(file.labelled_rows):
-                found = session.evaluate(head, file, file.labelled_rows, split, session.global_step)
-                scores[split] = found.scores
-                if own:
-                    results.write_examples(folder, split, [found])
-    if own:
+    trains = settings.do_train and not folder.config.training
+    if trains:
+        common.describe_records(records, plan.spec)
+        model = common.pretrained_model(plan, devices)
+        _log.info("Model: %s parameters", f"{model.parameter_count():,}")
+        scorer = Scorer(model, devices, summaries, settings.eval_batch_size)
+        trainer = Trainer(settings, folder, devices, summaries)
+        fit = _cross_validate if cross_validates else _train
+        steps = fit(plan, folder, records=records, trainer=trainer, scorer=scorer)
+        folder.update(training=common.training_summary(model, trainer, steps))
+    if cross_validates or not trains:
+        model = common.trained_model(folder, settings)
+        scorer = Scorer(model, devices, summaries, settings.eval_batch_size)
+
+    step = folder.global_step
+    scores = {} if plan.new_files else folder.metrics()
+    for split in ("dev", "test") if settings.do_eval else ():
+        if (file := records.splits.get(split)) and len(file.labelled_rows):
+            evaluation = scorer.report(head.name, file, file.labelled_rows, title=split, step=step)
+            scores[split] = evaluation.scores
+            if not plan.new_files:
+                results.write_examples(folder, split, [evaluation])
+    if not plan.new_files:
         if cross_validates and folder.writable and "cv" not in scores:
-            scores["cv"] = _pooled_folds(session, head)
-        results.write_metrics(folder, scores, session.global_step)
+            scores["cv"] = _pooled_folds(settings, folder, head)
+            summaries.scalars("cv", scores["cv"], step)
+        results.write_metrics(folder, scores, step)
     elif scores:
         _log.info("The run's metrics.json keeps the scores on its own data")
     if settings.do_predict:
-        _predict(session, head, records.splits["test"])
+        scorer = Scorer(model, devices, summaries, settings.predict_batch_size)
+        predict_test_set(plan, folder, scorer, records.splits["test"])
     return scores
 
 
 def _stage(
-    session: _Session,
     name: str,
-    head: Head,
-    records: Records,
+    settings: TaskSettings,
+    scorer: Scorer,
+    *,
+    train: RecordFile,
     rows: np.ndarray,
     dev: tuple[RecordFile, np.ndarray] | None,
 ) -> Stage:
-    settings = session.settings
-    objective = objectives.through_encoder(session.model, head, records.splits["train"], rows)
+    (head,) = scorer.model.heads.values()
+    objective = objectives.through_encoder(scorer.model, head, train, rows)
     title = "dev" if name == "train" else f"{name}-dev"
+    evaluate: Callable[[int], float] | None = dev and (
+        lambda step: scorer.report(head.name, *dev, title=title, step=step).main_score
+    )
     return Stage(
         name,
-        [session.weighted(objective)],
-        settings.train_batch_size,
-        settings.num_train_epochs,
-        settings.learning_rate or 0.0,
-        settings.seed,
-        settings.max_steps,
-        (lambda step: session.evaluate(head, *dev, title, step).main_score) if dev else None,
+        [common.class_weighted(objective, train, scorer.model, settings.class_weight)],
+        batch_size=settings.train_batch_size,
+        epochs=settings.num_train_epochs,
+        learning_rate=settings.learning_rate or 0.0,
+        seed=settings.seed,
+        max_steps=settings.max_steps,
+        evaluate=evaluate,
     )
 
 
-def _train(session: _Session, head: Head, records: Records) -> int:
-    dev = records.splits.get("dev")
-    rows = np.arange(len(records.splits["train"]))
-    stage = _stage(session, "train", head, records, rows, (dev, dev.labelled_rows) if dev else None)
+def _train(
+    plan: Plan[TaskSettings],
+    folder: RunFolder,
+    *,
+    records: Records,
+    trainer: Trainer,
+    scorer: Scorer,
+) -> int:
+    settings, train, dev = plan.settings, records.splits["train"], records.splits.get("dev")
+    rows, watched = np.arange(len(train)), (dev, dev.labelled_rows) if dev else None
+    stage = _stage("train", settings, scorer, train=train, rows=rows, dev=watched)
     if stage.total_steps < _FEW_STEPS and stage.max_steps is None:
         _log.warning(
             "This run has only %d updates. If it scores badly, raise --num_train_epochs.",
             stage.total_steps,
         )
-    progress = session.train(stage, session.stepper())
-    session.save_model(stage.objectives[0])
+    progress = trainer.train(stage, trainer.encoder_stepper(scorer.model.named_weights()))
+    common.save_model(scorer, trainer, folder, settings=settings, records=train, rows=rows)
     return progress.step
 
 
 def _fold_names(settings: TaskSettings) -> list[str]:
-    return [f"fold-{number}" for number in range(1, (settings.num_folds or 1) + 1)][
-        : settings.max_folds
-    ]
+    names = [f"fold-{number}" for number in range(1, (settings.num_folds or 1) + 1)]
+    return names[: settings.max_folds]
 
 
-def _cross_validate(session: _Session, head: Head, records: Records) -> int:
+def _cross_validate(
+    plan: Plan[TaskSettings],
+    folder: RunFolder,
+    *,
+    records: Records,
+    trainer: Trainer,
+    scorer: Scorer,
+) -> int:
     """Trains each unfinished fold from the pretrained weights. `model/` gets the first fold's."""
-    settings, model, train = session.settings, session.model, records.splits["train"]
-    classes = head.spec.target.strata(train.targets)
+    settings, (head,), model = plan.settings, plan.spec.heads, scorer.model
+    train = records.splits["train"]
+    classes = head.target.strata(train.targets)
     fold_of = splits.fold_of_each(classes, settings.num_folds or 1, settings.data_seed)
     pretrained = weights.encoder_weights(model.encoder).keys()
     initial = {key: w.get() for key, w in model.named_weights().items() if key not in pretrained}
-    stepper = session.stepper()
+    stepper = trainer.encoder_stepper(model.named_weights())
     for index, name in enumerate(_fold_names(settings)):
-        place = session.folder.checkpoints / name
-        if finished := folds.load_fold(place, head.spec):
-            session.stages[name] = finished[1]
+        if finished := folds.load_fold(folder.checkpoints / name):
+            trainer.progress[name] = finished[1]
             continue
         if index:
-            weights.load_encoder(model.encoder, session.plan.encoder.weights())
+            weights.load_encoder(model.encoder, plan.encoder.weights())
             for key, value in initial.items():
                 model.named_weights()[key].set(value)
             stepper.optimizer.reset()
@@ -122,45 +157,29 @@ def _cross_validate(session: _Session, head: Head, records: Records) -> int:
             # Choosing an epoch on the fold that is scored would flatter it.
             kept, held = splits.hold_out(classes[rows], settings.dev_share, settings.data_seed)
             rows, watched = rows[kept], rows[held]
-        stage = _stage(session, name, head, records, rows, (train, watched))
-        progress = session.train(stage, stepper)
-        found = session.evaluate(
-            head, train, scored, f"{name}-dev" if watched is scored else name, progress.step
-        )
-        _log.info("%s of %d: %.4f", name, settings.num_folds, found.main_score)
+        stage = _stage(name, settings, scorer, train=train, rows=rows, dev=(train, watched))
+        progress = trainer.train(stage, stepper)
+        title = f"{name}-dev" if watched is scored else name
+        evaluation = scorer.report(head.name, train, scored, title=title, step=progress.step)
+        _log.info("%s of %d: %.4f", name, settings.num_folds, evaluation.main_score)
         if index == 0:
-            session.save_model(stage.objectives[0])
-        if session.folder.writable:
-            folds.save_fold(
-                place, dataclasses.replace(found, folds=found.folds + index + 1), progress
-            )
-    session.devices.sum_over_workers(np.zeros(1))  # Waits for the chief to have saved.
-    session.use_saved_model()
-    return session.stages["fold-1"].step
+            common.save_model(scorer, trainer, folder, settings=settings, records=train, rows=rows)
+        if folder.writable:
+            numbered = dataclasses.replace(evaluation, folds=evaluation.folds + index + 1)
+            folds.save_fold(folder.checkpoints / name, numbered.arrays(), progress)
+    trainer.devices.wait_for_workers()  # The chief has then saved.
+    return trainer.progress["fold-1"].step
 
 
-def _pooled_folds(session: _Session, head: Head) -> Scores:
+def _pooled_folds(settings: TaskSettings, folder: RunFolder, head: HeadSpec) -> Scores:
     parts = []
-    for name in _fold_names(session.settings):
-        finished = folds.load_fold(session.folder.checkpoints / name, head.spec)
+    for name in _fold_names(settings):
+        finished = folds.load_fold(folder.checkpoints / name)
         if finished is None:
             raise SpebertError(
-                f"{session.folder.checkpoints / name} is gone. Train again with --overwrite."
+                f"{folder.checkpoints / name} is gone. Train again with --overwrite."
             )
-        parts.append(finished[0])
-    pooled = evaluation.Evaluation.joined(parts)
-    results.write_examples(session.folder, "cv", [pooled])
-    scores = metrics.over_folds([part.scores for part in parts], pooled.scores)
-    session.summaries.scalars("cv", scores, session.global_step)
-    return scores
-
-
-def _predict(session: _Session, head: Head, test: RecordFile) -> None:
-    embedder = Embedder(session.model, session.settings.predict_batch_size)
-    found = evaluation.evaluate(embedder, session.devices, head, test, np.arange(len(test)))
-    if session.folder.writable:
-        dataset = session.plan.datasets.get(head.name)
-        results.write_test_predictions(
-            session.folder.path, found, dataset.splits["test"].table if dataset else None
-        )
-        _log.info("Wrote %s", session.folder.path / "predictions.tsv")
+        parts.append(Evaluation(head, **finished[0]))
+    pooled = Evaluation.joined(parts)
+    results.write_examples(folder, "cv", [pooled])
+    return metrics.over_folds([part.scores for part in parts], pooled.scores)

@@ -1,143 +1,156 @@
 """The Speedy SBERT recipe: three tasks on one siamese encoder."""
 
 import functools
+import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from spebert_tf.recipes import results
+from spebert_tf.recipes import common
 from spebert_tf.recipes.frozen import StoredEmbeddings
-from spebert_tf.recipes.session import Session
+from spebert_tf.recipes.planning.plan import Plan
+from spebert_tf.records.reader import Records
+from spebert_tf.runs import metrics, results
+from spebert_tf.runs.folder import RunFolder
+from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.settings.papers import MultitaskSettings
-from spebert_tf.training import evaluation, metrics, objectives
-from spebert_tf.training.evaluation import Evaluation
-from spebert_tf.training.objectives import Objective
+from spebert_tf.training import objectives
+from spebert_tf.training.devices import Devices
+from spebert_tf.training.scoring import Scorer, evaluate_vectors
 from spebert_tf.training.stages import Stage
-from spebert_tf.training.summaries import spelled
+from spebert_tf.training.summaries import Summaries, spelled
+from spebert_tf.training.trainer import Trainer
 
-_Session = Session[MultitaskSettings]
+_log = logging.getLogger(__name__)
+_Tasks = Mapping[str, Records]  # By head.
 _PROJECTED_ROWS = 500
 
 
-def run(session: _Session) -> dict[str, Any]:
+def run(
+    plan: Plan[MultitaskSettings], folder: RunFolder, devices: Devices, summaries: Summaries
+) -> dict[str, Any]:
     """Trains and evaluates as the --do_* flags say, and returns the metrics."""
-    names = list(session.records)
+    settings = plan.settings
+    tasks = {head.name: common.records_for(plan, head.name) for head in plan.spec.heads}
+    trains = settings.do_train and not folder.config.training
+    model = (
+        common.pretrained_model(plan, devices) if trains else common.trained_model(folder, settings)
+    )
+    scorer = Scorer(model, devices, summaries, settings.eval_batch_size)
     known: dict[str, Evaluation] = {}
-    if session.trains:
-        speedy = session.settings.schedule == "speedy"
-        tuned = [name for name in names if name == "similarity" or not speedy]
-        if tuned:
-            _tune_encoder(session, "similarity" if speedy else "standard", tuned)
-        if frozen := [name for name in names if name not in tuned]:
-            known = _train_heads(session, frozen)
-        session.save_model(_objective(session, names[0]))
-        session.folder.record_training(
-            session.training_summary(sum(p.step for p in session.stages.values()))
-        )
-    if not session.settings.do_eval:
-        return session.folder.metrics()
-    step = session.global_step
-    found = {name: known.get(name) or _evaluate(session, name, step) for name in names}
-    scores = metrics.multitask_scores({name: each.scores for name, each in found.items()})
-    scores["loss"] = statistics.fmean(each.scores["loss"] for each in found.values())
-    session.summaries.scalars("dev", scores, step)
-    _project(session, found)
-    results.write_examples(session.folder, "dev", list(found.values()))
-    results.write_metrics(session.folder, {"dev": scores}, step)
+    if trains:
+        for records in tasks.values():
+            common.describe_records(records, plan.spec)
+        _log.info("Model: %s parameters", f"{model.parameter_count():,}")
+        trainer = Trainer(settings, folder, devices, summaries)
+        speedy = settings.schedule == "speedy"
+        if tuned := {name: r for name, r in tasks.items() if name == "similarity" or not speedy}:
+            _tune_encoder(tuned, settings, trainer, scorer)
+        if frozen := {name: records for name, records in tasks.items() if name not in tuned}:
+            known = _train_heads(frozen, settings, trainer, scorer)
+        first = next(iter(tasks.values())).splits["train"]
+        rows = np.arange(len(first))
+        common.save_model(scorer, trainer, folder, settings=settings, records=first, rows=rows)
+        steps = sum(progress.step for progress in trainer.progress.values())
+        folder.update(training=common.training_summary(model, trainer, steps))
+    if not settings.do_eval:
+        return folder.metrics()
+
+    step = folder.global_step
+    by_head = {name: known.get(name) or _evaluate(scorer, tasks, name, step) for name in tasks}
+    scores = metrics.multitask_scores({name: each.scores for name, each in by_head.items()})
+    scores["loss"] = statistics.fmean(each.scores["loss"] for each in by_head.values())
+    summaries.scalars("dev", scores, step)
+    _project(scorer, tasks, by_head)
+    results.write_examples(folder, "dev", list(by_head.values()))
+    results.write_metrics(folder, {"dev": scores}, step)
     return {"dev": scores}
 
 
-def _objective(session: _Session, name: str) -> Objective:
-    train = session.records[name].splits["train"]
-    head = session.model.heads[name]
-    return session.weighted(
-        objectives.through_encoder(session.model, head, train, np.arange(len(train)))
-    )
+def _evaluate(scorer: Scorer, tasks: _Tasks, name: str, step: int) -> Evaluation:
+    dev = tasks[name].splits["dev"]
+    return scorer.report(name, dev, np.arange(len(dev)), title=f"{name}-dev", step=step)
 
 
-def _evaluate(session: _Session, name: str, step: int) -> Evaluation:
-    dev = session.records[name].splits["dev"]
-    return session.evaluate(
-        session.model.heads[name], dev, np.arange(len(dev)), f"{name}-dev", step
-    )
+def _tune_encoder(
+    tasks: _Tasks, settings: MultitaskSettings, trainer: Trainer, scorer: Scorer
+) -> None:
+    model, speedy = scorer.model, settings.schedule == "speedy"
 
-
-def _tune_encoder(session: _Session, title: str, names: Sequence[str]) -> None:
     def overall(step: int) -> float:
-        by_head = {name: _evaluate(session, name, step).scores for name in names}
-        scores = metrics.multitask_scores(by_head)
-        return float(scores["similarity_pearson" if title == "similarity" else "overall"])
+        by_head = {name: _evaluate(scorer, tasks, name, step).scores for name in tasks}
+        return float(
+            metrics.multitask_scores(by_head)["similarity_pearson" if speedy else "overall"]
+        )
 
-    settings = session.settings
+    def objective(name: str) -> objectives.Objective:
+        train = tasks[name].splits["train"]
+        plain = objectives.through_encoder(model, model.heads[name], train, np.arange(len(train)))
+        return common.class_weighted(plain, train, model, settings.class_weight)
+
     stage = Stage(
-        title,
-        [_objective(session, name) for name in names],
-        settings.train_batch_size,
-        settings.num_train_epochs,
-        settings.learning_rate or 0.0,
-        settings.seed,
-        settings.max_steps,
-        overall,
+        "similarity" if speedy else "standard",
+        list(map(objective, tasks)),
+        batch_size=settings.train_batch_size,
+        epochs=settings.num_train_epochs,
+        learning_rate=settings.learning_rate or 0.0,
+        seed=settings.seed,
+        max_steps=settings.max_steps,
+        evaluate=overall,
+        loss_by_objective=not speedy,
     )
-    session.train(stage, session.stepper())
+    trainer.train(stage, trainer.encoder_stepper(model.named_weights()))
 
 
-def _train_heads(session: _Session, names: Sequence[str]) -> dict[str, Evaluation]:
+def _train_heads(
+    tasks: _Tasks, settings: MultitaskSettings, trainer: Trainer, scorer: Scorer
+) -> dict[str, Evaluation]:
     """Trains each head on embeddings that are computed once, and returns its dev results."""
-    settings = session.settings
-    files = [session.records[name].splits[split] for name in names for split in ("train", "dev")]
-    stored = StoredEmbeddings(session.embedder, files)
+    model = scorer.model
+    files = [records.splits[split] for records in tasks.values() for split in ("train", "dev")]
+    stored = StoredEmbeddings(scorer.embedder, files)
 
     def evaluate(name: str, step: int, picture: bool = False) -> Evaluation:
-        dev = session.records[name].splits["dev"]
-        found = evaluation.evaluate_vectors(
-            session.model.heads[name], dev, np.arange(len(dev)), stored.of(dev)
-        )
-        session.summaries.evaluation(f"{name}-dev", found, step, picture=picture)
-        return found
+        dev = tasks[name].splits["dev"]
+        evaluation = evaluate_vectors(model.heads[name], dev, np.arange(len(dev)), stored.of(dev))
+        scorer.summaries.evaluation(f"{name}-dev", evaluation, step, picture=picture)
+        return evaluation
 
     final = {}
-    for name in names:
-        train = session.records[name].splits["train"]
-        head = session.model.heads[name]
+    for name, records in tasks.items():
+        train = records.splits["train"]
+        objective = objectives.on_embeddings(
+            model.heads[name], stored.vectors, stored.indexes[train], train.targets
+        )
         stage = Stage(
             name,
-            [
-                session.weighted(
-                    objectives.on_embeddings(
-                        head, stored.vectors, stored.indexes[train], train.targets
-                    )
-                )
-            ],
-            settings.train_batch_size,
-            settings.head_epochs,
-            settings.head_learning_rate,
-            settings.seed,
-            settings.max_steps,
-            functools.partial(lambda name, step: evaluate(name, step).main_score, name),
+            [common.class_weighted(objective, train, model, settings.class_weight)],
+            batch_size=settings.train_batch_size,
+            epochs=settings.head_epochs,
+            learning_rate=settings.head_learning_rate,
+            seed=settings.seed,
+            max_steps=settings.max_steps,
+            evaluate=functools.partial(lambda name, step: evaluate(name, step).main_score, name),
         )
-        own = {
-            k: w.variable
-            for k, w in session.model.named_weights().items()
-            if k.startswith(f"heads.{name}.")
-        }
-        progress = session.train(stage, session.stepper(own))
+        own = {k: w for k, w in model.named_weights().items() if k.startswith(f"heads.{name}.")}
+        progress = trainer.train(stage, trainer.head_stepper(own))
         progress.seconds += stored.seconds[train]  # The stage's speed counts its encoding pass.
         final[name] = evaluate(name, progress.step, picture=True)
     return final
 
 
-def _project(session: _Session, found: dict[str, Evaluation]) -> None:
+def _project(scorer: Scorer, tasks: _Tasks, by_head: Mapping[str, Evaluation]) -> None:
     """Gives TensorBoard's projector the first dev sentences of each task."""
     sequences, rows = [], []
-    for name, each in found.items():
-        dev = session.records[name].splits["dev"]
-        for row, gold in enumerate(each.head.target.spell(each.gold[:_PROJECTED_ROWS], 2)):
+    for name, evaluation in by_head.items():
+        dev = tasks[name].splits["dev"]
+        spelled_gold = evaluation.head.target.spell(evaluation.targets[:_PROJECTED_ROWS], 2)
+        for row, gold in enumerate(spelled_gold):
             for tokens in dev.sequences([row]):
                 sequences.append(tokens)
                 rows.append(
-                    (spelled(tokens, session.model.vocabulary) or "(empty)", name, str(gold))
+                    (spelled(tokens, scorer.model.vocabulary) or "(empty)", name, str(gold))
                 )
-    session.summaries.projector(session.embedder(sequences).vectors, rows)
+    scorer.summaries.projector(scorer.embedder(sequences).vectors, rows)

@@ -15,9 +15,9 @@ from spebert_tf.parts.names import PARTS
 from spebert_tf.records.reader import RecordFile
 from spebert_tf.settings.groups import RunSettings
 from spebert_tf.text.batches import Batch, by_length, make_batch
-from spebert_tf.training.devices import Devices
-from spebert_tf.training.objectives import Objective
+from spebert_tf.training.objectives import TARGETS_SPEC, Objective
 from spebert_tf.training.stages import Stage
+from spebert_tf.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 _UNITS = 256
@@ -28,21 +28,17 @@ _EPOCHS = 3
 _LEARNING_RATE = 3e-3
 
 
-def variables_of(tagger: PartTagger) -> dict[str, tf.Variable]:
-    named = layer_weights("hidden", tagger.hidden) | layer_weights("output", tagger.classifier)
-    return {name: weight.variable for name, weight in named.items()}
-
-
-def tagger_stage(
+def fit_tagger(
     model: SentenceModel,
-    devices: Devices,
+    trainer: Trainer,
     records: RecordFile,
+    *,
     rows: np.ndarray,
     examples_seen: int,
     settings: RunSettings,
-) -> tuple[PartTagger, Stage]:
-    """A new tagger, and the stage that trains it on a bounded sample of `rows`."""
-    with devices.strategy.scope():
+) -> None:
+    """Gives the model a new tagger, trained on a bounded sample of `rows`."""
+    with trainer.devices.strategy.scope():
         tagger = PartTagger(model.spec, _UNITS, settings.seed % 2**30)
     budget = min(settings.tagger_tokens, _MOST_BYTES // (2 * tagger.feature_size))
     # A short trial run gets a short fit too.
@@ -60,9 +56,16 @@ def tagger_stage(
 
     spec = tf.TensorSpec([None, len(WINDOW), tagger.feature_size], tf.float16)
     objective = Objective(
-        "tagger", np.arange(len(parts)), parts, lambda rows: features[windows[rows]], spec, losses
+        "tagger",
+        np.arange(len(parts)),
+        lambda own, _: (features[windows[own]], parts[own]),
+        (spec, TARGETS_SPEC),
+        losses,
     )
-    return tagger, Stage("tagger", [objective], _BATCH_SIZE, _EPOCHS, _LEARNING_RATE, settings.seed)
+    stage = Stage("tagger", [objective], _BATCH_SIZE, _EPOCHS, _LEARNING_RATE, settings.seed)
+    weights = layer_weights("hidden", tagger.hidden) | layer_weights("output", tagger.classifier)
+    trainer.train(stage, trainer.head_stepper(weights), counted=False)
+    model.attach(tagger)
 
 
 def _sample(lengths: np.ndarray, rows: np.ndarray, tokens: int, seed: int) -> np.ndarray:
@@ -97,7 +100,7 @@ def _frozen_features(
     for group in by_length(lengths, tokens_in_a_batch(model), None):
         batch = make_batch([sequences[i] for i in group])
         own = slice(done, done := done + len(batch.input_ids))
-        features[own], windows[own] = (found.numpy() for found in features_of(batch))
+        features[own], windows[own] = (tensor.numpy() for tensor in features_of(batch))
         windows[own] += own.start
         parts[own] = batch.part_ids
     return features, windows, parts

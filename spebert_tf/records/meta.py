@@ -10,10 +10,11 @@ from spebert_tf.model_folder.spec import parsing_from_json
 from spebert_tf.parts.rules import Rules
 from spebert_tf.parts.tree import ParserInfo
 from spebert_tf.targets.base import Target
+from spebert_tf.targets.kinds import KINDS
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 META_FILE = "meta.json"
 
 
@@ -35,10 +36,11 @@ class Recipe:
     pair_encoding: str  # joint or separate.
     parser: ParserInfo | None
     rules: Rules | None
+    kind: str  # Of answer.
 
     @property
     def target(self) -> Target:
-        return Number(score_range=self.score_range) if self.score_range else Label(self.labels)
+        return KINDS[self.kind](self.labels, self.score_range)
 
     @property
     def fingerprint(self) -> str:
@@ -81,6 +83,8 @@ class Meta:
         stored = files.read_versioned(path, FORMAT_VERSION)
         try:
             del stored["fingerprint"]
+            # Format 1 had only these two kinds.
+            stored.setdefault("kind", Number.name if stored["score_range"] else Label.name)
             counts = {name: SplitCounts(**c) for name, c in stored.pop("counts").items()}
             return cls(
                 Recipe(**stored | parsing_from_json(stored, path) | targets_from_json(stored)),

@@ -2,7 +2,7 @@
 
 tf.data can only read a record file from its start, and its shuffle buffer mixes a file that is
 sorted by label badly. With the offset of each record, an epoch is a true permutation, a fold is a
-list of rows, and a resumed run starts at any step, at a cost of 25 bytes of memory a row.
+list of rows, and a resumed run starts at any step, at a cost of 26 bytes of memory a row.
 """
 
 import array
@@ -18,7 +18,8 @@ import tensorflow as tf
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.records.meta import Meta, SplitCounts
+from spebert_tf.records.meta import Meta, Recipe, SplitCounts
+from spebert_tf.targets.base import is_labelled
 from spebert_tf.text.features import Tokens
 
 SUFFIXES = ("", "_pair")  # Of the features of an example's first and second sequence.
@@ -31,11 +32,12 @@ class RecordFile:
 
     Attributes:
         ids: each row's `example_id`.
-        targets: each row's label id or score; NaN where it has none.
+        targets: the rows' answers, as a target's `gold`.
         lengths: each row's number of tokens.
+        truncated: whether each row's text was cut.
     """
 
-    def __init__(self, path: Path, counts: SplitCounts) -> None:
+    def __init__(self, path: Path, counts: SplitCounts, recipe: Recipe) -> None:
         if not path.is_file() or files.file_sha256(path) != counts.sha256:
             raise SpebertError(
                 f"{path} is missing, truncated or changed: it does not match the checksum in "
@@ -45,44 +47,52 @@ class RecordFile:
         weakref.finalize(self, os.close, self._descriptor)
         self._offsets = array.array("q", [0])
         self.ids = np.empty(counts.rows, np.int64)
-        self.targets = np.empty(counts.rows, np.float32)
+        self.truncated = np.zeros(counts.rows, bool)
         self.lengths = np.zeros(counts.rows, np.int32)
         self._parts = np.zeros(counts.rows, np.uint8)  # A bit for each part that a row has.
+        target, answers = recipe.target, []
         with path.open("rb") as file:
             for row in range(counts.rows):
                 length, _ = _HEADER.unpack(file.read(_HEADER.size))
                 features = _parse(file.read(length + _FOOTER_SIZE))
                 self._offsets.append(file.tell())
                 self.ids[row] = features["example_id"].int64_list.value[0]
-                for tokens in _sequences(features):
+                sequences = list(_sequences(features))
+                for tokens in sequences:
                     self.lengths[row] += len(tokens.input_ids)
                     self._parts[row] |= _bits(tokens.part_ids[1:-1])
-                if "score" in features:
-                    self.targets[row] = features["score"].float_list.value[0]
-                else:
-                    label = features["label_ids"].int64_list.value[0]
-                    self.targets[row] = label if label >= 0 else np.nan
+                # Format 1 does not say, and there a full sequence was most likely cut.
+                is_full = any(len(t.input_ids) == recipe.max_seq_length for t in sequences)
+                self.truncated[row] = next(iter(features["truncated"].int64_list.value), is_full)
+                answers.append(
+                    target.from_record(
+                        features["label_ids"].int64_list.value[:],
+                        next(iter(features["score"].float_list.value), None),
+                        (hash(tuple(tokens.input_ids)) for tokens in sequences),
+                    )
+                )
+        self.targets = target.encode(answers).astype(np.float32)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
     def labelled_rows(self) -> np.ndarray:
-        return np.flatnonzero(~np.isnan(self.targets))
+        return np.flatnonzero(is_labelled(self.targets))
 
     def share_without(self, part_ids: Iterable[int]) -> float:
-        """The share of rows that have no piece of these parts."""
+        """The share of rows that have no token of these parts."""
         return float(np.mean(self._parts & _bits(part_ids) == 0))
 
     def sequences(self, rows: Iterable[int]) -> list[Tokens]:
         """The rows' sequences, without padding. A separate pair gives two in succession."""
-        found: list[Tokens] = []
+        sequences: list[Tokens] = []
         for row in rows:
             start = self._offsets[row] + _HEADER.size
-            found += _sequences(
+            sequences += _sequences(
                 _parse(os.pread(self._descriptor, self._offsets[row + 1] - start, start))
             )
-        return found
+        return sequences
 
 
 def _bits(part_ids: Iterable[int]) -> int:
@@ -110,6 +120,6 @@ class Records:
         self.meta = Meta.read(folder)
         self.recipe = self.meta.recipe
         self.splits = {
-            name: RecordFile(folder / f"{name}.tfrecord", counts)
+            name: RecordFile(folder / f"{name}.tfrecord", counts, self.recipe)
             for name, counts in self.meta.counts.items()
         }

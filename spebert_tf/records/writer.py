@@ -37,7 +37,6 @@ class RecordWriter:
         self._dataset = dataset
         self._vocabulary = vocabulary
         self._extractor = extractor
-        self._label_ids = {label: index for index, label in enumerate(dataset.target.labels)}
         self.recipe = Recipe(
             name=dataset.name,
             data=dataset.checksums,
@@ -53,6 +52,7 @@ class RecordWriter:
             pair_encoding=pair_encoding,
             parser=extractor.parser.info if extractor else None,
             rules=extractor.rules if extractor else None,
+            kind=dataset.target.name,
         )
 
     def cached(self) -> Records:
@@ -145,12 +145,11 @@ class RecordWriter:
             }
             for key, values in lists.items():
                 features[key + suffix].int64_list.value.extend([*values, *padding])
-        target = example.target
         features["example_id"].int64_list.value.append(example.id)
-        features["label_ids"].int64_list.value.append(
-            self._label_ids[target] if isinstance(target, str) else -1
-        )
-        if self.recipe.score_range:
-            features["score"].float_list.value.append(float("nan") if target is None else target)
+        features["truncated"].int64_list.value.append(int(encoded.truncated))
+        label_ids, score = self._dataset.target.to_record(example.target)
+        features["label_ids"].int64_list.value.extend(label_ids)
+        if score is not None:
+            features["score"].float_list.value.append(score)
         serialized: bytes = record.SerializeToString(deterministic=True)
         return serialized

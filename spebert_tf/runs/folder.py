@@ -1,12 +1,8 @@
-"""A run's folder: what it was made with, who may write to it, and which files are ours."""
+"""A run's folder: who may write to it, and which files are ours."""
 
 import contextlib
 import dataclasses
-import importlib.metadata
 import logging
-import platform
-import re
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,25 +11,27 @@ import filelock
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.runs import identity
+from spebert_tf.runs.config import CONFIG_FILE, Config, current_versions, read_config
 from spebert_tf.settings.groups import RunSettings
 
 _log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
-CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.json"
+REPORT_FILE = "report.html"
+SUSPECTS_FILE = "suspect_labels.csv"
 METRICS = (
-    "accuracy", "precision", "recall", "f1", "pearson", "spearman",
+    "accuracy", "macro_f1", "micro_f1", "precision", "recall", "f1", "pearson", "spearman",
+    "recall_at_1", "mrr_at_10", "ndcg_at_10",
     "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
 )  # fmt: skip
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
-    "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv",
-    "model/model.json", "model/model.safetensors", "model/vocab.txt",
+    "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE,
+    "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
     "checkpoints/*/step-*", "checkpoints/*/outputs.json",
     "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,
 )  # fmt: skip
-_LIBRARIES = ("tensorflow", "tensorflow-text", "tf-models-official", "stanza", "spacy", "numpy")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,75 +47,9 @@ class Run:
     metrics: dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Config:
-    """`config.json`."""
-
-    command: str
-    name: str
-    settings: dict[str, Any]
-    data: dict[str, str]  # Checksums by split.
-    parser: dict[str, str] | None
-    rules: str | None  # Their checksum.
-    encoder: dict[str, str]  # Checksums of the architecture, the vocabulary and local weights.
-    versions: dict[str, str] = dataclasses.field(default_factory=dict)
-    training: dict[str, Any] | None = None  # Steps and speeds, once the model has been saved.
-
-    def identity(self, kind: type[RunSettings]) -> dict[str, Any]:
-        """What decides the result, under the names that messages use."""
-        decisive = [o for o in kind.options() if o.rules.affects_result]
-        return {
-            "the command": self.command,
-            **{f"--{o.name}": self.settings.get(o.name, o.default) for o in decisive},
-            **{f"the {split} data": checksum[:12] for split, checksum in self.data.items()},
-            **{f"the encoder's {part}": checksum[:12] for part, checksum in self.encoder.items()},
-            "the parser": self.parser and " ".join(self.parser.values()),
-            "the part rules": self.rules and self.rules[:12],
-        }
-
-
-def read_config(folder: Path) -> Config | None:
-    path = folder / CONFIG_FILE
-    if not path.is_file():
-        return None
-    try:
-        return Config(**files.read_versioned(path, FORMAT_VERSION))
-    except TypeError as error:
-        raise SpebertError(
-            f"{path} is not a run's configuration. Choose another folder."
-        ) from error
-
-
-def current_versions() -> dict[str, str]:
-    package = Path(__file__).parents[1]
-    sources = sorted(path for pattern in ("*.py", "*.json") for path in package.rglob(pattern))
-    found = {"python": platform.python_version()}
-    for name in ("spebert_tf", *_LIBRARIES):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    if (package.parent / ".git").exists():
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-            found["commit"] = subprocess.check_output(
-                command, cwd=package, text=True, stderr=subprocess.DEVNULL, timeout=10
-            ).strip()
-    return found | {"source": files.fingerprint([files.file_sha256(path) for path in sources])[:16]}
-
-
-def default_folder(config: Config, settings: RunSettings) -> Path:
-    variant = getattr(settings, "schedule", settings.fusion)
-    words = [
-        config.name,
-        Path(settings.bert_model or "").name,
-        str(variant),
-        f"seed{settings.seed}",
-    ]
-    name = re.sub(r"[^\w.-]+", "_", "-".join(words))
-    identity = config.identity(type(settings))
-    for option in settings.options():
-        if not option.rules.in_every_name and getattr(settings, option.name) == option.default:
-            del identity[f"--{option.name}"]
-    return Path("runs") / f"{name}-{files.fingerprint(identity)[:8]}"
+def has_begun(folder: Path, config: Config) -> bool:
+    """A start that failed before its first checkpoint left nothing to protect."""
+    return bool(config.training) or any(folder.glob("checkpoints/*/*"))
 
 
 class RunFolder:
@@ -130,14 +62,15 @@ class RunFolder:
         self.model = path / "model"
         self.checkpoints = path / "checkpoints"
 
-    def record_training(self, training: dict[str, Any]) -> None:
-        self.config = dataclasses.replace(self.config, training=training)
-        self.write_config()
-
-    def write_config(self) -> None:
+    def update(self, **changes: Any) -> None:
+        """Changes and writes `config.json`."""
+        self.config = dataclasses.replace(self.config, **changes)
         if self.writable:
-            stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self.config)}
-            files.write_json(self.path / CONFIG_FILE, stored)
+            self.config.write(self.path)
+
+    @property
+    def global_step(self) -> int:
+        return int((self.config.training or {})["global_step"])
 
     def metrics(self) -> dict[str, Any]:
         path = self.path / METRICS_FILE
@@ -160,9 +93,7 @@ def claim(
                 f"{path} is no run's folder, but holds files that a run would replace "
                 f"({some(foreign, 3)}). Choose another --output_dir."
             )
-        # A start that failed before its first checkpoint left nothing to protect.
-        begun = saved and (saved.training or any(path.glob("checkpoints/*/*")))
-        if saved and begun and not (settings.overwrite and settings.do_train):
+        if saved and has_begun(path, saved) and not (settings.overwrite and settings.do_train):
             _check_same(path, saved, config, settings)
             if saved.versions.get("source") != current_versions()["source"]:
                 _log.warning("spebert_tf's source has changed since this run began")
@@ -173,14 +104,10 @@ def claim(
             )
             if saved and is_chief:
                 # From here on a kill must not leave the old run looking finished, or resumable.
-                RunFolder(
-                    path,
-                    dataclasses.replace(saved, command="replaced", training=None),
-                    writable=True,
-                ).write_config()
+                dataclasses.replace(saved, command="replaced", training=None).write(path)
                 for ours in (p for name in _OURS[:-1] for p in list(path.glob(name))):
                     files.remove(ours)
-            folder.write_config()
+            folder.update()
         if is_chief:
             for place in (path, path / "eval", folder.model):
                 files.remove_partial(place)
@@ -206,24 +133,18 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _check_same(path: Path, saved: Config, config: Config, settings: RunSettings) -> None:
-    before, now = saved.identity(type(settings)), config.identity(type(settings))
     ignored = set()
     if not settings.do_train:
-        ignored.add("the encoder's weights")
+        ignored.add(("encoder", "weights"))
         if not settings.do_eval:
-            ignored.add("the test data")  # Predicting a new file changes no stored score.
-    differences = [
-        f"  {key}: {before.get(key)} there, {now.get(key)} now"
-        for key in now | before
-        if before.get(key) != now.get(key) and key not in ignored
-    ]
-    if differences:
+            ignored.add(("data", "test"))  # Predicting a new file changes no stored score.
+    if differences := identity.differences(saved, config, ignored):
         remedy = (
             ", or pass --overwrite to replace that run"
             if settings.do_train
             else ", or drop these flags"
         )
         raise SpebertError(
-            "\n".join([f"{path} holds a run with other data or settings:", *differences])
+            "\n  ".join([f"{path} holds a run with other data or settings:", *differences])
             + f"\nChoose another --output_dir{remedy}."
         )

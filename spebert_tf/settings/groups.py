@@ -148,17 +148,21 @@ class RunSettings(LayoutSettings):
     num_train_epochs: float = option(3.0, "Passes over the training set.", low=0)
     max_steps: int | None = option(None, "Train for this many updates, whatever the epochs.", low=0)
     warmup_proportion: float = option(0.1, "The share of steps that warm up.", low=0, high=1)
-    adam_bias_correction: bool = option(
-        True,
+    adam_bias_correction: bool | None = option(
+        None,
         "Correct Adam's moments while fine-tuning the encoder. The code of BERT and SpeBERT does "
-        "not, which makes a short run's steps larger.",
-        in_every_name=False,
+        "not, which makes a short run's steps larger. Default: off for base, large and chinese "
+        "in classifier and similarity, else on.",
     )
     class_weight: str = option(
         "none", "balanced gives each class the same total weight.", choices=("none", "balanced")
     )
     seed: int = option(42, "Decides new weights, data order and dropout.", low=0, high=MAX_SEED)
-    keep: str = option("last", "Which epoch's weights to keep.", choices=("last", "best"))
+    keep: str | None = option(
+        None,
+        "Which epoch's weights to keep. Default: last, or best with early stopping.",
+        choices=("last", "best"),
+    )
     early_stopping_patience: int | None = option(
         None, "Stop after this many epochs without a better dev score.", low=1
     )
@@ -186,8 +190,7 @@ class RunSettings(LayoutSettings):
         None, "How many local GPUs to use. Default: all.", low=0, affects_result=False
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         if self.mixed_precision != "none" and self.padding != "none":
             raise SpebertError(
                 "--padding=max_length is the float32 reference. Drop it or --mixed_precision."

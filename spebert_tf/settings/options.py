@@ -5,7 +5,7 @@ import math
 import os
 import typing
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from spebert_tf.core.errors import SpebertError, suggestion
 
@@ -19,7 +19,6 @@ class Rules(NamedTuple):
     low: float
     high: float
     affects_result: bool
-    in_every_name: bool
 
 
 def option(
@@ -30,7 +29,6 @@ def option(
     low: float = -math.inf,
     high: float = math.inf,
     affects_result: bool = True,
-    in_every_name: bool = True,
 ) -> _T:
     """Declares a field of an `Options` class.
 
@@ -42,10 +40,8 @@ def option(
         high: the greatest value of a number.
         affects_result: False for a setting that may change between the starts of one run. Paths
             are such settings, because runs are compared by the checksums of what the paths hold.
-        in_every_name: False leaves the default out of the hash that names a run's folder. Every
-            new setting needs it, or the runs that users have stored would not be found again.
     """
-    rules = Rules(help, choices, low, high, affects_result, in_every_name)
+    rules = Rules(help, choices, low, high, affects_result)
     return dataclasses.field(default=default, metadata={"rules": rules})
 
 
@@ -58,7 +54,18 @@ class Option(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """A frozen set of settings that checks its own values."""
+    """A frozen set of settings that checks its own values.
+
+    A new setting that affects results needs a line in `released.ASSUMED`.
+    """
+
+    # The names that the caller spelled out. Not a field, but `dataclasses.replace` carries it.
+    given: dataclasses.InitVar[frozenset[str] | None] = None
+
+    def __new__(cls, **values: Any) -> Self:
+        made = super().__new__(cls)
+        object.__setattr__(made, "given", frozenset(k for k, v in values.items() if v is not None))
+        return made
 
     @classmethod
     def options(cls) -> Iterator[Option]:
@@ -68,11 +75,32 @@ class Options:
                 field.name, typing.cast(type, kind), field.default, field.metadata["rules"]
             )
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def decisive(cls) -> list[str]:
+        """The names of the settings that affect the result."""
+        return [declared.name for declared in cls.options() if declared.rules.affects_result]
+
+    @property
+    def spelled_out(self) -> frozenset[str]:
+        """The settings that were given, even with their default value."""
+        return frozenset(vars(self)["given"])
+
+    def asked(self) -> frozenset[str]:
+        """Those, and any that `dataclasses.replace` has changed since."""
+        changed = (o.name for o in self.options() if getattr(self, o.name) != o.default)
+        return self.spelled_out.union(changed)
+
+    def __post_init__(self, given: frozenset[str] | None) -> None:
+        if given is not None:
+            object.__setattr__(self, "given", given)
         for declared in self.options():
             value = getattr(self, declared.name)
             if value is not None or declared.default is not None:
                 object.__setattr__(self, declared.name, _checked(declared, value))
+        self.check()
+
+    def check(self) -> None:
+        """Refuses settings that do not go together."""
 
 
 def _checked(declared: Option, value: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -56,6 +57,20 @@ class Target(abc.ABC):
     def encode(self, values: Sequence[Value | None]) -> np.ndarray:
         """Values to `gold`."""
 
+    def to_record(self, value: Value | None) -> tuple[list[int], float | None]:
+        """A record's `label_ids` and `score`."""
+        return [-1], None
+
+    @abc.abstractmethod
+    def from_record(
+        self, label_ids: list[int], score: float | None, text_keys: Iterable[int]
+    ) -> Value | None:
+        """A value for `encode`. `text_keys` are equal for equal texts."""
+
+    @functools.cached_property
+    def label_ids(self) -> dict[Value | None, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
     @abc.abstractmethod
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """`outputs` to `predicted`."""
@@ -71,6 +86,10 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         """A split's entry in metrics.json."""
+
+    def score_outputs(self, gold: np.ndarray, outputs: np.ndarray) -> Scores:
+        """`score`, with whatever needs more than the decoded outputs."""
+        return self.score(gold, self.decode(outputs))
 
     @abc.abstractmethod
     def strata(self, gold: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One label of several."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -23,8 +23,15 @@ class Label(Target):
         return None if label in NO_VALUE else label
 
     def encode(self, values: Sequence[Value | None]) -> np.ndarray:
-        ids: dict[Value | None, int] = {label: index for index, label in enumerate(self.labels)}
-        return np.array([ids.get(value, np.nan) for value in values], np.float32)
+        return np.array([self.label_ids.get(value, np.nan) for value in values], np.float32)
+
+    def to_record(self, value: Value | None) -> tuple[list[int], float | None]:
+        return [self.label_ids.get(value, -1)], None
+
+    def from_record(
+        self, label_ids: list[int], score: float | None, text_keys: Iterable[int]
+    ) -> Value | None:
+        return self.labels[label_ids[0]] if label_ids[0] >= 0 else None
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """The likeliest label. One with a threshold is given exactly when it reaches that."""

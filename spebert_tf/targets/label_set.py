@@ -1,7 +1,7 @@
 """Any number of labels."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -29,14 +29,23 @@ class LabelSet(Target):
         return tuple(sorted({label_spelling(item) for item in items} - NO_VALUE))
 
     def encode(self, values: Sequence[Value | None]) -> np.ndarray:
-        ids = {label: index for index, label in enumerate(self.labels)}
         gold = np.zeros((len(values), len(self.labels)), np.float32)
         for row, value in zip(gold, values, strict=True):
             if isinstance(value, tuple):
-                row[[ids[label] for label in value]] = 1
+                row[[self.label_ids[label] for label in value]] = 1
             else:
                 row[:] = np.nan
         return gold
+
+    def to_record(self, value: Value | None) -> tuple[list[int], float | None]:
+        return [self.label_ids[label] for label in value] if isinstance(value, tuple) else [
+            -1
+        ], None
+
+    def from_record(
+        self, label_ids: list[int], score: float | None, text_keys: Iterable[int]
+    ) -> Value | None:
+        return None if label_ids == [-1] else tuple(self.labels[index] for index in label_ids)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs >= np.array([self.thresholds.get(label, 0.5) for label in self.labels])

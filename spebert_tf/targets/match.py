@@ -29,6 +29,11 @@ class Match(Target):
         """The values are the pairs themselves."""
         return pair_ids(value for value in values if isinstance(value, tuple))
 
+    def from_record(
+        self, label_ids: list[int], score: float | None, text_keys: Iterable[int]
+    ) -> Value | None:
+        return tuple(map(str, text_keys))
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 

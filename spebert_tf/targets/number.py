@@ -1,6 +1,6 @@
 """A number, such as a rating or a pair's similarity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -29,6 +29,14 @@ class Number(Target):
 
     def encode(self, values: Sequence[Value | None]) -> np.ndarray:
         return np.array([np.nan if value is None else value for value in values], np.float64)
+
+    def to_record(self, value: Value | None) -> tuple[list[int], float | None]:
+        return [-1], value if isinstance(value, float) else float("nan")
+
+    def from_record(
+        self, label_ids: list[int], score: float | None, text_keys: Iterable[int]
+    ) -> Value | None:
+        return score
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs

@@ -14,7 +14,7 @@ from spebert_tf.modeling import weights as stored
 from spebert_tf.training.optimizer import AdamW
 
 _log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STATE_FILE = "state.json"
 _KEPT = 2
 
@@ -39,6 +39,7 @@ class Progress:
     examples: int = 0
     timed_examples: int = 0  # Without the steps that trace a graph.
     seconds: float = 0.0
+    shortened_to: int | None = None  # The last step, where a time limit brought it forward.
 
     @property
     def examples_per_second(self) -> float:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import config as tf_config  # The public API can only turn it on.
 
 from spebert_tf.core.children import usable_cores
 from spebert_tf.core.errors import SpebertError
@@ -44,8 +45,6 @@ class Devices:
             for gpu in gpus:
                 tf.config.experimental.set_memory_growth(gpu, True)
         self.on_gpu = bool(gpus)
-        if gpus:
-            tf.config.experimental.enable_op_determinism()
         if settings.distribution_strategy == "multi_worker_mirrored":
             _log.info(
                 "Worker %d of %d: waiting for the others", self.cluster.rank, self.cluster.workers
@@ -66,10 +65,12 @@ class Devices:
         self.hardware: str = (
             tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
             if gpus
-            else f"CPU ({_processor()}, {cores} core{'s' * (cores > 1)})"
+            else f"CPU ({_processor()}, {cores} core{'s' if cores > 1 else ''})"
         )
         _log.info(
-            "Device: %s%s", self.hardware, f", {self.replicas} replicas" * (self.replicas > 1)
+            "Device: %s%s",
+            self.hardware,
+            f", {self.replicas} replicas" if self.replicas > 1 else "",
         )
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
@@ -82,9 +83,22 @@ class Devices:
         )
         return np.asarray(self.strategy.reduce("SUM", shares, axis=None))
 
+    def chiefs(self, value: float) -> float:
+        """The chief's value, for a measurement on which the workers must agree."""
+        own = np.array([value if self.cluster.is_chief else 0.0])
+        return float(self.sum_over_workers(own)[0])
+
+    def wait_for_workers(self) -> None:
+        self.sum_over_workers(np.zeros(1))
+
     @contextlib.contextmanager
-    def explaining_faults(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
+        """Makes a GPU's operations deterministic for a while, and words the devices' faults."""
+        was_deterministic = tf_config.is_op_determinism_enabled()
         try:
+            if self.on_gpu:
+                tf_config.enable_op_determinism()
+                probe(self.hardware)
             yield
         except (tf.errors.ResourceExhaustedError, MemoryError) as error:
             raise SpebertError(
@@ -99,6 +113,21 @@ class Devices:
                 "Lost contact with another worker. Start all the workers again; the run resumes "
                 "from its last checkpoint."
             ) from error
+        finally:
+            if not was_deterministic:
+                tf_config.disable_op_determinism()
+
+
+def probe(hardware: str) -> None:
+    """Runs one operation, since TensorFlow lists a card for which it has no kernels too."""
+    try:
+        tf.cast(tf.nn.relu(tf.ones([2, 2])), tf.int32).numpy()
+    except (tf.errors.InternalError, tf.errors.UnknownError) as error:
+        raise SpebertError(
+            f"TensorFlow {tf.__version__} cannot run on {hardware}: {error.message[:200]}. Its "
+            "wheels have no kernels for the newest cards, such as RTX 50. Use a build made for "
+            "this card, such as NVIDIA's container, or pass --num_gpus=0."
+        ) from error
 
 
 def _processor() -> str:

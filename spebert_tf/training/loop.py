@@ -5,12 +5,12 @@ import math
 import signal
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from spebert_tf.core.errors import Interrupted, SpebertError
 from spebert_tf.core.progress import progress_bar
-from spebert_tf.settings.groups import RunSettings
 from spebert_tf.training.checkpoints import Checkpoints, Progress, Snapshot, snapshot
 from spebert_tf.training.objectives import Objective
 from spebert_tf.training.optimizer import learning_rate_at
@@ -23,6 +23,15 @@ _log = logging.getLogger(__name__)
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_BEFORE_DOUBLING = 2000
 _STEPS_BEFORE_ESTIMATE = 10
+_STEPS_BETWEEN_CHECKS = 4
+
+
+class LoopOptions(NamedTuple):
+    warmup_proportion: float
+    keep_best: bool  # Of the epochs, by the dev score.
+    patience: int | None  # Epochs without a better dev score.
+    checkpoint_steps: int
+    checkpoint_seconds: float
 
 
 class Loop:
@@ -32,15 +41,15 @@ class Loop:
         self,
         stage: Stage,
         stepper: Stepper,
-        settings: RunSettings,
+        options: LoopOptions,
         checkpoints: Path,
         summaries: Summaries,
     ) -> None:
         self._stage = stage
         self._stepper = stepper
-        self._settings = settings
+        self._options = options
         self._devices = stepper.devices
-        self._curves = Curves(summaries, stage.name, stage.total_steps)
+        self._curves = Curves(summaries, stage)
         self._checkpoints = Checkpoints(
             checkpoints / stage.name, stepper.optimizer, writable=self._devices.cluster.is_chief
         )
@@ -61,16 +70,16 @@ class Loop:
             progress_bar(stage.name, stage.total_steps, "step", first_step) as bar,
         ):
             try:
-                while self._evaluate_if_due(stop) and progress.step < stage.total_steps:
+                while self._evaluate_if_due(stop) and progress.step < self._total_steps:
                     started = time.perf_counter()
-                    objective, examples, slices = next(batches)
-                    rate = learning_rate_at(
+                    objective, examples, rounds = next(batches)
+                    learning_rate = learning_rate_at(
                         progress.step,
-                        stage.total_steps,
+                        self._total_steps,
                         stage.learning_rate,
-                        self._settings.warmup_proportion,
+                        self._options.warmup_proportion,
                     )
-                    outcome = self._step(objective, slices, rate, bool(stop.signal_number))
+                    outcome = self._step(objective, rounds, learning_rate, bool(stop.signal_number))
                     seconds = time.perf_counter() - started
                     progress.examples += examples
                     if objective.name in traced:
@@ -78,12 +87,19 @@ class Loop:
                         progress.seconds += seconds
                     traced.add(objective.name)
                     self._curves.add(
-                        progress.step, objective.name, outcome.loss, rate, examples, seconds
+                        progress.step,
+                        objective.name,
+                        outcome.loss,
+                        learning_rate,
+                        examples,
+                        seconds,
                     )
                     bar.set_postfix(loss=f"{outcome.loss:.3f}", refresh=False)
                     bar.update()
                     if progress.step == first_step + _STEPS_BEFORE_ESTIMATE:
                         self._warn_if_slow(seconds)
+                    if stage.deadline and progress.step % _STEPS_BETWEEN_CHECKS == 0:
+                        self._keep_deadline(stage.deadline)
                     if outcome.stop:
                         raise StopNow
                     self._save_if_due()
@@ -102,6 +118,17 @@ class Loop:
             for name, variable in self._stepper.optimizer.variables.items():
                 variable.assign(self._best[name])
         return progress
+
+    @property
+    def _total_steps(self) -> int:
+        return self._progress.shortened_to or self._stage.total_steps
+
+    def _keep_deadline(self, deadline: float) -> None:
+        """Shortens the schedule, so that the learning rate still falls to zero in time."""
+        progress = self._progress
+        examples_left = max(deadline - time.monotonic(), 0) * progress.examples_per_second
+        last = progress.step + self._devices.chiefs(examples_left / self._stage.batch_size)
+        progress.shortened_to = min(int(last), self._stage.total_steps)
 
     def _resume(self) -> None:
         if restored := self._checkpoints.restore():
@@ -122,18 +149,22 @@ class Loop:
             )
 
     def _step(
-        self, objective: Objective, slices: list[list[MicroBatch]], rate: float, wants_stop: bool
+        self,
+        objective: Objective,
+        rounds: list[list[MicroBatch]],
+        learning_rate: float,
+        wants_stop: bool,
     ) -> Outcome:
         progress = self._progress
         controls = Controls(
             self._stage.own_seed,
             progress.step,
-            rate,
+            learning_rate,
             progress.updates + 1,
             progress.loss_scale,
             wants_stop,
         )
-        outcome = self._stepper.step(objective, slices, controls)
+        outcome = self._stepper.step(objective, rounds, controls)
         finite = math.isfinite(outcome.gradient_norm)
         if not math.isfinite(outcome.loss) or not (finite or progress.loss_scale > 1):
             raise SpebertError(
@@ -151,9 +182,9 @@ class Loop:
 
     def _evaluate_if_due(self, stop: StopRequests) -> bool:
         """Scores the dev set after an epoch, and returns whether to go on."""
-        stage, progress, settings = self._stage, self._progress, self._settings
-        if progress.step == stage.total_steps:
-            due = settings.keep == "best"  # Otherwise the caller's own evaluation is this one.
+        stage, progress, options = self._stage, self._progress, self._options
+        if progress.step == self._total_steps:
+            due = options.keep_best  # Otherwise the caller's own evaluation is this one.
         else:
             due = progress.step % stage.steps_per_epoch == 0
         if due and stage.evaluate and progress.evaluated_step < progress.step:
@@ -174,9 +205,9 @@ class Loop:
                     progress.step,
                     0,
                 )
-                if settings.keep == "best":
+                if options.keep_best:
                     self._best = snapshot(self._stepper.optimizer.variables)
-        if progress.epochs_since_best == settings.early_stopping_patience:
+        if progress.epochs_since_best == options.patience:
             _log.info(
                 "%s: stopping early, with no gain since step %d", stage.name, progress.best_step
             )
@@ -184,14 +215,14 @@ class Loop:
         return True
 
     def _save_if_due(self) -> None:
-        by_steps = self._progress.step % self._settings.save_checkpoints_steps == 0
-        by_time = time.monotonic() - self._saved_at >= self._settings.save_checkpoints_secs
-        if (by_steps or by_time) and self._progress.step < self._stage.total_steps:
+        by_steps = self._progress.step % self._options.checkpoint_steps == 0
+        by_time = time.monotonic() - self._saved_at >= self._options.checkpoint_seconds
+        if (by_steps or by_time) and self._progress.step < self._total_steps:
             self._checkpoints.save(self._progress, self._best)
             self._saved_at = time.monotonic()
 
     def _warn_if_slow(self, seconds_a_step: float) -> None:
-        hours = seconds_a_step * (self._stage.total_steps - self._progress.step) / 3600
+        hours = seconds_a_step * (self._total_steps - self._progress.step) / 3600
         if hours >= 1 and not self._devices.on_gpu:
             _log.warning(
                 "On this CPU the run will take about %.1f hours. --bert_model=minilm is about 7 "

@@ -8,11 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.heads import Head
+from spebert_tf.modeling.heads import Head, MatchHead
 from spebert_tf.modeling.layout import BATCH_SPEC
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.records.reader import RecordFile
+from spebert_tf.targets.match import other_matches
 from spebert_tf.text.batches import Batch, make_batch
+
+TARGETS_SPEC = tf.TensorSpec([None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,35 +24,62 @@ class Objective:
 
     name: str
     rows: np.ndarray  # Those to train on.
-    targets: np.ndarray  # Of every row.
-    inputs: Callable[[np.ndarray], Any]  # Rows -> arrays that fit `input_spec`.
-    input_spec: Any
+    # A micro-batch's rows and its whole batch's -> inputs and targets that fit `spec`.
+    read: Callable[[np.ndarray, np.ndarray], tuple[Any, np.ndarray]]
+    spec: tuple[Any, tf.TensorSpec]
     losses: Callable[[Any, tf.Tensor, Dropout], tf.Tensor]  # Inputs, targets -> [rows].
-    class_weights: np.ndarray | None = None
+    row_weights: np.ndarray | None = None  # Of every row.
 
-    def balanced(self, classes: int) -> "Objective":
+    def balanced(self, labels: np.ndarray) -> "Objective":
         """Gives each class the same total weight, and the average row a weight of 1."""
-        counts = np.bincount(self.targets[self.rows].astype(int), minlength=classes)
+        labels = labels.astype(int)
+        counts = np.bincount(labels[self.rows], minlength=labels.max() + 1)
         weights = len(self.rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
-        return dataclasses.replace(self, class_weights=weights)
+        return dataclasses.replace(self, row_weights=weights[labels])
 
 
 def through_encoder(
-    model: SentenceModel, head: Head, records: RecordFile, rows: np.ndarray
+    model: SentenceModel,
+    head: Head,
+    records: RecordFile,
+    rows: np.ndarray,
+    *,
+    targets: np.ndarray | None = None,
+    smoothing: float = 0.0,
 ) -> Objective:
+    """Trains the whole model. `targets` stand in for those of the records."""
+    if isinstance(head, MatchHead):
+        return _in_batch(model, head, records, rows)
+    gold = records.targets if targets is None else targets
+
     def losses(batch: Batch, targets: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        return head.example_losses(
-            head.logits(model.embed(batch, dropout).vectors, dropout), targets
-        )
+        logits = head.logits(model.embed(batch, dropout).vectors, dropout)
+        return head.smoothed_losses(logits, targets, smoothing)
 
     return Objective(
         head.name,
         rows,
-        records.targets,
-        lambda r: make_batch(records.sequences(r)),
-        BATCH_SPEC,
+        lambda own, _: (make_batch(records.sequences(own)), gold[own]),
+        (BATCH_SPEC, tf.TensorSpec([None, *gold.shape[1:]])),
         losses,
     )
+
+
+def _in_batch(
+    model: SentenceModel, head: MatchHead, records: RecordFile, rows: np.ndarray
+) -> Objective:
+    """Each micro-batch reads all the batch's answers, so that devices do not change the loss."""
+
+    def read(own: np.ndarray, batch: np.ndarray) -> tuple[Batch, np.ndarray]:
+        sequences = records.sequences(own)[::2] + records.sequences(batch)[1::2]
+        also_right = other_matches(records.targets[own], records.targets[batch])
+        roles = np.where(own[:, None] == batch, 1, np.where(also_right, -1, 0))
+        return make_batch(sequences), roles.astype(np.float32)
+
+    def losses(batch: Batch, roles: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        return head.in_batch_losses(model.embed(batch, dropout).vectors, roles)
+
+    return Objective(head.name, rows, read, (BATCH_SPEC, tf.TensorSpec([None, None])), losses)
 
 
 def on_embeddings(
@@ -59,8 +89,7 @@ def on_embeddings(
     return Objective(
         head.name,
         np.arange(len(targets)),
-        targets,
-        lambda rows: embeddings[index[rows].ravel()],
-        tf.TensorSpec([None, embeddings.shape[1]]),
+        lambda own, _: (embeddings[index[own].ravel()], targets[own]),
+        (tf.TensorSpec([None, embeddings.shape[1]]), TARGETS_SPEC),
         lambda vectors, gold, dropout: head.example_losses(head.logits(vectors, dropout), gold),
     )

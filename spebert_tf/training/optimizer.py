@@ -5,11 +5,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-WEIGHT_DECAY = 0.01
-BETA_1 = 0.9
-BETA_2 = 0.999
-EPSILON = 1e-6
-MAX_GRADIENT_NORM = 1.0
+from spebert_tf.modeling.weights import Weight
+from spebert_tf.settings.optimizer import OptimizerSettings
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -27,40 +24,51 @@ class AdamW:
     own copy.
 
     Args:
-        variables: by stored name. Biases, layer norms and part logits do not decay.
-        bias_correction: False is BERT's own optimiser. Its step number t is larger by about
-            (1 - 0.9^t) / sqrt(1 - 0.999^t): 3.2 at step 100, 1.6 at 500 and 1.03 at 3,000.
+        weights: by stored name.
+        settings: the constants.
+        learning_rate_scales: by name, for weights that learn faster or slower than the rest.
     """
 
     def __init__(
-        self, variables: Mapping[str, tf.Variable], *, bias_correction: bool = True
+        self,
+        weights: Mapping[str, Weight],
+        settings: OptimizerSettings,
+        learning_rate_scales: Mapping[str, float] | None = None,
     ) -> None:
-        self.variables = dict(variables)
-        self._bias_correction = bias_correction
-        self.first_moments = {name: _zeros_like(v) for name, v in variables.items()}
-        self.second_moments = {name: _zeros_like(v) for name, v in variables.items()}
+        self.variables = {name: weight.variable for name, weight in weights.items()}
+        self.first_moments = {name: _zeros_like(v) for name, v in self.variables.items()}
+        self.second_moments = {name: _zeros_like(v) for name, v in self.variables.items()}
+        self._decayed = {name for name, weight in weights.items() if weight.decays}
+        self._settings = settings
+        self._scales = learning_rate_scales or {}
 
     def reset(self) -> None:
         for moment in [*self.first_moments.values(), *self.second_moments.values()]:
             moment.assign(tf.zeros(moment.shape))
 
     def apply(
-        self, gradients: Mapping[str, Gradient], norm: tf.Tensor, rate: tf.Tensor, count: tf.Tensor
+        self,
+        gradients: Mapping[str, Gradient],
+        norm: tf.Tensor,
+        learning_rate: tf.Tensor,
+        count: tf.Tensor,
     ) -> None:
         """Makes update number `count`, from 1. `norm` is the gradients' global norm."""
-        clip = MAX_GRADIENT_NORM / tf.maximum(norm, MAX_GRADIENT_NORM)
+        settings = self._settings
+        clip = settings.max_gradient_norm / tf.maximum(norm, settings.max_gradient_norm)
         # The kernel divides each moment by 1 - power, so powers of zero correct nothing.
-        betas = (BETA_1, BETA_2) if self._bias_correction else (0.0, 0.0)
+        betas = (settings.beta_1, settings.beta_2) if settings.bias_correction else (0.0, 0.0)
         power_1, power_2 = (tf.cast(tf.constant(b, tf.float64) ** count, tf.float32) for b in betas)
         # The fused kernel adds epsilon before the bias correction; AdamW adds it after.
-        epsilon = EPSILON * tf.sqrt(1 - power_2)
-        shrink = 1 - rate * WEIGHT_DECAY
+        epsilon = settings.epsilon * tf.sqrt(1 - power_2)
         done: list[tf.Operation] = []
         for name, gradient in gradients.items():
             variable = self.variables[name]
+            own_rate = learning_rate * self._scales.get(name, 1.0)
+            shrink = 1 - own_rate * settings.weight_decay
             # One variable at a time, so that its passes meet in the processor's cache.
             with tf.control_dependencies(done):
-                if name.endswith(".weight") and "LayerNorm" not in name:
+                if name in self._decayed:
                     tf.raw_ops.AssignVariableOp(
                         resource=variable.handle, value=variable.read_value() * shrink
                     )
@@ -70,9 +78,9 @@ class AdamW:
                     v=self.second_moments[name].handle,
                     beta1_power=power_1,
                     beta2_power=power_2,
-                    lr=rate,
-                    beta1=BETA_1,
-                    beta2=BETA_2,
+                    lr=own_rate,
+                    beta1=settings.beta_1,
+                    beta2=settings.beta_2,
                     epsilon=epsilon,
                     grad=dense(tf.math.scalar_mul(clip, gradient)),
                 )

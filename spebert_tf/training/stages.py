@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """One schedule over one or more objectives: a whole run, a fold, or a step of Speedy SBERT."""
+    """One schedule over one or more objectives: a whole run, a fold, or one task of several."""
 
     name: str
     objectives: Sequence[Objective]
@@ -28,6 +28,8 @@ class Stage:
     max_steps: int | None = None
     # Called with the step between epochs; returns the dev score, where more is better.
     evaluate: Callable[[int], float] | None = None
+    loss_by_objective: bool = False  # TensorBoard gets a curve for each.
+    deadline: float | None = None  # By `time.monotonic`.
 
     @property
     def steps_per_epoch(self) -> int:

@@ -1,4 +1,4 @@
-"""One update: forward, backward, the sum over slices and replicas, and the optimiser."""
+"""One update: forward, backward, the sum over micro-batches and replicas, and the optimiser."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.weights import Weight
+from spebert_tf.settings.optimizer import OptimizerSettings
 from spebert_tf.training import optimizer
 from spebert_tf.training.devices import Devices
 from spebert_tf.training.objectives import Objective
+
+_USUAL = OptimizerSettings()
 
 
 class MicroBatch(NamedTuple):
@@ -26,7 +30,7 @@ class Controls(NamedTuple):
 
     seed: Any
     step: Any
-    rate: Any
+    learning_rate: Any
     update_count: Any
     loss_scale: Any = 1.0
     wants_stop: Any = False
@@ -39,100 +43,96 @@ class Outcome(NamedTuple):
 
 
 class Stepper:
-    """Updates `variables`. Its graphs are traced once and serve every fold.
+    """Updates `weights`. Its graphs are traced once and serve every fold.
 
     Args:
-        variables: what to train, by stored name.
+        weights: what to train, by stored name.
         devices: where.
-        slices: how many parts each replica's share of a batch is computed in.
+        settings: the optimiser's.
+        micro_batches: how many parts each replica computes its rows of a batch in.
         skip_overflows: leave the weights alone after a gradient that is not finite.
-        bias_correction: the optimiser's.
+        learning_rate_scales: the optimiser's.
     """
 
     def __init__(
         self,
-        variables: Mapping[str, tf.Variable],
+        weights: Mapping[str, Weight],
         devices: Devices,
-        slices: int = 1,
+        settings: OptimizerSettings = _USUAL,
         *,
+        micro_batches: int = 1,
         skip_overflows: bool = False,
-        bias_correction: bool = True,
+        learning_rate_scales: Mapping[str, float] | None = None,
     ) -> None:
         self.devices = devices
         self.skip_overflows = skip_overflows
-        self._slices = slices
+        self._micro_batches = micro_batches
         self._graphs: dict[tuple[str, bool], Any] = {}
         with devices.strategy.scope():
-            self.optimizer = optimizer.AdamW(variables, bias_correction=bias_correction)
+            self.optimizer = optimizer.AdamW(weights, settings, learning_rate_scales)
             self._sums = {
                 name: tf.Variable(
-                    tf.zeros(variable.shape),
+                    tf.zeros(weight.variable.shape),
                     trainable=False,
                     synchronization=tf.VariableSynchronization.ON_READ,
                 )
-                for name, variable in variables.items()
-                if slices > 1
+                for name, weight in weights.items()
+                if micro_batches > 1
             }
 
     def prepare(self, objective: Objective, rows: np.ndarray) -> list[list[MicroBatch]]:
-        """Reads this worker's part of a batch: for each slice, a share for each local replica."""
-        count = self.devices.replicas * self._slices
+        """Reads this worker's part of a batch: in each round, a micro-batch for each replica."""
+        replicas = self.devices.replicas
 
-        def share(index: int) -> MicroBatch:
-            own = rows[index::count]
+        def micro_batch(index: int) -> MicroBatch:
+            own = rows[index :: replicas * self._micro_batches]
             weight = 1 / len(rows) if len(own) else 0.0
             own = own if len(own) else rows[:1]  # Every replica must join the sum, if with zeros.
-            targets = objective.targets[own]
             weights = np.full(len(own), weight, np.float32)
-            if objective.class_weights is not None:
-                weights *= objective.class_weights[targets.astype(int)]
-            return MicroBatch(objective.inputs(own), targets, weights)
+            if objective.row_weights is not None:
+                weights *= objective.row_weights[own]
+            return MicroBatch(*objective.read(own, rows), weights)
 
         return [
-            [
-                share(number * self.devices.replicas + replica)
-                for replica in self.devices.local_replicas
-            ]
-            for number in range(self._slices)
+            [micro_batch(number * replicas + replica) for replica in self.devices.local_replicas]
+            for number in range(self._micro_batches)
         ]
 
     def step(
-        self, objective: Objective, slices: Sequence[list[MicroBatch]], controls: Controls
+        self, objective: Objective, rounds: Sequence[list[MicroBatch]], controls: Controls
     ) -> Outcome:
         loss = 0.0
-        for number, shares in enumerate(slices, 1):
-            own = controls._replace(step=controls.step * len(slices) + number)
-            graph = self.graph(objective, is_last=number == len(slices))
-            part, norm, stop = graph(shares, np.array(own, np.float64)).numpy().tolist()
+        for number, batches in enumerate(rounds, 1):
+            own = controls._replace(step=controls.step * len(rounds) + number)
+            graph = self.graph(objective, is_last=number == len(rounds))
+            part, norm, stop = graph(batches, np.array(own, np.float64)).numpy().tolist()
             loss += part
         return Outcome(loss, norm, stop > 0)
 
     def graph(self, objective: Objective, *, is_last: bool = True) -> Any:
         if (objective.name, is_last) not in self._graphs:
-            vector = tf.TensorSpec([None])
-            shares = [MicroBatch(objective.input_spec, vector, vector)] * len(
-                self.devices.local_replicas
-            )
+            spec = MicroBatch(*objective.spec, tf.TensorSpec([None]))
+            batches = [spec] * len(self.devices.local_replicas)
             self._graphs[objective.name, is_last] = tf.function(
                 functools.partial(self._on_all_replicas, objective, is_last),
-                input_signature=[shares, tf.TensorSpec([len(Controls._fields)], tf.float64)],
+                input_signature=[batches, tf.TensorSpec([len(Controls._fields)], tf.float64)],
                 autograph=False,
             )
         return self._graphs[objective.name, is_last]
 
     def _on_all_replicas(
-        self, objective: Objective, is_last: bool, shares: list[MicroBatch], controls: tf.Tensor
+        self, objective: Objective, is_last: bool, batches: list[MicroBatch], controls: tf.Tensor
     ) -> tf.Tensor:
         work = functools.partial(
             self._on_replica, objective, is_last, Controls(*tf.unstack(controls))
         )
         if self.devices.replicas == 1:
-            return work(0, shares[0])
+            return work(0, batches[0])
         strategy, first = self.devices.strategy, self.devices.local_replicas[0]
         own = strategy.experimental_distribute_values_from_function(
             lambda context: (
                 context.replica_id_in_sync_group,
-                shares[context.replica_id_in_sync_group - first],
+                batches[context.replica_id_in_sync_group - first],
             )
         )
         results = strategy.run(tf.autograph.experimental.do_not_convert(work), own)
@@ -144,20 +144,20 @@ class Stepper:
         is_last: bool,
         controls: Controls,
         replica: int,
-        share: MicroBatch,
+        batch: MicroBatch,
     ) -> tf.Tensor:
         seed = tf.cast([controls.seed, controls.step * self.devices.replicas + replica], tf.int64)
-        rate, scale, stop = (
+        learning_rate, scale, stop = (
             tf.cast(x, tf.float32)
-            for x in (controls.rate, controls.loss_scale, controls.wants_stop)
+            for x in (controls.learning_rate, controls.loss_scale, controls.wants_stop)
         )
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(
-                objective.losses(share.inputs, share.targets, Dropout(seed)) * share.weights
+                objective.losses(batch.inputs, batch.targets, Dropout(seed)) * batch.weights
             )
             scaled = loss * scale
-        found = tape.gradient(scaled, self.optimizer.variables)
-        gradients = {name: gradient for name, gradient in found.items() if gradient is not None}
+        every = tape.gradient(scaled, self.optimizer.variables)
+        gradients = {name: gradient for name, gradient in every.items() if gradient is not None}
         if self._sums:
             gradients = self._accumulate(gradients, is_last)
         if self.devices.replicas > 1:
@@ -170,7 +170,7 @@ class Stepper:
             gradients = {name: tf.math.scalar_mul(1 / scale, g) for name, g in gradients.items()}
         norm = optimizer.global_norm(list(gradients.values()))
         update = functools.partial(
-            self.optimizer.apply, gradients, norm, rate, controls.update_count
+            self.optimizer.apply, gradients, norm, learning_rate, controls.update_count
         )
         if self.skip_overflows:
             tf.cond(tf.math.is_finite(norm), update, lambda: None)
@@ -181,7 +181,7 @@ class Stepper:
     def _accumulate(
         self, gradients: Mapping[str, optimizer.Gradient], is_last: bool
     ) -> dict[str, tf.Tensor]:
-        """Adds to this replica's sums, and after the last slice returns and clears them."""
+        """Adds to this replica's sums, and after the last micro-batch returns and clears them."""
         totals = {}
         for name, gradient in gradients.items():
             total = self._sums[name].read_value() + optimizer.dense(gradient)

@@ -12,11 +12,12 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from spebert_tf.core import files
+from spebert_tf.evaluation import plots
 from spebert_tf.hub.config import Vocabulary
+from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.targets.base import Scores
 from spebert_tf.text.features import Tokens
-from spebert_tf.training import plots
-from spebert_tf.training.evaluation import Evaluation
+from spebert_tf.training.stages import Stage
 
 _POINTS_ON_A_CURVE = 200
 
@@ -68,18 +69,15 @@ class Summaries:
     ) -> None:
         scores = {k: v for k, v in evaluation.scores.items() if k != "majority_baseline"}
         self.scalars(prefix, scores, step)
+        target = evaluation.head.target
         with self._at(step):
             if not np.isnan(evaluation.gates).any():
                 tf.summary.histogram(
                     f"{prefix}/gate", evaluation.gates, description="The weight of [CLS]."
                 )
-            if picture and self._folder:
-                plot = (
-                    plots.confusion_matrix
-                    if evaluation.head.labels
-                    else plots.predicted_against_gold
-                )
-                tf.summary.image(f"{prefix}/{plot.__name__}", plot(evaluation)[None])
+            if picture and self._folder and (plot := plots.FOR_KIND.get(type(target))):
+                pixels = plot(target, evaluation.targets, evaluation.predicted)
+                tf.summary.image(f"{prefix}/{plot.__name__}", pixels[None])
 
     def part_weights(self, weights: Mapping[str, float], step: int) -> None:
         self.scalars("part_weights", dict(weights), step)
@@ -115,15 +113,21 @@ class Summaries:
 class Curves:
     """Averages the loss and the speed over enough steps to make a readable curve."""
 
-    def __init__(self, summaries: Summaries, stage: str, total_steps: int) -> None:
+    def __init__(self, summaries: Summaries, stage: Stage) -> None:
         self._summaries = summaries
         self._stage = stage
-        self._total_steps = total_steps
+        self._total_steps = stage.total_steps
         self._losses: dict[str, list[float]] = collections.defaultdict(list)
         self._examples, self._seconds = 0, 0.0
 
     def add(
-        self, step: int, objective: str, loss: float, rate: float, examples: int, seconds: float
+        self,
+        step: int,
+        objective: str,
+        loss: float,
+        learning_rate: float,
+        examples: int,
+        seconds: float,
     ) -> None:
         self._losses[objective].append(loss)
         self._examples += examples
@@ -131,11 +135,14 @@ class Curves:
         if step % max(self._total_steps // _POINTS_ON_A_CURVE, 5) and step != self._total_steps:
             return
         values = {
-            f"{name}_loss" if self._stage == "standard" else "loss": statistics.fmean(losses)
+            f"{name}_loss" if self._stage.loss_by_objective else "loss": statistics.fmean(losses)
             for name, losses in self._losses.items()
         }
-        values |= {"learning_rate": rate, "examples_per_second": self._examples / self._seconds}
-        self._summaries.scalars(self._stage, values, step)
+        values |= {
+            "learning_rate": learning_rate,
+            "examples_per_second": self._examples / self._seconds,
+        }
+        self._summaries.scalars(self._stage.name, values, step)
         self._losses.clear()
         self._examples, self._seconds = 0, 0.0
 

@@ -38,7 +38,7 @@ def test_padded_records_read_with_berts_own_feature_spec(flags, tmp_path, capsys
     assert found["other_mask"][0][:6] == [0, 0, 0, 0, 1, 0]
     assert (found["label_ids"], found["example_id"]) == ([1, 0], [1, 2])
     meta = json.loads((tmp_path / "out" / "meta.json").read_text())
-    assert (meta["format_version"], meta["labels"]) == (1, ["bad", "good"])
+    assert (meta["format_version"], meta["labels"]) == (2, ["bad", "good"])
     assert capsys.readouterr().out.split("\n")[1].split() == ["train", "2", "1", "0", "1"]
     assert len(Records(tmp_path / "out").splits["train"].sequences([0])[0].input_ids) == 6
 

@@ -6,9 +6,12 @@ from tensorflow.python.framework import kernels
 
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling.layout import BATCH_SPEC
+from spebert_tf.modeling.weights import Weight
+from spebert_tf.runs import metrics
 from spebert_tf.settings.groups import RunSettings
+from spebert_tf.settings.optimizer import OptimizerSettings
 from spebert_tf.targets.label import Label
-from spebert_tf.training import metrics, optimizer
+from spebert_tf.training import optimizer
 from spebert_tf.training.devices import Devices
 from spebert_tf.training.objectives import Objective
 from spebert_tf.training.stages import Stage
@@ -22,8 +25,14 @@ def test_updates_equal_a_reference_adamw_with_clipping(corrected):
     names = ("table.weight", "dense.weight", "dense.bias", "LayerNorm.weight")
     values = {name: random.normal(size=(6, 3)) for name in names}
     adam = optimizer.AdamW(
-        {name: tf.Variable(value, dtype=tf.float32) for name, value in values.items()},
-        bias_correction=corrected,
+        {
+            # The first two are stored as matrices, and the others as vectors.
+            name: Weight(
+                tf.Variable(value, dtype=tf.float32), (6, 3) if name in names[:2] else (18,)
+            )
+            for name, value in values.items()
+        },
+        OptimizerSettings(bias_correction=corrected),
     )
     first, second = (dict.fromkeys(names, 0.0) for _ in range(2))
     for count, size in enumerate([3, 1e-2, 1e-6, 0.5, 10], 1):
@@ -59,8 +68,8 @@ def test_the_schedule_is_berts():
     )
 
 
-def objective(name, rows, targets=None):
-    return Objective(name, np.arange(rows), targets, None, None, None)
+def objective(name, rows):
+    return Objective(name, np.arange(rows), None, None, None)
 
 
 def test_each_epoch_is_a_new_full_shuffle_and_resumes_at_any_step():
@@ -77,8 +86,8 @@ def test_each_epoch_is_a_new_full_shuffle_and_resumes_at_any_step():
 
 
 def test_balanced_weights_are_scikit_learns():
-    weights = objective("a", 8, np.array([0.0] * 6 + [1.0] * 2)).balanced(2).class_weights
-    assert weights.tolist() == pytest.approx([8 / 12, 8 / 4])
+    weights = objective("a", 8).balanced(np.array([0.0] * 6 + [1.0] * 2)).row_weights
+    assert weights.tolist() == pytest.approx([8 / 12] * 6 + [8 / 4] * 2)
 
 
 def test_scores_by_hand():
@@ -148,15 +157,14 @@ def test_every_operation_of_a_step_has_a_gpu_kernel(head, spec, dtype, toy_encod
             layer.logits(model.embed(batch, dropout).vectors, dropout), targets
         )
 
-    variables = {name: weight.variable for name, weight in model.named_weights().items()}
     stepper = Stepper(
-        variables,
+        model.named_weights(),
         Devices(RunSettings()),
-        slices=1 + (dtype == "bfloat16"),
+        micro_batches=1 + (dtype == "bfloat16"),
         skip_overflows=dtype == "float16",
     )
     graph = (
-        stepper.graph(Objective("head", None, None, None, BATCH_SPEC, losses))
+        stepper.graph(Objective("head", None, None, (BATCH_SPEC, tf.TensorSpec([None])), losses))
         .get_concrete_function()
         .graph
     )

@@ -13,6 +13,7 @@ import spebert_tf
 from spebert_tf import ClassifierSettings, SimilaritySettings, SpebertError
 from spebert_tf.cli.main import run as cli
 from spebert_tf.runs import folder as run_folder
+from spebert_tf.runs.config import read_config
 from spebert_tf.training.loop import Loop
 from tests import toys
 
@@ -97,6 +98,7 @@ def test_eval_and_predict_alone_in_a_new_process_give_the_trained_results(demo_r
         "prediction",
         "p_negative",
         "p_positive",
+        "truncated",
     ]
     assert [r["prediction"] for r in rows] == [
         r["prediction"] for r in toys.read_tsv(copy / "eval" / "dev.tsv")
@@ -143,7 +145,7 @@ def test_a_folder_of_someone_elses_files_is_never_overwritten(toy_settings, tmp_
 
 def test_two_runs_cannot_share_a_folder(toy_settings, copy):
     settings = toy_settings(copy)
-    with run_folder.claim(copy, run_folder.read_config(copy), settings, is_chief=True):
+    with run_folder.claim(copy, read_config(copy), settings, is_chief=True):
         done = toys.spebert(*toys.as_arguments(settings))
     assert (done.returncode, "Another run is using" in done.stderr) == (2, True)
 
@@ -344,3 +346,31 @@ def test_a_flag_that_could_do_nothing_is_refused(changes, message, toy_settings,
 def test_a_whole_table_is_not_taken_for_its_column_names(demo_run):
     with pytest.raises(SpebertError, match="must be a list, not a dict"):
         spebert_tf.load(demo_run.folder).predict({"text": ["Fine"]})
+
+
+def test_a_last_step_that_diverges_leaves_no_model(toy_settings, tmp_path):
+    settings = toy_settings(tmp_path, max_steps=1, warmup_proportion=0, learning_rate=1e30)
+    with pytest.raises(SpebertError, match="not numbers"):
+        spebert_tf.train(settings)
+    assert not (tmp_path / "model").exists()
+
+
+def test_balanced_class_weights_undo_a_skewed_prior(toy_settings, tmp_path):
+    texts, labels = ["it was"] * 40, ["rare"] * 4 + ["usual"] * 36
+
+    def chance(weight):
+        own = {"task": None, "fusion": "none", "train_batch_size": 40, "max_steps": 60}
+        settings = toy_settings(tmp_path / weight, class_weight=weight, dev_share=0, **own)
+        run = spebert_tf.train(settings, texts, labels)
+        return spebert_tf.load(run.folder).predict("it was")[0].probabilities["rare"]
+
+    assert (chance("none"), chance("balanced")) == pytest.approx((0.1, 0.5), abs=0.05)
+
+
+def test_a_finished_run_gains_the_tagger_that_it_lacks(toy_settings, tmp_path):
+    before = spebert_tf.train(toy_settings(tmp_path, max_steps=2))
+    weights = toys.weights_of(tmp_path)
+    after = spebert_tf.train(toy_settings(tmp_path, max_steps=2, tagger_tokens=500))
+    assert after.metrics == before.metrics
+    assert all(np.array_equal(toys.weights_of(tmp_path)[k], v) for k, v in weights.items())
+    assert spebert_tf.load(tmp_path, parser="builtin").predict("Fine.")[0].label

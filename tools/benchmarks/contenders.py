@@ -30,20 +30,20 @@ def train_ours(job: dict[str, Any]) -> Work:
     """The product's own reader, prefetch and step, with SpeBERT's default fusion."""
     from spebert_tf.modeling import weights
     from spebert_tf.modeling.model import SentenceModel
-    from spebert_tf.recipes import plans
+    from spebert_tf.recipes.planning.spebert import plan_task
     from spebert_tf.records.reader import Records
     from spebert_tf.training import objectives, stages
     from spebert_tf.training.devices import Devices
     from spebert_tf.training.step import Controls, Stepper
 
-    plan = plans.plan_task(task_settings(job["task"], job["model"]))
+    plan = plan_task(task_settings(job["task"], job["model"]))
     devices = Devices(plan.settings)
     records = Records(Path(job["records"])).splits["train"]
     model = SentenceModel(plan.spec, plan.encoder.vocabulary, padded=job["padded"])
     weights.load_encoder(model.encoder, plan.encoder.weights())
     (head,) = model.heads.values()
     objective = objectives.through_encoder(model, head, records, np.arange(len(records)))
-    stepper = Stepper({name: w.variable for name, w in model.named_weights().items()}, devices)
+    stepper = Stepper(model.named_weights(), devices)
     steps = iter(range(1, sys.maxsize))
 
     def work(batches: list[list[int]]) -> None:

@@ -12,7 +12,7 @@ from benchmarks.race import Contender, Round, median_ratio, print_results, race
 from spebert_tf.data import tasks
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.hub.presets import PRESETS
-from spebert_tf.recipes import plans
+from spebert_tf.recipes.planning.spebert import plan_task
 from spebert_tf.records.writer import RecordWriter
 
 _BATCH = 32
@@ -22,7 +22,7 @@ _GROUP = 50  # transformers' group_by_length sorts this many batches at a time.
 def train(
     task: str, model: str, steps: int, rounds: int, threads: int, scratch: Path, *, padded: bool
 ) -> None:
-    plan = plans.plan_task(contenders.task_settings(task, model))
+    plan = plan_task(contenders.task_settings(task, model))
     (dataset,) = plan.datasets.values()
     records = RecordWriter(
         dataset, plan.encoder.vocabulary, plan.extractor, max_seq_length=128

@@ -4,14 +4,16 @@ import dataclasses
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.datasets import COMMANDS
 from spebert_tf.hub.encoders import Encoder
 from spebert_tf.model_folder.spec import needs_parts
 from spebert_tf.records.meta import Meta, Recipe
 from spebert_tf.settings.groups import DataSettings, RunSettings
 from spebert_tf.settings.papers import TaskSettings
+from spebert_tf.targets.base import Target
 
 
-def given_records(settings: TaskSettings, scores: bool) -> Recipe:
+def given_records(settings: TaskSettings, kind: type[Target]) -> Recipe:
     recipe = Meta.read(Path(str(settings.records_dir))).recipe
     decided = {field.name for field in dataclasses.fields(DataSettings)} - {"num_folds"} | {
         "parses",
@@ -24,10 +26,11 @@ def given_records(settings: TaskSettings, scores: bool) -> Recipe:
             raise SpebertError(
                 f"--records_dir already decides --{option.name}. Give that to `spebert records`."
             )
-    if scores != (recipe.score_range is not None):
-        has, command = ("labels", "classifier") if scores else ("scores", "similarity")
+    if not isinstance(recipe.target, kind):
+        command = COMMANDS.get(type(recipe.target), "train")
         raise SpebertError(
-            f"The records in {settings.records_dir} have {has}: use `spebert {command}`."
+            f"The records in {settings.records_dir} have {recipe.target.noun}s: use `spebert "
+            f"{command}`."
         )
     return recipe
 

@@ -19,10 +19,10 @@ def over_folds(folds: Sequence[Scores], pooled: Scores) -> Scores:
 
 def multitask_scores(by_head: Mapping[str, Scores]) -> Scores:
     """Speedy SBERT's overall score: the mean of the accuracies and of (Pearson + 1) / 2."""
-    found, parts = {}, []
+    combined, parts = {}, []
     for head, scores in by_head.items():
         name = "accuracy" if "accuracy" in scores else "pearson"
-        found[f"{head}_{name}"] = scores[name]
-        found[f"{head}_examples"] = scores["examples"]
+        combined[f"{head}_{name}"] = scores[name]
+        combined[f"{head}_examples"] = scores["examples"]
         parts.append(scores[name] if name == "accuracy" else (scores[name] + 1) / 2)
-    return found | {"overall": statistics.fmean(parts)}
+    return combined | {"overall": statistics.fmean(parts)}

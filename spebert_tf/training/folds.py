@@ -1,23 +1,22 @@
 """The stored result of a finished fold, which lets cross-validation resume after it."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from spebert_tf.core import files
-from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.training.checkpoints import FORMAT_VERSION, Progress
-from spebert_tf.training.evaluation import Evaluation
 
 _FILE = "outputs.json"
 
 
-def save_fold(folder: Path, evaluation: Evaluation, progress: Progress) -> None:
+def save_fold(folder: Path, outputs: Mapping[str, np.ndarray], progress: Progress) -> None:
     """Stores the fold's outputs, and then drops its checkpoints."""
     arrays = {
         name: {"dtype": str(array.dtype), "values": np.where(np.isnan(array), None, array).tolist()}  # type: ignore[call-overload]
-        for name, array in evaluation.arrays().items()
+        for name, array in outputs.items()
     }
     stored = {
         "format_version": FORMAT_VERSION,
@@ -29,9 +28,9 @@ def save_fold(folder: Path, evaluation: Evaluation, progress: Progress) -> None:
         files.remove(checkpoint)
 
 
-def load_fold(folder: Path, head: HeadSpec) -> tuple[Evaluation, Progress] | None:
+def load_fold(folder: Path) -> tuple[dict[str, np.ndarray], Progress] | None:
     if not (folder / _FILE).is_file():
         return None
     stored = files.read_versioned(folder / _FILE, FORMAT_VERSION)
     arrays = {name: np.array(a["values"], a["dtype"]) for name, a in stored["arrays"].items()}
-    return Evaluation(head, **arrays), Progress(**stored["progress"])
+    return arrays, Progress(**stored["progress"])

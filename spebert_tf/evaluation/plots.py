@@ -1,17 +1,19 @@
 """The pictures that TensorBoard shows."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
-import sklearn.metrics
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from spebert_tf.training.evaluation import Evaluation
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 
 _MOST_NAMED_LABELS = 20
+_MOST_CELLS = 200  # On a side. More labels than that share cells.
 
 
 def _axes() -> tuple[Figure, Axes]:
@@ -27,11 +29,10 @@ def _pixels(figure: Figure) -> np.ndarray:
     return np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
 
 
-def confusion_matrix(evaluation: Evaluation) -> np.ndarray:
-    labels = [label[:18] for label in evaluation.head.labels]
-    counts = sklearn.metrics.confusion_matrix(
-        evaluation.gold, evaluation.predicted, labels=range(len(labels))
-    )
+def confusion_matrix(target: Target, gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    labels = [label[:18] for label in target.labels]
+    cells, ends = min(len(labels), _MOST_CELLS), (-0.5, len(labels) - 0.5)
+    counts = np.histogram2d(gold, predicted, cells, [ends, ends])[0].astype(int)
     figure, axes = _axes()
     axes.imshow(counts, cmap="Blues", vmin=0)
     axes.set(xlabel="predicted", ylabel="gold")
@@ -44,10 +45,10 @@ def confusion_matrix(evaluation: Evaluation) -> np.ndarray:
     return _pixels(figure)
 
 
-def predicted_against_gold(evaluation: Evaluation) -> np.ndarray:
+def predicted_against_gold(target: Target, gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     figure, axes = _axes()
-    axes.scatter(evaluation.gold, evaluation.predicted, s=8, alpha=0.4, linewidths=0)
-    ends = [evaluation.gold.min(), evaluation.gold.max()]
+    axes.scatter(gold, predicted, s=8, alpha=0.4, linewidths=0)
+    ends = [gold.min(), gold.max()]
     axes.plot(ends, ends, color="grey", linewidth=1)
     axes.set(xlabel="gold", ylabel="predicted")
     return _pixels(figure)
@@ -59,3 +60,9 @@ def part_weights(weights: Mapping[str, float]) -> np.ndarray:
     axes.axvline(1 / len(weights), color="grey", linewidth=1)
     axes.set(xlabel="learned weight (the line is where each starts)")
     return _pixels(figure)
+
+
+FOR_KIND: dict[type[Target], Callable[[Target, np.ndarray, np.ndarray], np.ndarray]] = {
+    Label: confusion_matrix,
+    Number: predicted_against_gold,
+}

@@ -1,0 +1,122 @@
+"""Steps that every recipe takes: getting records, building the model, and saving it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.modeling import storage, weights
+from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.recipes import tagging
+from spebert_tf.recipes.planning.plan import Plan
+from spebert_tf.records.reader import RecordFile, Records
+from spebert_tf.records.writer import RecordWriter
+from spebert_tf.runs.folder import RunFolder
+from spebert_tf.settings.groups import RunSettings
+from spebert_tf.training.devices import Devices
+from spebert_tf.training.objectives import Objective
+from spebert_tf.training.scoring import Scorer, learned_part_weights
+from spebert_tf.training.trainer import Trainer
+
+_log = logging.getLogger(__name__)
+
+
+def records_for(plan: Plan[Any], head: str) -> Records:
+    if head not in plan.datasets:
+        return Records(Path(plan.config.settings["records_dir"]))
+    return RecordWriter(
+        plan.datasets[head],
+        plan.encoder.vocabulary,
+        plan.extractor,
+        max_seq_length=plan.settings.max_seq_length,
+        padding=plan.settings.padding,
+        pair_encoding=plan.spec.pair_encoding,
+    ).cached()
+
+
+def describe_records(records: Records, spec: ModelSpec) -> None:
+    counts, empty = records.meta.counts["train"], ""
+    if spec.needs_parts:
+        share = records.splits["train"].share_without(spec.part_ids)
+        empty = f", {share:.1%} with an empty mask (these pool all their tokens)"
+    _log.info(
+        "Records: %s to train on, %s truncated%s",
+        f"{counts.rows:,}", f"{counts.truncated:,}", empty,
+    )  # fmt: skip
+
+
+def _arithmetic(settings: RunSettings) -> dict[str, Any]:
+    return {
+        "padded": settings.padding == "max_length",
+        "matmul_dtype": settings.mixed_precision.replace("none", "float32"),
+    }
+
+
+def pretrained_model(plan: Plan[Any], devices: Devices) -> SentenceModel:
+    with devices.strategy.scope():
+        model = SentenceModel(
+            plan.spec, plan.encoder.vocabulary, plan.settings.seed, **_arithmetic(plan.settings)
+        )
+    weights.load_encoder(model.encoder, plan.encoder.weights())
+    return model
+
+
+def trained_model(folder: RunFolder, settings: RunSettings) -> SentenceModel:
+    return storage.load_model(folder.model, **_arithmetic(settings))
+
+
+def class_weighted(
+    objective: Objective, records: RecordFile, model: SentenceModel, class_weight: str
+) -> Objective:
+    has_classes = model.heads[objective.name].spec.labels
+    balanced = has_classes and class_weight == "balanced"
+    return objective.balanced(records.targets) if balanced else objective
+
+
+def save_model(
+    scorer: Scorer,
+    trainer: Trainer,
+    folder: RunFolder,
+    *,
+    settings: RunSettings,
+    records: RecordFile,
+    rows: np.ndarray,
+) -> None:
+    """Writes `model/`. If it needs parts, a tagger is first fitted on `rows` of `records`."""
+    model = scorer.model
+    scorer.embed(records, rows[:8])  # The loop cannot see that its last step diverged.
+    if model.spec.needs_parts and settings.tagger_tokens:
+        seen = sum(progress.examples for progress in trainer.progress.values())
+        tagging.fit_tagger(
+            model, trainer, records, rows=rows, examples_seen=seen, settings=settings
+        )
+    if folder.writable:
+        storage.save_model(model, folder.model)
+
+
+def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -> dict[str, Any]:
+    """What `config.json` says about a run that has finished training."""
+    return {
+        "global_step": global_step,
+        "parameters": model.parameter_count(),
+        **trainer.summary(),
+        "part_weights": learned_part_weights(model),
+    }
+
+
+def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
+    """Gives a finished run the tagger that it was trained without."""
+    model = trained_model(folder, plan.settings)
+    records = records_for(plan, plan.spec.heads[0].name).splits["train"]
+    tagging.fit_tagger(
+        model,
+        trainer,
+        records,
+        rows=np.arange(len(records)),
+        examples_seen=len(records),
+        settings=plan.settings,
+    )
+    if folder.writable:
+        storage.save_model(model, folder.model)

@@ -1,0 +1,1 @@
+"""Settings to a checked plan. What can be refused without TensorFlow is refused here."""

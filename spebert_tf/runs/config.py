@@ -1,0 +1,93 @@
+"""`config.json`: what a run was made with."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.settings import released
+from spebert_tf.settings.options import PATH_ENDINGS, Options
+
+FORMAT_VERSION = 2
+CONFIG_FILE = "config.json"
+_LIBRARIES = (
+    "tensorflow", "tensorflow-text", "tf-models-official", "tokenizers", "stanza", "spacy", "numpy",
+)  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    command: str
+    name: str
+    settings: dict[str, Any]
+    data: dict[str, str]  # Checksums by split.
+    parser: dict[str, str] | None
+    rules: str | None  # Their checksum.
+    encoder: dict[str, str]  # Checksums of the architecture, the vocabulary and local weights.
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    training: dict[str, Any] | None = None  # Steps and speeds, once the model has been saved.
+    given: list[str] = dataclasses.field(default_factory=list)  # The settings that were asked for.
+    optimizer: dict[str, Any] = dataclasses.field(default_factory=dict)
+    labels: dict[str, list[str]] | None = None  # By head, in the model's order.
+    encoder_commit: str | None = None  # On the hub.
+    recipe: dict[str, Any] | None = None  # What `train` chose.
+
+    def write(self, folder: Path) -> None:
+        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        files.write_json(folder / CONFIG_FILE, stored)
+
+
+def stored_settings(settings: Options) -> dict[str, Any]:
+    """With absolute paths, so that they hold from any working directory."""
+    return {
+        name: str(Path(value).absolute())
+        if isinstance(value, str) and name.endswith(PATH_ENDINGS) and value != "-"
+        else value
+        for name, value in dataclasses.asdict(settings).items()
+    }
+
+
+def read_config(folder: Path) -> Config | None:
+    path = folder / CONFIG_FILE
+    if not path.is_file():
+        return None
+    try:
+        config = Config(**files.read_versioned(path, FORMAT_VERSION))
+        return config if config.optimizer else _from_format_1(config)
+    except TypeError as error:
+        raise SpebertError(
+            f"{path} is not a run's configuration. Choose another folder."
+        ) from error
+
+
+def _from_format_1(config: Config) -> Config:
+    settings = released.ASSUMED | config.settings
+    defaults = released.first_defaults(config.command, settings)
+    return dataclasses.replace(
+        config,
+        settings=settings,
+        given=[name for name, value in defaults.items() if settings.get(name, value) != value],
+        optimizer=released.OPTIMIZER | {"bias_correction": settings["adam_bias_correction"]},
+    )
+
+
+def current_versions() -> dict[str, str]:
+    package = Path(__file__).parents[1]
+    sources = sorted(path for pattern in ("*.py", "*.json") for path in package.rglob(pattern))
+    versions = {"python": platform.python_version()}
+    for name in ("spebert_tf", *_LIBRARIES):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    if (package.parent / ".git").exists():
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+            versions["commit"] = subprocess.check_output(
+                command, cwd=package, text=True, stderr=subprocess.DEVNULL, timeout=10
+            ).strip()
+    source = files.fingerprint([files.file_sha256(path) for path in sources])
+    return versions | {"source": source[:16]}
