@@ -24,6 +24,7 @@ class Prediction:
         confidence: with `min_precision`, the probability of the prediction.
         accepted: with `min_precision`, whether the prediction can be used without a person.
         interval: with `min_precision`, the range that holds a number's true value that often.
+        unreadable: whether a text is blank or mostly unknown tokens. It is never accepted.
     """
 
     label: str | None
@@ -36,12 +37,20 @@ class Prediction:
     confidence: float | None = None
     accepted: bool | None = None
     interval: tuple[float, float] | None = None
+    unreadable: bool = False
 
 
 def predictions(
     head: HeadSpec, outputs: np.ndarray, encoded: Sequence[Encoded], min_precision: float | None
 ) -> list[Prediction]:
     return [
-        Prediction(a.label, dict(a.probabilities), a.score, example.truncated, labels=a.labels)
+        Prediction(
+            a.label,
+            dict(a.probabilities),
+            a.score,
+            example.truncated,
+            labels=a.labels,
+            unreadable=example.unreadable,
+        )
         for a, example in zip(head.target.answers(outputs), encoded, strict=True)
     ]

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling import storage, weights
+from spebert_tf.modeling import storage
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.modeling.pretrained import load_pretrained
 from spebert_tf.recipes import tagging
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.records.reader import RecordFile, Records
@@ -59,7 +60,7 @@ def pretrained_model(plan: Plan[Any], devices: Devices) -> SentenceModel:
         model = SentenceModel(
             plan.spec, plan.encoder.vocabulary, plan.settings.seed, **_arithmetic(plan.settings)
         )
-    weights.load_encoder(model.encoder, plan.encoder.weights())
+    load_pretrained(model, plan.encoder)
     return model
 
 

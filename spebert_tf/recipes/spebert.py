@@ -10,7 +10,7 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import splits
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.modeling import weights
+from spebert_tf.modeling.pretrained import load_pretrained
 from spebert_tf.recipes import common
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.recipes.predictions import predict_test_set
@@ -139,7 +139,7 @@ def _cross_validate(
     train = records.splits["train"]
     classes = head.target.strata(train.targets)
     fold_of = splits.fold_of_each(classes, settings.num_folds or 1, settings.data_seed)
-    pretrained = weights.encoder_weights(model.encoder).keys()
+    pretrained = set(model.pretrained_names)
     initial = {key: w.get() for key, w in model.named_weights().items() if key not in pretrained}
     stepper = trainer.encoder_stepper(model.named_weights())
     for index, name in enumerate(_fold_names(settings)):
@@ -147,7 +147,7 @@ def _cross_validate(
             trainer.progress[name] = finished[1]
             continue
         if index:
-            weights.load_encoder(model.encoder, plan.encoder.weights())
+            load_pretrained(model, plan.encoder)
             for key, value in initial.items():
                 model.named_weights()[key].set(value)
             stepper.optimizer.reset()

@@ -11,7 +11,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.examples import Dataset, Example
-from spebert_tf.hub.config import Vocabulary
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.parts.extractor import PartExtractor
 from spebert_tf.parts.names import GROUPS
 from spebert_tf.records.meta import META_FILE, Meta, Recipe, SplitCounts
@@ -45,7 +45,12 @@ class RecordWriter:
             is_pair=dataset.is_pair,
             language=dataset.language,
             num_folds=dataset.num_folds,
-            vocabulary=vocabulary.checksum,
+            vocabulary=vocabulary.checksum_for(
+                text
+                for split in dataset.splits.values()
+                for e in split.examples
+                for text in e.texts
+            ),
             do_lower_case=vocabulary.do_lower_case,
             max_seq_length=max_seq_length,
             padding=padding,

@@ -13,7 +13,7 @@ from tensorboard.plugins.hparams import api as hparams
 
 from spebert_tf.core import files
 from spebert_tf.evaluation import plots
-from spebert_tf.hub.config import Vocabulary
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.targets.base import Scores
 from spebert_tf.text.features import Tokens
@@ -149,12 +149,7 @@ class Curves:
 
 def spelled(tokens: Tokens, vocabulary: Vocabulary, mask: np.ndarray | None = None) -> str:
     """A sequence's words. With a mask it is Markdown, and the pooled words are bold."""
-    words: list[tuple[str, bool]] = []
-    for index, piece_id in enumerate(tokens.input_ids[1:-1], 1):
-        piece = vocabulary.pieces[piece_id]
-        if piece.startswith("##") and words:
-            piece = words.pop()[0] + piece[2:]
-        words.append((piece, mask is not None and mask[index] > 0))
+    words = vocabulary.words(tokens.input_ids[1:-1], None if mask is None else mask[1:-1])
     if mask is None:
         return " ".join(word for word, _ in words)
     return " ".join(f"**{_escaped(word)}**" if pooled else _escaped(word) for word, pooled in words)

@@ -39,7 +39,8 @@ def check_records(settings: RunSettings, recipe: Recipe, encoder: Encoder) -> No
     parser = recipe.parser.name if recipe.parser else None
     for differs, what in (
         (
-            recipe.vocabulary != encoder.vocabulary.checksum,
+            recipe.vocabulary
+            not in (encoder.vocabulary.checksum, encoder.vocabulary.full_checksum),
             f"another vocabulary than {encoder.name}'s",
         ),
         (

@@ -36,6 +36,10 @@ def with_encoder(settings: _S, language: str) -> tuple[_S, Encoder]:
     """Finds the encoder, and fills in the settings that follow from it and from each other."""
     pretrained = settings.do_train or not settings.output_dir
     encoder = find_encoder(settings, language) if pretrained else trained_encoder(settings)
+    if settings.padding != "none" and encoder.config.model_type != "bert":
+        raise SpebertError(
+            f"--padding=max_length is for BERT, which {encoder.name} is not. Drop it."
+        )
     given_rate = settings.learning_rate
     resolved = dataclasses.replace(
         settings,
@@ -95,6 +99,7 @@ def new_config(
         given=sorted(settings.spelled_out),
         optimizer=optimizer._asdict(),
         labels={head.name: list(head.labels) for head in spec.heads},
+        encoder_commit=encoder.commit,
     )
 
 
