@@ -4,9 +4,14 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from spebert_tf.export.wordpiece import WordPiece
+from spebert_tf.export.graph_text import SPACES
+from spebert_tf.export.graph_text import UnmatchedTokenizer as UnmatchedTokenizer
+from spebert_tf.export.tokenizer import GraphTokenizer
 from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.text.features import kept_lengths
+
+# What `str.strip` removes, as it does from every text that Python is given. BPE would see it.
+_MARGINS = rf"^[{SPACES}\x1c-\x1f]+|[{SPACES}\x1c-\x1f]+$"
 
 
 class GraphFeaturizer:
@@ -14,11 +19,12 @@ class GraphFeaturizer:
         self._vocabulary = vocabulary
         self._room = max_seq_length - 2
         self._joint = pair_encoding == "joint"
-        self._tokenize = WordPiece(vocabulary)
+        self._tokenize = GraphTokenizer(vocabulary)
 
     def __call__(self, texts: Sequence[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """One or two vectors of strings -> a batch's input ids, segment ids and lengths."""
         texts = [tf.strings.unicode_transcode(text, "UTF-8", "UTF-8") for text in texts]
+        texts = [tf.strings.regex_replace(text, _MARGINS, "") for text in texts]
         if not self._joint and len(texts) == 2:
             texts = [tf.reshape(tf.stack(texts, axis=1), [-1])]
         texts[0] = self._vocabulary.prompt + texts[0]

@@ -1,52 +1,78 @@
-"""BERT's tokenizer as graph operations, with offsets into the original text.
+"""BERT's tokenizer as graph operations.
 
 tensorflow-text's own BERT tokenizers apply NFKC when they lower-case, which gives other ids than
-BERT's, and their offsets point into the normalised text. So the words are split here, and only
-the WordPiece step is the library's.
+BERT's. So the text is normalised and split here, and only the WordPiece step is the library's.
 """
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_text as tf_text
 
+from spebert_tf.export.graph_text import SPACES, UnmatchedTokenizer, by_pieces, lower_each, steps
 from spebert_tf.hub.vocabulary import Vocabulary
 
-_SPACE = r"[\t\n\r\p{Z}]"
-_PUNCTUATION = r"!-/:-@\[-`{-~\p{P}"
-_CJK = (
-    r"\x{4E00}-\x{9FFF}\x{3400}-\x{4DBF}\x{20000}-\x{2A6DF}\x{2A700}-\x{2CEAF}"
-    r"\x{F900}-\x{FAFF}\x{2F800}-\x{2FA1F}"
-)
-_PUNCTUATION_ONCE_UNACCENTED = r"\x{1FEF}\x{2260}\x{226E}\x{226F}"
-_DROPPED = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}]"
-_LONGEST_WORD = 100
-_MOST_BYTES = 4 * _LONGEST_WORD
+# Every block with punctuation, marks or controls that BERT's rules single out.
+_PROBED = (range(0xD800), range(0xE000, 0x30000), range(0xE0000, 0xE0200))
 
 
-class WordPiece(tf.Module):
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        super().__init__()
-        self._lower = vocabulary.do_lower_case
-        self._single = f"[{_PUNCTUATION}{_CJK}{_PUNCTUATION_ONCE_UNACCENTED * self._lower}]"
-        # The library refuses blank and repeated pieces. As in BERT, a repeat's last id counts.
-        last = {piece: index for index, piece in enumerate(vocabulary.tokens) if piece}
-        self._pieces = tf_text.FastWordpieceTokenizer(
-            [p if last.get(p) == i else f"[unused {i}]" for i, p in enumerate(vocabulary.tokens)],
-            max_bytes_per_word=_MOST_BYTES,
+class WordPiece:
+    """Libraries know different versions of Unicode, so the tokenizer is asked for its classes."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: dict[str, Any]) -> None:
+        known = {"BertNormalizer", "Lowercase", "NFD", "StripAccents", "Replace"}
+        splitters = {"BertPreTokenizer", "WhitespaceSplit", "Split"}
+        if not steps(settings["normalizer"], known) or not steps(settings["pre_tokenizer"], splitters):
+            raise UnmatchedTokenizer("it lacks BERT's normalizer or pre-tokenizer")
+        normalize = vocabulary.tokenizer.normalizer.normalize_str
+        split = vocabulary.tokenizer.pre_tokenizer.pre_tokenize_str
+        normal = {c: normalize(c) for c in map(chr, itertools.chain(*_PROBED))}
+        private = r"\p{Co}" if not normal["\ue000"] else ""
+        self._dropped = _class_of((c for c, n in normal.items() if not n), private)
+        self._spaced = _class_of(c for c, n in normal.items() if len(n) == 3 and n[0] == " ")
+        self._single = _class_of(c for c in normal if len(split(f"a{c}a")) == 3)
+        self._strips_accents = normal["é"] == "e"
+        self._lowers = vocabulary.do_lower_case
+        self._has_final_sigma = normalize("ΛΣ") == "λς"
+        model = settings["model"]
+        self._longest = model["max_input_chars_per_word"]
+        # The library refuses blank and repeated tokens, which fill the gaps among the ids.
+        by_id = {index: token for token, index in model["vocab"].items() if token}
+        self._model = tf_text.FastWordpieceTokenizer(
+            [by_id.get(index, f"[unused {index}]") for index in range(max(by_id) + 1)],
+            suffix_indicator=model["continuing_subword_prefix"],
+            max_bytes_per_word=4 * self._longest,
             token_out_type=tf.int32,
+            unknown_token=model["unk_token"],
             no_pretokenization=True,
         )
 
+    def normalize(self, texts: tf.Tensor) -> tf.Tensor:
+        texts = tf.strings.regex_replace(texts, self._dropped, "")
+        texts = tf.strings.regex_replace(texts, f"[{SPACES}]", " ")
+        texts = tf.strings.regex_replace(texts, self._spaced, r" \0 ")
+        if self._has_final_sigma:  # Punctuation ends a word for that rule too.
+            texts = tf.strings.regex_replace(texts, self._single, r" \0 ")
+            texts = tf.strings.lower(texts, encoding="utf-8")
+        elif self._lowers:
+            texts = lower_each(texts)
+        if self._strips_accents:
+            texts = tf.strings.regex_replace(tf_text.normalize_utf8(texts, "NFD"), self._dropped, "")
+        return texts
+
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Tokenizes a vector of UTF-8 strings."""
-        texts = tf.strings.regex_replace(texts, r"\x00", "\x01")  # NUL would end the next scan.
-        words = tf_text.regex_split(
-            texts, f"{_SPACE}|{self._single}", keep_delim_regex_pattern=self._single
-        )
-        cleaned = tf.strings.regex_replace(words.flat_values, _DROPPED, "")
-        if self._lower:
-            cleaned = tf_text.normalize_utf8(tf.strings.lower(cleaned, encoding="utf-8"), "NFD")
-            cleaned = tf.strings.regex_replace(cleaned, r"\p{Mn}", "")
-        too_long = tf.strings.length(cleaned, unit="UTF8_CHAR") > _LONGEST_WORD
-        ids = self._pieces.tokenize(tf.where(too_long, "x" * (_MOST_BYTES + 1), cleaned))
-        splits = tf.gather(ids.row_splits, words.row_splits)
-        return tf.RaggedTensor.from_row_splits(ids.flat_values, splits, validate=False)
+        return by_pieces(texts, f" |{self._single}", self._single, self._words)
+
+    def _words(self, words: tf.Tensor) -> tf.RaggedTensor:
+        too_long = tf.strings.length(words, unit="UTF8_CHAR") > self._longest
+        return self._model.tokenize(tf.where(too_long, "x" * (4 * self._longest + 1), words))
+
+
+def _class_of(characters: Iterable[str], more: str = "") -> str:
+    """A character class, of ascending characters."""
+    runs = itertools.groupby(enumerate(map(ord, characters)), lambda pair: pair[1] - pair[0])
+    points = ([point for _, point in run] for _, run in runs)
+    ranges = "".join(rf"\x{{{run[0]:X}}}-\x{{{run[-1]:X}}}" for run in points) + more
+    return f"[{ranges}]" if ranges else r"[^\s\S]"
