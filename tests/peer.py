@@ -22,10 +22,59 @@ def states(folder, sequences):
     return [(o.last_hidden_state[0].tolist(), o.pooler_output[0].tolist()) for o in outputs]
 
 
-def embeddings(name, texts):
+def ids_of(folder, examples):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    return tokenizer([e[0] if len(e) == 1 else tuple(e) for e in examples])["input_ids"]
+
+
+def states_of(folder, examples):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+    return [
+        model(**tokenizer(*example, return_tensors="pt")).last_hidden_state[0].tolist()
+        for example in examples
+    ]
+
+
+def new_encoder(folder, model_type, config, pickled=False):
+    """Saves a masked language model with random weights beside the folder's tokenizer."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **config)
+    model = transformers.AutoModelForMaskedLM.from_config(config)
+    for name, weight in model.named_parameters():
+        weight.normal_("norm" in name.lower() and "bias" not in name, 0.2)
+    if pickled:
+        config.save_pretrained(folder)
+        torch.save(model.state_dict(), f"{folder}/pytorch_model.bin")
+    else:
+        model.save_pretrained(folder)
+
+
+def new_sentence_encoder(folder, encoder, pooling, dense, **options):
+    from sentence_transformers import SentenceTransformer, models
+
+    torch.manual_seed(0)
+    modules = [models.Transformer(encoder, max_seq_length=20), models.Pooling(16, pooling)]
+    if dense:
+        modules += [models.Dense(16, 12), models.Dense(12, 8, False, torch.nn.Identity())]
+        modules += [models.Normalize()]
+    SentenceTransformer(modules=modules, device="cpu", **options).save(folder)
+
+
+def embeddings(name, texts, save_to=None, **options):
     import sentence_transformers
 
-    return sentence_transformers.SentenceTransformer(name, device="cpu").encode(texts).tolist()
+    model = sentence_transformers.SentenceTransformer(name, device="cpu")
+    if save_to:
+        model.save(save_to, create_model_card=False)
+    return model.encode(texts, **options).tolist()
+
+
+def classify(folder, examples):
+    """Each label's score, by transformers' pipeline."""
+    pipeline = transformers.pipeline("text-classification", folder, device="cpu", top_k=None)
+    inputs = [dict(zip(("text", "text_pair"), example, strict=False)) for example in examples]
+    return [{row["label"]: row["score"] for row in rows} for rows in pipeline(inputs)]
 
 
 if __name__ == "__main__":

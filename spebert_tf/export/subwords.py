@@ -1,6 +1,7 @@
 """Unigram and byte-level BPE as graph operations, through SentencePiece models built for them."""
 
 import base64
+import struct
 from typing import Any
 
 import tensorflow as tf
@@ -26,6 +27,8 @@ _WORD = (
     rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^{SPACES}\p{{L}}\p{{N}}]+|[{SPACES}]+"
 )
 _ANYTHING = "(?s:.+)"
+# An empty table of normalisation rules. With none at all, SentencePiece writes a log line.
+_NO_RULES = struct.pack("<I", 1024) + bytes(1025)
 
 
 class Unigram:
@@ -50,7 +53,7 @@ class Unigram:
         return lower_each(texts) if self._lowers else texts
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        return by_pieces(texts, " ", "", lambda words: _tokenize(self._model, _with_nul(words)))
+        return by_pieces(texts, r"[ \x{85}]", "", lambda words: _tokenize(self._model, _with_nul(words)))
 
 
 class BytePairs:
@@ -67,6 +70,7 @@ class BytePairs:
         proto = _proto.ModelProto()
         proto.trainer_spec.model_type = _proto.TrainerSpec.BPE
         proto.normalizer_spec.add_dummy_prefix = False
+        proto.normalizer_spec.precompiled_charsmap = _NO_RULES
         for index in range(max(by_id) + 1):
             if token := by_id.get(index):
                 proto.pieces.add(piece=token, score=-ranks.get(token, 0))

@@ -9,9 +9,11 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
+from spebert_tf.modeling.keras2 import PublicLayer
+
 
 @tf_keras.utils.register_keras_serializable("spebert_tf")
-class MeanFusion(tf_keras.layers.Layer):
+class MeanFusion(PublicLayer):
     """Equation 6: C = (Cle + Spe) / 2, of shape [batch, hidden]."""
 
     def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -20,7 +22,7 @@ class MeanFusion(tf_keras.layers.Layer):
 
 
 @tf_keras.utils.register_keras_serializable("spebert_tf")
-class ConcatFusion(tf_keras.layers.Layer):
+class ConcatFusion(PublicLayer):
     """Equation 7: C = [Cle; Spe], of shape [batch, 2 * hidden]."""
 
     def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -28,7 +30,7 @@ class ConcatFusion(tf_keras.layers.Layer):
 
 
 @tf_keras.utils.register_keras_serializable("spebert_tf")
-class WeightedMeanFusion(tf_keras.layers.Layer):
+class WeightedMeanFusion(PublicLayer):
     """Equations 8 and 9: C = (1 - a) * Spe + a * Cle, with a = sigmoid(W [Cle; Spe] + b).
 
     The gate `a` is one number for each example. C has the shape [batch, hidden].

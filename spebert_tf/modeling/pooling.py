@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import tensorflow as tf
 import tf_keras
 
+from spebert_tf.modeling.keras2 import PublicLayer
+
 
 @tf_keras.utils.register_keras_serializable("spebert_tf")
-class PartPooling(tf_keras.layers.Layer):
+class PartPooling(PublicLayer):
     """Equation 5: Spe = sum(m_i * h_i) / sum(m_i), the mean of the masked states.
 
     Call it on `[states, mask]` of shapes [batch, length, hidden] and [batch, length], for a result

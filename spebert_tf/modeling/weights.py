@@ -78,9 +78,9 @@ def open_safetensors(path: Path) -> Iterator[Stored]:
         ) from error
 
 
-def save_safetensors(path: Path, tensors: dict[str, np.ndarray]) -> None:
+def save_safetensors(path: Path, tensors: dict[str, np.ndarray], metadata: dict[str, str] | None = None) -> None:
     try:
-        safetensors.numpy.save_file(tensors, path)
+        safetensors.numpy.save_file(tensors, path, metadata)
     except safetensors.SafetensorError as error:
         raise files.write_error(path, error) from error
     path.chmod(path.parent.stat().st_mode & 0o666)  # The library makes it private to its owner.
