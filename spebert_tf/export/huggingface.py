@@ -214,7 +214,12 @@ def _write_modules(folder: Path, model: SentenceModel, head: HeadSpec, tensors: 
     if is_linear:
         add_dense(_head_layer(head, tensors))
     listed = [
-        {"idx": i, "name": str(i), "path": m["path"], "type": f"sentence_transformers.models.{m['kind']}"}
+        {
+            "idx": i,
+            "name": str(i),
+            "path": m["path"],
+            "type": f"sentence_transformers.models.{m['kind']}",
+        }
         for i, m in enumerate(modules)
     ]
     prompt = model.vocabulary.prompt
@@ -228,7 +233,9 @@ def _write_modules(folder: Path, model: SentenceModel, head: HeadSpec, tensors: 
 
 
 def _head_layer(head: HeadSpec, tensors: _Tensors) -> _Linear:
-    weight, bias, activation = _Linear.of(tensors, f"heads.{head.name}", _LINEAR_HEADS[head.kind][0])
+    weight, bias, activation = _Linear.of(
+        tensors, f"heads.{head.name}", _LINEAR_HEADS[head.kind][0]
+    )
     if head.kind == "logistic":  # sigmoid(z) is the second half of softmax(0, z).
         weight, bias = (np.concatenate([np.zeros_like(x), x]) for x in (weight, bias))
     return _Linear(weight * np.float32(head.input_norm or 1), bias, activation)

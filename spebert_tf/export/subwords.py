@@ -23,9 +23,7 @@ _Kind = _proto.ModelProto.SentencePiece
 # GPT-2's pattern. Its look-ahead, which RE2 lacks, leaves a run of spaces' last one to the next
 # word, and so does a first split at `_CHUNK`.
 _CHUNK = f"[{SPACES}]?[^{SPACES}]+"
-_WORD = (
-    rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^{SPACES}\p{{L}}\p{{N}}]+|[{SPACES}]+"
-)
+_WORD = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^{SPACES}\p{{L}}\p{{N}}]+|[{SPACES}]+"
 _ANYTHING = "(?s:.+)"
 # An empty table of normalisation rules. With none at all, SentencePiece writes a log line.
 _NO_RULES = struct.pack("<I", 1024) + bytes(1025)
@@ -33,7 +31,9 @@ _NO_RULES = struct.pack("<I", 1024) + bytes(1025)
 
 class Unigram:
     def __init__(self, vocabulary: Vocabulary, settings: dict[str, Any]) -> None:
-        normalizers = steps(settings["normalizer"], {"Precompiled", "Lowercase", "Replace", "Strip"})
+        normalizers = steps(
+            settings["normalizer"], {"Precompiled", "Lowercase", "Replace", "Strip"}
+        )
         steps(settings["pre_tokenizer"], {"WhitespaceSplit", "Metaspace"})
         model = settings["model"]
         if model.get("byte_fallback") or model["unk_id"] is None:
@@ -44,7 +44,10 @@ class Unigram:
             kind = _Kind.UNKNOWN if index == model["unk_id"] else _Kind.NORMAL
             # SentencePiece adds in float32. On this grid its sums are exact, so a tie stays one.
             proto.pieces.add(piece=token, score=round(score * 2**16) / 2**16, type=kind)
+        proto.normalizer_spec.precompiled_charsmap = _NO_RULES
+        self._space = f"[{SPACES}]"
         if rules := normalizers.get("Precompiled"):
+            self._space = r"[ \x{85}]"  # The rules turn the other spaces into " ", or drop them.
             charsmap = base64.b64decode(rules["precompiled_charsmap"])
             proto.normalizer_spec.precompiled_charsmap = charsmap
         self._model = proto.SerializeToString()
@@ -53,7 +56,9 @@ class Unigram:
         return lower_each(texts) if self._lowers else texts
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        return by_pieces(texts, r"[ \x{85}]", "", lambda words: _tokenize(self._model, _with_nul(words)))
+        return by_pieces(
+            texts, r"[ \x{85}]", "", lambda words: _tokenize(self._model, _with_nul(words))
+        )
 
 
 class BytePairs:
@@ -84,14 +89,19 @@ class BytePairs:
 
     def normalize(self, texts: tf.Tensor) -> tf.Tensor:
         for step in self._normalizers:
-            texts = lower_each(texts) if step == "Lowercase" else tf_text.normalize_utf8(texts, step)
+            texts = (
+                lower_each(texts) if step == "Lowercase" else tf_text.normalize_utf8(texts, step)
+            )
         return texts
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         if self._adds_space:
             texts = tf.strings.regex_replace(texts, "^[^ ]", r" \0")
         return by_pieces(
-            texts, _CHUNK, _ANYTHING, lambda chunks: by_pieces(chunks, _WORD, _ANYTHING, self._words)
+            texts,
+            _CHUNK,
+            _ANYTHING,
+            lambda chunks: by_pieces(chunks, _WORD, _ANYTHING, self._words),
         )
 
     def _words(self, words: tf.Tensor) -> tf.RaggedTensor:

@@ -16,7 +16,11 @@ from spebert_tf.export.subwords import BytePairs, Unigram
 from spebert_tf.export.wordpiece import WordPiece
 from spebert_tf.hub.vocabulary import Vocabulary
 
-_MODELS: dict[str, Callable[..., Any]] = {"WordPiece": WordPiece, "Unigram": Unigram, "BPE": BytePairs}
+_MODELS: dict[str, Callable[..., Any]] = {
+    "WordPiece": WordPiece,
+    "Unigram": Unigram,
+    "BPE": BytePairs,
+}
 _PROBES = [
     "The staff didn't smile,  but it's \"fine\" (3.50 a day)...",
     "Café ﬁancé İstanbul ΟΔΟΣ\tЖук\nمرحبا 这部电影 🙂",  # noqa: RUF001

@@ -24,7 +24,9 @@ class WordPiece:
     def __init__(self, vocabulary: Vocabulary, settings: dict[str, Any]) -> None:
         known = {"BertNormalizer", "Lowercase", "NFD", "StripAccents", "Replace"}
         splitters = {"BertPreTokenizer", "WhitespaceSplit", "Split"}
-        if not steps(settings["normalizer"], known) or not steps(settings["pre_tokenizer"], splitters):
+        if not steps(settings["normalizer"], known) or not steps(
+            settings["pre_tokenizer"], splitters
+        ):
             raise UnmatchedTokenizer("it lacks BERT's normalizer or pre-tokenizer")
         normalize = vocabulary.tokenizer.normalizer.normalize_str
         split = vocabulary.tokenizer.pre_tokenizer.pre_tokenize_str
@@ -59,7 +61,9 @@ class WordPiece:
         elif self._lowers:
             texts = lower_each(texts)
         if self._strips_accents:
-            texts = tf.strings.regex_replace(tf_text.normalize_utf8(texts, "NFD"), self._dropped, "")
+            texts = tf.strings.regex_replace(
+                tf_text.normalize_utf8(texts, "NFD"), self._dropped, ""
+            )
         return texts
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:

@@ -97,7 +97,7 @@ def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
 
     try:
         with cache.building(folder):
-            info = huggingface_hub.model_info(
+            info = huggingface_hub.HfApi().model_info(
                 repository, revision=commit_of(folder) or revision or None, timeout=60
             )
             yield info.sha, [file.rfilename for file in info.siblings], fetch
@@ -106,7 +106,9 @@ def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.
         if isinstance(error, OSError) and error.errno and error.filename:
             raise files.write_error(folder, error) from error
-        reason = " ".join(str(error).split())
+        # The library words a refused or unreachable file alike, and keeps the reason as the cause.
+        is_vague = isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError)
+        reason = " ".join(str((is_vague and error.__cause__) or error).split())
         raise SpebertError(
             f"Cannot fetch {hub_name} from the Hugging Face hub: "
             f"{reason.rstrip('.') or type(error).__name__}."

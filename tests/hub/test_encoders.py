@@ -15,7 +15,7 @@ def test_presets_carry_their_rate_and_casing():
     )
     assert (tiny.config.hidden_size, tiny.vocabulary.do_lower_case) == (128, True)
     assert tiny.learning_rate > chinese.learning_rate == 2e-5
-    assert (len(chinese.vocabulary.pieces), chinese.vocabulary.do_lower_case) == (21128, True)
+    assert (len(chinese.vocabulary.tokens), chinese.vocabulary.do_lower_case) == (21128, True)
 
 
 def test_a_folder_without_tokenizer_settings_is_cased_if_its_vocabulary_is(toy_encoder, tmp_path):
@@ -25,7 +25,7 @@ def test_a_folder_without_tokenizer_settings_is_cased_if_its_vocabulary_is(toy_e
     assert not find_encoder(EncoderSettings(bert_model=folder)).vocabulary.do_lower_case
 
 
-def test_other_architectures_and_pickles_are_refused(toy_encoder, tmp_path):
+def test_other_architectures_and_damaged_pickles_are_refused(toy_encoder, tmp_path):
     folder = shutil.copytree(toy_encoder, tmp_path / "other")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(SpebertError, match="pickled"):

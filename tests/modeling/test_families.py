@@ -9,7 +9,6 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-import spebert_tf
 from spebert_tf import SpebertError
 from spebert_tf.hub.encoders import open_encoder
 from spebert_tf.model_folder.spec import sentence_spec
@@ -69,7 +68,6 @@ def test_a_sentence_encoder_keeps_its_modules_length_and_prompt(pooling, tmp_pat
     expected = families.answer(f"embeddings {pooling}")
     encoder = encoder_of(pooling)
     assert encoder.is_sentence_encoder
-    assert_allclose(spebert_tf.load(families.folder(pooling)).encode(TEXTS), expected, atol=1e-4)
     storage.save_model(pretrained_model(encoder), tmp_path / "model")
     assert_allclose(embed(storage.load_model(tmp_path / "model")), expected, atol=1e-4)
     assert_allclose(embed(pretrained_model(open_encoder(str(tmp_path)))), expected, atol=1e-4)

@@ -76,7 +76,9 @@ def test_the_libraries_give_the_same_answers(tmp_path):
         if is_classifier:
             answer = [[row[label] for label in head.labels or ["score"]] for row in answer]
         if case == "siamese":
-            slope, offset = map(float, re.search(r"(\S+) \* cosine \+ (\S+)\.$", usages[case]).groups())
+            slope, offset = map(
+                float, re.search(r"(\S+) \* cosine \+ (\S+)\.$", usages[case]).groups()
+            )
             answer = slope * np.sum(np.multiply(answer[::2], answer[1::2]), -1) + offset
         assert_allclose(np.squeeze(answer), expected[case], atol=1e-5, err_msg=case)
 

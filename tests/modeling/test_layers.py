@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from spebert_tf import ConcatFusion, MeanFusion, PartPooling, WeightedMeanFusion
+from spebert_tf import ConcatFusion, MeanFusion, PartPooling, SpebertError, WeightedMeanFusion
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling.bins import distributions_to_scores, score_bins, scores_to_distributions
 from spebert_tf.modeling.dropout import Dropout
@@ -48,6 +48,12 @@ def test_layers_train_save_and_reload_in_anyones_model(fusion, tmp_path):
     assert model.train_on_batch(inputs, np.ones(5)) > model.test_on_batch(inputs, np.ones(5))
     model.save(tmp_path / "model.keras")
     assert_allclose(tf_keras.models.load_model(tmp_path / "model.keras")(inputs), model(inputs))
+
+
+@pytest.mark.parametrize("layer", [PartPooling, MeanFusion, ConcatFusion, WeightedMeanFusion])
+def test_keras_3_inputs_are_told_the_remedy(layer):
+    with pytest.raises(SpebertError, match="import tf_keras"):
+        layer()([tf.keras.Input([4]), tf.keras.Input([4])])
 
 
 def test_scores_become_distributions_and_come_back():

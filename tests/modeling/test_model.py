@@ -11,10 +11,10 @@ from spebert_tf import SpebertError
 from spebert_tf.hub.encoders import find_encoder
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling import weights
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.modeling.pretrained import load_pretrained
 from spebert_tf.modeling.tagger import PartTagger
 from spebert_tf.settings.groups import EncoderSettings
 from spebert_tf.text.batches import make_batch
@@ -34,7 +34,7 @@ def build(name, head=LABELS, *, padded=False, dtype="float32", load=True, settin
         matmul_dtype=dtype,
     )
     if load:
-        weights.load_encoder(model.encoder, encoder.weights())
+        load_pretrained(model, encoder)
     return model
 
 
@@ -175,7 +175,7 @@ def test_googles_checkpoint_layout_loads_to_the_same_weights(toy_encoder, tmp_pa
         vocab_file=tmp_path / "vocab.txt",
     )
     for settings in (by_flags, EncoderSettings(bert_model=tmp_path)):
-        loaded = weights.encoder_weights(build(None, settings=settings).encoder)
+        loaded = build(None, settings=settings).encoder.named_weights()
         assert all(np.array_equal(loaded[name].get(), tensors[name]) for name in tensors)
 
 
@@ -209,6 +209,6 @@ def test_the_taggers_window_stays_inside_its_sequence():
 def test_the_tagger_leaves_a_mask_empty_only_if_that_is_likely(toy_encoder):
     model = build(toy_encoder, fusion="mean", tagger_units=4)
     model.tagger.classifier.bias.assign(np.log([0.8, 1e-9, 1e-9, 1e-9, 0.2, 1e-9, 1e-9], dtype="f"))
-    batch = make_batch(random_sequences((4, 12)))  # No piece at all: 0.8 ** 2 and 0.8 ** 10.
+    batch = make_batch(random_sequences((4, 12)))  # No token at all: 0.8 ** 2 and 0.8 ** 10.
     mask = model.embed(batch, Dropout(), tag=True).mask.numpy()
     assert (mask[:4].sum(), mask[4:].sum()) == (2, 1)

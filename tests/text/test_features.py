@@ -1,4 +1,6 @@
 import itertools
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -31,10 +33,12 @@ def featurizer(spacy):
     return Featurizer(encoder("tiny").vocabulary, 24, "joint", extractor)
 
 
-def pieces_and_parts(featurizer, *texts, model="tiny"):
-    (tokens,) = featurizer.encode([texts])[0].sequences
-    pieces = encoder(model).vocabulary.pieces
-    return [(pieces[i], PARTS[p]) for i, p in zip(tokens.input_ids, tokens.part_ids, strict=True)]
+def tokens_and_parts(featurizer, *texts, model="tiny"):
+    (sequence,) = featurizer.encode([texts])[0].sequences
+    tokens = encoder(model).vocabulary.tokens
+    return [
+        (tokens[i], PARTS[p]) for i, p in zip(sequence.input_ids, sequence.part_ids, strict=True)
+    ]
 
 
 def test_ids_equal_transformers_on_every_dev_set(data_dir):
@@ -73,15 +77,15 @@ def test_a_pair_is_cut_as_bert_cuts_it(first, second, length):
 
 
 def test_contractions(featurizer):
-    assert pieces_and_parts(featurizer, "I didn't enjoy it") == [
+    assert tokens_and_parts(featurizer, "I didn't enjoy it") == [
         ("[CLS]", "none"), ("i", "subject"), ("didn", "predicate"), ("'", "adverbial"),
         ("t", "adverbial"), ("enjoy", "predicate"), ("it", "object"), ("[SEP]", "none"),
     ]  # fmt: skip
 
 
 def test_accents_emoji_and_several_sentences(featurizer):
-    found = pieces_and_parts(featurizer, "The café 😀😀 closed. Zoë hated the crêpes.")
-    assert [dict(found)[piece] for piece in ("zoe", "hated", "the", "cr", "##es")] == [
+    found = tokens_and_parts(featurizer, "The café 😀😀 closed. Zoë hated the crêpes.")
+    assert [dict(found)[token] for token in ("zoe", "hated", "the", "cr", "##es")] == [
         "subject",
         "predicate",
         "none",
@@ -93,7 +97,7 @@ def test_accents_emoji_and_several_sentences(featurizer):
 def test_chinese(spacy):
     extractor = open_extractor(ParserSettings(parser="spacy"), "zh")
     featurizer = Featurizer(encoder("chinese").vocabulary, 24, "joint", extractor)
-    assert pieces_and_parts(featurizer, "我们喜欢音乐。", model="chinese")[1:-1] == [
+    assert tokens_and_parts(featurizer, "我们喜欢音乐。", model="chinese")[1:-1] == [
         ("我", "subject"), ("们", "subject"), ("喜", "predicate"), ("欢", "predicate"),
         ("音", "object"), ("乐", "object"), ("。", "none"),
     ]  # fmt: skip
@@ -101,9 +105,9 @@ def test_chinese(spacy):
 
 def test_a_pairs_parts_are_cut_with_its_tokens(featurizer):
     texts = ("Dogs chase cats. " * 750, "The grain was terrible")
-    found = pieces_and_parts(featurizer, *texts)
+    found = tokens_and_parts(featurizer, *texts)
     assert len(found) == 24
-    assert [piece for piece, _ in found[:5]] == ["[CLS]", "dogs", "chase", "cats", "."]
+    assert [token for token, _ in found[:5]] == ["[CLS]", "dogs", "chase", "cats", "."]
     assert found[-6:] == [
         ("[SEP]", "none"), ("the", "none"), ("grain", "subject"), ("was", "predicate"),
         ("terrible", "complement"), ("[SEP]", "none"),
@@ -122,27 +126,62 @@ def plain():
     st.lists(st.text("aéZß😀\u200bж", min_size=1, max_size=6).map("x{}".format), max_size=8),
     st.sampled_from([" ", "\u3000", "\n "]),
 )
-def test_each_piece_points_at_its_own_word(plain, words, space):
+def test_each_token_points_at_its_own_word(plain, words, space):
     text = space.join(words)
-    (pieces,) = plain.pieces([text])
-    assert [text[start:end] for start, end in dict.fromkeys(pieces.words)] == words
+    (tokens,) = plain.tokenize([text])
+    assert [text[start:end] for start, end in dict.fromkeys(tokens.words)] == words
+
+
+@pytest.mark.parametrize(
+    ("text", "unreadable"),
+    [("", True), (" \u200b", True), ("😀 😀 ok", True), ("😀 ok", False), ("fine", False)],
+)
+def test_a_blank_or_mostly_unknown_text_is_unreadable(plain, text, unreadable):
+    assert plain.encode([(text,)])[0].unreadable == unreadable
+    assert plain.encode([("fine", text)])[0].unreadable == unreadable
+
+
+def test_threads_and_pickled_copies_give_the_same_sequences(plain):
+    examples = [[(text,)] for text, _ in toys.demo_rows()]
+    expected = [plain.encode(example)[0].sequences for example in examples]
+    with ThreadPoolExecutor(4) as pool:
+        for featurizer in (plain, pickle.loads(pickle.dumps(plain))):
+            assert [e.sequences for (e,) in pool.map(featurizer.encode, examples)] == expected
+
+
+def test_bpe_tokens_take_parts_by_their_characters_and_a_prompt_takes_none(spacy):
+    vocabulary = encoder("FacebookAI/roberta-base").vocabulary.with_prompt("query: ")
+    extractor = open_extractor(ParserSettings(parser="spacy"), "en")
+    (encoded,) = Featurizer(vocabulary, 24, "joint", extractor).encode([("Zoë hated it.", "Go")])
+    ids, segments, parts = encoded.sequences[0]
+    assert [(vocabulary.tokens[i], PARTS[p]) for i, p in zip(ids, parts, strict=True)] == [
+        ("<s>", "none"), ("query", "none"), (":", "none"), ("ĠZo", "subject"), ("Ã«", "subject"),
+        ("Ġhated", "predicate"), ("Ġit", "object"), (".", "none"), ("</s>", "none"),
+        ("</s>", "none"), ("Go", "predicate"), ("</s>", "none"),
+    ]  # fmt: skip
+    assert not any(segments)
+    assert vocabulary.words(ids[3:7], [0, 1, 0, 0]) == [
+        ("Zoë", True),
+        ("hated", False),
+        ("it", False),
+    ]
 
 
 _CUTS = st.lists(st.integers(0, 30), unique=True).map(sorted)
 
 
 @given(_CUTS, _CUTS)
-def test_alignment_takes_the_largest_overlap(piece_cuts, word_cuts):
-    pieces = list(itertools.pairwise(piece_cuts))
+def test_alignment_takes_the_largest_overlap(token_cuts, word_cuts):
+    tokens = list(itertools.pairwise(token_cuts))
     words = [
         Span(s, e, i + 1)
         for i, (s, e) in enumerate(zip(word_cuts[::2], word_cuts[1::2], strict=False))
     ]
     expected = []
-    for start, end in pieces:
+    for start, end in tokens:
         shared = [0] + [len(set(range(start, end)) & set(range(w.start, w.end))) for w in words]
         expected.append(shared.index(max(shared)))
-    assert align(pieces, words) == expected
+    assert align(tokens, words) == expected
 
 
 @given(st.lists(st.integers(2, 30), min_size=1, max_size=40))

@@ -42,7 +42,9 @@ def assert_equal(name, pairs):
     graph, featurizer = both(name)
     encoded = featurizer.encode([(a.strip(), b.strip()) for a, b in pairs])
     batch = make_batch([e.sequences[0] for e in encoded])
-    ids, segments, lengths = (x.numpy().tolist() for x in graph(*map(list, zip(*pairs, strict=True))))
+    ids, segments, lengths = (
+        x.numpy().tolist() for x in graph(*map(list, zip(*pairs, strict=True)))
+    )
     assert ids == batch.input_ids.tolist()
     assert (segments, lengths) == (batch.segment_ids.tolist(), batch.lengths.tolist())
 
