@@ -14,7 +14,7 @@ from spebert_tf.cli import flags
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.options import Options, option
 
-SUITES = ("base", "stsb", "tiny", "encode", "heads", "scaling", "predict")
+SUITES = ("base", "stsb", "tiny", "roberta", "modernbert", "encode", "heads", "scaling", "predict")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +37,14 @@ def run(suite: str, settings: Flags, scratch: Path) -> None:
     if suite == "encode":
         peers.encode(1500, settings.rounds, settings.threads)
     else:
-        task, model, steps = {
-            "base": ("sst2", "base", 5),
-            "stsb": ("stsb", "base", 4),
-            "tiny": ("sst2", "tiny", 100),
+        training = {
+            "base": peers.Training("sst2", "base", 5, padded=True),
+            "stsb": peers.Training("stsb", "base", 4),
+            "tiny": peers.Training("sst2", "tiny", 100),
+            "roberta": peers.Training("stsb", "FacebookAI/roberta-base", 2, brief=True),
+            "modernbert": peers.Training("stsb", "answerdotai/ModernBERT-base", 2, brief=True),
         }[suite]
-        peers.train(
-            task, model, steps, settings.rounds, settings.threads, scratch, padded=suite == "base"
-        )
+        peers.train(training, settings.rounds, settings.threads, scratch)
 
 
 def main() -> None:

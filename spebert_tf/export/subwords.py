@@ -57,7 +57,7 @@ class Unigram:
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return by_pieces(
-            texts, r"[ \x{85}]", "", lambda words: _tokenize(self._model, _with_nul(words))
+            texts, self._space, "", lambda words: _tokenize(self._model, _with_nul(words))
         )
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.core import files
-from spebert_tf.hub.vocabulary import Vocabulary as Vocabulary
 
 FARTHEST_OFFSET = 128  # MPNet treats tokens that are farther apart as this far apart.
 BERT_FIELDS = (

@@ -85,7 +85,7 @@ def _is_described(folder: Path) -> bool:
 @contextlib.contextmanager
 def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
     """Yields the commit, the names of its files, and a function that fetches one."""
-    import huggingface_hub  # Slow to import, and needless once the cache is filled.
+    import huggingface_hub.errors  # Slow to import, and needless once the cache is filled.
 
     folder = hub_folder(hub_name)
     repository, _, revision = hub_name.partition("@")

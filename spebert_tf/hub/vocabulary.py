@@ -52,10 +52,6 @@ class Vocabulary:
     def size(self) -> int:
         return max(int(self.tokenizer.get_vocab_size()), len(self.listed))
 
-    @property
-    def pieces(self) -> tuple[str, ...]:
-        return self.tokens
-
     @functools.cached_property
     def is_wordpiece(self) -> bool:
         return isinstance(self.tokenizer.model, tokenizers.models.WordPiece)

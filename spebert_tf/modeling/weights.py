@@ -115,10 +115,6 @@ def assign_strictly(weights: Mapping[str, Weight], stored: Stored, path: Path) -
         weight.set(value)
 
 
-def encoder_weights(encoder: Any) -> dict[str, Weight]:
-    return dict(encoder.named_weights())
-
-
 def load_encoder(encoder: Any, path: Path) -> None:
     from spebert_tf.modeling import pretrained
 

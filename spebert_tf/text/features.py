@@ -44,9 +44,6 @@ class TextTokens:
         return not self.text.strip() or 2 * unknown > len(ids) or not (ids or self.truncated)
 
 
-TextPieces = TextTokens
-
-
 class Encoded(NamedTuple):
     """An example: one sequence, or two for a pair that is encoded separately."""
 
@@ -131,8 +128,6 @@ class Featurizer:
             ):
                 tokens.parts = align(tokens.words, words)
         return tokenized
-
-    pieces = tokenize
 
     def _needed_characters(self, tokens: TextTokens) -> int:
         """Only the start of a text that is cut gets parsed."""

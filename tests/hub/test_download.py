@@ -7,8 +7,8 @@ import pickle
 import shutil
 import types
 
-import huggingface_hub
 import pytest
+from huggingface_hub import constants
 
 from spebert_tf import SpebertError
 from spebert_tf.hub.encoders import open_encoder
@@ -49,8 +49,8 @@ def hub(serve, toy_encoder, tmp_path, monkeypatch):
 
     url = serve(Hub)
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", url)
-    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setenv("SPEBERT_HOME", str(tmp_path / "home"))
     return state
 

@@ -53,7 +53,7 @@ def heads(scratch: Path) -> None:
             scratch / f"{head}.csv", [*columns, "label"], ((*e.texts, e.target) for e in dev)
         )
         flags.append(f"--{head}_dev_file={path}")  # Evaluation is not timed, so it may be short.
-    rates = {}
+    speeds = {}
     for schedule, extra in (("standard", "--max_steps=100"), ("speedy", "--head_epochs=15")):
         _spebert(
             "multitask",
@@ -63,12 +63,12 @@ def heads(scratch: Path) -> None:
             f"--output_dir={scratch / schedule}",
         )
         stages = _stages(scratch / schedule)
-        rates[schedule] = sum(s["examples_per_second"] * s["seconds"] for s in stages) / sum(
+        speeds[schedule] = sum(s["examples_per_second"] * s["seconds"] for s in stages) / sum(
             s["seconds"] for s in stages
         )
     print("\nTraining the two heads on minilm (speedy counts its encoding pass)")
-    print_table([["", "examples/s"], *([name, f"{rate:.1f}"] for name, rate in rates.items())])
-    print(f"speedy is {rates['speedy'] / rates['standard']:.1f}x")
+    print_table([["", "examples/s"], *([name, f"{speed:.1f}"] for name, speed in speeds.items())])
+    print(f"speedy is {speeds['speedy'] / speeds['standard']:.1f}x")
 
 
 def _table_of(rows: int, path: Path) -> Path:

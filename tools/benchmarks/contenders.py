@@ -27,9 +27,9 @@ def task_settings(task: str, model: str) -> Any:
 
 
 def train_ours(job: dict[str, Any]) -> Work:
-    """The product's own reader, prefetch and step, with SpeBERT's default fusion."""
-    from spebert_tf.modeling import weights
+    """spebert_tf's own reader, prefetch and step, with SpeBERT's default fusion."""
     from spebert_tf.modeling.model import SentenceModel
+    from spebert_tf.modeling.pretrained import load_pretrained
     from spebert_tf.recipes.planning.spebert import plan_task
     from spebert_tf.records.reader import Records
     from spebert_tf.training import objectives, stages
@@ -40,7 +40,7 @@ def train_ours(job: dict[str, Any]) -> Work:
     devices = Devices(plan.settings)
     records = Records(Path(job["records"])).splits["train"]
     model = SentenceModel(plan.spec, plan.encoder.vocabulary, padded=job["padded"])
-    weights.load_encoder(model.encoder, plan.encoder.weights())
+    load_pretrained(model, plan.encoder)
     (head,) = model.heads.values()
     objective = objectives.through_encoder(model, head, records, np.arange(len(records)))
     stepper = Stepper(model.named_weights(), devices)
@@ -61,7 +61,7 @@ def train_transformers(job: dict[str, Any]) -> Work:
 
     rows = json.loads(Path(job["rows"]).read_text())
     scores = job["task"] == "stsb"
-    model = transformers.BertForSequenceClassification.from_pretrained(
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
         job["folder"], num_labels=1 if scores else 2
     )
     model.train()
@@ -77,9 +77,10 @@ def train_transformers(job: dict[str, Any]) -> Work:
     def work(batches: list[list[int]]) -> None:
         for batch in batches:
             ids, segments, targets = zip(*(rows[str(row)] for row in batch), strict=True)
+            has_segments = model.config.model_type == "bert"
             model(
                 input_ids=padded(list(ids)),
-                token_type_ids=padded(list(segments)),
+                **{"token_type_ids": padded(list(segments))} if has_segments else {},
                 attention_mask=padded([[1] * len(x) for x in ids]),
                 labels=torch.tensor(targets, dtype=torch.float32 if scores else torch.long),
             ).loss.backward()
@@ -90,8 +91,8 @@ def train_transformers(job: dict[str, Any]) -> Work:
     return work
 
 
-def matrix_product(job: dict[str, Any]) -> Work:
-    import spebert_tf  # noqa: F401 - turns oneDNN on, as it is for the product
+def matmul_tensorflow(job: dict[str, Any]) -> Work:
+    import spebert_tf  # noqa: F401 - turns oneDNN on, as it is in training
 
     # isort: split
     import tensorflow as tf
@@ -100,7 +101,7 @@ def matrix_product(job: dict[str, Any]) -> Work:
     return lambda count: [tf.matmul(matrix, matrix).numpy() for _ in range(count)]
 
 
-def torch_product(job: dict[str, Any]) -> Work:
+def matmul_torch(job: dict[str, Any]) -> Work:
     import torch
 
     matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE)

@@ -3,7 +3,7 @@
 import json
 import statistics
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,16 @@ _BATCH = 32
 _GROUP = 50  # transformers' group_by_length sorts this many batches at a time.
 
 
-def train(
-    task: str, model: str, steps: int, rounds: int, threads: int, scratch: Path, *, padded: bool
-) -> None:
+class Training(NamedTuple):
+    task: str
+    model: str
+    steps: int  # In a round.
+    padded: bool = False  # Also time our padded reference.
+    brief: bool = False  # Time only ours and transformers padded to the batch.
+
+
+def train(suite: Training, rounds: int, threads: int, scratch: Path) -> None:
+    task, model, steps, padded, brief = suite
     plan = plan_task(contenders.task_settings(task, model))
     (dataset,) = plan.datasets.values()
     records = RecordWriter(
@@ -52,13 +59,13 @@ def train(
         "rows": str(scratch / "rows.json"),
         "folder": str(plan.encoder.weights().parent),
     }
-    products = [Round(4, 4 * 2 * contenders.MATRIX_SIZE**3 / 1e9)] * (rounds + 1)
+    matmuls = [Round(4, 4 * 2 * contenders.MATRIX_SIZE**3 / 1e9)] * (rounds + 1)
     field = [
         Contender("spebert_tf", ours, as_rounds(shuffled)),
         Contender("transformers, padded to the batch", peer, as_rounds(shuffled)),
         Contender("transformers, grouped by length", peer, as_rounds(grouped)),
-        Contender("matrix product (GFLOP)", {"kind": "matrix_product"}, products),
-        Contender("matrix product in torch (GFLOP)", {"kind": "torch_product"}, products),
+        Contender("matmul (GFLOP)", {"kind": "matmul_tensorflow"}, matmuls),
+        Contender("matmul in torch (GFLOP)", {"kind": "matmul_torch"}, matmuls),
     ]
     if padded:  # Every padded batch costs the same, so one in a round will do.
         field.append(
@@ -68,17 +75,17 @@ def train(
                 as_rounds([b[:1] for b in shuffled]),
             )
         )
-    results = race(field, threads)
+    results = race(field[:2] if brief else field, threads)
     print(f"\nTraining {model} on {task}: {rounds} rounds of {steps} steps of {_BATCH} examples")
     print_results(results)
+    if brief:
+        return
     gflop = [
         _flop_for_a_token(plan.spec.encoder) * split.lengths[b].mean() / 1e9 for b in shuffled[1:]
     ]
-    useful = [rate * each for rate, each in zip(results["spebert_tf"].rates, gflop, strict=True)]
-    share = median_ratio(useful, results["matrix product (GFLOP)"].rates)
-    print(
-        f"Useful work: {statistics.median(useful):.0f} GFLOP/s, {share:.0%} of the matrix product's"
-    )
+    useful = [speed * each for speed, each in zip(results["spebert_tf"].speeds, gflop, strict=True)]
+    share = median_ratio(useful, results["matmul (GFLOP)"].speeds)
+    print(f"Useful work: {statistics.median(useful):.0f} GFLOP/s, {share:.0%} of a large matmul's")
 
 
 def _grouped_batches(

@@ -17,7 +17,7 @@ from spebert_tf.core.errors import SpebertError
 
 class Round(NamedTuple):
     message: object
-    amount: float  # Examples, or GFLOP for the matrix product.
+    amount: float  # Examples, or GFLOP for a matrix multiplication.
 
 
 class Contender(NamedTuple):
@@ -31,7 +31,7 @@ class Result:
     start_up_seconds: float
     warm_up_seconds: float = 0.0
     peak_bytes: int = 0
-    rates: list[float] = dataclasses.field(default_factory=list)
+    speeds: list[float] = dataclasses.field(default_factory=list)
 
 
 def race(contenders: Sequence[Contender], threads: int) -> dict[str, Result]:
@@ -51,10 +51,10 @@ def race(contenders: Sequence[Contender], threads: int) -> dict[str, Result]:
             turn = number % len(contenders)
             for name, _, rounds in [*contenders[turn:], *contenders[:turn]]:
                 seconds, results[name].peak_bytes = _ask(workers[name], rounds[number].message)
-                results[name].rates.append(rounds[number].amount / seconds)
+                results[name].speeds.append(rounds[number].amount / seconds)
             print(
                 f"round {number}:",
-                *(f"{r.rates[-1]:.1f}" for r in results.values()),
+                *(f"{r.speeds[-1]:.1f}" for r in results.values()),
                 file=sys.stderr,
             )
     return results
@@ -77,11 +77,11 @@ def median_ratio(above: Sequence[float], below: Sequence[float]) -> float:
 
 
 def print_results(results: dict[str, Result]) -> None:
-    ours = results["spebert_tf"].rates
+    ours = results["spebert_tf"].speeds
     rows: list[list[object]] = [["", "median/s", "ours is", "peak GB", "start-up s", "warm-up s"]]
     for name, result in results.items():
-        ratio = "" if name.startswith("matrix") else f"{median_ratio(ours, result.rates):.2f}x"
-        rate, peak = statistics.median(result.rates), result.peak_bytes / 1e9
+        ratio = "" if name.startswith("matmul") else f"{median_ratio(ours, result.speeds):.2f}x"
+        speed, peak = statistics.median(result.speeds), result.peak_bytes / 1e9
         times = (f"{result.start_up_seconds:.1f}", f"{result.warm_up_seconds:.1f}")
-        rows.append([name, f"{rate:.1f}", ratio, f"{peak:.2f}", *times])
+        rows.append([name, f"{speed:.1f}", ratio, f"{peak:.2f}", *times])
     print_table(rows)
