@@ -42,17 +42,17 @@ class Chooser:
         may_pair = not no_pair and self.problem_type != "regression"
         if may_pair and not pair and (not text or self.problem_type in _PAIR_PROBLEMS):
             pair = self._take(self._named(headers.PAIR_NAMES))
-        is_given = bool(text)
         text = text or self._take(self._named(headers.FIRST_TEXT_NAMES) if pair else [])
         if not target and self.problem_type != "retrieval":
-            target = self._take(self._target(bool(text or self._named(headers.TEXT_NAMES))))
+            has_text = bool(text or self._named(headers.TEXT_NAMES))
+            target = self._take(self._target(has_text=has_text, is_pair=bool(pair)))
         needs_pair = self.problem_type in _PAIR_PROBLEMS or not target
         if not target and self.problem_type not in ("auto", "retrieval"):
             raise self._no_target()
         if needs_pair and not pair:
             text, pair = self._two_texts(text, target, may_pair)
         elif not text:
-            text, pair = self._texts(pair, target, may_pair and not is_given)
+            text, pair = self._texts(pair, target, may_pair)
         positions = [tuple(column.position for column in group) for group in (text, pair, target)]
         return Columns(tuple(filter(None, positions[:2])), positions[2])
 
@@ -84,39 +84,51 @@ class Chooser:
         named = [column for column in textual if column.key in names]
         return first or [column for column in named if self._role(column) in _TEXTUAL] or named
 
-    def _target(self, has_text: bool) -> _Group:
-        labels = (*headers.LABEL_NAMES, *headers.LABEL_SET_NAMES, *headers.RARER_LABEL_NAMES)
+    def _target(self, *, has_text: bool, is_pair: bool) -> _Group:
         wants_number = self.problem_type in ("regression", "similarity")
-        usable = self._having(*_PREDICTABLE, Role.NAME)
-        marks = self._having(Role.MARK)
-        if len(marks) > 2:  # One of a column for each label may well be called "topic".
-            usable = [column for column in usable if self._role(column) != Role.MARK]
-        if wants_number:
-            usable = self._having(Role.NUMBER, Role.MARK)
-        label_tiers = [
-            [column for column in self._free if column.key in ("label", "labels", "target", "y")],
-            [column for column in usable if column.key in labels],
-        ]
-        label_tiers.insert(0, [column for column in label_tiers[0] if column.key == "label"])
-        scores = [column for column in self._free if column.key in headers.SCORE_NAMES]
-        scores = [column for column in scores if self._role(column) in (*_PREDICTABLE, Role.ID)]
-        tiers = [scores, *label_tiers] if wants_number else [*label_tiers, scores]
-        rest = [column for column in usable if self._role(column) != Role.NAME]
-        if len(marks) > 1 and not wants_number:
-            only_marks = len(marks) > 2 or len(marks) == len(rest)
-            if only_marks and (self.problem_type == "multi_label" or not any(tiers)):
-                return marks
-        tiers.append([column for column in rest if set(column.name_words[-1:]) & set(labels)])
-        tiers.append([column for column in rest if set(column.name_words[:1]) & set(labels)])
+        usable = (
+            self._having(Role.NUMBER, Role.MARK) if wants_number else self._having(*_PREDICTABLE)
+        )
+        marks = [] if wants_number else self._having(Role.MARK)
+        is_wide = len(marks) > 2 or len(marks) == len(usable) == 2  # A column for each label?
+        if is_wide and self.problem_type == "multi_label":
+            return marks
+        tiers = self._named_targets(marks if is_wide else [], scores_first=wants_number or is_pair)
+        if is_wide and not any(tiers):
+            return marks
+        names = {*headers.LABEL_NAMES, *headers.LABEL_SET_NAMES, *headers.RARER_LABEL_NAMES}
+        tiers.append([column for column in usable if names.intersection(column.name_words[-1:])])
+        tiers.append([column for column in usable if names.intersection(column.name_words[:1])])
         if not has_text and not self._having(*_TEXTUAL):  # Texts that repeat look like labels.
-            longest = max(rest, key=lambda column: column.words, default=None)
-            rest = [column for column in rest if column is not longest]
+            longest = max(usable, key=lambda column: column.words, default=None)
+            usable = [column for column in usable if column is not longest]
         texts = (*headers.TEXT_NAMES, *headers.ANSWER_NAMES)
-        tiers.append([column for column in rest if column.key not in texts or column.words < 3])
+        tiers.append([column for column in usable if column.key not in texts or column.words < 3])
         candidates = next(filter(None, tiers), [])
         if len(candidates) > 1:
             raise self._ambiguous("what to predict", "label_column", candidates)
         return candidates
+
+    def _named_targets(self, marks: _Group, *, scores_first: bool) -> list[_Group]:
+        """The columns with a target's name, the surest first. One of `marks` may be "topic"."""
+
+        def named(*names: str) -> _Group:
+            columns = [column for column in self._free if column.key in names and column.values]
+            return [column for column in columns if self._role(column) != Role.PROSE]
+
+        sure = [
+            [column for column in self._free if column.key == "label"],
+            named("labels", "target", "y"),
+        ]
+        scores = named(*headers.SCORE_NAMES)
+        if self.problem_type in ("regression", "similarity"):
+            return [scores, *sure]
+        labels = [
+            c for c in named(*headers.LABEL_NAMES, *headers.LABEL_SET_NAMES) if c not in marks
+        ]
+        if self.problem_type != "auto":
+            return [*sure, labels, scores]
+        return [*sure, scores if scores_first else [], labels + scores]
 
     def _prose(self) -> _Group:
         """The columns that could be a text, without those that are sparse or far shorter."""
@@ -228,6 +240,9 @@ class Chooser:
                 "  Joined into one text:",
                 f"    {self._command(text_column=','.join(names))}",
             ]
+        if flag == "label_column" and all(self._role(c) != Role.NUMBER for c in candidates):
+            command = self._command(label_column=",".join(names))
+            lines += ["  All of them, as several labels a row:", f"    {command}"]
         if may_pair:
             command = self._command(text_column=names[0], text_pair_column=names[1])
             lines += ["  The first two as a pair:", f"    {command}"]

@@ -49,7 +49,7 @@ MEASURE_NAMES = ("score", "scores", "similarity", "relatedness", "relatednesssco
 QUESTION_NAMES = ("question", "query", "anchor", "prompt", "questions")
 ANSWER_NAMES = (
     "answer", "answers", "response", "reply", "passage", "document", "context", "positive",
-    "sentence",
+    "sentence", "target",
 )  # fmt: skip
 TITLE_NAMES = ("title", "headline", "subject", "reviewtitle")
 _USUAL = {*TEXT_NAMES, *PAIR_NAMES, *LABEL_NAMES, *SCORE_NAMES, *ID_NAMES} - {"y", "sa", "sb"}

@@ -52,7 +52,7 @@ def read_problem(
     if not (source := sources.pop("train", None)) or settings.task:
         raise SpebertError("Give the file to train on: spebert train FILE.")
     table = open_table(source, settings) if isinstance(source, str) else source
-    chooser = Chooser(table, settings, problem_type)
+    chooser = Chooser(table, settings, "multi_label" if label_separator else problem_type)
     columns = chooser.columns()
     is_pair = len(columns.texts) == 2
     problem = "multi_label" if columns.targets else "retrieval"
@@ -125,11 +125,14 @@ def _problem_of(column: Profile, is_pair: bool) -> tuple[str, str | None]:
     """The problem that one target column poses, and what separates its labels."""
     distinct = list(dict.fromkeys(column.values))
     separator = holds_label_sets(column.values, column.name)
-    if are_numbers(column.values) and not (separator and column.key in headers.LABEL_SET_NAMES):
+    if are_numbers(column.values[:: len(column.values) // 5000 + 1]) and not (
+        separator and column.key in headers.LABEL_SET_NAMES
+    ):
         if _are_class_ids(column, is_pair):
             return "single_label", None
         return "similarity" if is_pair else "regression", None
-    if not separator and any(SEPARATOR in value or is_list(value) for value in distinct):
+    has_bare_rows = column.key in headers.LABEL_SET_NAMES and column.filled < 0.95
+    if not separator and (has_bare_rows or any(SEPARATOR in v or is_list(v) for v in distinct)):
         separator = SEPARATOR
     return "multi_label" if separator else "single_label", separator
 
@@ -141,7 +144,7 @@ def _are_class_ids(column: Profile, is_pair: bool) -> bool:
     count, rows = len(spellings), len(column.values)
     if count <= 2:
         return True
-    if any(are_numbers([text]) and not text.removeprefix("-").isdecimal() for text in spellings):
+    if any(not text.removeprefix("-").isdecimal() and are_numbers([text]) for text in spellings):
         return False
     if column.key in headers.MEASURE_NAMES or count * 2 > max(rows, 10):
         return False

@@ -3,7 +3,9 @@
 import collections
 import dataclasses
 import enum
+import heapq
 import itertools
+import random
 import re
 import statistics
 from collections.abc import Sequence
@@ -16,6 +18,7 @@ from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling, parse_
 from spebert_tf.targets.label_set import SEPARATOR, LabelSet
 
 _MOST_ROWS = 5000
+_MOST_CELLS = 100_000
 _DATE = re.compile(
     r"(\d{1,4}([-/.])\d{1,2}\2\d{2,4}|\d{4}-\d\d-\d|\d{1,2}:\d\d"
     r"|(\w{3,9},? )?(\d{1,2}[ -][a-z]{3,9}|[a-z]{3,9}\.? \d{1,2}),?[ -]\d{2,4})"
@@ -65,7 +68,8 @@ class Profile:
         distinct = {label_key(label_spelling(value[:200])) for value in self.values}
         if not count or self.name == headers.OTHER_KEYS or (not self.name and self.filled < 0.1):
             return Role.EMPTY
-        if all(parse_mark(value) is not None for value in distinct):
+        strays = sum(parse_mark(value) is None for value in self.values)
+        if strays <= min(2, count // 10):  # Reading will name their lines.
             return Role.MARK
         if len(distinct) == 1 and count > 1:
             return Role.CONSTANT
@@ -98,13 +102,10 @@ class Profile:
 
 def profiles(table: Table) -> list[Profile]:
     """Of rows from the whole table, because files often come sorted by label."""
-    sample, stride = [], 1
-    for index, row in enumerate(table.rows()):
-        if index % stride == 0:
-            sample.append(row.values)
-        if len(sample) * len(table.columns) > 20 * _MOST_ROWS or len(sample) > _MOST_ROWS:
-            sample, stride = sample[::2], stride * 2
-    rows = [tuple(cell_text(value).strip() for value in values) for values in sample]
+    most = max(100, min(_MOST_ROWS, _MOST_CELLS // max(len(table.columns), 1)))
+    draw = random.Random(0).random
+    sample = sorted(heapq.nsmallest(most, table.rows(), key=lambda _: draw()), key=lambda r: r.line)
+    rows = [tuple(cell_text(value).strip() for value in row.values) for row in sample]
     rows = [row for row in rows if any(row) and row != table.columns]
     result = []
     for position, name in enumerate(table.columns):
@@ -118,12 +119,10 @@ def profiles(table: Table) -> list[Profile]:
 def are_numbers(values: Sequence[str]) -> bool:
     """A stray word among them does not make them labels. Reading it will name its line."""
     numbers = sum(
-        parse_number(value) is not None
-        or parse_number(value, ".") is not None
-        or parse_number(value, ",") is not None
+        parse_number(value, ".") is not None or parse_number(value, ",") is not None
         for value in values
     )
-    return numbers > 0.95 * len(values)
+    return numbers > 0.8 * len(values)
 
 
 def holds_label_sets(values: Sequence[str], name: str) -> str | None:
@@ -132,7 +131,7 @@ def holds_label_sets(values: Sequence[str], name: str) -> str | None:
     if distinct and sum(map(is_list, distinct[:200])) * 2 > len(distinct[:200]):
         return SEPARATOR
     is_plural = headers.name_key(name) in headers.LABEL_SET_NAMES
-    for separator in (SEPARATOR, ";", ","):
+    for separator in (SEPARATOR, ";", ",", " ") if is_plural else (SEPARATOR, ";", ","):
         cells = [{label_key(part.strip()) for part in v.split(separator)} - {""} for v in distinct]
         joined = set().union(*(cell for cell in cells if len(cell) > 1))
         # A label with a comma in its name has parts that occur in no other company.
@@ -140,7 +139,8 @@ def holds_label_sets(values: Sequence[str], name: str) -> str | None:
         recur = sum(counts[part] > 1 for part in joined) * 2 > len(joined)
         varies = len(set(map(len, cells))) > 1
         usual = sum(separator in value for value in values) * 50 > len(values)
-        if joined and (is_plural or (recur and (separator == SEPARATOR or (varies and usual)))):
+        is_sure = recur and (separator == SEPARATOR or (varies and usual))
+        if joined and (is_sure or (is_plural and separator != " ")):
             return separator
     return None
 

@@ -42,7 +42,7 @@ def decimal_mark(
 
 def number_reader(mark: str | None) -> Reader:
     def read(cells: Cells) -> Value | None:
-        number = parse_number(cells[0], mark)
+        number = parse_number(cells[0], mark or ("," if "," in cells[0] else "."))
         return Number.read_cell(cells[0]) if number is None else number
 
     return read

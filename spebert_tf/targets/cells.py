@@ -6,8 +6,9 @@ import unicodedata
 
 # What a spreadsheet's failed formula, or an empty JSON value, leaves in a target's place.
 NO_VALUE = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
-_MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "\u2713"), True)
-_MARKS |= dict.fromkeys(("0", "false", "no", "n"), False)
+_NUMBER_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # Minus, and full-width forms.
+_MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
+_MARKS |= dict.fromkeys(("false", "no", "n"), False)
 
 
 def clean_text(text: str) -> str:
@@ -19,10 +20,11 @@ def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
     """A finite number, or None.
 
     Without a `decimal_mark`, either a point or a comma is one. With it, the other may group
-    thousands.
+    thousands, and a currency or per cent sign is passed over.
     """
-    text = text.strip().replace("\u2212", "-")
+    text = text.strip().translate(_NUMBER_SIGNS)
     if decimal_mark:
+        text = re.sub(r"^([+-]?)[$€£¥₹]\s?|\s?[%$€£¥₹]$", r"\1", text)
         other = "," if decimal_mark == "." else "."
         group = f"[{other} '\u2019\xa0\u202f]"
         if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{decimal_mark}\d*)?", text):
@@ -37,7 +39,8 @@ def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
 
 def parse_mark(text: str) -> bool | None:
     """Whether a cell of a column for each label is ticked. None if it is no such cell."""
-    return _MARKS.get(label_spelling(text).casefold())
+    number = parse_number(text)
+    return bool(number) if number in (0, 1) else _MARKS.get(text.strip().casefold())
 
 
 def label_spelling(text: str) -> str:

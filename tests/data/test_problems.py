@@ -92,6 +92,18 @@ CASES = {
         "regression", 1, [i * 37 % 101 for i in range(60)],
     ),
     "scored pairs": (table("A,B,Wert", TEXTS, OTHERS, FRACTIONS), "similarity", 2, FRACTIONS),
+    "a genre beside the score": (
+        table("genre,s1,s2,score", TWO, TEXTS, OTHERS, FRACTIONS), "similarity", 2, FRACTIONS
+    ),
+    "prices": (
+        table("text,price", TEXTS, [f"${x * 1000:,.2f}" for x in FRACTIONS[::-1]]),
+        "regression", 1, [x * 1000 for x in FRACTIONS[::-1]],
+    ),
+    "per cent": (
+        table("text,share", TEXTS, [f"{x} %" for x in FRACTIONS]), "regression", 1, FRACTIONS
+    ),
+    "spaces": (table("text,tags", TEXTS, map(" ".join, SETS)), "multi_label", 1, SETS),
+    "source and target": (table("source,target", TEXTS, OTHERS), "retrieval", 2, PAIRS),
     "whole scores": (
         table("s1,s2,score", TEXTS, OTHERS, [0, 2, 5] * 20), "similarity", 2, [0, 2, 5] * 20
     ),
@@ -158,6 +170,7 @@ def test_an_ambiguous_file_shows_values_and_commands_that_work(read):
     assert [words[3:] for words in commands] == [
         ["--data_seed=3", "--label_column=it's $mood"],
         ["--data_seed=3", "--label_column=team"],
+        ["--data_seed=3", "--label_column=it's $mood,team"],
     ]
     assert commands[0][2].endswith("my train.csv")
     assert targets(read(rows, label_column="it's $mood")[1]) == TWO
@@ -173,6 +186,13 @@ def test_flags_outrank_the_contents(read):
         read(rows, problem_type="similarity")
     with pytest.raises(SpebertError, match="no column of labels"):
         read(table("text", TEXTS))
+
+
+def test_a_stray_cell_among_columns_of_labels_is_named_and_a_total_is_skipped(read):
+    rows = table("text,a,b,c", TEXTS, *map(marks, "abc"))
+    assert targets(read([*rows, ("", 20, 30, 20)])[1]) == SETS
+    with pytest.raises(SpebertError, match=r"line 62: .*'n/a' where"):
+        read([*rows, ("Odd", "n/a", 0, 1)])
 
 
 def test_a_label_that_training_lacks_is_named_and_not_scored(read, caplog):
