@@ -64,10 +64,16 @@ def fits(source: Source, layout: FileLayout) -> bool:
         return False
     sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
     widths = {layout.width, layout.width - len(layout.label_positions)} - {0, 1}
+    names = {name for joined in layout.text_names for name in joined}
     for quoted in (True, False) if len(layout.delimiter) == 1 else (False,):
         rows = _sample_rows(sample, layout.delimiter, quoted)
-        is_even = sum(len(row) in widths for row in rows) > 0.9 * len(rows)
-        if is_even and not _is_punctuation(rows, layout.delimiter):
+        if sum(len(row) in widths for row in rows) <= 0.9 * len(rows):
+            continue
+        if layout.delimiter not in (",", ";") or (names and names <= set(rows[0])):
+            return True
+        # Plain text has commas too, before a space or inside a number.
+        in_prose = (re.search(r"\0 |\d\0\d{3}", "\0".join(row)) for row in rows)
+        if sum(map(bool, in_prose)) * 2 < len(rows):
             return True
     return False
 

@@ -149,5 +149,5 @@ def is_list(cell: str) -> bool:
     """Whether a cell is a JSON or Python list of labels."""
     try:
         return cell.startswith("[") and cell.endswith("]") and bool(LabelSet.read_cell(cell))
-    except CellError:
+    except (CellError, TypeError):
         return False

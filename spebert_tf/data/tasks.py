@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +40,7 @@ class Task:
     score_range: str | None = None
     language: str = "en"
     num_folds: int = 1
-    synonyms: Mapping[str, str] = dataclasses.field(default_factory=dict)  # Of labels.
+    synonyms: tuple[tuple[str, str], ...] = ()  # Another spelling, and its label.
 
     @property
     def kind(self) -> type[Target]:
@@ -114,7 +113,7 @@ _OF_BERT = (
          _files("multinli/multinli.train.{language}.tsv", "1", "2", "3")
          + tuple(file._replace(language_column="language") for file in
                  _files("xnli.dev.tsv xnli.test.tsv", *_PAIR, "gold_label", splits="dev test")),
-         language="zh", synonyms={"contradictory": "contradiction"}),
+         language="zh", synonyms=(("contradictory", "contradiction"),)),
 )  # fmt: skip
 MULTITASK = {"similarity": "sts_cs224n", "sentiment": "sst5", "paraphrase": "quora"}  # By head.
 
@@ -189,7 +188,7 @@ def read_task(task: Task, data_dir: str | None, language: str | None = None) -> 
         wanted = Wanted(target=target, label_column=file.label_column, target_optional=is_test)
         columns = find_columns(table, file.table, wanted)
         split = read_split(table, columns, kind=task.kind, keep_all=is_test, label=file.label)
-        for synonym, label in task.synonyms.items():
+        for synonym, label in task.synonyms:
             examples = [
                 e._replace(target=label) if e.target == synonym else e for e in split.examples
             ]

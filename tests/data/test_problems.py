@@ -233,6 +233,24 @@ def test_a_file_of_trainings_form_keeps_its_gold_labels_out_of_the_text(tmp_path
         assert [columns.texts_of(row)[0] for row in rows.rows()] == texts
 
 
+@pytest.mark.parametrize("header", ["", "Satz,Urteil"])
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ("Thanks, Bob", None),
+        ("It cost 1,000", None),
+        ("It was a fine film,ham", "It was a fine film"),
+    ],
+)
+def test_a_comma_in_plain_text_is_not_trainings_delimiter(header, line, text, read, tmp_path):
+    layout = read(table(header, TEXTS, TWO))[1].file_layout
+    head = HeadSpec("h", "softmax", False, file_layout=layout)
+    (tmp_path / "piped").write_text(line)
+    flags = InputFlags(input_file=tmp_path / "piped")
+    rows, columns = with_columns(open_input(flags, [], head=head), flags, pair=False, head=head)
+    assert [columns.texts_of(row)[0] for row in rows.rows()] == [text or line]
+
+
 @pytest.mark.parametrize(
     ("texts", "language"),
     [
