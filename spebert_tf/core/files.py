@@ -91,13 +91,13 @@ class NewerFormatError(SpebertError):
     """A stored file comes from a later release."""
 
 
-def check_version(path: Path, found: object, supported: int) -> None:
+def check_version(path: Path, version: object, supported: int) -> None:
     """Refuses a stored format that this release does not know."""
-    if not isinstance(found, int):
+    if not isinstance(version, int):
         raise SpebertError(f"{path} has no format_version, so spebert_tf did not write it.")
-    if found > supported:
+    if version > supported:
         raise NewerFormatError(
-            f"{path} has format version {found}, and this release reads versions up to "
+            f"{path} has format version {version}, and this release reads versions up to "
             f"{supported}. Upgrade spebert_tf."
         )
 

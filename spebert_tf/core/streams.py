@@ -1,4 +1,4 @@
-"""Working through long inputs in bounded pieces."""
+"""Working through long inputs in bounded chunks."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar

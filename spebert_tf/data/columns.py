@@ -111,7 +111,8 @@ def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Colum
 
     needs_target = wanted.target is not None and not wanted.target_optional
     if not text or (wanted.pair and not pair) or (wanted.target and not target):
-        prose, short = _by_content(table, taken={*text, *pair, *target})
+        gold = {i for i, name in enumerate(table.columns) if layout and name in layout.label_names}
+        prose, short = _by_content(table, taken={*text, *pair, *target, *gold})
         missing = (not text) + bool(wanted.pair and not pair)
         if missing and len(prose) != missing and len(prose) + len(short) == missing:
             prose, short = sorted(prose + short), []  # Nothing else is left to be the text.
@@ -156,7 +157,7 @@ def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]
     if not value:
         return ()
     keys = [headers.name_key(name) for name in table.columns]
-    found = []
+    positions = []
     for name in [value] if value in table.columns else value.split(","):
         matches = [i for i, column in enumerate(table.columns) if column == name]
         matches = matches or [i for i, key in enumerate(keys) if key == headers.name_key(name)]
@@ -166,8 +167,8 @@ def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]
             problem = "names several columns" if matches else "is not a column"
             hint = "" if matches else suggestion(name, table.columns)
             raise _unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
-        found += matches
-    return tuple(found)
+        positions += matches
+    return tuple(positions)
 
 
 def _as_trained(
@@ -191,12 +192,12 @@ def _as_trained(
 def _by_name(table: Table, flag: str, names: Sequence[str], taken: set[int]) -> tuple[int, ...]:
     """The one column with a usual name. The first of `names` outranks the rest."""
     keys = {i: headers.name_key(name) for i, name in enumerate(table.columns) if i not in taken}
-    found = [i for i, key in keys.items() if key == names[0]]
-    found = found or [i for i, key in keys.items() if key in names]
-    if len(found) > 1:
-        rivals = " or ".join(repr(table.columns[i]) for i in found)
+    matches = [i for i, key in keys.items() if key == names[0]]
+    matches = matches or [i for i, key in keys.items() if key in names]
+    if len(matches) > 1:
+        rivals = " or ".join(repr(table.columns[i]) for i in matches)
         raise _unclear(table, f"either of {rivals} could be meant. Pass --{flag}")
-    return tuple(found)
+    return tuple(matches)
 
 
 def _by_content(table: Table, taken: set[int]) -> tuple[list[int], list[int]]:

@@ -18,6 +18,7 @@ from spebert_tf.targets.cells import parse_number
 
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _SAMPLE_LINES = 200
+_HINT = re.compile(r"sep=(.)\n")  # A first line that tells Excel the delimiter.
 _NO_DELIMITER = "\uffff"  # A noncharacter, for tables of one column.
 
 
@@ -42,6 +43,7 @@ def read_delimited(
     if quoting is None and any('"' in line for line in source.lines()):
         quoting = "csv" if _is_quoted(source, delimiter, usual_quoting) else "none"
     quoted = quoting == "csv"
+    hint_lines = 1 if _HINT.fullmatch(next(source.lines(), "")) else 0
     name = (
         "one column"
         if delimiter == _NO_DELIMITER
@@ -49,7 +51,9 @@ def read_delimited(
     )
     return Grid(
         f"{name}, {source.encoding}" + (", no quoting" if quoting == "none" else ""),
-        lambda: _rows(source.name, source.lines(), delimiter, quoted),
+        lambda: itertools.islice(
+            _rows(source.name, source.lines(), delimiter, quoted), hint_lines, None
+        ),
         form={
             "format": "tsv" if delimiter == "\t" else "csv",
             "delimiter": None if delimiter == _NO_DELIMITER else delimiter,
@@ -158,7 +162,7 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
     if settings.delimiter:
         by_name = {name: mark for mark, name in _NAMES.items()} | {"\\t": "\t"}
         return by_name.get(settings.delimiter, settings.delimiter)
-    if sample and (hint := re.fullmatch(r"sep=(.)\n", sample[0])):  # Excel's own hint.
+    if sample and (hint := _HINT.fullmatch(sample[0])):
         return hint[1]
     # Texts are full of commas, so a header that only one delimiter reveals is the best evidence.
     merits = {

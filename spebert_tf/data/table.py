@@ -53,9 +53,10 @@ class Table:
         count = len(self.columns)
         blanks: list[int] = []
         for line, values in self.grid.rows():
-            if line < self.first_line or (not values and count > 1):
-                continue
             filled = width(values)
+            is_blank_line = not filled and len(values) < 2 and self.grid.unit == "line"
+            if line < self.first_line or (count > 1 and (is_blank_line or not values)):
+                continue
             if filled > count and not self.ignore_extra_cells:
                 raise SpebertError(
                     f"{self.place(line)} has {filled} cells, but the table has {count} columns. "

@@ -60,15 +60,15 @@ class ConlluParser:
         stack: list[tuple[int, list[_Sentence]]] = [(0, [])]
         tried = set()
         while stack:
-            start, found = stack.pop()
+            start, so_far = stack.pop()
             if start == len(letters):
-                return found
+                return so_far
             if (whole := self._index.get(letters[start:])) is not None:
-                return [*found, self._sentences[whole]]
+                return [*so_far, self._sentences[whole]]
             for end in range(start + 1, min(len(letters), start + self._longest + 1)):
                 if end not in tried and (index := self._index.get(letters[start:end])) is not None:
                     tried.add(end)
-                    stack.append((end, [*found, self._sentences[index]]))
+                    stack.append((end, [*so_far, self._sentences[index]]))
         return None
 
 

@@ -90,6 +90,11 @@ def test_the_name_of_a_lone_column_is_never_silently_data(name, tmp_path):
     assert len(cells(path, trained_on=[[name]])) == 20
 
 
+def test_excels_hint_and_a_line_of_spaces_are_no_rows(tmp_path):
+    content = "sep=,\n" + delimited(ROWS[:9], None) + "  \n" + delimited(ROWS[9:], None)
+    assert cells(saved(tmp_path, "t.csv", content)) == list(map(list, ROWS))
+
+
 def test_plain_text_may_stand_under_a_name(tmp_path):
     assert cells(saved(tmp_path, "t.txt", "Text\nFine\n"), plain_text=True) == [["Fine"]]
     assert cells(saved(tmp_path, "t.txt", "text\n"), plain_text=True) == [["text"]]

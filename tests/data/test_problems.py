@@ -233,6 +233,14 @@ def test_a_file_of_trainings_form_keeps_its_gold_labels_out_of_the_text(tmp_path
         assert [columns.texts_of(row)[0] for row in rows.rows()] == texts
 
 
+def test_the_column_of_labels_is_never_taken_for_a_missing_text(read, tmp_path):
+    layout = read(table("Satz,Urteil", TEXTS, TWO))[1].file_layout
+    head = HeadSpec("h", "softmax", False, file_layout=layout)
+    flags = InputFlags(input_file=toys.write_csv(tmp_path / "t.csv", table("Urteil", TWO)))
+    with pytest.raises(SpebertError, match="cannot tell where the text is"):
+        with_columns(open_input(flags, [], head=head), flags, pair=False, head=head)
+
+
 @pytest.mark.parametrize("header", ["", "Satz,Urteil"])
 @pytest.mark.parametrize(
     ("line", "text"),
