@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1)
 WITH_GPU := $(filter 1,$(GPU))
+# On Linux, PyPI's torch brings 3 GB of CUDA libraries that clash with TensorFlow's. Stanza needs none.
+TORCH_INDEX ?= $(if $(filter Linux,$(shell uname -s)),https://download.pytorch.org/whl/cpu)
+PIP_INSTALL := $(BIN)/python -m pip install --prefer-binary --constraint requirements.lock
 INSTALLED := .venv/.installed$(if $(WITH_GPU),-gpu)
 EXTRAS := dev$(if $(WITH_GPU),$(shell echo ,gpu))
 
@@ -14,8 +17,9 @@ setup: $(INSTALLED)
 $(INSTALLED): requirements.lock pyproject.toml
 	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock pip
-	$(BIN)/python -m pip install --constraint requirements.lock --editable '.[$(EXTRAS)]'
+	$(PIP_INSTALL) --quiet pip
+	$(PIP_INSTALL) --no-deps --retries=1 $(addprefix --extra-index-url=,$(TORCH_INDEX)) torch
+	$(PIP_INSTALL) --editable '.[$(EXTRAS)]'
 	@touch $@
 
 demo: setup
@@ -38,5 +42,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # Pins what .venv holds. Local labels such as +cpu are dropped, so that any machine can follow.
+# OpenCV, which only Model Garden asks for, is left free on macOS, where its new wheels need 15.
 lock:
-	$(BIN)/python -m pip freeze --all --exclude-editable | sed 's/+[a-z0-9.]*$$//' > requirements.lock
+	$(BIN)/python -m pip freeze --all --exclude-editable | \
+	    sed -e 's/+[a-z0-9.]*$$//' -e '/^opencv/s/$$/; sys_platform == "linux"/' > requirements.lock

@@ -12,52 +12,65 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.core import children, files
-from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.export.signatures import TEXT_INPUTS, Serving
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.export import checks, costs, notes
+from spebert_tf.export.signatures import TEXT_INPUTS, Serving, part_input
+from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE
+from spebert_tf.inference.backends.tensorflow import TensorFlowBackend
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.text.features import Featurizer
 
 _log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION = "assets.extra/spebert.json"
-_OURS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
-_PROBES = (
-    "The grain was terrible.",
-    "",
-    "I didn't love the café, sadly 🙂 这部电影很好",
-    "long words " * 300,
-)
 
 
 def export(
-    model: SentenceModel, folder: Path, *, head: str | None = None, overwrite: bool = False
-) -> list[str]:
-    """Writes the SavedModel, which appears only once it has passed, and returns its signatures."""
-    _check_target(folder, overwrite)
+    model: SentenceModel,
+    folder: Path,
+    *,
+    head: str | None = None,
+    overwrite: bool = False,
+    origin: notes.Origin | None = None,
+) -> dict[str, Any]:
+    """The SavedModel appears only once it has passed. Returns the content of its description."""
+    checks.check_target(folder, overwrite)
     predictor = predictor_for(model, "builtin")
     default = model.spec.head(head or model.spec.heads[0].name)
     signatures = Serving(model).signatures(default)
     # Tracking the Keras model would trace and store every layer; the graphs need only variables.
     root = tf.Module()
     root.stored = [weight.variable for weight in model.named_weights(tagger=True).values()]
-    with files.atomic(folder.absolute()) as scratch, _root_logger_kept():
+    with files.atomic(folder.absolute()) as scratch, _root_logger_kept(), checks.full_precision():
         try:
             tf.saved_model.save(root, str(scratch), signatures)
         except tf.errors.OpError as error:
             raise files.write_error(folder, error) from error
-        labels = {spec.name: spec.labels for spec in model.spec.heads}
+        _log.info("Checking the export in a new process")
+        if "serving_default" in signatures:
+            named = {spec.name: spec for spec in model.spec.heads if spec.name in signatures}
+            _verify(scratch, predictor, named | {"serving_default": default})
+        else:
+            _verify_ids(scratch, model, default)
+        stages = {"the built-in tagger": predictor}
         description = {
             "format_version": FORMAT_VERSION,
-            "default_head": default.name,
-            "labels": labels,
+            "labels": {spec.name: spec.labels for spec in model.spec.heads},
+            "signatures": sorted(signatures),
+            **notes.description(model, default, origin or notes.Origin(), stages),
         }
         files.write_json(scratch / _DESCRIPTION, description)
-        _log.info("Checking the export in a new process")
-        named = {spec.name: spec for spec in model.spec.heads if spec.name in signatures}
-        _verify(scratch, predictor, named | {"serving_default": default})
-    return sorted(signatures)
+        files.write_text(scratch / "assets.extra" / TOKENIZER_FILE, model.vocabulary.description)
+        ids = [[model.vocabulary.cls_id, model.vocabulary.sep_id]] * model.spec.sequences_of(
+            default
+        )
+        notes.write_readme(
+            scratch, "savedmodel", model, default, signatures=sorted(signatures), ids=ids
+        )
+    return description
 
 
 @contextlib.contextmanager
@@ -71,22 +84,8 @@ def _root_logger_kept() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
-def _check_target(folder: Path, overwrite: bool) -> None:
-    if folder.is_file():
-        raise SpebertError(f"--export_dir={folder} is a file. Choose a new folder.")
-    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
-    foreign = present - _OURS if (folder / _DESCRIPTION).is_file() else present
-    if foreign:
-        raise SpebertError(
-            f"--export_dir={folder} holds other files ({some(sorted(foreign), 3)}). Choose a new "
-            "folder."
-        )
-    if present and not overwrite:
-        raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")
-
-
 def call_in_new_process(folder: Path, calls: Sequence[tuple[str, object]]) -> list[dict[str, Any]]:
-    """Takes signatures with their texts by input name, and returns each call's outputs."""
+    """Takes signatures with their texts or ids by input name, and returns each call's outputs."""
     command = children.module_command("spebert_tf.export.saved_model_check", folder)
     env = children.environment(CUDA_VISIBLE_DEVICES="")
     child = children.Child(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -103,19 +102,31 @@ def _verify(folder: Path, predictor: Predictor, heads: dict[str, HeadSpec]) -> N
     cases = [
         (signature, head, [texts, texts[::-1]][: 1 + head.is_pair])
         for signature, head in heads.items()
-        for texts in (_PROBES, ())
+        for texts in (checks.PROBES, ())
     ]
     calls = [(name, dict(zip(TEXT_INPUTS, inputs, strict=False))) for name, _, inputs in cases]
     for (signature, head, inputs), served in zip(
         cases, call_in_new_process(folder, calls), strict=True
     ):
-        found = predictor.predict(zip(*inputs, strict=True), head=head.name)
-        expected = np.array([list(p.probabilities.values()) or p.score for p in found])
-        answer = np.array(served["probabilities" if head.labels else "score"])
-        if answer.shape != expected.shape or not np.allclose(
-            answer, expected, rtol=5e-3, atol=5e-3
-        ):
-            raise SpebertError(
-                f"The export's {signature} gives {answer.tolist()}, where the model gives "
-                f"{expected.tolist()}. Nothing was written; please report this."
-            )
+        expected = costs.outputs_of(predictor, head, zip(*inputs, strict=True))
+        checks.check_close(signature, _outputs(head, served), expected, head)
+
+
+def _verify_ids(folder: Path, model: SentenceModel, head: HeadSpec) -> None:
+    spec = model.spec
+    featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, None)
+    sequences = featurizer.encode([checks.PROBES[:1] * (1 + head.is_pair)])[0].sequences
+    backend = TensorFlowBackend(model, None, tag=False)
+    ids, segments, _ = np.array(sequences).transpose(1, 0, 2)
+    inputs = {"input_ids": ids, "input_mask": np.ones_like(ids), "segment_ids": segments}
+    if spec.needs_parts:
+        inputs[part_input(spec)] = ids * 0  # As the featurizer's, which has no parser.
+    (served,) = call_in_new_process(
+        folder, [("from_ids", {k: v.tolist() for k, v in inputs.items()})]
+    )
+    expected = backend.outputs(head.name, backend.embed(sequences).vectors)
+    checks.check_close("from_ids", _outputs(head, served), expected, head)
+
+
+def _outputs(head: HeadSpec, served: dict[str, Any]) -> np.ndarray:
+    return np.array(served["probabilities" if head.labels else "score"])

@@ -12,8 +12,9 @@ def main(folder: str) -> None:
     model = tf.saved_model.load(folder)
     answers = []
     for signature, inputs in json.load(sys.stdin):
-        texts = {name: tf.constant(values, tf.string) for name, values in inputs.items()}
-        outputs = model.signatures[signature](**texts)
+        dtype = tf.int32 if signature == "from_ids" else tf.string
+        tensors = {name: tf.constant(values, dtype) for name, values in inputs.items()}
+        outputs = model.signatures[signature](**tensors)
         answers.append({name: value.numpy().tolist() for name, value in outputs.items()})
     json.dump(answers, sys.stdout, default=bytes.decode)
 

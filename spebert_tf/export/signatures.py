@@ -1,54 +1,70 @@
 """A model's signatures: raw strings to answers inside one graph, with no parser."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from spebert_tf.core.errors import SpebertError
 from spebert_tf.export.featurizer import GraphFeaturizer
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.text.batches import Batch
 
+_log = logging.getLogger(__name__)
 _Outputs = dict[str, tf.Tensor]
 TEXT_INPUTS = ("text", "text_pair")
+
+
+def part_input(spec: ModelSpec) -> str:
+    return "part_ids" if spec.parts == "learned" else "part_mask"
 
 
 class Serving:
     def __init__(self, model: SentenceModel) -> None:
         self._model = model
         self._spec = model.spec
-        self._featurize = GraphFeaturizer(
-            model.vocabulary, model.spec.max_seq_length, model.spec.pair_encoding
-        )
 
     def signatures(self, default: HeadSpec) -> dict[str, Any]:
         """Concrete functions by name. `default` is the head of `serving_default` and `from_ids`."""
+        spec = self._spec
+        ids = ["input_ids", "input_mask", "segment_ids"]
+        if spec.needs_parts:
+            ids.append(part_input(spec))
+        from_ids = _traced(
+            lambda *matrices: self._from_ids(default, *matrices),
+            dict.fromkeys(ids, ([None, None], tf.int32)),
+        )
+        try:
+            self._featurize = GraphFeaturizer(
+                self._model.vocabulary, spec.max_seq_length, spec.pair_encoding
+            )
+        except SpebertError as error:  # tensorflow-text has no tokenizer like this one.
+            _log.warning("%s", error)
+            return {"from_ids": from_ids}
+        return {"from_ids": from_ids, **self._text_signatures(default)}
 
+    def _text_signatures(self, default: HeadSpec) -> dict[str, Any]:
         def for_texts(function: Callable[..., _Outputs], count: int) -> Any:
             return _traced(function, {name: ([None], tf.string) for name in TEXT_INPUTS[:count]})
 
         def for_head(head: HeadSpec) -> Any:
             return for_texts(lambda *texts: self._predict(head, texts), 1 + head.is_pair)
 
-        found = {head.name: for_head(head) for head in self._spec.heads}
-        default_function = found[default.name] if len(found) > 1 else found.pop(default.name)
-        parts = "part_ids" if self._spec.parts == "learned" else "part_mask"
-        ids = ("input_ids", "input_mask", "segment_ids", *[parts] * self._spec.needs_parts)
-        found |= {
-            "serving_default": default_function,
-            "from_ids": _traced(
-                lambda *matrices: self._from_ids(default, *matrices),
-                dict.fromkeys(ids, ([None, None], tf.int32)),
-            ),
-        }
+        named = {head.name: for_head(head) for head in self._spec.heads}
+        named["serving_default"] = (
+            named[default.name] if len(named) > 1 else named.pop(default.name)
+        )
         if self._spec.pair_encoding == "separate":
-            found["embedding"] = for_texts(self._embedding, 1)
+            named["embedding"] = for_texts(self._embedding, 1)
         if self._spec.needs_parts:
             joint_pair = default.is_pair and self._spec.pair_encoding == "joint"
-            found["parts"] = for_texts(self._parts, 1 + joint_pair)
-        return found
+            named["parts"] = for_texts(self._parts, 1 + joint_pair)
+        return named
 
     def _batch(self, texts: Sequence[tf.Tensor]) -> Batch:
         """The in-graph twin of `Featurizer.encode`."""
@@ -62,10 +78,7 @@ class Serving:
         outputs = layer.predictions(layer.logits(vectors, Dropout()))
         if not head.labels:
             return {"score": outputs}
-        return {
-            "label": tf.gather(tf.constant(head.labels), tf.argmax(outputs, -1)),
-            "probabilities": outputs,
-        }
+        return {"probabilities": outputs, **_decoded(head, outputs)}
 
     def _vectors(self, texts: Sequence[tf.Tensor], sequences_each: int) -> tf.Tensor:
         vectors = self._model.embed(self._batch(texts), Dropout(), tag=True).vectors
@@ -99,7 +112,10 @@ class Serving:
         rows = tf.shape(matrices[0])[0]
         filler = [[0, 1 - tf.minimum(rows, 1)], [0, 1]]
         ids, mask, segments, *parts = (tf.pad(matrix, filler) for matrix in matrices)
-        present = (mask > 0) | tf.equal(tf.range(tf.shape(mask)[1]), 0)
+        # TensorFlow Serving pads a batch with each input's first value: [CLS], under a mask of 1.
+        is_text = (mask > 0) & tf.not_equal(ids, self._model.vocabulary.cls_id)
+        has_text_ahead = tf.cumsum(tf.cast(is_text, tf.int32), axis=1, reverse=True) > 0
+        present = ((mask > 0) & has_text_ahead) | tf.equal(tf.range(tf.shape(mask)[1]), 0)
         part_ids = parts[0] if parts else segments * 0
         if parts and self._spec.parts != "learned":
             pooled = self._spec.part_ids
@@ -108,6 +124,16 @@ class Serving:
         flat = (tf.boolean_mask(matrix, present) for matrix in (ids, segments, part_ids))
         batch = _unpacked(*flat, tf.reduce_sum(tf.cast(present, tf.int32), 1))
         return self._answers(head, self._model.embed(batch, Dropout()).vectors[:rows])
+
+
+def _decoded(head: HeadSpec, probabilities: tf.Tensor) -> _Outputs:
+    """The in-graph twin of the target's `decode`."""
+    reached = probabilities >= [float(head.thresholds.get(label, 0.5)) for label in head.labels]
+    if isinstance(head.target, LabelSet):
+        return {"predicted": reached}
+    has_threshold = [label in head.thresholds for label in head.labels]
+    ranks = probabilities + tf.where(has_threshold, tf.where(reached, 1.0, -2.0), 0.0)
+    return {"label": tf.gather(tf.constant(head.labels), tf.argmax(ranks, -1))}
 
 
 def _unpacked(*fields: tf.Tensor) -> Batch:

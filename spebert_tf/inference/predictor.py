@@ -1,16 +1,19 @@
 """A trained model that takes text."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.streams import chunks
 from spebert_tf.data import limits
 from spebert_tf.data.rows import cell_text, refuse_table
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.inference.answers import Prediction, predictions
 from spebert_tf.inference.backends.base import Backend
 from spebert_tf.model_folder.spec import ModelSpec
@@ -22,12 +25,35 @@ EXAMPLES_AT_ONCE = 4096
 
 
 class Predictor:
-    """What `spebert_tf.load` returns. Its parser's workers end with it, or at `close`."""
+    """What `spebert_tf.load` returns. Its parser's workers end with it, or at `close`.
 
-    def __init__(self, spec: ModelSpec, featurizer: Featurizer, backend: Backend) -> None:
+    Threads can share one. It is pickled as the place that it was loaded from.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, vocabulary: Vocabulary, featurizer: Featurizer, backend: Backend
+    ) -> None:
         self._spec = spec
+        self._vocabulary = vocabulary
         self._featurizer = featurizer
         self._backend = backend
+        self.reload: Callable[[str], Predictor] | None = None  # Internal. Takes the fingerprint.
+
+    @property
+    def spec(self) -> ModelSpec:
+        """Internal."""
+        return self._spec
+
+    @property
+    def backend(self) -> Backend:
+        """Internal."""
+        return self._backend
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Internal: a checksum of the description, the tokenizer and the weights."""
+        description = dataclasses.asdict(self._spec), self._vocabulary.full_checksum
+        return files.fingerprint([description, self._backend.fingerprint])
 
     @property
     def heads(self) -> tuple[str, ...]:
@@ -35,7 +61,7 @@ class Predictor:
         return tuple(head.name for head in self._spec.heads)
 
     def labels(self, head: str | None = None) -> tuple[str, ...]:
-        """A task's labels in sorted order; none for scores."""
+        """A task's labels in the model's order; none for scores."""
         return self._spec.head(head).labels
 
     def predict(
@@ -57,7 +83,7 @@ class Predictor:
         spec = self._spec.head(head)
         count = self._spec.sequences_of(spec)
         results: list[Prediction] = []
-        for examples, encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
+        for encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
             outputs = self._backend.outputs(spec.name, embeddings.vectors)
             for index, prediction in enumerate(predictions(spec, outputs, encoded, min_precision)):
                 if explain:
@@ -65,20 +91,36 @@ class Predictor:
                     gate = float(embeddings.gates[own].mean())
                     prediction = dataclasses.replace(
                         prediction,
-                        pooled_words=_pooled_words(
-                            examples[index], encoded[index], embeddings.masks[own]
-                        ),
+                        pooled_words=_pooled_words(encoded[index], embeddings.masks[own]),
                         gate_weight=None if math.isnan(gate) else gate,
                     )
                 results.append(prediction)
         return results
 
-    def encode(self, texts: str | Iterable[str]) -> np.ndarray:
-        """The float32 embedding of each text, [texts, size], or of a lone string, [size]."""
+    def encode(self, texts: str | Iterable[str], *, prompt_name: str | None = None) -> np.ndarray:
+        """The float32 embedding of each text, [texts, size], or of a lone string, [size].
+
+        `prompt_name` picks one of a sentence encoder's prompts. As in sentence-transformers,
+        "query" and "document" are always allowed, and add nothing where the encoder has none.
+        """
         none = np.empty((0, self._spec.embedding_size), np.float32)
-        vectors = np.concatenate([none, *(found.vectors for *_, found in self._run(texts, 1))])
-        vectors = _unit(vectors) if self._spec.normalize else vectors
-        return vectors[0] if isinstance(texts, str) else vectors
+        vectors = np.concatenate([none, *(v for _, v in self.raw_embeddings(texts, prompt_name))])
+        vectors = unit(vectors) if self._spec.normalize else vectors
+        return vectors[0] if _is_lone(texts) else vectors
+
+    def raw_embeddings(
+        self, texts: Iterable[Any], prompt_name: str | None
+    ) -> Iterator[tuple[list[Encoded], np.ndarray]]:
+        """Internal: the texts' tokens, and their vectors before any normalising, in chunks."""
+        prompts = {
+            "query": None,
+            "document": self._spec.prompts.get("passage"),
+            **self._spec.prompts,
+        }
+        if prompt_name is not None and prompt_name not in prompts:
+            raise SpebertError(f"Choose one of this model's prompts: {', '.join(prompts)}.")
+        for encoded, embeddings in self._run(texts, 1, prompts.get(prompt_name or "")):
+            yield encoded, embeddings.vectors
 
     def similarity(self, a: str | Iterable[str], b: str | Iterable[str]) -> Any:
         """The cosine of two texts' embeddings, as a float.
@@ -86,7 +128,7 @@ class Predictor:
         Two lists are compared item by item, and a string with each item of a list; the result is
         then an array.
         """
-        u, v = _unit(self.encode(a)), _unit(self.encode(b))
+        u, v = unit(self.encode(a)), unit(self.encode(b))
         if u.ndim == v.ndim == 2 and len(u) != len(v):
             raise SpebertError(f"Cannot compare {len(u)} texts item by item with {len(v)}.")
         cosines = np.sum(u * v, axis=-1)
@@ -102,15 +144,25 @@ class Predictor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.reload is None:
+            raise SpebertError("Only a Predictor that `load` returned can be pickled.")
+        return self.reload, (self.fingerprint,)
+
     def _run(
-        self, texts: Iterable[Any], arity: int
-    ) -> Iterator[tuple[list[tuple[str, ...]], list[Encoded], Embeddings]]:
+        self, texts: Iterable[Any], arity: int, prompt: str | None = None
+    ) -> Iterator[tuple[list[Encoded], Embeddings]]:
         refuse_table("texts", texts)
-        items = enumerate([texts] if isinstance(texts, str) else texts, 1)
+        items = enumerate([texts] if _is_lone(texts) else texts, 1)
         checked = (as_texts(item, arity, number) for number, item in items)
         for examples in chunks(checked, EXAMPLES_AT_ONCE, lambda example: example):
-            encoded = self._featurizer.encode(examples)
-            yield examples, encoded, self._backend.embed([s for e in encoded for s in e.sequences])
+            encoded = self._featurizer.encode(examples, prompt)
+            yield encoded, self._backend.embed([s for e in encoded for s in e.sequences])
+
+
+def _is_lone(texts: object) -> bool:
+    """A string, or what a data frame has in place of one, such as NaN."""
+    return isinstance(texts, str | bytes) or not np.iterable(texts)
 
 
 def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:
@@ -124,21 +176,23 @@ def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:
     return tuple(clean_text(cell_text(text)).strip() for text in texts)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    unit: np.ndarray = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-    return unit
+def unit(vectors: np.ndarray) -> np.ndarray:
+    scaled: np.ndarray = vectors / np.maximum(
+        np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12
+    )
+    return scaled
 
 
-def _pooled_words(
-    texts: tuple[str, ...], encoded: Encoded, masks: list[np.ndarray]
-) -> tuple[str, ...]:
-    weights = iter(np.concatenate([mask[1:] for mask in masks]))  # Without each [CLS].
+def _pooled_words(encoded: Encoded, masks: list[np.ndarray]) -> tuple[str, ...]:
+    weights = [mask[1:] for mask in masks]  # Without each [CLS].
+    if len(masks) < len(encoded.texts):  # A pair's second text comes before the last [SEP].
+        weights.append(masks[0][-1 - len(encoded.texts[1].ids) :])
     words: list[str] = []
-    for text, pieces in zip(texts, encoded.texts, strict=True):
+    for tokens, own in zip(encoded.texts, weights, strict=True):
         spans: list[tuple[int, int]] = []
-        for start, end in dict.fromkeys(span for span in pieces.words if next(weights) > 0):
+        pooled = (span for span, weight in zip(tokens.words, own, strict=False) if weight > 0)
+        for start, end in dict.fromkeys(pooled):
             touches = spans and spans[-1][1] == start  # The tokenizer cuts "didn't" in three.
             spans.append((spans.pop()[0] if touches else start, end))
-        words += [text[start:end] for start, end in spans]
-        next(weights)  # [SEP]
+        words += [tokens.text[start:end] for start, end in spans if start < end]
     return tuple(words)

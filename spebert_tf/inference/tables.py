@@ -1,7 +1,9 @@
 """Predictions and embeddings for whole tables, streamed from file to file."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import collections
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,19 @@ from spebert_tf.data.table import Table
 from spebert_tf.data.writing import row_writer
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
+from spebert_tf.targets.label_set import spell_set
+from spebert_tf.targets.number import Number
+
+_log = logging.getLogger(__name__)
+_CELLS: dict[str, Callable[[Prediction], object]] = {
+    "low": lambda p: _number(p.interval and p.interval[0]),
+    "high": lambda p: _number(p.interval and p.interval[1]),
+    "pooled_words": lambda p: " ".join(p.pooled_words or ()),
+    "gate_weight": lambda p: _number(p.gate_weight),
+    "confidence": lambda p: _number(p.confidence),
+    "accepted": lambda p: p.accepted,
+    "truncated": lambda p: p.truncated,
+}
 
 
 def write_predictions(
@@ -24,7 +39,7 @@ def write_predictions(
     rows: Iterable[tuple[Sequence[object], Prediction]],
     extras: Sequence[str] = (),
 ) -> None:
-    """Writes `row`, the input's own columns, the prediction, and the `extras` of `Prediction`."""
+    """Writes `row`, the input's own columns, the prediction, and the `extras` of `_CELLS`."""
     ours = ["prediction", *(f"p_{label}" for label in labels), *extras]
     names = ["row"]
     for position, name in enumerate(own_columns, 1):
@@ -32,17 +47,23 @@ def write_predictions(
         while name in names or name in ours:
             name = f"input_{name}"
         names.append(name)
+    has_lists = Path(path or "").suffix.lower() in (".jsonl", ".parquet")
     with row_writer(path, names + ours) as write:
-        for number, (values, found) in enumerate(rows, 1):
-            answer = found.label if found.score is None else round(found.score, 6)
-            chances = (round(chance, 6) for chance in found.probabilities.values())
-            write([number, *values, answer, *chances, *(_extra(getattr(found, e)) for e in extras)])
+        for number, (values, prediction) in enumerate(rows, 1):
+            answer: object = prediction.label if labels else _number(prediction.score)
+            if prediction.labels is not None:
+                answer = list(prediction.labels) if has_lists else spell_set(prediction.labels)
+            probabilities = (round(value, 6) for value in prediction.probabilities.values())
+            write(
+                [number, *values, answer, *probabilities, *(_CELLS[e](prediction) for e in extras)]
+            )
 
 
-def _extra(value: object) -> object:
-    if isinstance(value, tuple):
-        return " ".join(value)
-    return round(value, 6) if isinstance(value, float) else value
+def _number(value: float | None) -> float | None:
+    """Keeps its digits on any scale. An interval without a bound gets an empty cell."""
+    if value is None or not math.isfinite(value):
+        return None
+    return Number().spell(np.array([value]))[0]
 
 
 def _row_chunks(table: Table, title: str) -> Iterator[list[Row]]:
@@ -59,15 +80,42 @@ def predict_table(
     path: str | None,
     *,
     head: str | None,
-    explain: bool,
+    explain: bool = False,
+    min_precision: float | None = None,
+    kept: Sequence[int] | None = None,
 ) -> None:
-    def predicted(chunk: list[Row]) -> Iterable[tuple[Sequence[object], Prediction]]:
-        found = predictor.predict(map(columns.texts_of, chunk), head=head, explain=explain)
-        return zip((row.values for row in chunk), found, strict=True)
+    """`kept` are the positions of the input's columns to repeat; by default all."""
+    positions = range(len(table.columns)) if kept is None else kept
+    counts: collections.Counter[str] = collections.Counter()
 
-    rows = itertools.chain.from_iterable(map(predicted, _row_chunks(table, "Predicting")))
-    extras = ["truncated", *(["pooled_words", "gate_weight"] if explain else [])]
-    write_predictions(path, table.columns, predictor.labels(head), rows, extras)
+    def rows() -> Iterator[tuple[Sequence[object], Prediction]]:
+        for chunk in _row_chunks(table, "Predicting"):
+            predictions = predictor.predict(
+                map(columns.texts_of, chunk),
+                head=head,
+                explain=explain,
+                min_precision=min_precision,
+            )
+            for row, prediction in zip(chunk, predictions, strict=True):
+                counts["rows"] += 1
+                counts["accepted"] += bool(prediction.accepted)
+                counts["unreadable"] += prediction.unreadable
+                yield [row.values[position] for position in positions], prediction
+
+    labels, extras = predictor.labels(head), ["truncated"]
+    if min_precision is not None:
+        extras += ["confidence", "accepted"] if labels else ["low", "high"]
+    if explain:
+        extras += ["pooled_words", "gate_weight"]
+    write_predictions(path, [table.columns[p] for p in positions], labels, rows(), extras)
+    shares = {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
+    if "accepted" in extras and counts:
+        _log.info("Accepted %s at --min_precision=%g", shares["accepted"], min_precision)
+    if counts["unreadable"]:
+        _log.warning(
+            "%s are blank or mostly unknown tokens, so their predictions mean little",
+            shares["unreadable"],
+        )
 
 
 def embed_table(

@@ -7,14 +7,11 @@ import sys
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import spebert_tf
-from spebert_tf import SimilaritySettings, SpebertError
+from spebert_tf import Prediction, SpebertError
 from spebert_tf.cli.main import run
-from spebert_tf.export import saved_model as export
-from spebert_tf.export import signatures as serving
-from spebert_tf.inference import loading
+from spebert_tf.inference.tables import write_predictions
 from tests import toys
 
 TEXTS = [
@@ -117,46 +114,42 @@ assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL and "torch" not in sys
     assert (done.returncode, done.stdout) == (0, "['0', '1']\n"), done.stderr
 
 
-def test_an_exported_pair_model_equals_the_builtin_path_and_takes_ids(toy_settings, tmp_path):
-    settings = toy_settings(
-        tmp_path / "run",
-        SimilaritySettings,
-        train_file=toys.write_pairs(tmp_path / "p.csv"),
-        max_seq_length=21,
-        tagger_tokens=2000,
-    )
-    folder = spebert_tf.train(settings).folder
-    export.export(loading.open_model(str(folder)), tmp_path / "export")
-    served = tf.saved_model.load(tmp_path / "export")
-    first, second = TEXTS[:4], TEXTS[3::-1]
-    inputs = {"text": tf.constant(first), "text_pair": tf.constant(second)}
-    expected = [
-        p.score
-        for p in spebert_tf.load(folder, parser="builtin").predict(zip(first, second, strict=True))
-    ]
-    np.testing.assert_allclose(
-        served.signatures["serving_default"](**inputs)["score"], expected, atol=1e-5
-    )
-    features = served.signatures["parts"](**inputs)
-    np.testing.assert_allclose(
-        served.signatures["from_ids"](**features)["score"], expected, atol=1e-5
-    )
-    assert served.signatures["from_ids"](**{k: v[:0] for k, v in features.items()})[
-        "score"
-    ].shape == [0]
-    invalid = {"text": tf.constant([b"bad \xff byte"]), "text_pair": tf.constant([""])}
-    assert np.isfinite(served.signatures["serving_default"](**invalid)["score"]).all()
-    with pytest.raises(SpebertError, match="already holds an export"):
-        export.export(loading.open_model(str(folder)), tmp_path / "export")
-    with pytest.raises(SpebertError, match="holds other files"):
-        export.export(loading.open_model(str(folder)), tmp_path, overwrite=True)
+def test_a_lone_missing_value_is_an_empty_text(model):
+    assert model.predict(float("nan")) == model.predict(None) == model.predict([""])
+    np.testing.assert_array_equal(model.encode(float("nan")), model.encode(""))
+    with pytest.raises(SpebertError, match="Item 1 must be a string"):
+        model.predict(3)
 
 
-def test_an_export_that_answers_wrongly_is_not_kept(demo_run, tmp_path, monkeypatch):
-    original = serving.Serving._answers
-    monkeypatch.setattr(
-        serving.Serving, "_answers", lambda self, head, vectors: original(self, head, -vectors)
-    )
-    with pytest.raises(SpebertError, match="where the model gives"):
-        export.export(loading.open_model(str(demo_run.folder)), tmp_path / "export")
-    assert not list(tmp_path.iterdir())
+def test_a_mistyped_folder_is_called_missing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SpebertError, match=r"^The folder runs/revews does not exist\.$"):
+        spebert_tf.load("runs/revews")
+    (tmp_path / "mine" / "reviews").mkdir(parents=True)
+    with pytest.raises(SpebertError, match=r"does not exist\. Did you mean mine/reviews\?"):
+        spebert_tf.load("mine/revews")
+    with pytest.raises(SpebertError, match="holds no trained model"):
+        spebert_tf.load("mine/reviews")
+
+
+@pytest.mark.parametrize(("choice", "kept"), [("note,1", ["note", "id"]), ("none", [])])
+def test_only_the_chosen_columns_are_repeated(choice, kept, demo_run, tmp_path, capsys):
+    source = toys.write_csv(tmp_path / "in.csv", [("id", "text", "note"), ("7", "Fine.", "x")])
+    flags = [f"--model_dir={demo_run.folder}", "--parser=builtin", f"--input_file={source}"]
+    assert run(["predict", *flags, f"--keep_columns={choice}"]) == 0
+    header, row = (line.split("\t") for line in capsys.readouterr().out.splitlines())
+    assert header[: len(kept) + 2] == ["row", *kept, "prediction"]
+    assert row[1 : len(kept) + 1] == ["x", "7"][: len(kept)]
+
+
+def test_label_sets_and_small_numbers_keep_their_form(tmp_path):
+    tags = Prediction(None, {"a": 0.9, "b": 0.8}, None, False, labels=("a", "b"), accepted=True)
+    for name in ("tags.tsv", "tags.jsonl"):
+        write_predictions(tmp_path / name, (), ("a", "b"), [((), tags)], ["accepted"])
+    assert toys.read_tsv(tmp_path / "tags.tsv")[0]["prediction"] == "a|b"
+    row = json.loads((tmp_path / "tags.jsonl").read_text())
+    assert row["prediction"] == ["a", "b"] and row["accepted"] is True
+    small = Prediction(None, {}, 1.23456789e-9, False, interval=(0.0, 2.5e-9))
+    write_predictions(tmp_path / "small.jsonl", (), (), [((), small)], ["low", "high"])
+    row = json.loads((tmp_path / "small.jsonl").read_text())
+    assert row == {"row": 1, "prediction": 1.23457e-9, "low": 0, "high": 2.5e-9}

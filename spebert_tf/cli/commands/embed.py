@@ -5,6 +5,7 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.inference import loading, tables
 from spebert_tf.settings.options import option
 
 ARGUMENTS = "[TEXT...]"
@@ -18,14 +19,14 @@ class Flags(ModelFlags):
 def run(flags: Flags, texts: list[str]) -> None:
     if not flags.output_file.endswith(".npy"):
         raise SpebertError("Give an --output_file that ends in .npy.")
-    given = open_input(flags, texts, flags.output_file)
-    from spebert_tf.inference import loading, tables
-
-    model = loading.open_model(flags.model_dir)
-    trained_on = next((head.text_columns for head in model.spec.heads if not head.is_pair), ())
-    table, columns = with_columns(given, flags, pair=False, trained_on=trained_on)
-    with loading.predictor_for(
-        model, flags.parser, flags.parses, flags.predict_batch_size
+    with loading.load(
+        flags.model_dir,
+        parser=flags.parser,
+        parses=flags.parses,
+        batch_size=flags.predict_batch_size,
     ) as predictor:
+        head = next((head for head in predictor.spec.heads if not head.is_pair), None)
+        given = open_input(flags, texts, flags.output_file, head=head)
+        table, columns = with_columns(given, flags, pair=False, head=head)
         rows, size = tables.embed_table(predictor, table, columns, Path(flags.output_file))
     print(f"Wrote {rows:,} embeddings of size {size} to {flags.output_file}")

@@ -1,29 +1,38 @@
-"""Writes a SavedModel that takes raw strings and needs no parser, and checks it."""
+"""Writes a model in a form that needs no parser, checks it, and says what that form costs."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass
 
 from spebert_tf.cli.inputs import ModelDirFlag
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.export import api, costs
 from spebert_tf.settings.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(ModelDirFlag):
     export_dir: str = option("", "The folder to write.")
-    head: str | None = option(None, "The head behind serving_default. Default: the model's first.")
+    format: str = option(
+        "savedmodel", "onnx is the fastest to serve, and needs no TensorFlow.", choices=api.FORMATS
+    )
+    quantize: str = option(
+        "none", "For onnx: int8 is twice as fast, at a quarter the size.", choices=api.QUANTIZATIONS
+    )
+    head: str | None = option(None, "The default task. Default: the model's first.")
+    eval_file: str | None = option(
+        None, "Labelled rows on which to measure int8 and the built-in tagger. Default: the run's."
+    )
     overwrite: bool = option(False, "Replace an earlier export.")
 
 
 def run(flags: Flags) -> None:
     if not flags.export_dir:
         raise SpebertError("Give --export_dir, the folder to write.")
-    from spebert_tf.export import saved_model
-    from spebert_tf.inference import loading
-
-    model = loading.open_model(flags.model_dir)
-    signatures = saved_model.export(
-        model, Path(flags.export_dir), head=flags.head, overwrite=flags.overwrite
-    )
-    print(f"Exported to {flags.export_dir} and checked. Signatures: {', '.join(signatures)}.")
-    print("Import tensorflow_text before loading it.")
+    description = api.export_model(**asdict(flags))
+    done = f"Exported to {flags.export_dir} and checked."
+    if flags.format == "savedmodel":
+        print(f"{done} Signatures: {', '.join(description['signatures'])}.")
+        print("Import tensorflow_text before loading it.")
+    else:
+        print(done, description.get("usage", "predict, embed, search and serve take it."))
+    for cost in description.get("costs", ()):
+        print(costs.describe(cost))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
+from spebert_tf.data.columns import given_columns
 from spebert_tf.data.writing import check_output_name
+from spebert_tf.inference import loading, tables
 from spebert_tf.settings.options import option
 
 ARGUMENTS = "[TEXT...]"
@@ -11,22 +13,45 @@ ARGUMENTS = "[TEXT...]"
 
 @dataclass(frozen=True, kw_only=True)
 class Flags(ModelFlags):
-    output_file: str | None = option(None, "A .tsv, .csv or .jsonl file. Default: TSV on stdout.")
+    output_file: str | None = option(
+        None, "A .tsv, .csv, .jsonl, .xlsx or .parquet file. Default: TSV on stdout."
+    )
     head: str | None = option(None, "For a multitask model: sentiment, paraphrase or similarity.")
     explain: bool = option(False, "Add the pooled words and the gate's weight.")
+    min_precision: float | None = option(
+        None,
+        "Add confidence and accepted: as many rows are accepted as leave this share of them right. "
+        "For a number, add the low and high that hold its true value this often.",
+        low=0,
+        high=1,
+    )
+    keep_columns: str | None = option(
+        None, "The input's columns to repeat, by name or position from 1, or none. Default: all."
+    )
 
 
 def run(flags: Flags, texts: list[str]) -> None:
     check_output_name(flags.output_file)
-    given = open_input(flags, texts, flags.output_file)
-    from spebert_tf.inference import loading, tables
-
-    model = loading.open_model(flags.model_dir)
-    head = model.spec.head(flags.head)
-    table, columns = with_columns(given, flags, pair=head.is_pair, trained_on=head.text_columns)
-    with loading.predictor_for(
-        model, flags.parser, flags.parses, flags.predict_batch_size
+    with loading.load(
+        flags.model_dir,
+        parser=flags.parser,
+        parses=flags.parses,
+        batch_size=flags.predict_batch_size,
     ) as predictor:
+        head = predictor.spec.head(flags.head)
+        given = open_input(flags, texts, flags.output_file, head=head)
+        table, columns = with_columns(given, flags, pair=head.is_pair, head=head)
+        kept = None
+        if flags.keep_columns is not None:
+            names = None if flags.keep_columns.lower() == "none" else flags.keep_columns
+            kept = given_columns(table, "keep_columns", names)
         tables.predict_table(
-            predictor, table, columns, flags.output_file, head=flags.head, explain=flags.explain
+            predictor,
+            table,
+            columns,
+            flags.output_file,
+            head=head.name,
+            explain=flags.explain,
+            min_precision=flags.min_precision,
+            kept=kept,
         )

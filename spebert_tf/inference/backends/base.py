@@ -10,6 +10,14 @@ from spebert_tf.text.features import Tokens
 
 
 class Backend(Protocol):
+    """Several threads may call one at once."""
+
+    dtype: str  # Of the encoder's matrix multiplications.
+
+    @property
+    def fingerprint(self) -> str:
+        """A checksum of the weights."""
+
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
         """Each sequence's vector, in order."""
 

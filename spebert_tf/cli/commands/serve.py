@@ -1,0 +1,45 @@
+"""Serves a model over HTTP, in the API of text-embeddings-inference and OpenAI's embeddings."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from spebert_tf.cli.inputs import ModelDirFlag
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.inference import loading
+from spebert_tf.server.limits import Limits
+from spebert_tf.settings.options import option
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(Limits, ModelDirFlag):
+    host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 is every one.")
+    port: int = option(8080, "0 takes any free port.", low=0, high=65535)
+    api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
+    head: str | None = option(None, "The task of requests that name none. Default: the first.")
+    parser: str = option(
+        "auto",
+        "auto is the parser that the model was trained with; builtin needs none.",
+        choices=loading.PARSERS,
+    )
+
+
+def run(flags: Flags) -> None:
+    from spebert_tf.server import app
+
+    api_key = os.environ.get("SPEBERT_API_KEY") if flags.api_key is None else flags.api_key
+    if api_key is not None and not (api_key := api_key.strip()):
+        raise SpebertError("The API key is empty. Give one, or unset it to serve without.")
+    with (
+        app.listen(flags.host, flags.port) as listener,
+        loading.load(flags.model_dir, parser=flags.parser) as predictor,
+    ):
+        name = Path(flags.model_dir).resolve().name
+        routes = app.make_app(predictor, flags, name=name, head=flags.head, api_key=api_key)
+        predictor.encode("The first call is the slow one.")
+        if not api_key and not listener.getsockname()[0].startswith(("127.", "::1")):
+            _log.warning("Anyone who reaches this port can use the model. Set SPEBERT_API_KEY.")
+        app.serve(routes, listener)

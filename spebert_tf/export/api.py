@@ -1,0 +1,57 @@
+"""`spebert export`, for programs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.inference import loading
+
+FORMATS = ("savedmodel", "onnx", "huggingface")
+QUANTIZATIONS = ("none", "int8")
+
+
+def export_model(
+    model_dir: str | os.PathLike[str],
+    export_dir: str | os.PathLike[str],
+    *,
+    format: str = "savedmodel",
+    quantize: str = "none",
+    head: str | None = None,
+    eval_file: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Writes an export, which appears only once its answers have matched the model's.
+
+    Args:
+        model_dir: a run, its `model/`, or a sentence encoder's folder, hub name or preset.
+        export_dir: the folder to write.
+        format: "savedmodel", "onnx" or "huggingface".
+        quantize: "none", or for ONNX "int8".
+        head: the default task. By default the model's first.
+        eval_file: labelled rows on which to measure what int8 and the built-in tagger cost. By
+            default the run's own.
+        overwrite: replace an earlier export.
+
+    Returns:
+        What the export records about itself. Its `costs` lists what was measured.
+    """
+    for flag, value, choices in (
+        ("format", format, FORMATS),
+        ("quantize", quantize, QUANTIZATIONS),
+    ):
+        if value not in choices:
+            raise SpebertError(f"--{flag}={value} is not one of {', '.join(choices)}.")
+    if quantize != "none" and format != "onnx":
+        raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
+    source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
+    model = loading.open_model(source)
+    from spebert_tf.export import notes, saved_model
+    from spebert_tf.export.onnx import folder as onnx_folder
+
+    origin = notes.Origin(source, os.fspath(eval_file) if eval_file else None)
+    if format == "onnx":
+        return onnx_folder.export(
+            model, folder, head=head, overwrite=overwrite, quantize=quantize, origin=origin
+        )
+    return saved_model.export(model, folder, head=head, overwrite=overwrite, origin=origin)

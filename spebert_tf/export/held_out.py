@@ -1,0 +1,71 @@
+"""Finds labelled rows on which to say what an export costs."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.data import problems, tasks
+from spebert_tf.data.examples import Example
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.runs.config import read_config
+from spebert_tf.settings.groups import TableSettings
+
+_MOST_ROWS = 2000
+
+
+class Rows(NamedTuple):
+    examples: Sequence[Example]
+    source: str  # In words.
+    held_out: bool
+
+
+def find_rows(run: Path | None, head: HeadSpec, eval_file: str | None) -> Rows:
+    """The rows of `eval_file`, else the run's dev or test rows, else its training rows."""
+    if eval_file:
+        rows = Rows(_read(eval_file, {}, head), Path(eval_file).name, held_out=True)
+    else:
+        rows = _run_rows(run, head)
+    labelled = [example for example in rows.examples if example.target is not None]
+    count = min(len(labelled), _MOST_ROWS)
+    return rows._replace(examples=[labelled[i * len(labelled) // count] for i in range(count)])
+
+
+def _run_rows(run: Path | None, head: HeadSpec) -> Rows:
+    config = read_config(run) if run else None
+    settings = config.settings if config else {}
+    if not run or not (settings.get("task") or settings.get("train_file")):
+        raise SpebertError("The model names no file of labelled rows.")
+    scored = (name for name in ("dev", "test") if (run / "eval" / f"{name}.tsv").is_file())
+    split = next(scored, "train")
+    by_task = {}
+    if settings.get("task"):
+        by_task = tasks.read_task(tasks.find_task(settings["task"]), settings.get("data_dir"))
+    # A dev set without a file of its own was taken from the training rows.
+    source = split if settings.get(f"{split}_file") or split in by_task else "train"
+    path = settings.get(f"{source}_file")
+    if path == "-":
+        raise SpebertError("The run read its rows from standard input.")
+    examples = _read(path, settings, head) if path else by_task[source].examples
+    name = Path(path).name if path else settings["task"]
+    if split == "train":
+        return Rows(examples, f"the training rows of {name}", held_out=False)
+    with (run / "eval" / f"{split}.tsv").open(encoding="utf-8", newline="") as file:
+        ids = {row["id"] for row in csv.DictReader(file, delimiter="\t")}
+    examples = [example for example in examples if str(example.id) in ids]
+    return Rows(examples, f"the {split} rows of {name}", held_out=True)
+
+
+def _read(path: str, settings: dict[str, Any], head: HeadSpec) -> Sequence[Example]:
+    how = TableSettings(**{o.name: settings.get(o.name) for o in TableSettings.options()})
+    return problems.read_labelled(
+        path,
+        how,
+        target=head.target,
+        pair=head.is_pair,
+        text_columns=head.text_columns,
+        file_layout=head.file_layout,
+        label_column=settings.get("label_column"),
+        label_separator=settings.get("label_separator"),
+    ).examples

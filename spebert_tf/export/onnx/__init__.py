@@ -1,0 +1,1 @@
+"""The model as an ONNX graph, written node by node from its weights."""

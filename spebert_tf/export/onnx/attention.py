@@ -1,0 +1,82 @@
+"""Self-attention over a flat batch: the one step that sees any padding.
+
+Shapes: T tokens, H hidden, N heads of size D; B sequences of W queries and K keys.
+ONNX Runtime's own attention operators are slower on sentences than these plain ones.
+"""
+
+import math
+
+import numpy as np
+
+from spebert_tf.export.onnx.graph import Graph, Value
+from spebert_tf.export.onnx.layout import Layout
+from spebert_tf.export.onnx.weights import Weights
+from spebert_tf.hub.config import FARTHEST_OFFSET, EncoderConfig
+
+_MASKED = -1e9
+
+
+class Attention:
+    """The indexes and biases, computed once for all layers."""
+
+    def __init__(self, g: Graph, config: EncoderConfig, weights: Weights, layout: Layout) -> None:
+        self._g = g
+        self._config = config
+        count = config.num_attention_heads
+        self._size = config.hidden_size // count
+        # Seen as [T * 3 * N, D], one gather both lays the tokens out and moves the heads forward.
+        heads = np.arange(count)
+        queries, keys = layout.tokens, layout.tokens_at(layout.key_columns)
+        self._to_grid = [  # [B, N, W or K]
+            tokens.expand(1) * (3 * count) + (index * count + heads[:, None])
+            for index, tokens in enumerate((queries, keys, keys))
+        ]
+        positions = layout.positions.expand(1)
+        self._to_flat = (layout.rows.expand(1) * count + heads) * layout.width + positions  # [T, N]
+        bias = g.Where(layout.key_columns < layout.lengths, 0.0, _MASKED).expand(1, 2)
+        offsets = layout.key_columns - layout.columns.expand(1)  # [W, K]
+        if config.relative_attention_num_buckets:
+            table = weights["encoder.relative_attention_bias.weight"][config.relative_buckets()].T
+            clipped = g.Clip(offsets, -FARTHEST_OFFSET, FARTHEST_OFFSET)
+            bias += g.Gather(table, clipped + FARTHEST_OFFSET, axis=1)
+        self._biases = {0: bias} | {
+            window: bias + g.Where(g.Abs(offsets) > window, _MASKED, 0.0)
+            for window in sorted(set(config.attention_windows) - {0})
+        }
+        self._rotations = {
+            theta: self._rotation(layout.positions, theta)
+            for theta in sorted(set(config.rope_thetas))
+        }
+
+    def attend(self, layer: int, inputs: Value, wanted: Value | None) -> Value:
+        """Queries, keys and values side by side, [T, 3 * H] -> [T, H], or the rows `wanted`."""
+        g, config, size = self._g, self._config, self._size
+        rotated = self._rotate(inputs, config.rope_thetas[layer]) if config.rope_thetas else inputs
+        query, key, value = (
+            x.reshape(-1, size)[index]
+            for x, index in zip((rotated, rotated, inputs), self._to_grid, strict=True)
+        )
+        scores = g.FusedMatMul(query, key, transB=1, alpha=1 / math.sqrt(size))
+        bias = self._biases[config.attention_windows[layer] if config.attention_windows else 0]
+        context = (g.Softmax(scores + bias) @ value).reshape(-1, size)
+        to_flat = self._to_flat if wanted is None else self._to_flat[wanted]
+        return context[to_flat].reshape(-1, config.hidden_size)
+
+    def _rotation(self, positions: Value, theta: float) -> tuple[Value, Value]:
+        """The cosines and signed sines of each token's angles, [T, 1, D].
+
+        They are looked up, since vector code rounds a sine by its place in the batch.
+        """
+        exponents = np.arange(0, self._size, 2, dtype=np.float32) / self._size
+        steps = np.arange(self._config.max_length, dtype=np.float32)
+        angles = steps[:, None, None] * (1 / np.float32(theta) ** exponents)
+        cos, sin = (self._g.constant(f(angles))[positions] for f in (np.cos, np.sin))
+        return self._g.Concat(cos, cos, axis=2), self._g.Concat(self._g.Neg(sin), sin, axis=2)
+
+    def _rotate(self, inputs: Value, theta: float) -> Value:
+        """Rotary positions: each head's halves (a, b) become (a cos - b sin, b cos + a sin)."""
+        cos, sin = self._rotations[theta]
+        heads = inputs.reshape(0, -1, self._size)
+        swapped = inputs.reshape(-1, 2, self._size // 2)
+        swapped = self._g.Reshape(self._g.Gather(swapped, [1, 0], axis=1), self._g.Shape(heads))
+        return heads * cos + swapped * sin

@@ -1,0 +1,80 @@
+"""The twin of modeling/encoders/transformer.py. Shapes: T tokens in the batch, H hidden.
+
+Norms and biases are left unfused: ONNX Runtime's SkipLayerNormalization and BiasGelu are slower on
+a CPU than the operators that they replace.
+"""
+
+from spebert_tf.export.onnx.arithmetic import Float32
+from spebert_tf.export.onnx.attention import Attention
+from spebert_tf.export.onnx.graph import Graph, Value
+from spebert_tf.export.onnx.layout import Layout
+from spebert_tf.export.onnx.weights import ACTIVATIONS, Weights
+from spebert_tf.hub.config import EncoderConfig
+
+
+class Encoder:
+    def __init__(
+        self, g: Graph, config: EncoderConfig, weights: Weights, layout: Layout, arithmetic: Float32
+    ) -> None:
+        self._g = g
+        self._config = config
+        self._weights = weights
+        self._layout = layout
+        self._arithmetic = arithmetic
+        self._activation = ACTIVATIONS[config.hidden_act]
+        self._attention = Attention(g, config, weights, layout)
+
+    def states(self, ids: Value, segments: Value, wanted: Value | None = None) -> list[Value]:
+        """The embeddings' and each block's states, [T, H]. The last has only the rows `wanted`."""
+        config = self._config
+        block = self._pre_norm_block if config.pre_norm else self._post_norm_block
+        states = [self._embedded(ids, segments)]
+        for index in range(config.num_hidden_layers):
+            rows = wanted if index == config.num_hidden_layers - 1 else None
+            states.append(block(index, states[-1], rows))
+        if config.pre_norm:
+            states[-1] = self._norm("encoder.LayerNorm", states[-1])
+        return states
+
+    def _embedded(self, ids: Value, segments: Value) -> Value:
+        config, weights = self._config, self._weights
+        total = self._arithmetic.lookup(weights["embeddings.word_embeddings.weight"], ids)
+        if not config.rope_thetas:
+            table = weights["embeddings.position_embeddings.weight"][config.position_offset :]
+            total += self._g.constant(table)[self._layout.positions]
+        if config.type_vocab_size:
+            table = weights["embeddings.token_type_embeddings.weight"]
+            total += self._g.constant(table)[segments] if len(table) > 1 else table[0]
+        return self._norm("embeddings.LayerNorm", total)
+
+    def _post_norm_block(self, index: int, states: Value, rows: Value | None) -> Value:
+        at = f"encoder.layer.{index}."
+        update = self._attend(index, states, rows)
+        states = states if rows is None else states[rows]
+        states = self._norm(at + "attention.output.LayerNorm", states + update)
+        inner = self._activation(self._dense(states, at + "intermediate.dense"))
+        return self._norm(at + "output.LayerNorm", states + self._output(at, inner))
+
+    def _pre_norm_block(self, index: int, states: Value, rows: Value | None) -> Value:
+        at = f"encoder.layer.{index}."
+        normed = self._norm(at + "attention.LayerNorm", states) if index else states
+        states = (states if rows is None else states[rows]) + self._attend(index, normed, rows)
+        normed = self._norm(at + "intermediate.LayerNorm", states)
+        inner = self._activation(self._dense(normed, at + "intermediate.dense"))
+        return states + self._output(at, inner * self._dense(normed, at + "intermediate.gate"))
+
+    def _attend(self, index: int, states: Value, rows: Value | None) -> Value:
+        at = f"encoder.layer.{index}.attention."
+        inputs = self._dense(states, at + "self.query", at + "self.key", at + "self.value")
+        return self._dense(self._attention.attend(index, inputs, rows), at + "output.dense")
+
+    def _dense(self, x: Value, *names: str) -> Value:
+        return self._arithmetic.dense(x, *self._weights.layer(*names))
+
+    def _output(self, at: str, inner: Value) -> Value:
+        layer = self._weights.layer(at + "output.dense")
+        return self._arithmetic.dense_after_activation(inner, *layer, gated=self._config.pre_norm)
+
+    def _norm(self, name: str, x: Value) -> Value:
+        epsilon = float(self._config.layer_norm_eps)
+        return self._g.LayerNormalization(x, *self._weights.layer(name), epsilon=epsilon)

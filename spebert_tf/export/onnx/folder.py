@@ -1,0 +1,69 @@
+"""Writes an ONNX export: a model folder with graphs in place of the weights."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.export import checks, costs, notes
+from spebert_tf.export.onnx.model import write_graphs
+from spebert_tf.inference import loading
+from spebert_tf.inference.backends import onnx as backend
+from spebert_tf.inference.predictor import Predictor, unit
+from spebert_tf.model_folder.folder import write_folder
+from spebert_tf.modeling.model import SentenceModel
+
+_LEAST_COSINE = 0.9  # On average, between int8's embeddings and the model's. Sound ones pass 0.99.
+
+
+def export(
+    model: SentenceModel,
+    folder: Path,
+    *,
+    head: str | None = None,
+    overwrite: bool = False,
+    quantize: str = "none",
+    origin: notes.Origin | None = None,
+) -> dict[str, Any]:
+    """The export appears only once it has passed. Returns the content of its `export.json`."""
+    checks.check_target(folder, overwrite)
+    default = model.spec.head(head or model.spec.heads[0].name)
+    reference, int8 = loading.predictor_for(model, "builtin"), quantize == "int8"
+    description: dict[str, Any] = {"format_version": backend.FORMAT_VERSION, "quantize": quantize}
+    with files.atomic(folder.absolute()) as scratch, checks.full_precision():
+        scratch.mkdir()
+        write_graphs(model, scratch, default, int8=int8)
+        write_folder(
+            scratch, model.spec, model.vocabulary, sorted(p.name for p in scratch.iterdir())
+        )
+        files.write_json(scratch / backend.DESCRIPTION_FILE, description)
+        exported = loading.load(scratch)
+        (_verify_int8 if int8 else _verify)(exported, reference)
+        stages = {"the built-in tagger": reference} | ({"int8": exported} if int8 else {})
+        description |= notes.description(model, default, origin or notes.Origin(), stages)
+        files.write_json(scratch / backend.DESCRIPTION_FILE, description)
+        notes.write_readme(scratch, "onnx", model, default, prompt=model.vocabulary.prompt)
+    return description
+
+
+def _verify(exported: Predictor, reference: Predictor) -> None:
+    checks.check_close("embedding", exported.encode(checks.PROBES), reference.encode(checks.PROBES))
+    for head in reference.spec.heads:
+        both = (costs.outputs_of(p, head, checks.probes_for(head)) for p in (exported, reference))
+        checks.check_close(head.name, next(both), next(both), head)
+
+
+def _verify_int8(exported: Predictor, reference: Predictor) -> None:
+    """Its encoder can only be near the model's. Its heads must be the same."""
+    vectors = reference.encode(checks.PROBES)
+    cosine = np.sum(unit(exported.encode(checks.PROBES)) * unit(vectors), axis=1).mean()
+    if not cosine >= _LEAST_COSINE:
+        raise SpebertError(
+            f"This model does not survive int8: its embeddings keep a cosine of only {cosine:.2f}. "
+            "Nothing was written; export it with --quantize=none."
+        )
+    for head in reference.spec.heads:
+        both = (p.backend.outputs(head.name, vectors) for p in (exported, reference))
+        checks.check_close(head.name, next(both), next(both), head)

@@ -1,0 +1,79 @@
+"""The twin of modeling/heads.py. Shapes: B examples, each of K embeddings of size E."""
+
+from collections.abc import Callable
+
+from spebert_tf.export.onnx.graph import Outputs, Value
+from spebert_tf.export.onnx.weights import Weights
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.modeling.bins import score_bins
+
+
+def unit(vectors: Value) -> Value:
+    g = vectors.graph
+    return vectors / g.Max(g.ReduceL2(vectors, [-1]), 1e-6)
+
+
+class _Head:
+    """Each public method is a kind of head."""
+
+    def __init__(self, spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value) -> None:
+        self._g = vectors.graph
+        self._head = head
+        self._weights = weights
+        self._count = spec.sequences_of(head)
+        self._vectors = vectors.reshape(-1, self._count, spec.embedding_size)
+
+    def softmax(self) -> Value:
+        return self._g.Softmax(self._dense(self._features()))
+
+    def sigmoid(self) -> Value:
+        return self._g.Sigmoid(self._dense(self._features()))
+
+    def logistic(self) -> Value:
+        return self._g.Sigmoid(self._dense(self._features()) * [-1.0, 1.0])
+
+    def cosine_logistic(self) -> Value:
+        return self._g.Sigmoid(self._dense(self._cosine()) * [-10.0, 10.0])
+
+    def bins(self) -> Value:
+        return (self.softmax() * score_bins(self._head.score_range or (0, 1))).sum(1)
+
+    def regression(self) -> Value:
+        return self._dense(self._features()).reshape(-1)
+
+    def cosine(self) -> Value:
+        low, high = map(float, self._head.score_range or (0, 1))
+        return self._cosine().reshape(-1) * (high - low) + low
+
+    def cosine_regression(self) -> Value:
+        return self._dense(self._cosine()).reshape(-1)
+
+    match = cosine
+
+    def _dense(self, features: Value) -> Value:
+        return self._weights.dense(f"heads.{self._head.name}", features)
+
+    def _apart(self, vectors: Value) -> list[Value]:
+        """[B, K, E] -> K times [B, E]."""
+        return [self._g.Gather(vectors, index, axis=1) for index in range(self._count)]
+
+    def _cosine(self) -> Value:
+        u, v = self._apart(unit(self._vectors))
+        return (u * v).sum(1, keep=True)
+
+    def _features(self) -> Value:
+        norm = self._head.input_norm
+        features = self._apart(unit(self._vectors) * float(norm) if norm else self._vectors)
+        if len(features) == 2 and self._head.pair_features == "rich":
+            u, v = features
+            features += [self._g.Abs(u - v), u * v]
+        return self._g.Concat(*features, axis=1)
+
+
+def head_outputs(spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value) -> Outputs:
+    """[B * K, E] -> `probabilities`, [B, labels], or `score`, [B]."""
+    outputs: Callable[[], Value] = getattr(_Head(spec, head, weights, vectors), head.kind)
+    if head.labels:
+        return {"probabilities": (outputs(), ["examples", len(head.labels)])}
+    return {"score": (outputs(), ["examples"])}

@@ -1,0 +1,103 @@
+"""The twin of modeling/model.py: token ids to embeddings and answers."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from spebert_tf.export.onnx import calibration
+from spebert_tf.export.onnx.arithmetic import Float32, Int8
+from spebert_tf.export.onnx.encoder import Encoder
+from spebert_tf.export.onnx.graph import Graph, Outputs, Value
+from spebert_tf.export.onnx.heads import head_outputs, unit
+from spebert_tf.export.onnx.layout import Layout
+from spebert_tf.export.onnx.parts import part_mask
+from spebert_tf.export.onnx.weights import ACTIVATIONS, Weights
+from spebert_tf.inference.backends import onnx as backend
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.modeling.model import SentenceModel
+
+
+def write_graphs(model: SentenceModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:
+    """Writes the encoder's graph, with the `default` head if that reads one sequence, and a small
+    graph for each head.
+    """
+    spec, weights = model.spec, Weights(model)
+    arithmetic = Int8(iter(_calibrate(model, weights, folder))) if int8 else Float32()
+    g = Graph()
+    outputs = _embed(g, model, weights, arithmetic)
+    if spec.sequences_of(default) == 1:
+        outputs = {**head_outputs(spec, default, weights, outputs["vectors"][0]), **outputs}
+    g.save(folder / backend.GRAPH_FILE, outputs)
+    for head in spec.heads:
+        g = Graph()
+        vectors = g.input("vectors", np.float32, ["sequences", spec.embedding_size])
+        g.save(folder / backend.head_file(head.name), head_outputs(spec, head, weights, vectors))
+
+
+def _inputs(g: Graph) -> tuple[Layout, Value, Value]:
+    ids, mask, segments = (g.input(n, np.int64, ["sequences", "tokens"]) for n in backend.INPUTS)
+    layout = Layout(g, mask)
+    return layout, layout.flat(ids), layout.flat(segments)
+
+
+def _calibrate(model: SentenceModel, weights: Weights, folder: Path) -> list[np.ndarray]:
+    """Runs the float encoder, for the ranges that `Int8` takes."""
+    g, arithmetic = Graph(), Float32()
+    layout, ids, segments = _inputs(g)
+    Encoder(g, model.spec.encoder, weights, layout, arithmetic).states(ids, segments)
+    outputs: Outputs = {
+        f"range_{index}": (g.ReduceMax(g.Abs(x), [0], keepdims=0), [model.spec.encoder.hidden_size])
+        for index, x in enumerate(arithmetic.dense_inputs)
+    }
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        g.save(path := Path(scratch, "ranges.onnx"), outputs)
+        return calibration.largest_outputs(path, model.spec, model.vocabulary)
+
+
+def _embed(g: Graph, model: SentenceModel, weights: Weights, arithmetic: Float32) -> Outputs:
+    spec = model.spec
+    layout, ids, segments = _inputs(g)
+    starts = layout.starts.reshape(-1)
+    only_first = spec.pooling in ("cls", "first") and spec.fusion == "none"
+    encoder = Encoder(g, spec.encoder, weights, layout, arithmetic)
+    states = encoder.states(ids, segments, starts if only_first else None)
+    if spec.pooling == "mean":
+        vectors = layout.mean(states[-1], layout.present.astype(np.float32))
+    elif spec.pooling == "max":
+        vectors = g.ReduceMax(states[-1][layout.tokens], [1], keepdims=0)
+    else:
+        vectors = states[-1] if only_first else states[-1][starts]
+    if spec.pooling == "cls":
+        vectors = g.Tanh(weights.dense("pooler.dense", vectors))
+    vectors = _through_dense(spec, weights, vectors)
+    explanations: dict[str, tuple[Value, list[int | str]]] = {}
+    if spec.fusion != "none":
+        mask = part_mask(model, weights, layout, ids, states)
+        part = _through_dense(spec, weights, layout.mean(states[-1], mask))
+        vectors, gate = _fuse(spec, weights, vectors, part)
+        explanations["part_mask"] = (mask, ["sequences", "longest"])
+        if gate:
+            explanations["gate_weight"] = (gate.reshape(-1), ["sequences"])
+    shape: list[int | str] = ["sequences", spec.embedding_size]
+    embedding = unit(vectors) if spec.normalize else vectors
+    return {"embedding": (embedding, shape), "vectors": (vectors, shape), **explanations}
+
+
+def _through_dense(spec: ModelSpec, weights: Weights, vectors: Value) -> Value:
+    for index, layer in enumerate(spec.dense):
+        vectors = ACTIVATIONS[layer.activation](weights.dense(f"dense.{index}", vectors))
+    return vectors
+
+
+def _fuse(spec: ModelSpec, weights: Weights, cle: Value, spe: Value) -> tuple[Value, Value | None]:
+    """Equations 6 to 9, and the gate if there is one."""
+    g = cle.graph
+    if spec.part_projection:
+        spe = g.Tanh(weights.dense("part_projection", spe))
+    both = g.Concat(cle, spe, axis=1)
+    if spec.fusion == "wmean":
+        gate = g.Sigmoid(weights.dense("gate", both))
+        return spe + (cle - spe) * gate, gate
+    return {"mean": (cle + spe) / 2.0, "concat": both}.get(spec.fusion, spe), None

@@ -1,0 +1,40 @@
+"""A model's weights, as the layers of a graph."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from spebert_tf.export.onnx.graph import Value
+from spebert_tf.modeling.model import SentenceModel
+
+ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "gelu": lambda x: x.graph.Gelu(x),
+    "gelu_new": lambda x: x.graph.Gelu(x, approximate="tanh"),
+    "gelu_pytorch_tanh": lambda x: x.graph.Gelu(x, approximate="tanh"),
+    "relu": lambda x: x.graph.Relu(x),
+    "tanh": lambda x: x.graph.Tanh(x),
+    "linear": lambda x: x,
+}
+
+
+class Weights:
+    """By their stored names."""
+
+    def __init__(self, model: SentenceModel) -> None:
+        self._named = model.named_weights(tagger=True)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._named
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._named[name].get()
+
+    def layer(self, *names: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """A norm's scale or a kernel, [inputs, outputs], and any bias. Several lie side by side."""
+        kernel = np.concatenate([self[f"{name}.weight"] for name in names]).T
+        biases = [self[f"{name}.bias"] for name in names if f"{name}.bias" in self]
+        return kernel, np.concatenate(biases) if biases else None
+
+    def dense(self, name: str, x: Value) -> Value:
+        """Always in float32, for the layers that are small or see one vector of each text."""
+        return x.graph.Gemm(x, *self.layer(name))

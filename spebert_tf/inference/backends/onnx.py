@@ -1,0 +1,116 @@
+"""Runs an ONNX export, without TensorFlow."""
+
+import concurrent.futures
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from spebert_tf.core import files
+from spebert_tf.core.children import usable_cores
+from spebert_tf.hub.stored import MODEL_FILE
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.text.batches import Embeddings, by_length
+from spebert_tf.text.features import Tokens
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE = "export.json"
+GRAPH_FILE = "model.onnx"
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_OUTPUTS = ("vectors", "gate_weight", "part_mask")
+_TOKENS_IN_A_BATCH = 256  # Their activations stay in a core's cache.
+
+
+def head_file(name: str) -> str:
+    return f"head_{name}.onnx"
+
+
+def thread_count() -> int:
+    """Dask, Ray and joblib give each worker its share of the cores in `OMP_NUM_THREADS`."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(stated) if stated.isdecimal() else 0, usable_cores()) or usable_cores()
+
+
+def open_session(path: Path, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.enable_mem_pattern = False  # It would keep a plan for every shape that it has seen.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle means idle.
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def padded(sequences: Sequence[Tokens]) -> dict[str, np.ndarray]:
+    """The graph's inputs."""
+    width = max(len(tokens.input_ids) for tokens in sequences)
+    ids, mask, segments = matrices = np.zeros((3, len(sequences), width), np.int64)
+    for row, tokens in enumerate(sequences):
+        own = row, slice(len(tokens.input_ids))
+        ids[own], mask[own], segments[own] = tokens.input_ids, 1, tokens.segment_ids
+    return dict(zip(INPUTS, matrices, strict=True))
+
+
+class OnnxBackend:
+    """Gives each core a batch of its own, so that none waits for another between operators.
+
+    Only where there are too few batches for that do the cores share one, in a second session.
+    """
+
+    def __init__(self, folder: Path, spec: ModelSpec, batch_size: int | None) -> None:
+        quantize = files.read_versioned(folder / DESCRIPTION_FILE, FORMAT_VERSION).get("quantize")
+        self.dtype = "int8" if quantize == "int8" else "float32"
+        self.fingerprint = files.file_sha256(folder / MODEL_FILE)  # It lists the graphs' checksums.
+        self._size = spec.embedding_size
+        self._batch_size = batch_size
+        self._threads = thread_count()
+        self._one_core = self._all_cores = open_session(folder / GRAPH_FILE, 1)
+        if self._threads > 1:
+            self._all_cores = open_session(folder / GRAPH_FILE, self._threads)
+        self._heads = {h.name: open_session(folder / head_file(h.name), 1) for h in spec.heads}
+        self._outputs = [x.name for x in self._one_core.get_outputs() if x.name in _OUTPUTS]
+        self._callers: set[int] = set()
+        self._process = os.getpid()
+
+    def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
+        index: dict[Tokens, int] = {}
+        order = [index.setdefault(Tokens(*map(tuple, tokens)), len(index)) for tokens in sequences]
+        distinct = list(index)
+        lengths = [len(tokens.input_ids) for tokens in distinct]
+        groups = list(by_length(lengths, _TOKENS_IN_A_BATCH, self._batch_size))
+        vectors = np.empty((len(distinct), self._size), np.float32)
+        gates = np.full(len(distinct), np.nan, np.float32)
+        masks = [np.zeros(length, np.float32) for length in lengths]
+
+        def run(session: Any, group: list[int]) -> None:
+            values = session.run(self._outputs, padded([distinct[i] for i in group]))
+            outputs = dict(zip(self._outputs, values, strict=True))
+            vectors[group], gates[group] = outputs["vectors"], outputs.get("gate_weight", np.nan)
+            for i, mask in zip(group, outputs.get("part_mask", ()), strict=False):
+                masks[i] = mask[: lengths[i]]
+
+        self._callers.add(threading.get_ident())
+        try:
+            self._share_out(run, groups)
+        finally:
+            self._callers.remove(threading.get_ident())
+        return Embeddings(vectors[order], gates[order], [masks[i] for i in order])
+
+    def _share_out(self, run: Any, groups: list[list[int]]) -> None:
+        threads = max(self._threads // len(self._callers), 1)
+        # A forked child has none of the threads that the second session counts on.
+        has_all = threads == self._threads and os.getpid() == self._process
+        if has_all and len(groups) < threads:
+            for group in groups:
+                run(self._all_cores, group)
+        elif min(threads, len(groups)) == 1:
+            for group in groups:
+                run(self._one_core, group)
+        else:
+            with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run, [self._one_core] * len(groups), groups))
+
+    def outputs(self, head: str, vectors: np.ndarray) -> np.ndarray:
+        return np.asarray(self._heads[head].run(None, {"vectors": vectors})[0])

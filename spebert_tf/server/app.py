@@ -1,0 +1,113 @@
+"""The routes of a Predictor's server, and running it."""
+
+import contextlib
+import logging
+import socket
+from typing import Any
+
+import prometheus_client
+import pydantic
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from spebert_tf import __version__
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.server import schemas
+from spebert_tf.server.admission import Admission
+from spebert_tf.server.batching import Batcher
+from spebert_tf.server.errors import error_response
+from spebert_tf.server.limits import Limits
+from spebert_tf.server.metrics import Metrics
+from spebert_tf.server.service import Service
+
+_log = logging.getLogger(__name__)
+
+
+def make_app(
+    predictor: Predictor,
+    limits: Limits,
+    *,
+    name: str,
+    head: str | None = None,
+    api_key: str | None = None,
+) -> FastAPI:
+    metrics = Metrics()
+    batcher = Batcher(
+        limits.max_batch_tokens, predictor.spec.max_seq_length, metrics.batch_size.observe
+    )
+    service = Service(predictor, batcher, limits, name=name, head=head)
+    labels = list[schemas.ScoredLabel]
+    routes: dict[str, tuple[Any, Any]] = {
+        "/embed": (service.embed, list[list[float]]),
+        "/predict": (service.predict, labels | list[labels]),
+        "/rerank": (service.rerank, list[schemas.Rank]),
+        "/similarity": (service.similarity, list[float]),
+        "/v1/embeddings": (service.openai_embeddings, dict[str, Any]),
+        "/": (service.inference, list[Any]),
+    }
+    errors: Any = {status: {"model": schemas.Error} for status in (400, 401, 413, 422, 429)}
+    app = FastAPI(title="spebert serve", version=__version__, redoc_url=None)
+    for path, (handler, answer) in routes.items():
+        app.post(path, response_model=answer, responses=errors)(handler)
+    app.get("/health")(service.health)
+    app.get("/info")(service.info)
+
+    @app.get("/metrics")
+    async def prometheus() -> Response:
+        """Counts and timings in Prometheus's text format."""
+        text = prometheus_client.generate_latest(metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(pydantic.ValidationError, _invalid)
+    app.add_exception_handler(HTTPException, _refused)
+    app.add_exception_handler(SpebertError, _refused)
+    app.add_middleware(Admission, limits=limits, api_key=api_key, metrics=metrics, routes=routes)
+    return app
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_response(error.status_code, error.detail)
+    return error_response(422, str(error))
+
+
+async def _invalid(request: Request, error: Any) -> Response:
+    faults = error.errors()
+    if faults[0]["type"] == "json_invalid":
+        return error_response(400, f"The body is not valid JSON: {faults[0]['ctx']['error']}.")
+    if isinstance(faults[0]["input"], bytes):
+        return error_response(400, "Send JSON, with the header `Content-Type: application/json`.")
+    field = next((part for part in faults[0]["loc"] if part != "body"), "The body")
+    reasons = dict.fromkeys(fault["msg"] for fault in faults[:10] if field in fault["loc"])
+    return error_response(422, f"{field}: {'; or: '.join(reasons) or faults[0]['msg']}.")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_ = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, UnicodeError) as error:
+        raise SpebertError(
+            f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def make_server(app: FastAPI) -> uvicorn.Server:
+    """It keeps no access log, since a URL can hold a text."""
+    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
+    return uvicorn.Server(config)
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the requests in progress have their answers."""
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    _log.info("Serving on %s; /docs describes the routes", url)
+    with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises the signal again when it is done.
+        make_server(app).run([listener])

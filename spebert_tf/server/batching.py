@@ -1,0 +1,85 @@
+"""Runs the requests that are waiting together. Nothing ever waits for company."""
+
+import asyncio
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+Example = tuple[str, ...]
+_CHARACTERS_IN_A_TOKEN = 4  # A guess is enough: the back end splits a batch by its real tokens.
+_WORKERS = 2  # One batch is tokenized or answered while the other is in the model.
+
+
+class _Job(NamedTuple):
+    call: tuple[Any, ...]  # A function from examples to results, and its further arguments.
+    examples: Sequence[Example]
+    tokens: int
+    results: "asyncio.Future[Sequence[Any]]"
+
+
+class Batcher:
+    """A queue that lives in the event loop. The work itself runs in threads.
+
+    Args:
+        most_tokens: the budget of a batch. A larger request runs by itself.
+        longest: the most tokens that the model reads of one text.
+        observe: is told the size of each batch.
+    """
+
+    def __init__(self, most_tokens: int, longest: int, observe: Callable[[int], None]) -> None:
+        self._most_tokens = most_tokens
+        self._longest = longest
+        self._observe = observe
+        self._waiting: collections.deque[_Job] = collections.deque()
+        self._workers: set[asyncio.Task[None]] = set()
+
+    async def run(
+        self, function: Callable[..., Sequence[Any]], examples: Sequence[Example], *arguments: Any
+    ) -> Sequence[Any]:
+        """`function(examples, *arguments)`, shared with the calls that differ only in examples."""
+        tokens = sum(
+            min(len(text) // _CHARACTERS_IN_A_TOKEN + 2, self._longest)
+            for example in examples
+            for text in example
+        )
+        results = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Job((function, *arguments), examples, tokens, results))
+        self._workers = {worker for worker in self._workers if not worker.done()}
+        if len(self._workers) < _WORKERS:
+            self._workers.add(asyncio.create_task(self._work()))
+        return await results  # type: ignore[no-any-return]
+
+    async def _work(self) -> None:
+        while self._waiting:
+            await self._answer(self._next_batch())
+
+    def _next_batch(self) -> list[_Job]:
+        """The oldest job, and the later ones of its kind that fit."""
+        batch = [self._waiting.popleft()]
+        room = self._most_tokens - batch[0].tokens
+        for _ in range(len(self._waiting)):
+            job = self._waiting.popleft()
+            if job.call == batch[0].call and job.tokens <= room:
+                batch.append(job)
+                room -= job.tokens
+            else:
+                self._waiting.append(job)
+        return batch
+
+    async def _answer(self, batch: list[_Job]) -> None:
+        function, *arguments = batch[0].call
+        examples = [example for job in batch for example in job.examples]
+        self._observe(len(examples))
+        try:
+            results = await asyncio.to_thread(function, examples, *arguments)
+        except Exception as error:
+            if len(batch) > 1:  # Only the request that is to blame should fail.
+                for job in batch:
+                    await self._answer([job])
+            elif not batch[0].results.cancelled():
+                batch[0].results.set_exception(error)
+            return
+        for job in batch:
+            own, results = results[: len(job.examples)], results[len(job.examples) :]
+            if not job.results.cancelled():
+                job.results.set_result(own)

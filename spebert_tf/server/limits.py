@@ -1,0 +1,13 @@
+"""What a server takes on, under text-embeddings-inference's names."""
+
+from dataclasses import dataclass
+
+from spebert_tf.settings.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(Options):
+    max_concurrent_requests: int = option(128, "Further requests get 429.", low=1)
+    max_client_batch_size: int = option(256, "A request with more inputs gets 413.", low=1)
+    payload_limit: int = option(2_000_000, "A body of more bytes gets 413.", low=1)
+    max_batch_tokens: int = option(2048, "About how much waiting work runs together.", low=1)

@@ -1,0 +1,249 @@
+import asyncio
+import concurrent.futures
+import contextlib
+import http.client
+import json
+import re
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+import huggingface_hub
+import numpy as np
+import openai
+import pytest
+import requests
+
+import spebert_tf
+from spebert_tf.cli.main import run
+from spebert_tf.export.onnx import folder
+from spebert_tf.inference.predictor import unit
+from spebert_tf.server import admission, app
+from spebert_tf.server.batching import Batcher
+from spebert_tf.server.limits import Limits
+from tests import toys
+from tests.export.models import EVERY_HEAD, TEXTS, random_model
+
+A, B, C = TEXTS[3:6]
+
+
+@pytest.fixture(scope="module")
+def export(toy_encoder, tmp_path_factory):
+    place = tmp_path_factory.mktemp("served") / "export"
+    folder.export(random_model(toy_encoder, EVERY_HEAD, pair_encoding="separate"), place)
+    return place
+
+
+@pytest.fixture(scope="module")
+def model(export):
+    return spebert_tf.load(export)
+
+
+@contextlib.contextmanager
+def serving(predictor, head=None, api_key=None, **limits):
+    routes = app.make_app(predictor, Limits(**limits), name="toy", head=head, api_key=api_key)
+    server = app.make_server(routes)
+    with app.listen("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="module")
+def url(model):
+    with serving(model, max_client_batch_size=4, payload_limit=10_000) as url:
+        yield url
+
+
+def post(url, **body):
+    response = requests.post(url, json=body, timeout=30)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def half_a_request(url, body=b'{"inputs": "a text"}'):
+    """A connection that has sent all but the last byte, a brace."""
+    connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=30)
+    head = b"POST /embed HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    connection.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body[:-1])
+    return connection
+
+
+def wait_for(url, line):
+    deadline = time.monotonic() + 20
+    while line not in requests.get(f"{url}/metrics").text.splitlines():
+        assert time.monotonic() < deadline, line
+        time.sleep(0.01)
+
+
+def test_predict_takes_a_text_a_pair_or_a_batch(url, model):
+    batch = post(f"{url}/predict", inputs=[[A], [B]])
+    for entries, expected in zip(batch, model.predict([A, B], head="classifier"), strict=True):
+        assert {e["label"]: e["score"] for e in entries} == pytest.approx(expected.probabilities)
+        assert entries[0]["label"] == expected.label and entries[1]["score"] >= entries[2]["score"]
+    assert [e["label"] for e in post(f"{url}/predict", inputs=A)] == [e["label"] for e in batch[0]]
+    score = pytest.approx(model.predict([(A, B)], head="bins")[0].score)
+    assert post(f"{url}/predict", inputs=[A, B], head="bins") == [{"label": "bins", "score": score}]
+    tags = {e["label"] for e in post(f"{url}/predict", inputs=A, head="tags") if e["predicted"]}
+    assert tags == set(model.predict(A, head="tags")[0].labels)
+
+
+def test_embed_and_rerank(url, model):
+    vectors = model.encode([A, B])
+    np.testing.assert_allclose(post(f"{url}/embed", inputs=[A, B]), unit(vectors), atol=1e-6)
+    np.testing.assert_allclose(
+        post(f"{url}/embed", inputs=A, normalize=False), vectors[:1], atol=1e-6
+    )
+    with serving(model, head="match") as matching:
+        ranks = post(f"{matching}/rerank", query=A, texts=[B, A, "\ud83d"], return_text=True)
+        assert "embedding" in requests.get(f"{matching}/info").json()["model_type"]
+    assert ranks[0] == {"index": 1, "score": pytest.approx(1), "text": A}
+    cosines = sorted(model.similarity(A, [B, "\ufffd"]), reverse=True)
+    assert [rank["score"] for rank in ranks[1:]] == pytest.approx(cosines, abs=1e-5)
+
+
+def test_hugging_faces_client(url, model):
+    client = huggingface_hub.InferenceClient(url, token="unused")
+    np.testing.assert_allclose(
+        client.feature_extraction([A, B]), unit(model.encode([A, B])), atol=1e-6
+    )
+    (expected,) = model.predict(A, head="classifier")
+    labels = client.text_classification(A)
+    assert {each.label: each.score for each in labels} == pytest.approx(expected.probabilities)
+    assert [each.label for each in client.text_classification(A, top_k=1)] == [expected.label]
+    assert client.sentence_similarity(A, [B, C]) == pytest.approx(
+        model.similarity(A, [B, C]), abs=1e-5
+    )
+
+
+def test_openais_client_with_a_key(model):
+    with serving(model, api_key="sesame") as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="sesame")
+        for options in ({}, {"encoding_format": "float"}):
+            answer = client.embeddings.create(model="any", input=["a", "a b"], **options)
+            vectors = [each.embedding for each in answer.data]
+            np.testing.assert_allclose(vectors, unit(model.encode(["a", "a b"])), atol=1e-6)
+            assert answer.usage.total_tokens == 3 + 4
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="wrong").embeddings.create(model="any", input="a")
+        statuses = [requests.get(url + path).status_code for path in ("/health", "/info")]
+        assert statuses == [200, 401]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "message"),
+    [
+        ("/embed", '{"inputs": ', 400, "not valid JSON"),
+        ("/embed", b'{"inputs": "\xff"}', 400, "body"),
+        ("/embed", "[" * 5000, 400, "body"),
+        ("/embed", "", 422, "The body"),
+        ("/embed", {"inputs": []}, 400, "no inputs"),
+        ("/embed", {"inputs": [1]}, 422, "inputs: .*string"),
+        ("/embed", {"inputs": ["a"] * 5}, 413, "max_client_batch_size=4"),
+        ("/embed", {"inputs": "a" * 10_000}, 413, "payload_limit"),
+        ("/embed", {"inputs": "a " * 50, "truncate": False}, 413, "over 41 tokens"),
+        ("/embed", {"inputs": "a", "dimensions": 17}, 422, "16 dimensions"),
+        ("/embed", {"inputs": "a", "prompt_name": "\ud83d"}, 422, "prompts"),
+        ("/predict", {"inputs": ["a", "b"]}, 422, "takes one text"),
+        ("/predict", {"inputs": "a", "head": "bins"}, 422, "takes pairs"),
+        ("/predict", {"inputs": "a", "head": "other"}, 422, "classifier, tags"),
+        ("/rerank", {"query": "a", "texts": ["b"]}, 422, "Reranking needs"),
+        ("/", {"inputs": {"sentences": []}}, 422, "inputs"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_request_gets_its_status_and_reason(url, path, body, status, message):
+    data = json.dumps(body) if isinstance(body, dict) else body
+    response = requests.post(url + path, data, headers={"Content-Type": "application/json"})
+    assert (response.status_code, set(response.json())) == (status, {"error", "error_type"})
+    assert re.search(message, response.json()["error"]), response.text
+
+
+def test_it_describes_itself(url):
+    paths = requests.get(f"{url}/openapi.json").json()["paths"]
+    assert {"/predict", "/embed", "/rerank", "/v1/embeddings", "/info"} <= set(paths)
+    info = requests.get(f"{url}/info").json()
+    assert info["model_type"]["classifier"]["label2id"] == {"bad": 0, "fair": 1, "good": 2}
+    assert "Content-Type" in requests.post(f"{url}/embed", {"inputs": "a form"}).json()["error"]
+
+
+def test_a_full_queue_refuses_until_a_client_hangs_up_or_stalls(model, monkeypatch):
+    with serving(model, max_concurrent_requests=1) as url:
+        with half_a_request(url):
+            wait_for(url, "spebert_requests_in_progress 1.0")
+            response = requests.post(f"{url}/embed", json={"inputs": A})
+            assert (response.status_code, response.json()["error_type"]) == (429, "Overloaded")
+        wait_for(url, 'spebert_requests_total{route="/embed",status="499"} 1.0')
+        with half_a_request(url) as impatient:
+            impatient.sendall(b"}")
+        wait_for(url, "spebert_batch_size_count 1.0")
+        wait_for(url, "spebert_requests_in_progress 0.0")
+        monkeypatch.setattr(admission, "BODY_SECONDS", 0.2)
+        with half_a_request(url) as stalled:
+            assert stalled.recv(100).startswith(b"HTTP/1.1 400")
+        assert len(post(f"{url}/embed", inputs=A)) == 1
+
+
+def test_concurrent_requests_get_their_own_answers(url, model):
+    texts = [*TEXTS, "half \ud83d"] * 3
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        vectors = list(pool.map(lambda text: post(f"{url}/embed", inputs=text)[0], texts))
+    np.testing.assert_allclose(vectors, unit(model.encode(texts)), atol=1e-5)
+
+
+def test_waiting_calls_share_batches_under_the_budget_and_fail_alone():
+    def numbers(examples, factor):
+        return [int(text) * factor for (text,) in examples]
+
+    async def call_all(calls):
+        sizes = []
+        batcher = Batcher(most_tokens=6, longest=128, observe=sizes.append)  # Three short texts.
+        jobs = (batcher.run(numbers, [(text,)], factor) for text, factor in calls)
+        return await asyncio.gather(*jobs, return_exceptions=True), sizes
+
+    calls = [("1", 1), ("2", 10), ("3", 1), ("4", 1), ("5", 1)]
+    assert asyncio.run(call_all(calls)) == ([[1], [20], [3], [4], [5]], [3, 1, 1])
+    (first, error, last), _ = asyncio.run(call_all([("1", 1), ("x", 1), ("3", 1)]))
+    assert (first, type(error), last) == ([1], ValueError, [3])
+
+
+def test_a_fault_is_logged_without_the_text(export, monkeypatch, caplog):
+    broken = spebert_tf.load(export)
+    monkeypatch.setattr(broken, "predict", lambda examples, **_: float(examples[0][0]))
+    with serving(broken) as url:
+        response = requests.post(f"{url}/predict", json={"inputs": A})
+    assert (response.status_code, response.json()["error_type"]) == (500, "Backend")
+    assert "ValueError" in caplog.text and A not in caplog.text
+
+
+def test_it_serves_a_run_with_its_parser(demo_run):
+    with spebert_tf.load(demo_run.folder) as model, serving(model) as url:
+        assert post(f"{url}/predict", inputs=A)[0]["label"] == model.predict(A)[0].label
+
+
+def test_the_command_finishes_its_requests_on_sigterm(export, capsys):
+    prelude = "import sys; sys.modules['tensorflow'] = None"
+    command = toys.command_line(["serve", f"--model_dir={export}", "--port=0"], prelude)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url, port = re.search(r"(http://127.0.0.1:(\d+))", process.stderr.readline()).groups()
+            assert run(["serve", f"--model_dir={export}", f"--port={port}"]) == 2
+            assert "Choose another --port" in capsys.readouterr().err
+            with half_a_request(url, b'{"inputs": "a secret"}') as connection:
+                wait_for(url, "spebert_requests_in_progress 1.0")
+                process.send_signal(signal.SIGTERM)
+                time.sleep(0.4)
+                connection.sendall(b"}")
+                response = http.client.HTTPResponse(connection)
+                response.begin()
+                assert len(json.load(response)[0]) == 16
+            assert (process.wait(20), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()
