@@ -21,7 +21,7 @@ def export_model(
     eval_file: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Writes an export, which appears only once its answers have matched the model's.
+    """Writes an export. A SavedModel or ONNX one appears only once it has matched the model.
 
     Args:
         model_dir: a run, its `model/`, or a sentence encoder's folder, hub name or preset.
@@ -46,9 +46,14 @@ def export_model(
         raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
     source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
     model = loading.open_model(source)
-    from spebert_tf.export import notes, saved_model
+    from spebert_tf.export import huggingface, notes, saved_model
     from spebert_tf.export.onnx import folder as onnx_folder
 
+    if format == "huggingface":
+        return {
+            "usage": huggingface.export(model, folder, head=head, overwrite=overwrite),
+            "costs": [],
+        }
     origin = notes.Origin(source, os.fspath(eval_file) if eval_file else None)
     if format == "onnx":
         return onnx_folder.export(

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from spebert_tf.core.errors import SpebertError
 from spebert_tf.export.featurizer import GraphFeaturizer
+from spebert_tf.export.graph_text import UnmatchedTokenizer
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
@@ -43,7 +43,7 @@ class Serving:
             self._featurize = GraphFeaturizer(
                 self._model.vocabulary, spec.max_seq_length, spec.pair_encoding
             )
-        except SpebertError as error:  # tensorflow-text has no tokenizer like this one.
+        except UnmatchedTokenizer as error:
             _log.warning("%s", error)
             return {"from_ids": from_ids}
         return {"from_ids": from_ids, **self._text_signatures(default)}

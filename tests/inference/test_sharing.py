@@ -49,7 +49,8 @@ def test_threads_get_the_single_threaded_answers(kind, demo_run, export):
             )
 
 
-def test_an_export_is_pickled_and_forked_with_no_tensorflow(export, tmp_path):
+def test_an_export_is_pickled_and_forked_with_no_tensorflow(export, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     model = spebert_tf.load(export)
     script = """
 import os, pickle, sys

@@ -28,11 +28,13 @@ def run(flags: Flags) -> None:
     if not flags.export_dir:
         raise SpebertError("Give --export_dir, the folder to write.")
     description = api.export_model(**asdict(flags))
-    done = f"Exported to {flags.export_dir} and checked."
     if flags.format == "savedmodel":
-        print(f"{done} Signatures: {', '.join(description['signatures'])}.")
+        signatures = ", ".join(description["signatures"])
+        print(f"Exported to {flags.export_dir} and checked. Signatures: {signatures}.")
         print("Import tensorflow_text before loading it.")
+    elif flags.format == "onnx":
+        print(f"Exported to {flags.export_dir} and checked. Its README.md has a call that works.")
     else:
-        print(done, description.get("usage", "predict, embed, search and serve take it."))
-    for cost in description.get("costs", ()):
+        print(f"Exported to {flags.export_dir}. {description['usage']}")
+    for cost in description["costs"]:
         print(costs.describe(cost))

@@ -1,9 +1,11 @@
 """Runs an ONNX export, without TensorFlow."""
 
 import concurrent.futures
+import ctypes
 import os
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +74,7 @@ class OnnxBackend:
         self._heads = {h.name: open_session(folder / head_file(h.name), 1) for h in spec.heads}
         self._outputs = [x.name for x in self._one_core.get_outputs() if x.name in _OUTPUTS]
         self._callers: set[int] = set()
-        self._process = os.getpid()
+        _BACKENDS.add(self)
 
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
         index: dict[Tokens, int] = {}
@@ -98,11 +100,9 @@ class OnnxBackend:
             self._callers.remove(threading.get_ident())
         return Embeddings(vectors[order], gates[order], [masks[i] for i in order])
 
-    def _share_out(self, run: Any, groups: list[list[int]]) -> None:
+    def _share_out(self, run: Callable[[Any, list[int]], None], groups: list[list[int]]) -> None:
         threads = max(self._threads // len(self._callers), 1)
-        # A forked child has none of the threads that the second session counts on.
-        has_all = threads == self._threads and os.getpid() == self._process
-        if has_all and len(groups) < threads:
+        if len(groups) < threads == self._threads:
             for group in groups:
                 run(self._all_cores, group)
         elif min(threads, len(groups)) == 1:
@@ -114,3 +114,19 @@ class OnnxBackend:
 
     def outputs(self, head: str, vectors: np.ndarray) -> np.ndarray:
         return np.asarray(self._heads[head].run(None, {"vectors": vectors})[0])
+
+    def after_fork(self) -> None:
+        """The child has none of the second session's threads, and would hang if it freed it."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._all_cores))
+        self._all_cores = self._one_core
+        self._callers = set()
+
+
+def _after_fork() -> None:
+    for backend in _BACKENDS:
+        backend.after_fork()
+
+
+_BACKENDS: "weakref.WeakSet[OnnxBackend]" = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
