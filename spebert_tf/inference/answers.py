@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from spebert_tf.evaluation import acceptance
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.text.features import Encoded
 
@@ -43,14 +44,26 @@ class Prediction:
 def predictions(
     head: HeadSpec, outputs: np.ndarray, encoded: Sequence[Encoded], min_precision: float | None
 ) -> list[Prediction]:
-    return [
+    plain = [
         Prediction(
-            a.label,
-            dict(a.probabilities),
-            a.score,
+            answer.label,
+            dict(answer.probabilities),
+            answer.score,
             example.truncated,
-            labels=a.labels,
+            labels=answer.labels,
             unreadable=example.unreadable,
         )
-        for a, example in zip(head.target.answers(outputs), encoded, strict=True)
+        for answer, example in zip(head.target.answers(outputs), encoded, strict=True)
+    ]
+    if min_precision is None:
+        return plain
+    verdicts = acceptance.rule_of(head, min_precision).verdicts(outputs)
+    return [
+        dataclasses.replace(
+            prediction,
+            confidence=verdict.confidence,
+            accepted=verdict.accepted and not prediction.unreadable,
+            interval=verdict.interval,
+        )
+        for prediction, verdict in zip(plain, verdicts, strict=True)
     ]

@@ -11,6 +11,8 @@ import numpy as np
 Value = str | float | tuple[str, ...]  # A label, a number or several labels.
 Scores = dict[str, Any]  # As metrics.json holds them.
 
+LOWER_IS_BETTER = ("rmse", "mae")
+
 
 class CellError(ValueError):
     """A cell holds no answer of this kind. The reader adds the file and the line."""
@@ -92,11 +94,24 @@ class Target(abc.ABC):
         return self.score(gold, self.decode(outputs))
 
     @abc.abstractmethod
+    def trivial(self, gold: np.ndarray) -> list[np.ndarray]:
+        """What can be `predicted` without reading a text. The best of them is the baseline."""
+
+    def title(self, metric: str) -> str:
+        """A score's name for people, with the class that it is about."""
+        return metric.replace("_at_", "@").replace("_", " ").replace("f1", "F1")
+
+    @abc.abstractmethod
     def strata(self, gold: np.ndarray) -> np.ndarray:
         """A number for each row, whose proportions samples and folds keep."""
 
     def _probabilities(self, outputs: np.ndarray) -> list[dict[str, float]]:
         return [dict(zip(self.labels, row, strict=True)) for row in outputs.tolist()]
+
+
+def gain(metric: str, value: float) -> float:
+    """A score, turned so that more is better."""
+    return -value if metric in LOWER_IS_BETTER else value
 
 
 def is_labelled(gold: np.ndarray) -> np.ndarray:

@@ -56,25 +56,59 @@ class Label(Target):
         return positive_class(self.labels) if len(self.labels) == 2 else None
 
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
-        import sklearn.metrics
-
-        gold = gold.astype(int)
-        *by_class, counts = sklearn.metrics.precision_recall_fscore_support(
-            gold, predicted, labels=range(len(self.labels)), zero_division=0
-        )
-        table = dict(zip(("precision", "recall", "f1"), by_class, strict=True))
-        present = np.union1d(gold, predicted)
+        gold, size = gold.astype(int), len(self.labels)
+        true, claimed = (np.bincount(ids, minlength=size) for ids in (gold, predicted))
+        table = class_scores(np.bincount(gold[gold == predicted], minlength=size), claimed, true)
+        present = np.flatnonzero(true + claimed)
         chosen = present if self.positive is None else [self.positive]
         return {
             "accuracy": float(np.mean(gold == predicted)),
             "macro_f1": float(table["f1"][present].mean()),
             **{name: float(values[chosen].mean()) for name, values in table.items()},
-            "majority_baseline": float(counts.max() / len(gold)),
-            "per_class": per_class(self.labels, table, counts),
+            "positive_label": None if self.positive is None else self.labels[self.positive],
+            "majority_baseline": float(true.max() / len(gold)),
+            "per_class": per_class(self.labels, table, true),
         }
+
+    def score_outputs(self, gold: np.ndarray, outputs: np.ndarray) -> Scores:
+        predicted, confidence = self.decode(outputs), self.confidence(outputs)
+        counts, claimed, right = reliability(confidence, predicted == gold).T
+        error = float(counts @ np.abs(claimed - right) / len(gold))
+        return self.score(gold, predicted) | {"calibration_error": error}
+
+    def confidence(self, outputs: np.ndarray) -> np.ndarray:
+        """The probability of each predicted label."""
+        return np.asarray(outputs[np.arange(len(outputs)), self.decode(outputs)])
+
+    def trivial(self, gold: np.ndarray) -> list[np.ndarray]:
+        commonest = int(np.bincount(gold.astype(int)).argmax())
+        return [np.full(len(gold), i) for i in (commonest, self.positive) if i is not None]
+
+    def title(self, metric: str) -> str:
+        name = super().title(metric)
+        if metric not in ("precision", "recall", "f1"):
+            return name
+        return f"macro {name}" if self.positive is None else f"{name} ({self.labels[self.positive]})"
 
     def strata(self, gold: np.ndarray) -> np.ndarray:
         return np.unique(gold, return_inverse=True)[1].astype(np.int64)
+
+
+def class_scores(hits: np.ndarray, claimed: np.ndarray, true: np.ndarray) -> dict[str, np.ndarray]:
+    """From each class's counts. A score with nothing to divide by is 0."""
+    return {
+        "precision": hits / np.maximum(claimed, 1),
+        "recall": hits / np.maximum(true, 1),
+        "f1": 2 * hits / np.maximum(claimed + true, 1),
+    }
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For each tenth of confidence that has rows: their count, mean confidence and share right."""
+    tenths = np.minimum(confidence * 10, 9).astype(int)
+    counts, claimed, hits = (np.bincount(tenths, w, 10) for w in (None, confidence, right))
+    used = counts > 0
+    return np.column_stack([counts[used], claimed[used] / counts[used], hits[used] / counts[used]])
 
 
 def per_class(labels: Sequence[str], table: dict[str, np.ndarray], counts: np.ndarray) -> Scores:

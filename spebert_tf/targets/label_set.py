@@ -7,7 +7,7 @@ import numpy as np
 
 from spebert_tf.targets.base import Answer, CellError, Scores, Target, Value
 from spebert_tf.targets.cells import NO_VALUE, label_spelling
-from spebert_tf.targets.label import per_class
+from spebert_tf.targets.label import class_scores, per_class
 
 SEPARATOR = "|"
 
@@ -63,16 +63,17 @@ class LabelSet(Target):
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         """The macro average is over the labels that occur or are predicted."""
         hits, claimed, true = (gold * predicted).sum(0), predicted.sum(0), gold.sum(0)
-        table = {
-            "precision": hits / np.maximum(claimed, 1),
-            "recall": hits / np.maximum(true, 1),
-            "f1": 2 * hits / np.maximum(claimed + true, 1),
-        }
+        table = class_scores(hits, claimed, true)
         return {
             "macro_f1": float(table["f1"].sum() / max(np.count_nonzero(claimed + true), 1)),
             "micro_f1": float(2 * hits.sum() / max(claimed.sum() + true.sum(), 1)),
             "per_class": per_class(self.labels, table, true),
         }
+
+    def trivial(self, gold: np.ndarray) -> list[np.ndarray]:
+        """Every label, or the commonest alone."""
+        counts = gold.sum(axis=0)
+        return [np.broadcast_to(counts >= least, gold.shape) for least in (0, counts.max())]
 
     def strata(self, gold: np.ndarray) -> np.ndarray:
         """Each row's rarest label."""

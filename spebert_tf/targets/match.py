@@ -47,6 +47,10 @@ class Match(Target):
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         return {name: float(values.mean()) for name, values in by_rank(predicted).items()}
 
+    def trivial(self, gold: np.ndarray) -> list[np.ndarray]:
+        """Every rank equally often, as by chance."""
+        return [np.arange(len(gold)) % len(np.unique(gold[:, 1])) + 1]
+
     def strata(self, gold: np.ndarray) -> np.ndarray:
         return np.zeros(len(gold), np.int64)
 

@@ -64,6 +64,9 @@ class Number(Target):
             "mae": float(np.mean(np.abs(gold - predicted))),
         }
 
+    def trivial(self, gold: np.ndarray) -> list[np.ndarray]:
+        return [np.full(len(gold), middle(gold)) for middle in (np.mean, np.median)]
+
     def strata(self, gold: np.ndarray) -> np.ndarray:
         """The fifth of the scores that each falls in."""
         fifths = np.searchsorted(np.quantile(gold, [0.2, 0.4, 0.6, 0.8]), gold)
