@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spebert_tf.core.errors import SpebertError
+    from spebert_tf.export.api import export_model
     from spebert_tf.inference.answers import Prediction
     from spebert_tf.inference.loading import load
     from spebert_tf.inference.predictor import Predictor
     from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
     from spebert_tf.modeling.pooling import PartPooling
     from spebert_tf.recipes.api import train
+    from spebert_tf.recipes.estimators import TextClassifier, TextRegressor
     from spebert_tf.runs.folder import Run
+    from spebert_tf.settings.automatic import TrainSettings
     from spebert_tf.settings.papers import ClassifierSettings, MultitaskSettings, SimilaritySettings
 
 __version__ = "0.1.0"
@@ -31,12 +34,17 @@ __all__ = [
     "Run",
     "SimilaritySettings",
     "SpebertError",
+    "TextClassifier",
+    "TextRegressor",
+    "TrainSettings",
     "WeightedMeanFusion",
+    "export_model",
     "load",
     "train",
 ]
 _MODULES = {
     "core.errors": ("SpebertError",),
+    "settings.automatic": ("TrainSettings",),
     "settings.papers": ("ClassifierSettings", "MultitaskSettings", "SimilaritySettings"),
     "inference.loading": ("load",),
     "inference.answers": ("Prediction",),
@@ -44,6 +52,8 @@ _MODULES = {
     "modeling.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
     "modeling.pooling": ("PartPooling",),
     "recipes.api": ("train",),
+    "recipes.estimators": ("TextClassifier", "TextRegressor"),
+    "export.api": ("export_model",),
     "runs.folder": ("Run",),
 }
 

@@ -47,6 +47,8 @@ def parse(kind: type[_O], arguments: Sequence[str]) -> tuple[_O, list[str]]:
 def describe(kind: type[Options]) -> str:
     lines = []
     for name, value_type, default, rules in kind.options():
+        if name in kind.UNUSED:
+            continue
         value = "|".join(rules.choices) or {str: "TEXT", int: "N", float: "X"}.get(value_type)
         lines.append(f"  --[no]{name}" if value_type is bool else f"  --{name}={value}")
         shown = "" if default is None or default is False else f" Default: {default}."

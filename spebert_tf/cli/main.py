@@ -10,13 +10,16 @@ from collections.abc import Sequence
 
 from spebert_tf import __version__
 from spebert_tf.cli import flags
-from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, suggestion
+from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, printable, suggestion
 
 COMMANDS = {
+    "train": "train the best model that a file of your own allows",
     "classifier": "fine-tune SpeBERT on labelled texts or pairs",
     "similarity": "fine-tune SpeBERT on scored pairs",
     "multitask": "train Speedy SBERT: similarity, sentiment and paraphrase",
     "predict": "predict texts or a table with a trained model",
+    "evaluate": "score a model on a labelled file",
+    "search": "find the rows of a corpus that are nearest to a query",
     "embed": "write sentence embeddings",
     "export": "write a SavedModel, an ONNX model or a Hugging Face folder",
     "serve": "serve a model over HTTP",
@@ -49,7 +52,11 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (SpebertError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:
+        lacks = f"This command needs {error.name}, which this install lacks. See docs/install.md."
+        print(f"error: {lacks}", file=sys.stderr)
         return 2
     except MemoryError:
         print("error: Ran out of memory. Use a smaller model, batch or file.", file=sys.stderr)
@@ -105,7 +112,7 @@ class _Handler(logging.Handler):
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         write = tqdm.write if sys.stderr.isatty() else print
-        write(prefix + record.getMessage(), file=sys.stderr)
+        write(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 def _set_up_logging() -> None:

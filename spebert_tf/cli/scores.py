@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from spebert_tf.evaluation import assessment, sections
 from spebert_tf.runs.config import read_config
-from spebert_tf.runs.folder import METRICS, Run
+from spebert_tf.runs.folder import METRICS, REPORT_FILE, Run
+from spebert_tf.targets.base import Scores
 
 if TYPE_CHECKING:
     from spebert_tf.experiments.report import Report
@@ -39,29 +41,15 @@ def printable(text: str) -> str:
 
 
 def print_run(run: Run) -> None:
-    splits = {name: run.metrics[name] for name in ("cv", "dev", "test") if name in run.metrics}
-    if splits:
-        first = next(iter(splits.values()))
-        columns = [name for name in (*METRICS, "majority_baseline", "examples") if name in first]
-        titles = {
-            name: f"cv ({s['folds']} folds)" if name == "cv" else name for name, s in splits.items()
-        }
-        print()
-        print_table(
-            [
-                ["", *columns],
-                *([titles[n], *(_score(s, c) for c in columns)] for n, s in splits.items()),
-            ]
-        )
-        if classes := list(first.get("per_class", {}).items())[:_MOST_CLASSES]:
-            print()
-            print_table(
-                [
-                    [f"label ({next(iter(splits))})", *classes[0][1]],
-                    *([k, *v.values()] for k, v in classes),
-                ]
-            )
     config = read_config(run.folder)
+    splits: dict[str, Scores] = {
+        name: run.metrics[name] for name in ("cv", "dev", "test") if name in run.metrics
+    }
+    if config and config.command == "train":
+        _print_train_run(run, splits)
+        return
+    if splits:
+        _print_splits(splits)
     training = (config and config.training) or {}
     if config and config.command == "multitask" and training:
         speeds = (
@@ -74,6 +62,51 @@ def print_run(run: Run) -> None:
         print()
         print_table([["part", "learned weight"], *weights.items()])
     print(f"\nRun folder: {run.folder}")
+
+
+def _print_splits(splits: dict[str, Scores]) -> None:
+    first_name, first = next(iter(splits.items()))
+    names = [name for name in (*METRICS, "majority_baseline", "examples") if name in first]
+    if "per_class" in first and first.get("positive_label") is None:
+        names = [name for name in names if name != "macro_f1"]  # Here f1 is the macro average.
+    rows = (
+        [f"cv ({s['folds']} folds)" if split == "cv" else split, *(_score(s, n) for n in names)]
+        for split, s in splits.items()
+    )
+    print()
+    print_table([["", *(assessment.title_of(first, name) for name in names)], *rows])
+    if classes := list(first.get("per_class", {}).items())[:_MOST_CLASSES]:
+        print()
+        header = [f"label ({first_name})", *classes[0][1]]
+        print_table([header, *([label, *own.values()] for label, own in classes)])
+    for line in assessment.cautions(first):
+        print(printable(line))
+
+
+def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
+    print(f"\nModel: {run.folder}")
+    for name, scores in splits.items():
+        title = f"{scores['folds']} folds" if name == "cv" else name
+        print(printable(f"On {title}, {scores['examples']:,} rows: {assessment.headline(scores)}"))
+    *_, last = splits.values()
+    for line in (*assessment.cautions(last), *assessment.acceptance_lines(last)):
+        print(printable(line))
+    print(f"Report: {run.folder / REPORT_FILE}")
+
+
+def print_assessment(assessed: assessment.Assessment) -> None:
+    header, rows = sections.score_table([assessed])
+    print_table([header[1:], *(row[1:] for row in rows)])
+    if "per_class" in assessed.scores:
+        header, rows = sections.class_table(assessed)
+        print()
+        print_table([header, *rows[:_MOST_CLASSES]])
+        if len(rows) > _MOST_CLASSES:
+            print(f"These are the weakest of {len(rows):,} labels; --json has them all.")
+    scores = assessed.scores
+    print("\n" + printable(f"On {scores['examples']:,} rows: {assessment.headline(scores)}"))
+    for line in (*assessment.cautions(scores), *assessment.acceptance_lines(scores)):
+        print(printable(line))
 
 
 def _score(scores: dict[str, Any], name: str) -> object:

@@ -1,9 +1,9 @@
-"""What the three training commands do."""
+"""What the training commands do."""
 
-from spebert_tf.settings.papers import MultitaskSettings, TaskSettings
+from spebert_tf.settings.groups import RunSettings
 
 
-def run(settings: TaskSettings | MultitaskSettings) -> None:
+def run(settings: RunSettings) -> None:
     from spebert_tf.cli.scores import print_run
     from spebert_tf.recipes.api import train
 

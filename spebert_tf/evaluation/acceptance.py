@@ -151,7 +151,7 @@ RULES: dict[type[Target], type[Rule]] = {
 def summarise(target: Target, gold: np.ndarray, outputs: np.ndarray) -> dict[str, Any] | None:
     """`HeadSpec.held_out`, for a kind of answer that has a rule."""
     rule = RULES.get(type(target))
-    return rule and {"rows": len(gold), "frontiers": rule.frontiers(target, gold, outputs)}
+    return {"rows": len(gold), "frontiers": rule.frontiers(target, gold, outputs)} if rule else None
 
 
 def rule_of(head: HeadSpec, precision: float) -> Rule:

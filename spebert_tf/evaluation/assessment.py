@@ -11,6 +11,7 @@ from spebert_tf.core.errors import excerpt, some
 from spebert_tf.evaluation import acceptance
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.targets.base import Scores, Target, gain
+from spebert_tf.targets.label import positive_class
 
 _Z = 1.959964
 
@@ -79,11 +80,22 @@ def beats_baseline(scores: Scores) -> bool:
     return bool(worst > gain(name, scores["baselines"][name]))
 
 
-def headline(target: Target, scores: Scores) -> str:
+def title_of(scores: Scores, metric: str) -> str:
+    """A score's name for people, with the class that it is about."""
+    name = metric.replace("_at_", "@").replace("_", " ").replace("f1", "F1")
+    if metric not in ("precision", "recall", "f1"):
+        return name
+    labels = tuple(scores["per_class"])
+    usual = labels[positive_class(labels)] if len(labels) == 2 else None
+    positive = scores.get("positive_label", usual)  # Format 1 did not store it.
+    return f"macro {name}" if positive is None else f"{name} ({positive})"
+
+
+def headline(scores: Scores) -> str:
     name = scores["metric"]
     low, high = scores["intervals"][name]
     return (
-        f"{target.title(name)} {scores[name]:.3f} (95% interval {low:.3f} to {high:.3f}; "
+        f"{title_of(scores, name)} {scores[name]:.3f} (95% interval {low:.3f} to {high:.3f}; "
         f"trivial baseline {scores['baselines'][name]:.3f})"
     )
 
@@ -96,7 +108,9 @@ def acceptance_lines(scores: Scores) -> list[str]:
             needed = acceptance.rows_needed(float(key))
             lines.append(f"At {level} precision: none accepted (it takes {needed} right in a row)")
         elif "reach" in outcome:
-            lines.append(f"{level} interval: ±{outcome['reach']:.3g}, which held {right:.1%} of rows")
+            lines.append(
+                f"{level} interval: ±{outcome['reach']:.3g}, which held {right:.1%} of rows"
+            )
         else:
             share = outcome["share"]
             lines.append(f"At {level} precision: {share:.0%} of rows accepted, {right:.1%} right")
@@ -108,7 +122,9 @@ def cautions(scores: Scores) -> list[str]:
     lines = []
     if "intervals" in scores and not beats_baseline(scores):
         lines.append("The model is not clearly better than the trivial baseline.")
-    elif "intervals" not in scores and scores.get("accuracy", 1) <= scores.get("majority_baseline", 0):
+    elif "intervals" not in scores and scores.get("accuracy", 1) <= scores.get(
+        "majority_baseline", 0
+    ):
         lines.append("The model is no better than the trivial baseline, the commonest label.")
     classes = scores.get("per_class", {}).items()
     if missed := [label for label, own in classes if own["examples"] and not own["recall"]]:

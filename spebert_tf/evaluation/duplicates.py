@@ -28,7 +28,7 @@ def conflicts(examples: Sequence[Example]) -> list[list[Example]]:
     """Groups that have the same words and different answers."""
     first = first_of_each(examples)
     groups: dict[int, list[Example]] = collections.defaultdict(list)
-    for index in np.flatnonzero(np.bincount(first)[first] > 1):
+    for index in np.flatnonzero(np.bincount(first)[first] > 1).tolist():
         groups[first[index]].append(examples[index])
     return [group for group in groups.values() if len({e.target for e in group}) > 1]
 

@@ -79,7 +79,7 @@ def _minimize(
 def fit_linear(
     link: Link, features: np.ndarray, targets: np.ndarray, row_weights: np.ndarray
 ) -> Linear:
-    """Logistic or ridge regression. Unlike scikit-learn's, it has a unit for a class without rows."""
+    """Logistic or ridge regression. scikit-learn's has no unit for a class without rows."""
     mean = features.mean(axis=0)
     spread = max(float(np.sqrt(features.var(axis=0).sum())), 1e-6)
     # The bias is the weight of a last, constant feature, which is about as large as the others.

@@ -7,7 +7,7 @@ from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.experiments import intervals
-from spebert_tf.experiments.finished import FinishedRun
+from spebert_tf.experiments.finished import FinishedRun, head_of
 from spebert_tf.runs.identity import describe
 
 Groups = Mapping[str, Sequence[FinishedRun]]  # By setting. The first is the baseline.
@@ -58,6 +58,7 @@ def group_runs(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
     identities = {}
     for run in runs:
         name = run.identity["settings", "bert_model"]
+        name = name or (run.config.recipe or {}).get("bert_model")
         name = same_weights.setdefault(run.config.encoder.get("weights", name), name)
         identities[run.folder] = run.identity | {
             ("settings", "bert_model"): name,
@@ -144,10 +145,11 @@ def compare(title: str, groups: Groups, split: str, metric: str) -> Comparison:
 
 
 def _check_same_examples(runs: Sequence[FinishedRun], split: str, metric: str) -> None:
-    head = metric.rpartition("_")[0]  # Empty for a score that is not one task's of several.
+    head = head_of(metric)
 
     def examples(run: FinishedRun) -> tuple[object, ...]:
-        source = "train" if split == "cv" else split
+        held_out = split == "cv" or (run.config.command == "train" and split not in run.config.data)
+        source = "train" if held_out else split
         checksums = {
             key: value
             for key, value in run.config.data.items()

@@ -17,7 +17,8 @@ from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import METRICS, METRICS_FILE
 from spebert_tf.runs.identity import Key, identity
 from spebert_tf.settings.papers import HEADS
-from spebert_tf.targets.measures import measure
+from spebert_tf.targets.label_set import LabelSet
+from spebert_tf.targets.measures import measure, of_label_sets
 
 
 class Answers(NamedTuple):
@@ -72,8 +73,12 @@ class FinishedRun:
 
     def usual_metric(self, split: str) -> str:
         """The papers': Pearson for SICK-R, and Spearman for other scores."""
-        order = ("overall", "accuracy", "pearson" if self.config.name == "sickr" else "spearman")
-        return next(name for name in order if name in self._scores(split))
+        scores, papers = (
+            self._scores(split),
+            "pearson" if self.config.name == "sickr" else "spearman",
+        )
+        order = (scores.get("metric"), "overall", "accuracy", papers)
+        return next(name for name in order if name in METRICS and name in scores)
 
     def _scores(self, split: str) -> dict[str, Any]:
         if split not in self.metrics:
@@ -118,17 +123,28 @@ class FinishedRun:
 
         def deviations(head: str, name: str) -> np.ndarray:
             _, gold, predicted, labels = answers[head]
+            if gold.ndim == 2:
+                rows = np.arange(len(gold))
+                by_rows = of_label_sets(name, LabelSet(labels), gold, predicted)
+                return intervals.resample(rows, rows, by_rows)
             stream = HEADS.index(head) if head in HEADS else 0
-            return intervals.resample(gold, predicted, measure(name, labels), stream)
+            positive = self.metrics[split].get("positive_label")
+            return intervals.resample(gold, predicted, measure(name, labels, positive), stream)
 
         if metric != "overall":
-            head, _, name = metric.rpartition("_")
+            head = head_of(metric)
+            name = metric.removeprefix(f"{head}_") if head else metric
             return intervals.Resampled(score, deviations(head or next(iter(answers)), name))
         parts = [
             deviations(head, "accuracy") if found.labels else deviations(head, "pearson") / 2
             for head, found in answers.items()
         ]
         return intervals.Resampled(score, np.mean(parts, axis=0))
+
+
+def head_of(metric: str) -> str:
+    """The task that a multitask score is about. Any other score gives an empty string."""
+    return next((head for head in HEADS if metric.startswith(f"{head}_")), "")
 
 
 def _answers(rows: Sequence[dict[str, str]], head: str, scores: dict[str, Any]) -> Answers:
@@ -139,7 +155,16 @@ def _answers(rows: Sequence[dict[str, str]], head: str, scores: dict[str, Any]) 
     if f"{head}_accuracy" in scores:
         labels = tuple(sorted({*columns[0], *columns[1]}))
     ids = {as_text_cell(label): index for index, label in enumerate(labels)}
-    gold, predicted = (
-        np.array([ids[cell] if labels else float(cell) for cell in cells]) for cells in columns
-    )
+    if "micro_f1" in scores:
+        gold, predicted = (_label_sets(cells, labels) for cells in columns)
+    else:
+        gold, predicted = (
+            np.array([ids[cell] if labels else float(cell) for cell in cells]) for cells in columns
+        )
     return Answers(np.array([int(row["id"]) for row in rows]), gold, predicted, labels)
+
+
+def _label_sets(cells: Sequence[str], labels: tuple[str, ...]) -> np.ndarray:
+    """A cell may have gained the apostrophe that keeps a spreadsheet from running it."""
+    plain = (cell[1:] if cell == as_text_cell(cell[1:]) else cell for cell in cells)
+    return LabelSet(labels).encode([LabelSet.read_cell(cell) for cell in plain])

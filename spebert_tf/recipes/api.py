@@ -1,4 +1,4 @@
-"""`spebert_tf.train`: the one entry to both recipes."""
+"""`spebert_tf.train`: the one entry to all the recipes."""
 
 import contextlib
 import dataclasses
@@ -7,17 +7,18 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.rows import refuse_table
-from spebert_tf.data.table import Table, memory_table
+from spebert_tf.data.table import Table
+from spebert_tf.inference.lists import table_of
 from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.recipes.automatic.start import train_automatically
 from spebert_tf.recipes.planning.earlier import resumed_plan, with_stored_labels
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.recipes.planning.spebert import plan_task
 from spebert_tf.recipes.planning.speedy import plan_multitask
 from spebert_tf.runs.folder import Run, RunFolder, claim
+from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.settings.groups import RunSettings
 from spebert_tf.settings.papers import MultitaskSettings, TaskSettings
 from spebert_tf.training.cluster import find_cluster
 
@@ -31,7 +32,7 @@ _SHOWN = (
 
 
 def train(
-    settings: TaskSettings | MultitaskSettings,
+    settings: RunSettings,
     texts: _Texts | None = None,
     labels: Iterable[object] | None = None,
     *,
@@ -43,9 +44,10 @@ def train(
     An interrupted run resumes, and a finished one is only read back.
 
     Args:
-        settings: a `ClassifierSettings`, `SimilaritySettings` or `MultitaskSettings`.
+        settings: a `TrainSettings`, or a paper's: `ClassifierSettings`, `SimilaritySettings` or
+            `MultitaskSettings`.
         texts: strings or pairs of strings, in place of `task` or `train_file`.
-        labels: their labels, or their scores for `SimilaritySettings`.
+        labels: their labels, lists of labels or numbers. Matching pairs have none.
         dev_texts: the dev set. Without one, a share of the training set is held out.
         dev_labels: its labels or scores.
 
@@ -54,12 +56,18 @@ def train(
     """
     given = {"train": (texts, labels), "dev": (dev_texts, dev_labels)}
     tables = {
-        split: _table(split, *both)
+        split: table_of(
+            *both,
+            prefix="" if split == "train" else "dev_",
+            needs_labels=not isinstance(settings, TrainSettings),
+        )
         for split, both in given.items()
         if any(x is not None for x in both)
     }
-    cluster = find_cluster(settings)
-    plan = make_plan(dataclasses.replace(settings, given=settings.asked()), tables)
+    settings = dataclasses.replace(settings, given=settings.asked())
+    if isinstance(settings, TrainSettings):
+        return train_automatically(settings, tables)
+    cluster, plan = find_cluster(settings), make_plan(settings, tables)
     _announce(plan)
     with claim(plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief) as folder:
         plan = with_stored_labels(plan, folder.config)
@@ -72,11 +80,10 @@ def train(
         return Run(folder.path, _run(plan, folder, add_tagger=wants_tagger))
 
 
-def make_plan(
-    settings: TaskSettings | MultitaskSettings, tables: Mapping[str, Table] | None = None
-) -> Plan[Any]:
-    if not isinstance(settings, MultitaskSettings):
+def make_plan(settings: RunSettings, tables: Mapping[str, Table] | None = None) -> Plan[Any]:
+    if isinstance(settings, TaskSettings):
         return resumed_plan(settings, lambda own: plan_task(own, tables))
+    assert isinstance(settings, MultitaskSettings)
     if tables:
         raise SpebertError(
             "A multitask run takes its data from files, such as sentiment_train_file."
@@ -106,27 +113,6 @@ def _run(plan: Plan[Any], folder: RunFolder, *, add_tagger: bool) -> dict[str, A
         if add_tagger:
             common.add_tagger(plan, folder, Trainer(plan.settings, folder, devices, summaries))
         return recipe(plan, folder, devices, summaries)
-
-
-def _table(split: str, texts: _Texts | None, targets: Iterable[object] | None) -> Table:
-    name = "texts" if split == "train" else "dev_texts"
-    if texts is None or targets is None or isinstance(texts, str):
-        raise SpebertError(
-            f"Give {name} and {name.replace('texts', 'labels')} together, as two lists."
-        )
-    refuse_table(name, texts)
-    refuse_table("labels", targets)
-    items = [
-        tuple(item) if isinstance(item, tuple | list | np.ndarray) else (item,) for item in texts
-    ]
-    values = [value.item() if isinstance(value, np.generic) else value for value in targets]
-    if len(items) != len(values):
-        raise SpebertError(f"There are {len(items)} {name} and {len(values)} labels.")
-    arity = len(items[0]) if items else 1
-    if arity > 2 or any(len(item) != arity for item in items):
-        raise SpebertError(f"{name} must be all strings or all pairs of strings.")
-    rows = [(*item, value) for item, value in zip(items, values, strict=True)]
-    return memory_table(name, [*("text", "text_pair")[:arity], "label"], rows)
 
 
 def _announce(plan: Plan[Any]) -> None:

@@ -24,13 +24,13 @@ METRICS = (
     "recall_at_1", "mrr_at_10", "ndcg_at_10",
     "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
 )  # fmt: skip
+_CHECKPOINTS = ("checkpoints/*/step-*", "checkpoints/*/outputs.json")
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
     "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE,
     "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
-    "checkpoints/*/step-*", "checkpoints/*/outputs.json",
-    "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,
+    *_CHECKPOINTS, "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,
 )  # fmt: skip
 
 
@@ -67,6 +67,14 @@ class RunFolder:
         self.config = dataclasses.replace(self.config, **changes)
         if self.writable:
             self.config.write(self.path)
+
+    def remove_checkpoints(self) -> None:
+        """Leaves whatever else a user has put there."""
+        for ours in (p for name in _CHECKPOINTS for p in list(self.path.glob(name))):
+            files.remove(ours)
+        for place in (*self.checkpoints.glob("*"), self.checkpoints):
+            with contextlib.suppress(OSError):
+                place.rmdir()
 
     @property
     def global_step(self) -> int:

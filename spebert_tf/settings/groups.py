@@ -87,7 +87,11 @@ class SourceSettings(TableSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings(SourceSettings):
-    task: str | None = option(None, "sst2, mr, cr, sst5, quora, demo; stsb, sickr, stsb_zh.")
+    task: str | None = option(
+        None,
+        "sst2, mr, cr, sst5, quora, demo; stsb, sickr, stsb_zh; "
+        "with --data_dir, cola, mnli, mrpc, xnli.",
+    )
     train_file: str | None = place("Your own training table.")
     dev_file: str | None = place("Your own dev table. Default: a share of the training rows.")
     test_file: str | None = place("Your own test table, with or without labels.")

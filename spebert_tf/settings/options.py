@@ -5,7 +5,7 @@ import math
 import os
 import typing
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from spebert_tf.core.errors import SpebertError, suggestion
 
@@ -59,6 +59,7 @@ class Options:
     A new setting that affects results needs a line in `released.ASSUMED`.
     """
 
+    UNUSED: ClassVar[tuple[str, ...]] = ()  # Inherited settings that --help leaves out.
     # The names that the caller spelled out. Not a field, but `dataclasses.replace` carries it.
     given: dataclasses.InitVar[frozenset[str] | None] = None
 

@@ -97,10 +97,6 @@ class Target(abc.ABC):
     def trivial(self, gold: np.ndarray) -> list[np.ndarray]:
         """What can be `predicted` without reading a text. The best of them is the baseline."""
 
-    def title(self, metric: str) -> str:
-        """A score's name for people, with the class that it is about."""
-        return metric.replace("_at_", "@").replace("_", " ").replace("f1", "F1")
-
     @abc.abstractmethod
     def strata(self, gold: np.ndarray) -> np.ndarray:
         """A number for each row, whose proportions samples and folds keep."""

@@ -84,12 +84,6 @@ class Label(Target):
         commonest = int(np.bincount(gold.astype(int)).argmax())
         return [np.full(len(gold), i) for i in (commonest, self.positive) if i is not None]
 
-    def title(self, metric: str) -> str:
-        name = super().title(metric)
-        if metric not in ("precision", "recall", "f1"):
-            return name
-        return f"macro {name}" if self.positive is None else f"{name} ({self.labels[self.positive]})"
-
     def strata(self, gold: np.ndarray) -> np.ndarray:
         return np.unique(gold, return_inverse=True)[1].astype(np.int64)
 

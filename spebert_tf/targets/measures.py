@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.stats
 
-from spebert_tf.targets.label import positive_class
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.match import Match, by_rank
 
 # Gold and predicted values, [..., examples], to a score, [...].
 Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -31,10 +33,10 @@ def _spearman(gold: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 
 def _by_class(
-    name: str, labels: Sequence[str], gold: np.ndarray, predicted: np.ndarray
+    name: str, classes: Sequence[int], gold: np.ndarray, predicted: np.ndarray
 ) -> np.ndarray:
     total = present = np.zeros(gold.shape[:-1])
-    for label in [positive_class(labels)] if len(labels) == 2 else range(len(labels)):
+    for label in classes:
         is_gold, is_predicted = gold == label, predicted == label
         true, claimed = is_gold.sum(-1), is_predicted.sum(-1)
         below = {"precision": claimed, "recall": true, "f1": (true + claimed) / 2}[name]
@@ -43,7 +45,20 @@ def _by_class(
     return np.asarray(total / np.maximum(present, 1))
 
 
-def measure(name: str, labels: Sequence[str] = ()) -> Metric:
-    """Labels are given as their ids."""
+def measure(name: str, labels: Sequence[str] = (), positive_label: str | None = None) -> Metric:
+    """Labels are given as their ids, and the answers of matching pairs as their ranks."""
     plain: dict[str, Metric] = {"accuracy": _accuracy, "pearson": _pearson, "spearman": _spearman}
-    return plain.get(name) or functools.partial(_by_class, name, labels)
+    if name in Match.metrics:
+        return lambda gold, ranks: by_rank(ranks)[name].mean(axis=-1)
+    positive = Label(tuple(labels), positive_label=positive_label).positive
+    classes = range(len(labels)) if positive is None or name == "macro_f1" else [positive]
+    return plain.get(name) or functools.partial(_by_class, name.removeprefix("macro_"), classes)
+
+
+def of_label_sets(name: str, target: Target, gold: np.ndarray, predicted: np.ndarray) -> Metric:
+    """Several labels do not fit in one number, so this metric takes the indexes of rows."""
+
+    def score(rows: np.ndarray) -> float:
+        return float(target.score(gold[rows], predicted[rows])[name])
+
+    return lambda rows, _: np.apply_along_axis(score, -1, rows.astype(int))

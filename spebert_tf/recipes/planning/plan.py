@@ -95,7 +95,7 @@ def new_config(
         data,
         dataclasses.asdict(spec.parser) if spec.parser else None,
         files.fingerprint(spec.rules.to_json()) if spec.rules else None,
-        _encoder_checksums(encoder),
+        encoder_checksums(encoder),
         given=sorted(settings.spelled_out),
         optimizer=optimizer._asdict(),
         labels={head.name: list(head.labels) for head in spec.heads},
@@ -103,7 +103,7 @@ def new_config(
     )
 
 
-def _encoder_checksums(encoder: Encoder) -> dict[str, str]:
+def encoder_checksums(encoder: Encoder) -> dict[str, str]:
     checksums = {"architecture": encoder.config.checksum, "vocabulary": encoder.vocabulary.checksum}
     if encoder.checkpoint or not encoder.source.hub_name:
         weights = encoder.weights()  # A checkpoint's index holds the checksums of its tensors.

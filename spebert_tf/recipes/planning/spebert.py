@@ -24,6 +24,7 @@ from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
+_SMALL_FILE = 3000
 # The command, the kind of answer, the head, and the paper's fusion and parts.
 _LABELS = ("classifier", Label, "softmax", "wmean", "other")
 _SCORES = ("similarity", Number, "bins", "concat", "main")
@@ -53,6 +54,12 @@ def plan_task(
         data = load_dataset(settings, kind=kind, language=settings.language, tables=tables)
         checksums, datasets = data.checksums, {command: data}
 
+    rows = len(data.splits["train"].examples) if isinstance(data, Dataset) else None
+    if settings.train_file and settings.do_train and rows and rows < _SMALL_FILE:
+        _log.warning(
+            "This is the paper's recipe, which needs thousands of rows. `spebert train FILE` does "
+            "far better on a small file."
+        )
     settings, encoder = planning.with_encoder(settings, data.language)
     preset, corrected = find_preset(encoder.name), settings.adam_bias_correction
     settings = dataclasses.replace(

@@ -1,0 +1,133 @@
+"""`report.html`: one file that needs no network and runs no script."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from spebert_tf.core import files
+from spebert_tf.data.examples import Example
+from spebert_tf.evaluation import assessment, charts, sections
+from spebert_tf.evaluation.assessment import Assessment
+from spebert_tf.evaluation.charts import Chart
+from spebert_tf.evaluation.sections import Section, Table
+from spebert_tf.evaluation.suspects import Suspect
+from spebert_tf.targets.base import gain
+
+_SHOWN = 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """The details are those of the first assessment, so that no fix is prompted by test rows."""
+
+    name: str
+    assessments: Sequence[Assessment]
+    notes: Sequence[str] = ()
+    candidates: Mapping[str, tuple[float, bool]] | None = None  # The score, and whether chosen.
+    curve: Mapping[int, float] | None = None  # By the number of training rows.
+    suspects: list[Suspect] | None = None
+    conflicts: Sequence[Sequence[Example]] = ()
+    shared: Sequence[tuple[Example, Example]] = ()
+
+    def write(self, path: Path) -> None:
+        import jinja2
+
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+        )
+        first = self.assessments[0]
+        page = environment.get_template("report.html.jinja").render(
+            name=self.name,
+            headline=f"On {first.title}: {assessment.headline(first.scores)}",
+            cautions=[*assessment.cautions(first.scores), *self.notes],
+            sections=[section for section in self._sections() if section],
+            draw=charts.drawing,
+            cell=sections.cell,
+        )
+        files.write_text(path, page)
+
+    def _sections(self) -> list[Section | None]:
+        first = self.assessments[0]
+        return [
+            sections.scores(self.assessments),
+            sections.accepted(self.assessments),
+            *(make(first) for make in sections.FOR_KIND[type(first.target)]),
+            self._suspects(),
+            self._repeats(),
+            self._shared(),
+            self._learning_curve(),
+            self._candidates(),
+        ]
+
+    def _suspects(self) -> Section | None:
+        if self.suspects is None:
+            return None
+        return Section(
+            "Suspect labels",
+            f"A model that had not seen them disagrees with {len(self.suspects):,} training rows. "
+            "The first are the likeliest to be mislabelled; suspect_labels.csv has them all.",
+            table=Table(Suspect._fields, self.suspects[:_SHOWN]),
+        )
+
+    def _repeats(self) -> Section | None:
+        if not self.conflicts:
+            return None
+        rows = [
+            (
+                " / ".join(group[0].texts),
+                "; ".join(f"row {e.id}: {sections.cell(e.target)}" for e in group[:8]),
+            )
+            for group in self.conflicts[:_SHOWN]
+        ]
+        text = f"{len(self.conflicts):,} texts repeat with different labels."
+        return Section("Conflicting repeats", text, table=Table(("text", "labels"), rows))
+
+    def _shared(self) -> Section | None:
+        if not self.shared:
+            return None
+        rows = [
+            (test.id, " / ".join(test.texts), train.id, " / ".join(train.texts))
+            for test, train in self.shared[:_SHOWN]
+        ]
+        return Section(
+            "Shared with the test file",
+            f"{len(self.shared):,} test rows have a training row's words, or all but one. They "
+            "flatter the test score.",
+            table=Table(("test row", "text", "training row", "text"), rows),
+        )
+
+    def _learning_curve(self) -> Section | None:
+        if not self.curve or len(self.curve) < 2:
+            return None
+        first = self.assessments[0]
+        title, (*_, before, last) = (
+            assessment.title_of(first.scores, first.metric),
+            self.curve.values(),
+        )
+        step = gain(first.metric, last) - gain(first.metric, before)
+        verdict = (
+            "More labelled rows would probably pay."
+            if step > 0.015 * max(abs(last), 1e-9)
+            else "More rows of the same kind may pay little; better labels may pay more."
+        )
+        return Section(
+            "Would more labelling pay?",
+            f"{verdict} The last doubling of the rows took {title} from {before:.3f} to "
+            f"{last:.3f}. The curve is that of a linear model on the frozen encoder, which "
+            "levels off sooner than a fine-tuned one.",
+            chart=Chart("training rows", title, list(self.curve.items())),
+        )
+
+    def _candidates(self) -> Section | None:
+        if not self.candidates:
+            return None
+        first = self.assessments[0]
+        rows = [(name, s, "chosen" if own else "") for name, (s, own) in self.candidates.items()]
+        return Section(
+            "Models tried",
+            "The choice goes by the held-out loss, unless --metric names a score.",
+            table=Table(("model", assessment.title_of(first.scores, first.metric), ""), rows),
+        )

@@ -1,0 +1,203 @@
+"""The report's sections about one set of scored rows, for each kind of answer."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.evaluation import acceptance
+from spebert_tf.evaluation.assessment import Assessment, acceptance_lines, title_of
+from spebert_tf.evaluation.charts import Chart
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label, reliability
+from spebert_tf.targets.label_set import LabelSet
+from spebert_tf.targets.match import Match
+from spebert_tf.targets.number import Number
+
+_SHOWN = 15
+_MOST_CLASSES = 300
+_MOST_POINTS = 1000
+_MOST_CHARACTERS = 400
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+class Section(NamedTuple):
+    title: str
+    text: str
+    table: Table | None = None
+    chart: Chart | None = None
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
+    text = " | ".join(value) if isinstance(value, tuple) else str(value)
+    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+
+
+def score_table(assessments: Sequence[Assessment]) -> Table:
+    rows = [
+        (
+            f"{each.title} ({len(each.gold):,})" if name == each.target.metrics[0] else "",
+            title_of(each.scores, name),
+            each.scores[name],
+            " to ".join(map(cell, each.scores["intervals"][name])),
+            each.scores["baselines"][name],
+        )
+        for each in assessments
+        for name in each.target.metrics
+        if name != "f1" or each.scores["positive_label"] is not None  # Else it is the macro F1.
+    ]
+    return Table(("rows", "metric", "score", "95% interval", "trivial baseline"), rows)
+
+
+def scores(assessments: Sequence[Assessment]) -> Section:
+    text = "The trivial baseline is the best answer that ignores the text."
+    return Section("Scores", text, score_table(assessments))
+
+
+def accepted(assessments: Sequence[Assessment]) -> Section | None:
+    rows = [(each.title, line) for each in assessments for line in acceptance_lines(each.scores)]
+    if not rows:
+        return None
+    return Section(
+        "What can be trusted without a person",
+        f"What `predict --min_precision` does. Its thresholds hold with {1 - acceptance.DOUBT:.0%} "
+        "confidence, and only for texts like the training data.",
+        Table(("rows", "outcome"), rows),
+    )
+
+
+def class_table(assessed: Assessment) -> Table:
+    """The weakest first."""
+    classes = sorted(
+        assessed.scores["per_class"].items(), key=lambda c: (not c[1]["examples"], c[1]["f1"])
+    )
+    rows = [(label, *own.values()) for label, own in classes]
+    return Table(("label", "precision", "recall", "F1", "rows"), rows)
+
+
+def _by_class(assessed: Assessment) -> Section:
+    header, rows = class_table(assessed)
+    shown = f"The {_MOST_CLASSES} weakest." if len(rows) > _MOST_CLASSES else "The weakest first."
+    return Section("Scores by class", shown, Table(header, rows[:_MOST_CLASSES]))
+
+
+def _text(assessed: Assessment, index: int) -> str:
+    return " / ".join(assessed.texts[index])
+
+
+def _confused(assessed: Assessment) -> Section | None:
+    gold, predicted = assessed.gold, assessed.predicted
+    pairs = collections.defaultdict(list)
+    if gold.ndim == 1:
+        for index in np.flatnonzero(gold != predicted).tolist():
+            pairs[int(gold[index]), int(predicted[index])].append(index)
+    else:
+        for index, (true, given) in enumerate(zip(gold > 0, predicted, strict=True)):
+            for missed in np.flatnonzero(true & ~given):
+                for wrong in np.flatnonzero(given & ~true):
+                    pairs[int(missed), int(wrong)].append(index)
+    labels, commonest = assessed.target.labels, sorted(pairs.items(), key=lambda p: -len(p[1]))
+    rows = [
+        (labels[a], labels[b], len(own), "\n".join(_text(assessed, i)[:190] for i in own[:2]))
+        for (a, b), own in commonest[:_SHOWN]
+    ]
+    table = Table(("label", "taken for", "rows", "examples"), rows)
+    return Section("Most confused pairs", "", table) if rows else None
+
+
+def _claims(assessed: Assessment) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of each label that was given, and whether it was right."""
+    if isinstance(assessed.target, Label):
+        return assessed.target.confidence(assessed.outputs), assessed.predicted == assessed.gold
+    return assessed.outputs[assessed.predicted], assessed.gold[assessed.predicted] > 0
+
+
+def _precision(assessed: Assessment) -> Section | None:
+    confidence, right = _claims(assessed)
+    if not len(right):
+        return None
+    taken = np.arange(1, len(right) + 1)
+    precision = np.cumsum(right[np.argsort(-confidence, kind="stable")]) / taken
+    shown = np.unique(np.linspace(len(right) / 20, len(right) - 1, 40).astype(int))
+    points = np.column_stack([taken / len(right), precision])[shown].tolist()
+    return Section(
+        "Precision against the share accepted",
+        "Predicted labels, taken from the most confident down.",
+        chart=Chart("share accepted", "precision", points),
+    )
+
+
+def _calibration(assessed: Assessment) -> Section | None:
+    confidence, right = _claims(assessed)
+    if not len(right):
+        return None
+    counts, claimed, hit = reliability(confidence, right).T
+    return Section(
+        "Calibration",
+        "On the diagonal, a probability of 0.8 is right 8 times in 10. The mean distance from it, "
+        f"the calibration error, is {counts @ np.abs(claimed - hit) / counts.sum():.3f}. A point "
+        "is a tenth of the scale, and may stand for few rows.",
+        chart=Chart("probability", "share right", np.c_[claimed, hit].tolist(), diagonal=True),
+    )
+
+
+def _worst(assessed: Assessment, badness: np.ndarray, text: str) -> Section | None:
+    order = np.argsort(-badness, kind="stable")[: min(_SHOWN, np.count_nonzero(badness > 0))]
+    answers = (assessed.target.spell(v[order], 3) for v in (assessed.gold, assessed.predicted))
+    rows = [
+        (int(assessed.rows[index]), _text(assessed, index), gold, predicted)
+        for index, gold, predicted in zip(order, *answers, strict=True)
+    ]
+    table = Table(("row", "text", "true", "predicted"), rows)
+    return Section("Worst errors", text, table) if rows else None
+
+
+def _worst_labels(assessed: Assessment) -> Section | None:
+    confidence, right = _claims(assessed)
+    return _worst(assessed, confidence * ~right, "Wrong with the most confidence.")
+
+
+def _worst_sets(assessed: Assessment) -> Section | None:
+    misses = np.abs(assessed.outputs - assessed.gold) * (assessed.predicted != assessed.gold)
+    return _worst(assessed, misses.sum(axis=1), "With the most probability in the wrong places.")
+
+
+def _worst_numbers(assessed: Assessment) -> Section | None:
+    return _worst(assessed, np.abs(assessed.gold - assessed.predicted), "The largest differences.")
+
+
+def _worst_ranks(assessed: Assessment) -> Section | None:
+    return _worst(
+        assessed, assessed.predicted - 1, "The answers that rank lowest for their question."
+    )
+
+
+def _scatter(assessed: Assessment) -> Section:
+    points = np.column_stack([assessed.gold, assessed.predicted])
+    shown = np.random.default_rng(0).permutation(points)[:_MOST_POINTS].tolist()
+    chart = Chart("true", "predicted", shown, joined=False, diagonal=True)
+    return Section("Predicted against true", f"{len(shown):,} rows.", chart=chart)
+
+
+def _recall(assessed: Assessment) -> Section:
+    points = [(k, float(np.mean(assessed.predicted <= k))) for k in range(1, 21)]
+    return Section(
+        "Recall against the number of results",
+        "Each question is set against the distinct answers of its split, or of its fold.",
+        chart=Chart("results", "share with the answer", points),
+    )
+
+
+FOR_KIND: dict[type[Target], tuple[Callable[[Assessment], Section | None], ...]] = {
+    Label: (_precision, _calibration, _by_class, _confused, _worst_labels),
+    LabelSet: (_precision, _calibration, _by_class, _confused, _worst_sets),
+    Number: (_scatter, _worst_numbers),
+    Match: (_recall, _worst_ranks),
+}

@@ -1,0 +1,70 @@
+"""The nearest texts of a corpus, by the cosine of embeddings that are computed once."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from spebert_tf.core import cache, files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.progress import progress_bar
+from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
+
+_log = logging.getLogger(__name__)
+FORMAT_VERSION = 1  # Part of a cached file's name.
+
+
+def nearest(
+    predictor: Predictor, corpus: Sequence[str], queries: Sequence[str], count: int
+) -> list[list[tuple[int, float]]]:
+    """For each query, indexes of the corpus with their cosines, best first. Blanks never match."""
+    spec = predictor.spec
+    if spec.pair_encoding == "joint" and any(head.is_pair for head in spec.heads):
+        raise SpebertError(
+            "This model reads a pair as one text, so it has no embedding for each side. Train "
+            "with --pair_encoding=siamese to search."
+        )
+    vectors, results = _corpus_vectors(predictor, corpus), []
+    usable = np.flatnonzero([bool(text) for text in corpus])
+    for query in _unit(predictor.encode(list(queries), prompt_name="query")):
+        cosines = vectors @ query
+        best = usable[np.argsort(-cosines[usable], kind="stable")[:count]]
+        results.append(list(zip(best.tolist(), cosines[best].tolist(), strict=True)))
+    return results
+
+
+def _corpus_vectors(predictor: Predictor, corpus: Sequence[str]) -> np.ndarray:
+    """Cached by model and texts, so that a change to either is never missed."""
+    key = files.fingerprint([FORMAT_VERSION, predictor.fingerprint, list(corpus)])
+    path = cache.home() / "vectors" / f"{key[:32]}.npy"
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (OSError, ValueError, EOFError):  # Not there yet, or cut short.
+        _write_vectors(predictor, corpus, path)
+        _log.info("Cached the corpus's vectors in %s", path)
+        return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def _write_vectors(predictor: Predictor, corpus: Sequence[str], path: Path) -> None:
+    header = {
+        "descr": "<f4",
+        "fortran_order": False,
+        "shape": (len(corpus), predictor.spec.embedding_size),
+    }
+    with (
+        files.atomic(path) as scratch,
+        scratch.open("wb") as file,
+        progress_bar("Embedding the corpus", len(corpus), "rows") as bar,
+    ):
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, len(corpus), EXAMPLES_AT_ONCE):
+            chunk = corpus[start : start + EXAMPLES_AT_ONCE]
+            file.write(
+                _unit(predictor.encode(chunk, prompt_name="document")).astype("<f4").tobytes()
+            )
+            bar.update(len(chunk))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))

@@ -1,0 +1,185 @@
+"""What `train` chooses where no flag is given: the encoder, the length and the schedule."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.examples import Dataset
+from spebert_tf.hub.encoders import Encoder, find_encoder
+from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.match import Match
+from spebert_tf.targets.number import Number
+
+SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
+_FOLDS = 3
+_FEWEST_DEV_ROWS = 200
+_MOST_HELD_OUT = 5000
+_FEWEST_STEPS = 80
+_MOST_EPOCHS = 10.0
+_EPOCHS = ((500, 5), (1500, 4), (20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
+_LENGTHS = (128, 256, 512)
+_LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
+_MOST_ROWS_FOR_IT = 200_000
+_SET_UP_SECONDS = 20  # Loading, tracing, saving and reporting.
+_SHARE_OF_PEAK = 0.5  # Of a large matrix multiplication's speed, which a whole step reaches.
+_TOKENS_IN_AN_UPDATE = 150  # The optimiser's work, as tokens.
+
+
+class Machine(NamedTuple):
+    on_gpu: bool
+    precision: str  # The fastest --mixed_precision.
+    flops: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """The run stores them, and resumes with them on any machine."""
+
+    problem_type: str
+    bert_model: str
+    max_seq_length: int
+    train_batch_size: int
+    num_train_epochs: float
+    learning_rate: float
+    num_folds: int
+    dev_share: float  # 0 with folds, or with a dev file.
+    mixed_precision: str
+    pair_encodings: list[str]  # Those to try.
+    share_cut: float
+    expected_seconds: float
+
+
+def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machine) -> Choices:
+    """With a time limit, the largest encoder that fits, and as many epochs as fit it."""
+    rows = len(data.splits["train"].examples)
+    english = data.language.split("-")[0] == "en"
+    name = settings.bert_model or ("minilm" if english else "multilingual-minilm")
+    choices = _for_encoder(name, settings, problem, data, machine)
+    seconds = settings.time_limit and 0.8 * 60 * settings.time_limit
+    if english and not (settings.bert_model or settings.init_checkpoint):
+        work = _LARGER_ENCODER * (choices.expected_seconds - _SET_UP_SECONDS)
+        roomy = machine.on_gpu and rows <= _MOST_ROWS_FOR_IT
+        if work + 2 * _SET_UP_SECONDS <= seconds if seconds else roomy:
+            choices = _for_encoder("mpnet", settings, problem, data, machine)
+    if not seconds or settings.num_train_epochs is not None or settings.max_steps is not None:
+        return choices
+    work = max(choices.expected_seconds - _SET_UP_SECONDS, 1)
+    # More than twice the usual epochs would overfit.
+    stretch = min(max((seconds - _SET_UP_SECONDS) / work, 0.01), 2)
+    return dataclasses.replace(
+        choices,
+        num_train_epochs=round(choices.num_train_epochs * stretch, 3),
+        expected_seconds=_SET_UP_SECONDS + work * stretch,
+    )
+
+
+def open_encoder(settings: TrainSettings, name: str) -> Encoder:
+    named = None if settings.init_checkpoint and not settings.bert_model else name
+    length = settings.max_seq_length or 5
+    return find_encoder(dataclasses.replace(settings, bert_model=named, max_seq_length=length))
+
+
+def _for_encoder(
+    name: str, settings: TrainSettings, problem: str, data: Dataset, machine: Machine
+) -> Choices:
+    encoder, rows = open_encoder(settings, name), len(data.splits["train"].examples)
+    config, encodings = encoder.config, _pair_encodings(settings, data)
+    lengths = _token_counts(data, encoder, joint="joint" in encodings)
+    enough = next((n for n in _LENGTHS if np.mean(lengths <= n) >= 0.95), _LENGTHS[-1])
+    length = settings.max_seq_length or min(enough, config.max_length)
+
+    negatives = isinstance(data.target, Match)  # A batch is also each question's wrong answers.
+    batch_size = settings.train_batch_size or (16 if rows <= 500 and not negatives else 32)
+    epochs = settings.num_train_epochs
+    if epochs is None:
+        usual = next(count for most, count in _EPOCHS if rows <= most)
+        epochs = round(min(max(usual, _FEWEST_STEPS * batch_size / rows), _MOST_EPOCHS), 1)
+    learning_rate = settings.learning_rate
+    if learning_rate is None:  # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
+        learning_rate = float(f"{1e-4 * (384 / config.hidden_size) ** 1.7:.1g}")
+    folds, dev_share = _held_out(settings, data)
+
+    steps = settings.max_steps or epochs * math.ceil(rows / batch_size)
+    tokens = float(np.minimum(lengths, length).mean()) * len(lengths[0])
+    fits = folds if folds > 1 else 1  # Each fold is short by a share; the final fit makes it up.
+    trained = fits * steps * (min(batch_size, rows) * tokens + _TOKENS_IN_AN_UPDATE)
+    others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")
+    embedded = tokens * (others + (2 * folds + 2 if folds > 1 else 2) * min(rows, 20_000))
+    size = config.hidden_size
+    dense = config.num_hidden_layers * size * (4 * size + 2 * config.intermediate_size)
+    flop = len(encodings) * dense * (6 * trained + 2 * embedded)
+    return Choices(
+        problem_type=problem,
+        bert_model=encoder.name,
+        max_seq_length=length,
+        train_batch_size=batch_size,
+        num_train_epochs=epochs,
+        learning_rate=learning_rate,
+        num_folds=folds,
+        dev_share=dev_share,
+        mixed_precision=settings.mixed_precision or machine.precision,
+        pair_encodings=encodings,
+        share_cut=float(np.mean((lengths > length).any(axis=1))),
+        expected_seconds=_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * machine.flops),
+    )
+
+
+def _token_counts(data: Dataset, encoder: Encoder, *, joint: bool) -> np.ndarray:
+    """[rows, sequences], for a sample of the rows, with the tokens that frame a sequence."""
+    examples: Sequence[tuple[str, ...]] = [e.texts for e in data.splits["train"].examples]
+    examples = examples[:: math.ceil(len(examples) / 3000)]
+    texts = [text[:20_000] for example in examples for text in example]
+    counts = np.reshape(encoder.vocabulary.count_tokens(texts), (len(examples), -1)) + 1
+    return np.asarray(1 + (counts.sum(axis=1, keepdims=True) if joint else counts))
+
+
+def _pair_encodings(settings: TrainSettings, data: Dataset) -> list[str]:
+    asked = settings.pair_encoding
+    if not data.is_pair:
+        if asked != "auto":
+            raise SpebertError("--pair_encoding is for two texts a row, and this file has one.")
+        return ["joint"]
+    if isinstance(data.target, Match):
+        if asked == "joint":
+            raise SpebertError("Matching pairs need a siamese model. Drop --pair_encoding.")
+        return ["separate"]
+    return {"auto": ["separate", "joint"], "joint": ["joint"], "siamese": ["separate"]}[asked]
+
+
+def _held_out(settings: TrainSettings, data: Dataset) -> tuple[int, float]:
+    """The number of folds, and the share to hold out where that is 1 and there is no dev file."""
+    rows = len(data.splits["train"].examples)
+    dev = data.splits["dev"].examples if "dev" in data.splits else ()
+    dev_rows = sum(example.target is not None for example in dev)
+    watches = bool(settings.keep == "best" or settings.early_stopping_patience)
+    folds = settings.num_folds
+    if folds is None:
+        is_small = rows <= SMALL_FILE and dev_rows < _FEWEST_DEV_ROWS
+        keeps_all = settings.dev_share == 0 and not dev_rows
+        folds = _FOLDS if keeps_all or (is_small and not settings.dev_share and not watches) else 1
+    if folds > 1 and watches:
+        raise SpebertError(
+            "--keep=best and --early_stopping_patience need a dev set, not folds. Give --dev_file "
+            "or a --dev_share."
+        )
+    if folds > 1 or dev_rows:
+        return folds, 0.0
+    return 1, settings.dev_share or round(min(0.1, _MOST_HELD_OUT / rows), 6)
+
+
+def leading_metric(settings: TrainSettings, data: Dataset) -> str:
+    target = data.target
+    if settings.metric and settings.metric not in target.metrics:
+        raise SpebertError(
+            f"--metric={settings.metric} does not suit this problem. Choose one of "
+            f"{', '.join(target.metrics)}."
+        )
+    if settings.positive_label and isinstance(target, Label):
+        return settings.metric or "f1"
+    usual = "pearson" if isinstance(target, Number) and not data.is_pair else target.metrics[0]
+    return settings.metric or usual

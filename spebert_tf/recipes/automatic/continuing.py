@@ -1,0 +1,76 @@
+"""`--bert_model=RUN`: what a new run keeps of a trained one."""
+
+import dataclasses
+import logging
+
+import numpy as np
+import safetensors
+
+from spebert_tf.core.errors import excerpt, some
+from spebert_tf.data import settling
+from spebert_tf.data.examples import Dataset
+from spebert_tf.evaluation.linear import Linear
+from spebert_tf.hub.encoders import Encoder
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.cells import label_key
+
+_log = logging.getLogger(__name__)
+_LINEAR_HEADS = ("softmax", "sigmoid", "regression", "cosine_regression")
+
+
+def _earlier(encoder: Encoder | None) -> ModelSpec | None:
+    is_run = encoder and encoder.source.is_model_folder
+    return ModelSpec.read(encoder.source.folder) if encoder and is_run else None
+
+
+def pair_encoding(settings: TrainSettings, encoder: Encoder | None) -> str:
+    """A trained pair model goes on reading pairs in its own way."""
+    spec = _earlier(encoder)
+    if settings.pair_encoding != "auto" or not spec or not all(h.is_pair for h in spec.heads):
+        return settings.pair_encoding
+    return "siamese" if spec.pair_encoding == "separate" else "auto"
+
+
+def earlier_head(encoder: Encoder, target: Target) -> HeadSpec | None:
+    """The trained run's head for the same task: the same kind of answer, and a shared label."""
+    spec, keys = _earlier(encoder), set(map(label_key, target.labels))
+    for head in spec.heads if spec else ():
+        same_labels = not keys or keys.intersection(map(label_key, head.labels))
+        if type(head.target) is type(target) and head.kind in _LINEAR_HEADS and same_labels:
+            return head
+    return None
+
+
+def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
+    """The earlier labels stay, in their order and spelling, and new ones follow."""
+    head = earlier_head(encoder, data.target)
+    if not head or not head.labels:
+        return data
+    known = set(map(label_key, head.labels))
+    labels = (*head.labels, *(n for n in data.target.labels if label_key(n) not in known))
+    splits = {name: settling.respelled(s, labels, s.layout) for name, s in data.splits.items()}
+    return dataclasses.replace(data, splits=splits, target=type(data.target)(labels))
+
+
+def kept_head(encoder: Encoder, head: HeadSpec, features: int) -> Linear | None:
+    """The earlier head's weights, if they fit the new model. It says what was kept."""
+    if not encoder.source.is_model_folder:
+        return None
+    earlier, kept = earlier_head(encoder, head.target), None
+    if earlier and (earlier.kind, earlier.is_pair) == (head.kind, head.is_pair):
+        with safetensors.safe_open(encoder.weights(), "numpy") as file:
+            kept = Linear(
+                *(file.get_tensor(f"heads.{earlier.name}.{n}") for n in ("weight", "bias"))
+            )
+    if kept is None or kept.weights.shape[1] != features:
+        _log.info("Kept the encoder of %s. Its head is for another task, or pooling", encoder.name)
+        return None
+    new = head.labels[len(kept.bias) :]
+    _log.info(
+        "Kept the encoder and the head of %s%s. Rows that it has seen flatter the held-out scores",
+        encoder.name, f", and added the labels {some(map(excerpt, new))}" if new else "",
+    )  # fmt: skip
+    return Linear(*(np.asarray(values) for values in kept))

@@ -1,0 +1,184 @@
+"""Plans a `train` run."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.data.examples import Dataset
+from spebert_tf.data.problems import read_problem
+from spebert_tf.data.table import Table
+from spebert_tf.hub.encoders import Encoder
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
+from spebert_tf.parts import names
+from spebert_tf.recipes.automatic import choices as choosing
+from spebert_tf.recipes.automatic import continuing
+from spebert_tf.recipes.automatic.choices import Choices, Machine
+from spebert_tf.recipes.planning import plan as planning
+from spebert_tf.recipes.planning.plan import Plan
+from spebert_tf.runs import identity
+from spebert_tf.runs.config import Config, read_config, stored_settings
+from spebert_tf.runs.folder import has_begun
+from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.settings.optimizer import OptimizerSettings
+from spebert_tf.targets.cells import label_key, label_spelling
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
+
+_log = logging.getLogger(__name__)
+HEAD = "train"
+_FEWEST_ROWS = 4
+_INPUT_NORM = 16.0
+
+
+def plan_automatic(
+    given: TrainSettings, tables: Mapping[str, Table], machine: Callable[[], Machine]
+) -> Plan[TrainSettings]:
+    """The run's identity is what was given. `machine` is called only if a choice is due."""
+    problem, data = read_problem(
+        given,
+        problem_type=given.problem_type,
+        label_separator=given.label_separator,
+        language=given.language,
+        tables=tables,
+    )
+    _check(given, data)
+    usual_parts = "main" if data.is_pair else "other"
+    settings = dataclasses.replace(
+        given,
+        do_train=True,
+        language=data.language,
+        parts=names.canonical(given.parts or usual_parts),
+        keep=given.keep or ("best" if given.early_stopping_patience else "last"),
+        metric=choosing.leading_metric(given, data),
+    )
+    extractor = planning.extractor_for(settings, [data])
+    own_encoder = given.bert_model or given.init_checkpoint
+    encoder = choosing.open_encoder(given, str(given.bert_model)) if own_encoder else None
+    optimizer = OptimizerSettings(bias_correction=given.adam_bias_correction is not False)
+    config = Config(
+        "train",
+        data.name,
+        stored_settings(given),
+        data.checksums,
+        dataclasses.asdict(extractor.parser.info) if extractor else None,
+        files.fingerprint(extractor.rules.to_json()) if extractor else None,
+        planning.encoder_checksums(encoder) if encoder else {},
+        given=sorted(given.spelled_out),
+        optimizer=optimizer._asdict(),
+    )
+    folder = Path(given.output_dir) if given.output_dir else identity.default_folder(config)
+
+    encodings = continuing.pair_encoding(given, encoder)
+    choices = _stored_choices(folder, config, overwrite=given.overwrite) or choosing.choose(
+        dataclasses.replace(settings, pair_encoding=encodings), problem, data, machine()
+    )
+    encoder = encoder or choosing.open_encoder(given, choices.bert_model)
+    planning.folder_for(config, settings, encoder)
+    chosen = dataclasses.asdict(choices)
+    settings = dataclasses.replace(
+        settings, **{o.name: chosen[o.name] for o in settings.options() if o.name in chosen}
+    )
+    data = continuing.with_earlier_labels(data, encoder)
+    config = dataclasses.replace(
+        config,
+        labels={HEAD: list(data.target.labels)},
+        encoder_commit=encoder.commit,
+        recipe=chosen,
+    )
+    spec = _spec(settings, data, encoder)
+    spec = encoded_as(
+        planning.with_parts(spec, settings, usual_parts, extractor), choices.pair_encodings[0]
+    )
+    return Plan(settings, spec, encoder, {HEAD: data}, extractor, config, folder)
+
+
+def _stored_choices(folder: Path, config: Config, *, overwrite: bool) -> Choices | None:
+    saved = None if overwrite else read_config(folder)
+    if saved and saved.recipe and has_begun(folder, saved):
+        return None if identity.differences(saved, config) else Choices(**saved.recipe)
+    return None
+
+
+def _check(settings: TrainSettings, data: Dataset) -> None:
+    train = data.splits["train"]
+    if len({example.texts for example in train.examples}) < _FEWEST_ROWS:
+        raise SpebertError(
+            f"{train.table.name} has fewer than {_FEWEST_ROWS} distinct texts, which is too few "
+            "to train on and score. Add rows."
+        )
+    if settings.class_weight != "none" and not isinstance(data.target, Label):
+        raise SpebertError("--class_weight is for one label a row. Drop it.")
+    _positive_label(settings, data)
+
+
+def _positive_label(settings: TrainSettings, data: Dataset) -> str | None:
+    if settings.positive_label is None:
+        return None
+    labels = {label_key(label): label for label in data.target.labels}
+    if (key := label_key(label_spelling(settings.positive_label))) not in labels:
+        known = f"the labels are {some(map(excerpt, labels.values()))}" if labels else "it has none"
+        raise SpebertError(
+            f"--positive_label={settings.positive_label} is no label of this file: {known}."
+        )
+    return labels[key]
+
+
+def _spec(settings: TrainSettings, data: Dataset, encoder: Encoder) -> ModelSpec:
+    """The encoder's own pooling, under a linear head on the normalised embedding."""
+    head = HeadSpec(
+        HEAD,
+        data.target.head_kind,
+        data.is_pair,
+        data.target.labels,
+        data.target.score_range,
+        pair_features="rich",
+        dropout=settings.head_dropout,
+        text_columns=data.splits["train"].text_columns,
+        input_norm=_INPUT_NORM,
+        positive_label=_positive_label(settings, data),
+        file_layout=data.file_layout,
+    )
+    if earlier := continuing.earlier_head(encoder, data.target):
+        head = dataclasses.replace(
+            head, pair_features=earlier.pair_features, input_norm=earlier.input_norm
+        )
+    # Prompts are left out: the model learns from the texts as they are.
+    return dataclasses.replace(
+        sentence_spec(encoder), heads=(head,), max_seq_length=settings.max_seq_length, prompts={}
+    )
+
+
+def encoded_as(spec: ModelSpec, pair_encoding: str) -> ModelSpec:
+    """A siamese model scores a pair by its cosine."""
+    (head,) = spec.heads
+    if isinstance(head.target, Number):
+        kind = "cosine_regression" if pair_encoding == "separate" else Number.head_kind
+        head = dataclasses.replace(head, kind=kind)
+    return dataclasses.replace(spec, heads=(head,), pair_encoding=pair_encoding)
+
+
+def announce(plan: Plan[TrainSettings]) -> None:
+    choices = Choices(**plan.config.recipe or {})
+    arithmetic = choices.mixed_precision.replace("none", "float32")
+    _log.info(
+        "Encoder: %s in %s, up to %d tokens (%.1f%% of rows are cut)",
+        choices.bert_model, arithmetic, choices.max_seq_length, 100 * choices.share_cut,
+    )  # fmt: skip
+    held_out = f"{choices.dev_share:.1%} of the rows" if choices.dev_share else "the dev file"
+    if choices.num_folds > 1:
+        held_out = f"{choices.num_folds} folds, then fitted on every row"
+    steps = plan.settings.max_steps
+    _log.info(
+        "Recipe: %s in batches of %d at a learning rate of %g; scored on %s",
+        f"{choices.num_train_epochs:g} epochs" if steps is None else f"{steps} steps",
+        choices.train_batch_size,
+        choices.learning_rate,
+        held_out,
+    )  # fmt: skip
+    minutes = choices.expected_seconds / 60
+    expected = f"{minutes:.0f} minutes" if minutes >= 1.5 else f"{round(60 * minutes, -1):.0f} s"
+    _log.info("Expect about %s. Run folder: %s", expected, plan.folder)
