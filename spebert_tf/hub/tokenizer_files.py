@@ -25,7 +25,8 @@ _CJK = (
 )
 _PUNCTUATION = r"!-/:-@\[-`{-~\p{P}"
 _IN_A_WORD = r"[\p{Case_Ignorable}&&\P{P}&&[^\^`]]*"
-_FINAL_SIGMA = rf"\p{{Cased}}{_IN_A_WORD}\KΣ(?!{_IN_A_WORD}\p{{Cased}})"
+_CASED = r"[\p{Cased}&&\P{Case_Ignorable}]"
+_FINAL_SIGMA = rf"{_CASED}{_IN_A_WORD}\KΣ(?!{_IN_A_WORD}{_CASED})"
 
 
 def optional_json(path: Path) -> Any:
