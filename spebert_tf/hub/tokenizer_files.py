@@ -49,6 +49,10 @@ def read_vocabulary(path: Path, folder: Path, do_lower_case: bool | None = None)
         is_wordpiece = isinstance(tokenizer.model, tokenizers.models.WordPiece)
         beside = path.with_name(VOCAB_FILE)
         listed = read_lines(beside) if is_wordpiece and beside.is_file() else ()
+        if any(
+            tokenizer.token_to_id(token) is None for token in listed if token == token.strip() != ""
+        ):
+            listed = ()  # It belongs to another tokenizer.
     else:
         listed = read_lines(path)
         tokenizer = _wordpiece(listed, stated, path)

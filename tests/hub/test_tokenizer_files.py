@@ -56,6 +56,13 @@ def test_records_are_shared_only_where_the_tokens_and_the_case_decide_the_ids(tm
     assert len({plain.checksum, *(v.checksum_for([text]) for v, text in others)}) == 4
 
 
+def test_tokenizer_json_wins_over_a_vocab_txt_that_disagrees(tmp_path):
+    original = vocabulary_in(tmp_path)
+    (tmp_path / "tokenizer.json").write_text(original.description, encoding="utf-8")
+    (tmp_path / "vocab.txt").write_text("[PAD]\nother\n")
+    assert read_vocabulary(tmp_path / "tokenizer.json", tmp_path).tokens == tuple(TOKENS)
+
+
 def test_counts_and_words(tmp_path):
     vocabulary = vocabulary_in(tmp_path)
     assert vocabulary.count_tokens(["aa sep", ""]) == [3, 0]

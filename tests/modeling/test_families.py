@@ -6,10 +6,13 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+import spebert_tf
 from spebert_tf import SpebertError
+from spebert_tf.cli.main import run
 from spebert_tf.hub.encoders import open_encoder
 from spebert_tf.model_folder.spec import sentence_spec
 from spebert_tf.modeling import storage
@@ -19,7 +22,8 @@ from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.pretrained import load_pretrained, pretrained_model
 from spebert_tf.text.batches import make_batch
 from spebert_tf.text.features import Featurizer
-from tests import families
+from tests import families, toys
+from tests.training.test_resume import interrupt_at
 
 TEXTS = [example[0] for example in families.EXAMPLES]
 
@@ -90,6 +94,29 @@ def test_parts_pass_through_the_dense_modules_too():
         "part_projection.bias",
     }
     assert len(model.embedding_table_names) == 3
+
+
+def test_weights_stored_in_bfloat16_load(tmp_path):
+    folder = shutil.copytree(families.folder("roberta"), tmp_path / "copy")
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    halved = {name: x.astype(tf.bfloat16.as_numpy_dtype) for name, x in tensors.items()}
+    safetensors.numpy.save_file(halved, folder / "model.safetensors")
+    expected = embed(pretrained_model(encoder_of("roberta")))
+    assert_allclose(embed(pretrained_model(open_encoder(str(folder)))), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"])
+def test_a_family_trains_with_parts_resumes_and_exports(name, toy_settings, tmp_path, monkeypatch):
+    changes = {"bert_model": families.folder(name), "max_steps": 6, "tagger_tokens": 500}
+    unbroken = spebert_tf.train(toy_settings(tmp_path / "unbroken", **changes))
+    interrupt_at(2, monkeypatch, toy_settings(tmp_path / "resumed", **changes))
+    resumed = spebert_tf.train(toy_settings(tmp_path / "resumed", **changes))
+    assert toys.largest_difference(unbroken.folder, resumed.folder) == 0
+    with spebert_tf.load(resumed.folder) as model:
+        (prediction,) = model.predict("The staff smiled warmly.", explain=True)
+    assert prediction.pooled_words == ("warmly",)
+    # The command compares the SavedModel's answers on raw text with the model's.
+    assert run(["export", f"--model_dir={resumed.folder}", f"--export_dir={tmp_path / 'out'}"]) == 0
 
 
 def test_a_pooling_that_we_lack_is_refused_by_name(tmp_path):
