@@ -37,8 +37,13 @@ def check_output_name(path: str | Path | None) -> None:
 
 
 @contextlib.contextmanager
-def row_writer(path: str | Path | None, columns: Sequence[str]) -> Iterator[WriteRow]:
-    """Yields a function that writes one row. None is TSV on stdout; a file appears only whole."""
+def row_writer(
+    path: str | Path | None, columns: Sequence[str], *, warn: bool = True
+) -> Iterator[WriteRow]:
+    """Yields a function that writes one row. None is TSV on stdout; a file appears only whole.
+
+    `warn=False` is for a file whose form the user cannot choose.
+    """
     check_output_name(path)
     if path is None:
         with _delimited(sys.stdout, "Standard output", columns, "\t") as write:
@@ -54,14 +59,17 @@ def row_writer(path: str | Path | None, columns: Sequence[str]) -> Iterator[Writ
             if ending == ".jsonl":
                 yield lambda values: file.write(_json_line(columns, values))
                 return
-            with _delimited(file, str(path), columns, "," if ending == ".csv" else "\t") as write:
+            with _delimited(
+                file, str(path) if warn else None, columns, "," if ending == ".csv" else "\t"
+            ) as write:
                 yield write
 
 
 @contextlib.contextmanager
 def _delimited(
-    file: IO[str], name: str, columns: Sequence[str], delimiter: str
+    file: IO[str], name: str | None, columns: Sequence[str], delimiter: str
 ) -> Iterator[WriteRow]:
+    """Warns of the cells that it changed, if the output has a `name`."""
     guarded = escaped = 0
 
     def cell(value: object) -> str:
@@ -84,7 +92,8 @@ def _delimited(
         "put an apostrophe before {:,} cells that a spreadsheet would run as formulas": guarded,
         "spelled out the control characters of {:,} cells": escaped,
     }
-    if told := [change.format(count) for change, count in changes.items() if count]:
+    told = [change.format(count) for change, count in changes.items() if count]
+    if name and told:
         _log.warning(
             "%s: %s. Output as .xlsx, .parquet or .jsonl changes no text.", name, " and ".join(told)
         )
