@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spebert_tf import TrainSettings
+from spebert_tf.data.examples import Dataset, Example, Split
+from spebert_tf.hub.encoders import open_encoder
+from spebert_tf.recipes.automatic import choices
+from spebert_tf.recipes.automatic.choices import Machine
+from spebert_tf.recipes.automatic.rounds import make_rounds
+from spebert_tf.targets.label import Label
+
+CPU, GPU = Machine(False, "bfloat16", 2e11), Machine(True, "none", 2e13)
+
+
+def dataset(rows, language="en"):
+    examples = [Example(i, (text,), label, i) for i, (text, label) in enumerate(rows, 1)]
+    labels = tuple(sorted({label for _, label in rows}))
+    return Dataset("own", {"train": Split(examples, None)}, Label(labels), language, 1)
+
+
+def chosen(rows=300, words=10, machine=CPU, language="en", **flags):
+    data = dataset([("word " * words, "ab"[i % 2]) for i in range(rows)], language)
+    return choices.choose(TrainSettings(**flags), "single_label", data, machine)
+
+
+def test_the_encoder_goes_by_language_hardware_and_time():
+    assert (chosen().bert_model, chosen().mixed_precision) == ("minilm", "bfloat16")
+    assert chosen(language="de").bert_model == "multilingual-minilm"
+    assert chosen(machine=GPU).bert_model == chosen(time_limit=30).bert_model == "mpnet"
+    tight = chosen(rows=50_000, time_limit=2)
+    assert (tight.bert_model, tight.expected_seconds < 120) == ("minilm", True)
+    assert tight.num_train_epochs < chosen(rows=50_000).num_train_epochs
+    assert open_encoder("minilm").is_sentence_encoder
+
+
+def test_the_length_comes_from_the_data_and_a_given_flag_wins():
+    assert [chosen(words=n).max_seq_length for n in (10, 200, 900)] == [128, 256, 512]
+    assert chosen(words=900).share_cut == 1
+    own = {"max_seq_length": 128, "train_batch_size": 32, "num_train_epochs": 3.0}
+    picked = chosen(words=200, time_limit=1, mixed_precision="none", **own)
+    assert {name: getattr(picked, name) for name in own} == own
+    assert picked.mixed_precision == "none"
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(3000, (3, 0)), (4000, (1, 0.1)), (10**5, (1, 0.05))]
+)
+def test_only_a_large_file_gives_up_rows(rows, expected):
+    picked = chosen(rows=rows)
+    assert (picked.num_folds, picked.dev_share) == expected
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 30), st.sampled_from("aaaabc")), min_size=4), st.booleans()
+)
+def test_no_text_is_both_trained_on_and_held_out(rows, in_folds):
+    rows = [(f"Text {n}{'!' * i}", label) for i, (n, label) in enumerate([(31, "a"), *rows])]
+    own = {"num_folds": 3, "dev_share": 0.0} if in_folds else {"num_folds": 1, "dev_share": 0.2}
+    rounds = make_rounds(dataset(rows), TrainSettings(**own))
+    for each in rounds:
+        trained, held = (
+            {rows[i][0].rstrip("!") for i in side} for side in (each.trained, each.held)
+        )
+        assert trained and held and not trained & held
+    if in_folds:
+        assert sorted(np.concatenate([each.held for each in rounds])) == list(range(len(rows)))
