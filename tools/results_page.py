@@ -13,13 +13,16 @@ from pathlib import Path
 
 import jinja2
 
+from spebert_tf.cli import flags
 from spebert_tf.core import files
-from spebert_tf.experiments import charts
+from spebert_tf.experiments import charts, tables
 from spebert_tf.experiments.comparison import Comparison, Setting
 from spebert_tf.experiments.report import Report, heading_of
+from spebert_tf.settings.commands import COMMAND_SETTINGS
 
 TOOLS = Path(__file__).parent
 DOCS = TOOLS.parent / "docs"
+SPEEDY = "base-speedy5-all.json"
 PLOTTED = "tiny-5-*.json"
 
 
@@ -27,41 +30,61 @@ def reports(pattern: str) -> list[Report]:
     return [Report.read(path) for path in sorted((DOCS / "results").glob(pattern))]
 
 
-def sections(encoder: str) -> str:
+def sections(pattern: str) -> str:
     shown = []
-    for report in reports(f"{encoder}-*.json"):
-        columns = ", ".join(dict.fromkeys(found.title for found in report.comparisons))
+    for report in reports(pattern):
+        columns = ", ".join(dict.fromkeys(each.title for each in report.comparisons))
         shown.append(dataclasses.replace(report, title=f"{report.title} ({columns})"))
     return "".join(report.markdown(level=3) for report in shown).rstrip()
 
 
-def flags_of(setting: Setting) -> dict[str, str]:
-    return dict(word[2:].split("=", 1) for word in shlex.split(setting.command or "")[2:])
+def departures(setting: Setting) -> list[str]:
+    """How a run departs from the defaults, which are the paper's settings."""
+    _, command, *words = shlex.split(setting.command or "")
+    kind = COMMAND_SETTINGS[command]
+    own, usual = flags.parse(kind, words)[0], kind()
+    marks = {
+        f"{own.num_train_epochs:g} epoch": own.num_train_epochs != usual.num_train_epochs,
+        own.mixed_precision: own.mixed_precision != usual.mixed_precision,
+        "bias correction": bool(own.adam_bias_correction),
+    }
+    return [mark for mark, departs in marks.items() if departs]
 
 
-def bert_and_spebert(found: Comparison) -> Comparison:
+def bert_and_spebert(comparison: Comparison) -> Comparison:
     """Table 5 names SpeBERT by its fusion."""
-    default = "wmean" if found.metric == "accuracy" else "concat"
-    kept = [row for row in found.settings if row.name in ("BERT", "SpeBERT", default)]
-    return dataclasses.replace(found, settings=kept)
+    default = "wmean" if comparison.metric == "accuracy" else "concat"
+    kept = [row for row in comparison.settings if row.name in ("BERT", "SpeBERT", default)]
+    return dataclasses.replace(comparison, settings=kept)
 
 
-def base_row(found: Comparison) -> list[str]:
-    bert, spebert = found.settings
-    flags = flags_of(bert)
+def points(score: float | None) -> str:
+    return "not run" if score is None else f"{100 * score:.2f}"
+
+
+def base_row(comparison: Comparison) -> list[str]:
+    bert, spebert = comparison.settings
     gain = ""
     if spebert.interval and spebert.difference is not None:
         low, high = (100 * end for end in spebert.interval)
         gain = f"{100 * spebert.difference:+.2f} ({low:+.2f} to {high:+.2f})"
     scores = (bert.paper, bert.mean, spebert.paper, spebert.mean)
-    return [
-        heading_of(found),
-        f"{float(flags.get('num_train_epochs', 3)):g}",
-        "off" if flags.get("adam_bias_correction") == "False" else "on",
-        flags.get("mixed_precision", "float32"),
-        *("not run" if score is None else f"{100 * score:.2f}" for score in scores),
-        gain,
-    ]
+    marks = departures(bert) if bert.command else []
+    return [heading_of(comparison), *map(points, scores), gain, ", ".join(marks)]
+
+
+def table_4(measured: list[Comparison]) -> list[Comparison]:
+    """For each data set, the runs that are nearest to the paper's settings."""
+    grid, rows = tables.GRIDS["4"], []
+    for column in grid.columns:
+        own = [c for c in measured if (c.title, c.split) == (column.title, column.split)]
+        papers = [
+            Setting(row.name, {}, paper=tables.paper_figure(grid, row, column, "base"))
+            for row in grid.rows
+        ]
+        empty = Comparison(column.title, column.metric, column.split, papers)
+        rows.append(min(own, key=lambda c: len(departures(c.settings[0])), default=empty))
+    return rows
 
 
 def page() -> str:
@@ -72,8 +95,17 @@ def page() -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    base = Report("", "", sorted(pairs, key=base_row))
-    return str(template.render(base=base, base_row=base_row, sections=sections))
+    first = table_4(pairs)
+    return str(
+        template.render(
+            table_4=list(map(base_row, first)),
+            others=sorted(base_row(each) for each in pairs if each not in first),
+            made_with=Report("", "", pairs).made_with,
+            speedy=reports(SPEEDY)[0],
+            points=points,
+            sections=sections,
+        )
+    )
 
 
 def main() -> None:

@@ -107,7 +107,7 @@ def tabulate(
         "parser": [run.identity["parser", ""] for run in every],
         "hardware": [run.training.get("hardware") for run in every],
     }
-    distinct = {key: sorted(set(filter(None, found))) for key, found in made_with.items()}
+    distinct = {key: sorted(set(filter(None, values))) for key, values in made_with.items()}
     warnings = []
     if len(distinct["parser"]) > 1:
         warnings.append(

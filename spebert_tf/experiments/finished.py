@@ -136,8 +136,8 @@ class FinishedRun:
             name = metric.removeprefix(f"{head}_") if head else metric
             return intervals.Resampled(score, deviations(head or next(iter(answers)), name))
         parts = [
-            deviations(head, "accuracy") if found.labels else deviations(head, "pearson") / 2
-            for head, found in answers.items()
+            deviations(head, "accuracy") if own.labels else deviations(head, "pearson") / 2
+            for head, own in answers.items()
         ]
         return intervals.Resampled(score, np.mean(parts, axis=0))
 

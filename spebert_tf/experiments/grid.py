@@ -212,7 +212,7 @@ class Experiment:
                 for name, own in jobs.items()
             }
             first = next(iter(jobs.values()))[0]
-            found = _measured(column, jobs, groups)
+            compared = _measured(column, jobs, groups)
             settings = [
                 dataclasses.replace(
                     setting,
@@ -226,9 +226,9 @@ class Experiment:
                         if self.jobs and str(job.settings.seed) not in setting.values
                     ],
                 )
-                for setting, row in zip(found.settings, self.grid.rows, strict=True)
+                for setting, row in zip(compared.settings, self.grid.rows, strict=True)
             ]
-            comparisons.append(dataclasses.replace(found, settings=settings))
+            comparisons.append(dataclasses.replace(compared, settings=settings))
             if column.split and column.title not in examples:
                 baseline, *others = jobs
                 default = "concat" if first.plan.config.command == "similarity" else "wmean"
@@ -240,7 +240,7 @@ class Experiment:
         shown = [f"--{name}={value}" for name, value in self._shared.items()]
         paper = "BERT-large" if self.encoder == "large" else "BERT-base"
         notes = [self.grid.note, f"Every run has {shlex.join(shown)}." if shown else ""]
-        if any(setting.paper for found in comparisons for setting in found.settings):
+        if any(setting.paper for compared in comparisons for setting in compared.settings):
             notes.append(f"The paper's figures are for {paper}.")
             if self._departs_from_papers_optimiser():
                 notes.append("To train with the paper's optimiser, add --noadam_bias_correction.")

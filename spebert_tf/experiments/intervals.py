@@ -26,7 +26,7 @@ def resample(
 
     Sets of examples that are unrelated, such as those of different tasks, take different streams.
     """
-    found = scipy.stats.bootstrap(
+    bootstrap = scipy.stats.bootstrap(
         (gold, predicted),
         lambda gold, predicted, axis: metric(gold, predicted),
         paired=True,
@@ -36,7 +36,7 @@ def resample(
         method="percentile",
         rng=np.random.default_rng(stream),
     )
-    return np.asarray(found.bootstrap_distribution - metric(gold, predicted))
+    return np.asarray(bootstrap.bootstrap_distribution - metric(gold, predicted))
 
 
 def difference_interval(

@@ -44,12 +44,12 @@ class Report:
 
     @property
     def made_with(self) -> str:
-        found = {
+        by_key = {
             key: dict.fromkeys(v for c in self.comparisons for v in c.made_with.get(key, ()))
             for key in ("commit", "parser", "hardware")
         }
         return " ".join(
-            f"{key.title()}: {'; '.join(values)}." for key, values in found.items() if values
+            f"{key.title()}: {'; '.join(values)}." for key, values in by_key.items() if values
         )
 
     @property

@@ -66,7 +66,7 @@ GRIDS = {
     "5": Grid(
         "SpeBERT, Table 5: parts and fusions",
         f"{_DEFAULTS} A row changes what it names. The rows without a figure from the paper are ours: "
-        "a gain is syntax's only if all pieces and random pieces do not match it.",
+        "a gain is syntax's only if all tokens and random tokens do not match it.",
         _DEV, (
         Row("BERT", _BERT, (92.55, 88.56)),
         Row("Main parts, mean", {"fusion": "mean", "parts": "main"}, (92.20, 89.01)),
@@ -74,8 +74,8 @@ GRIDS = {
         Row("mean", {"fusion": "mean"}, (92.78, 89.01)),
         Row("concat", {"fusion": "concat"}, (92.66, 89.30)),
         Row("wmean", {"fusion": "wmean"}, (93.12, 88.89)),
-        Row("All pieces", {"parts": "all"}),
-        Row("Random pieces", {"parts": "random"}),
+        Row("All tokens", {"parts": "all"}),
+        Row("Random tokens", {"parts": "random"}),
         Row("Other and attribute", {"parts": "other,attribute"}),
         Row("No projection", {"part_projection": False}),
         Row("Learned parts", {"parts": "learned"}),

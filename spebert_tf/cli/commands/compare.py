@@ -38,10 +38,10 @@ def run(flags: Flags, folders: list[str]) -> None:
     runs = [FinishedRun.read(folder) for folder in distinct.values()]
     groups = comparison.group_runs(runs)
     split = flags.split or runs[0].usual_split
-    found = comparison.compare(
+    compared = comparison.compare(
         runs[0].config.name, groups, split, flags.metric or runs[0].usual_metric(split)
     )
-    report = Report(f"Runs on {found.title}", "", [found])
+    report = Report(f"Runs on {compared.title}", "", [compared])
     if flags.output_dir:
         baseline, *others = groups
         examples = (
@@ -54,7 +54,7 @@ def run(flags: Flags, folders: list[str]) -> None:
     if not flags.json:
         print_report(report)
         return
-    for warning in found.warnings:
+    for warning in compared.warnings:
         _log.warning("%s", warning)
     settings = [
         {
@@ -65,15 +65,15 @@ def run(flags: Flags, folders: list[str]) -> None:
             "spread": s.spread,
             "seeds": s.values,
         }
-        for s in found.settings
+        for s in compared.settings
     ]
     print(
         json.dumps(
             {
                 "split": split,
-                "metric": found.metric,
+                "metric": compared.metric,
                 "settings": settings,
-                "warnings": found.warnings,
+                "warnings": compared.warnings,
             }
         )
     )

@@ -76,9 +76,9 @@ def run(flags: Flags) -> None:
     report.check_folder(folder)
     if not flags.report_only:
         experiment.run()
-    found = experiment.report()
-    found.write(folder)
-    print_report(found)
+    result = experiment.report()
+    result.write(folder)
+    print_report(result)
     print(f"\nReport: {folder / 'report.html'}")
 
 
