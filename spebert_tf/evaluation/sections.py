@@ -67,7 +67,7 @@ def accepted(assessments: Sequence[Assessment]) -> Section | None:
         return None
     return Section(
         "What can be trusted without a person",
-        f"What `predict --min_precision` does. Its thresholds hold with {1 - acceptance.DOUBT:.0%} "
+        f"What predict --min_precision does. Its thresholds hold with {1 - acceptance.DOUBT:.0%} "
         "confidence, and only for texts like the training data.",
         Table(("rows", "outcome"), rows),
     )
@@ -105,7 +105,7 @@ def _confused(assessed: Assessment) -> Section | None:
                     pairs[int(missed), int(wrong)].append(index)
     labels, commonest = assessed.target.labels, sorted(pairs.items(), key=lambda p: -len(p[1]))
     rows = [
-        (labels[a], labels[b], len(own), "\n".join(_text(assessed, i)[:190] for i in own[:2]))
+        (labels[a], labels[b], len(own), "\n".join(f"• {_text(assessed, i):.190}" for i in own[:2]))
         for (a, b), own in commonest[:_SHOWN]
     ]
     table = Table(("label", "taken for", "rows", "examples"), rows)

@@ -43,6 +43,6 @@ def find_suspects(assessed: Assessment) -> list[Suspect]:
 
 
 def write_suspects(path: Path, suspects: list[Suspect]) -> None:
-    with row_writer(path, Suspect._fields) as write:
+    with row_writer(path, Suspect._fields, warn=False) as write:
         for suspect in suspects:
             write(suspect)

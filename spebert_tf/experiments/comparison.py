@@ -57,8 +57,7 @@ def group_runs(runs: Sequence[FinishedRun]) -> dict[str, list[FinishedRun]]:
     same_weights: dict[str, str] = {}  # A folder is one encoder, however its path is spelled.
     identities = {}
     for run in runs:
-        name = run.identity["settings", "bert_model"]
-        name = name or (run.config.recipe or {}).get("bert_model")
+        name = str((run.config.recipe or run.config.settings)["bert_model"])
         name = same_weights.setdefault(run.config.encoder.get("weights", name), name)
         identities[run.folder] = run.identity | {
             ("settings", "bert_model"): name,

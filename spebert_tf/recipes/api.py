@@ -10,7 +10,6 @@ from typing import Any
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.table import Table
 from spebert_tf.inference.lists import table_of
-from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.recipes.automatic.start import train_automatically
 from spebert_tf.recipes.planning.earlier import resumed_plan, with_stored_labels
 from spebert_tf.recipes.planning.plan import Plan
@@ -71,7 +70,7 @@ def train(
     _announce(plan)
     with claim(plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief) as folder:
         plan = with_stored_labels(plan, folder.config)
-        wants_tagger = _wants_tagger(plan, folder)
+        wants_tagger = plan.wants_tagger(folder)
         if plan.settings.do_train and folder.config.training and not wants_tagger:
             _log.warning("This run is finished; pass --overwrite to train it again")
             predicts = isinstance(plan.settings, TaskSettings) and plan.settings.do_predict
@@ -89,14 +88,6 @@ def make_plan(settings: RunSettings, tables: Mapping[str, Table] | None = None) 
             "A multitask run takes its data from files, such as sentiment_train_file."
         )
     return resumed_plan(settings, plan_multitask)
-
-
-def _wants_tagger(plan: Plan[Any], folder: RunFolder) -> bool:
-    """Whether a finished run without a tagger is asked to train again with one."""
-    asks = plan.settings.do_train and plan.spec.needs_parts and plan.settings.tagger_tokens
-    if not (asks and folder.config.training and folder.model.is_dir()):
-        return False
-    return ModelSpec.read(folder.model).tagger_units is None
 
 
 def _run(plan: Plan[Any], folder: RunFolder, *, add_tagger: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Steps that every recipe takes: getting records, building the model, and saving it."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -
 def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
     """Gives a finished run the tagger that it was trained without."""
     model = trained_model(folder, plan.settings)
+    plan = dataclasses.replace(plan, spec=model.spec)
     records = records_for(plan, plan.spec.heads[0].name).splits["train"]
     tagging.fit_tagger(
         model,

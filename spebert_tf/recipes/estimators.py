@@ -55,7 +55,7 @@ class _TextEstimator(base.BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         contents = state.pop("_files", None)
-        vars(self).update(state)
+        self.__dict__.update(state)
         if contents:
             self._scratch = tempfile.TemporaryDirectory(prefix="spebert-")
             folder = Path(self._scratch.name)

@@ -17,7 +17,7 @@ def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Evaluati
     columns = ["id", "fold", "gold", "prediction"]
     if folder.config.command == "multitask":
         columns.append("head")
-    with row_writer(folder.path / "eval" / f"{split}.tsv", columns) as write:
+    with row_writer(folder.path / "eval" / f"{split}.tsv", columns, warn=False) as write:
         for each in evaluations:
             cells = map(each.head.target.spell, (each.targets, each.predicted))
             heads = itertools.repeat(each.head.name)

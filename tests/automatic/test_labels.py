@@ -78,7 +78,7 @@ def test_the_report_shows_a_script_as_text_in_a_real_browser(run, tmp_path):
     page = subprocess.check_output([browser, *flags, "--dump-dom", address], text=True, timeout=120)
     assert "<title>reviews: model report</title>" in page
     assert "&lt;script&gt;document.title='ran'" in page
-    assert not any(tag in page for tag in ("<script", "<img", "http"))
+    assert not any(tag in page for tag in ("<script", "<img", "://"))
     assert "1 texts repeat with different labels" in page
     assert "1 test rows have a training row's words" in page
 

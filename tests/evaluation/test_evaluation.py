@@ -87,8 +87,8 @@ def test_a_numbers_interval_covers_as_promised():
 
 def test_a_tuned_threshold_beats_a_half_on_a_rare_class():
     random = np.random.default_rng(0)
-    chances = scipy.special.expit(random.normal(-4, 1.5, 20_000))
-    true = random.random(20_000) < chances
+    chances = scipy.special.expit(random.normal(-4, 1.5, 100_000))
+    true = random.random(100_000) < chances
     tuned, half, best = (
         max(sklearn.metrics.f1_score(true, chances >= cut) for cut in cuts)
         for cuts in ([thresholds.best_threshold(true, chances)], [0.5], np.linspace(0.05, 0.5, 19))

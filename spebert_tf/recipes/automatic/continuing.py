@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 
-import numpy as np
 import safetensors
 
 from spebert_tf.core.errors import excerpt, some
@@ -51,6 +50,11 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
         return data
     known = set(map(label_key, head.labels))
     labels = (*head.labels, *(n for n in data.target.labels if label_key(n) not in known))
+    if absent := known.difference(map(label_key, data.target.labels)):
+        _log.warning(
+            "The new file has no rows of %s. Training makes the model forget them, so add some.",
+            some(excerpt(label) for label in head.labels if label_key(label) in absent),
+        )
     splits = {name: settling.respelled(s, labels, s.layout) for name, s in data.splits.items()}
     return dataclasses.replace(data, splits=splits, target=type(data.target)(labels))
 
@@ -73,4 +77,4 @@ def kept_head(encoder: Encoder, head: HeadSpec, features: int) -> Linear | None:
         "Kept the encoder and the head of %s%s. Rows that it has seen flatter the held-out scores",
         encoder.name, f", and added the labels {some(map(excerpt, new))}" if new else "",
     )  # fmt: skip
-    return Linear(*(np.asarray(values) for values in kept))
+    return kept

@@ -38,13 +38,21 @@ def train_automatically(settings: TrainSettings, tables: Mapping[str, Table]) ->
 
     plan = resumed_plan(settings, lambda own: planning.plan_automatic(own, tables, machine))
     with claim(plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief) as folder:
-        if folder.config.training:
+        if folder.config.training and not plan.wants_tagger(folder):
             _log.warning("This run is finished; pass --overwrite to train it again")
             return Run(folder.path, folder.metrics())
-        planning.announce(plan)
+        if not folder.config.training:
+            planning.announce(plan)
+        from spebert_tf.recipes import common
         from spebert_tf.recipes.automatic import recipe
         from spebert_tf.training.summaries import Summaries
+        from spebert_tf.training.trainer import Trainer
 
         logs = folder.path / "tensorboard" if folder.writable else None
         with devices().in_use(), contextlib.closing(Summaries(logs)) as summaries:
+            if folder.config.training:
+                common.add_tagger(
+                    plan, folder, Trainer(plan.settings, folder, devices(), summaries)
+                )
+                return Run(folder.path, folder.metrics())
             return Run(folder.path, recipe.run(plan, folder, devices(), summaries, started=started))

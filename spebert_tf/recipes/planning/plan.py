@@ -13,6 +13,7 @@ from spebert_tf.model_folder.spec import ModelSpec, needs_parts
 from spebert_tf.parts.extractor import PartExtractor, open_extractor
 from spebert_tf.recipes.planning.trained import trained_config, trained_encoder
 from spebert_tf.runs.config import Config, stored_settings
+from spebert_tf.runs.folder import RunFolder
 from spebert_tf.runs.identity import default_folder
 from spebert_tf.settings.groups import RunSettings
 from spebert_tf.settings.optimizer import OptimizerSettings
@@ -30,6 +31,13 @@ class Plan(Generic[_S]):
     config: Config
     folder: Path
     new_files: bool = False  # The data is not the run's own, and its scores are not stored.
+
+    def wants_tagger(self, folder: RunFolder) -> bool:
+        """Whether a finished run without a tagger is asked to train again with one."""
+        asks = self.settings.do_train and self.spec.needs_parts and self.settings.tagger_tokens
+        if not (asks and folder.config.training and folder.model.is_dir()):
+            return False
+        return ModelSpec.read(folder.model).tagger_units is None
 
 
 def with_encoder(settings: _S, language: str) -> tuple[_S, Encoder]:
