@@ -103,8 +103,9 @@ class Predictor:
         `prompt_name` picks one of a sentence encoder's prompts. As in sentence-transformers,
         "query" and "document" are always allowed, and add nothing where the encoder has none.
         """
-        none = np.empty((0, self._spec.embedding_size), np.float32)
-        vectors = np.concatenate([none, *(v for _, v in self.raw_embeddings(texts, prompt_name))])
+        parts = [vectors for _, vectors in self.raw_embeddings(texts, prompt_name)]
+        parts = parts or [np.empty((0, self._spec.embedding_size), np.float32)]
+        vectors = parts[0] if len(parts) == 1 else np.concatenate(parts)
         vectors = unit(vectors) if self._spec.normalize else vectors
         return vectors[0] if _is_lone(texts) else vectors
 
@@ -133,6 +134,14 @@ class Predictor:
             raise SpebertError(f"Cannot compare {len(u)} texts item by item with {len(v)}.")
         cosines = np.sum(u * v, axis=-1)
         return cosines if cosines.ndim else float(cosines)
+
+    def evaluate(
+        self, texts: Iterable[Any], labels: Iterable[Any] | None = None, *, head: str | None = None
+    ) -> dict[str, Any]:
+        """Scores the model on labelled texts, with the keys of a split in `metrics.json`."""
+        from spebert_tf.inference import evaluating
+
+        return evaluating.evaluate(self, texts, labels, head=head)
 
     def close(self) -> None:
         """Ends the parser's worker processes."""
@@ -168,18 +177,17 @@ def _is_lone(texts: object) -> bool:
 def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:
     """Checks an example that a program gave. None and NaN count as empty texts."""
     texts = tuple(item) if isinstance(item, tuple | list | np.ndarray) else (item,)
-    if len(texts) != arity or any(cell_text(t) and not isinstance(t, str) for t in texts):
+    if len(texts) != arity or any(not isinstance(t, str) and cell_text(t) for t in texts):
         wanted = "a pair of strings" if arity == 2 else "a string"
         raise SpebertError(f"Item {number} must be {wanted} for this model, not {item!r:.60}.")
-    if any(len(cell_text(text)) > limits.MAX_TEXT_CHARACTERS for text in texts):
+    strings = [text if isinstance(text, str) else "" for text in texts]
+    if max(map(len, strings)) > limits.MAX_TEXT_CHARACTERS:
         raise limits.too_long(f"Item {number}")
-    return tuple(clean_text(cell_text(text)).strip() for text in texts)
+    return tuple([clean_text(text).strip() for text in strings])
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    scaled: np.ndarray = vectors / np.maximum(
-        np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12
-    )
+    scaled: np.ndarray = vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-24)
     return scaled
 
 

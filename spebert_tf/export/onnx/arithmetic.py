@@ -25,16 +25,21 @@ class Float32:
     def lookup(self, table: np.ndarray, ids: Value) -> Value:
         return ids.graph.constant(table)[ids]
 
-    def dense(self, x: Value, kernel: np.ndarray, bias: np.ndarray | None) -> Value:
+    def dense(
+        self, x: Value, kernel: np.ndarray, bias: np.ndarray | None, *, smooth: bool = True
+    ) -> Value:
         """For inputs whose range varies little: norms' outputs, and attention's averages."""
         self.dense_inputs.append(x)
         return x.graph.Gemm(x, kernel, bias)
 
     def dense_after_activation(
-        self, x: Value, kernel: np.ndarray, bias: np.ndarray | None, *, gated: bool
+        self, x: Value, kernel: np.ndarray, tokens: Value, *, gated: bool
     ) -> Value:
-        """For the feed-forward layer's activations, of which a few tokens' are huge."""
-        return x.graph.Gemm(x, kernel, bias)
+        """For the feed-forward layer's activations, of which a few tokens' are huge.
+
+        `tokens` is any vector with an entry for each row of `x`.
+        """
+        return x @ kernel
 
 
 class Int8(Float32):
@@ -48,30 +53,33 @@ class Int8(Float32):
         rows = g.constant(np.round(table / scales).astype(np.int8))[ids]
         return rows.astype(np.float32) * g.constant(scales)[ids]
 
-    def dense(self, x: Value, kernel: np.ndarray, bias: np.ndarray | None) -> Value:
-        """A few channels are far larger than the rest. As in SmoothQuant (Xiao et al. 2023), each
-        is divided by a factor that its row of the kernel takes over.
+    def dense(
+        self, x: Value, kernel: np.ndarray, bias: np.ndarray | None, *, smooth: bool = True
+    ) -> Value:
+        """A few of a norm's channels are far larger than the rest. With `smooth`, as in SmoothQuant
+        (Xiao et al. 2023), each is divided by a factor that its row of the kernel takes over.
         """
-        g, ranges = x.graph, np.maximum(next(self._ranges), 1e-6)
-        factors = ranges**_ALPHA / np.maximum(np.linalg.norm(kernel, axis=1), 1e-6) ** (1 - _ALPHA)
-        steps = factors * (ranges / factors).max() * _HEADROOM / 127
-        weights, scales = quantized(kernel * steps[:, None])
-        zero = np.uint8(128)
-        codes = g.QuantizeLinear(x * (1 / steps), 1.0, zero)
+        g, ranges, zero = x.graph, np.maximum(next(self._ranges), 1e-6), np.uint8(128)
+        if smooth:
+            sizes = np.maximum(np.linalg.norm(kernel, axis=1), 1e-6)
+            factors = ranges**_ALPHA / sizes ** (1 - _ALPHA)
+            x, kernel, ranges = x * (1 / factors), kernel * factors[:, None], ranges / factors
+        step = ranges.max() * _HEADROOM / 127
+        codes = g.QuantizeLinear(x, step, zero)
+        weights, scales = quantized(kernel * step)
         return g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero, None, bias)
 
     def dense_after_activation(
-        self, x: Value, kernel: np.ndarray, bias: np.ndarray | None, *, gated: bool
+        self, x: Value, kernel: np.ndarray, tokens: Value, *, gated: bool
     ) -> Value:
         """Each token has its own scale. Without a gate, few codes are spent below zero."""
         g, zero = x.graph, np.uint8(128 if gated else _GELU_ZERO)
         above = 255 - int(zero)
         largest = g.ReduceMax(g.Abs(x) if gated else x, [1], keepdims=0)
         steps = g.Max(largest / float(above), 1e-12 if gated else _GELU_LOW / _GELU_ZERO)
-        codes = g.QuantizeLinear(x, steps, g.Expand(zero, g.Shape(steps)), axis=0)
+        codes = g.QuantizeLinear(x, steps, g.Expand(zero, g.Shape(tokens)), axis=0)
         weights, scales = quantized(kernel)
-        product = g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero) * steps.expand(1)
-        return product if bias is None else product + bias
+        return g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero) * steps.expand(1)
 
 
 def quantized(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -39,10 +39,12 @@ class Attention:
             table = weights["encoder.relative_attention_bias.weight"][config.relative_buckets()].T
             clipped = g.Clip(offsets, -FARTHEST_OFFSET, FARTHEST_OFFSET)
             bias += g.Gather(table, clipped + FARTHEST_OFFSET, axis=1)
-        self._biases = {0: bias} | {
+        biases = {0: bias} | {
             window: bias + g.Where(g.Abs(offsets) > window, _MASKED, 0.0)
             for window in sorted(set(config.attention_windows) - {0})
         }
+        # Broadcasting over short rows is slow, so it is done once, along all axes but the heads'.
+        self._biases = {window: g.Expand(x, g.Shape(offsets)) for window, x in biases.items()}
         self._rotations = {
             theta: self._rotation(layout.positions, theta)
             for theta in sorted(set(config.rope_thetas))

@@ -4,6 +4,8 @@ Norms and biases are left unfused: ONNX Runtime's SkipLayerNormalization and Bia
 a CPU than the operators that they replace.
 """
 
+import numpy as np
+
 from spebert_tf.export.onnx.arithmetic import Float32
 from spebert_tf.export.onnx.attention import Attention
 from spebert_tf.export.onnx.graph import Graph, Value
@@ -51,9 +53,21 @@ class Encoder:
         at = f"encoder.layer.{index}."
         update = self._attend(index, states, rows)
         states = states if rows is None else states[rows]
-        states = self._norm(at + "attention.output.LayerNorm", states + update)
-        inner = self._activation(self._dense(states, at + "intermediate.dense"))
-        return self._norm(at + "output.LayerNorm", states + self._output(at, inner))
+        # The last layer's bias rides on the residual, which saves adding it, and the layer before
+        # takes it off again.
+        (scale, shift), (first, first_bias), (last, last_bias) = (
+            self._weights.layer(at + name)
+            for name in ("attention.output.LayerNorm", "intermediate.dense", "output.dense")
+        )
+        assert shift is not None and first_bias is not None and last_bias is not None
+        states = self._scaled_norm(states + update, scale, shift + last_bias)
+        inner = self._activation(
+            self._arithmetic.dense(states, first, first_bias - last_bias @ first)
+        )
+        update = self._arithmetic.dense_after_activation(
+            inner, last, self._tokens(rows), gated=False
+        )
+        return self._norm(at + "output.LayerNorm", states + update)
 
     def _pre_norm_block(self, index: int, states: Value, rows: Value | None) -> Value:
         at = f"encoder.layer.{index}."
@@ -61,20 +75,29 @@ class Encoder:
         states = (states if rows is None else states[rows]) + self._attend(index, normed, rows)
         normed = self._norm(at + "intermediate.LayerNorm", states)
         inner = self._activation(self._dense(normed, at + "intermediate.dense"))
-        return states + self._output(at, inner * self._dense(normed, at + "intermediate.gate"))
+        inner *= self._dense(normed, at + "intermediate.gate")
+        kernel, _ = self._weights.layer(at + "output.dense")
+        return states + self._arithmetic.dense_after_activation(
+            inner, kernel, self._tokens(rows), gated=True
+        )
 
     def _attend(self, index: int, states: Value, rows: Value | None) -> Value:
         at = f"encoder.layer.{index}.attention."
         inputs = self._dense(states, at + "self.query", at + "self.key", at + "self.value")
-        return self._dense(self._attention.attend(index, inputs, rows), at + "output.dense")
+        context = self._attention.attend(index, inputs, rows)
+        return self._arithmetic.dense(
+            context, *self._weights.layer(at + "output.dense"), smooth=False
+        )
+
+    def _tokens(self, rows: Value | None) -> Value:
+        return self._layout.positions if rows is None else rows
 
     def _dense(self, x: Value, *names: str) -> Value:
         return self._arithmetic.dense(x, *self._weights.layer(*names))
 
-    def _output(self, at: str, inner: Value) -> Value:
-        layer = self._weights.layer(at + "output.dense")
-        return self._arithmetic.dense_after_activation(inner, *layer, gated=self._config.pre_norm)
-
     def _norm(self, name: str, x: Value) -> Value:
+        return self._scaled_norm(x, *self._weights.layer(name))
+
+    def _scaled_norm(self, x: Value, scale: np.ndarray, shift: np.ndarray | None) -> Value:
         epsilon = float(self._config.layer_norm_eps)
-        return self._g.LayerNormalization(x, *self._weights.layer(name), epsilon=epsilon)
+        return self._g.LayerNormalization(x, scale, shift, epsilon=epsilon)

@@ -1,6 +1,7 @@
 """Writes ONNX nodes as expressions: `g.Softmax(q @ k + bias)`."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,10 +55,13 @@ class Value:
 
 
 class Graph:
+    """An expression or a constant that is written twice is stored once."""
+
     def __init__(self) -> None:
         self._nodes: list[Any] = []
         self._constants: dict[str, np.ndarray] = {}
         self._inputs: list[Any] = []
+        self._names: dict[object, str] = {}
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         return functools.partial(self.node, operator)
@@ -69,8 +73,10 @@ class Graph:
 
     def constant(self, value: Any) -> Value:
         array = np.asarray(value)
-        name = f"constant_{len(self._constants)}"
-        self._constants[name] = array.astype(np.float32) if array.dtype == np.float64 else array
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
+        name = self._names.setdefault(key, f"constant_{len(self._constants)}")
+        self._constants[name] = array
         return Value(self, name)
 
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
@@ -81,7 +87,10 @@ class Graph:
         ]
         while not names[-1]:  # ONNX Runtime's optimiser crashes on an empty name at the end.
             names.pop()
-        name = f"{operator}_{len(self._nodes)}"
+        key = (operator, *names, *attributes.items())
+        if key in self._names:
+            return Value(self, self._names[key])
+        name = self._names[key] = f"{operator}_{len(self._nodes)}"
         domain = "com.microsoft" if operator in _RUNTIME_OPERATORS else ""
         self._nodes.append(
             helper.make_node(operator, names, [name], name, domain=domain, **attributes)

@@ -15,7 +15,7 @@ class Layout:
 
     def __init__(self, g: Graph, attention_mask: Value) -> None:
         self._g = g
-        self._given = (attention_mask > 0).reshape(-1)
+        self._given = attention_mask.astype(bool).reshape(-1)
         self.lengths = attention_mask.sum(1, keep=True)  # [B, 1]
         self.starts = g.CumSum(self.lengths, 0, exclusive=1)  # [B, 1] Each one's first token.
         self.width = g.ReduceMax(self.lengths, keepdims=0)
@@ -32,7 +32,7 @@ class Layout:
 
     def flat(self, matrix: Value) -> Value:
         """An input of the mask's shape -> [T]."""
-        return self._g.Compress(matrix.reshape(-1), self._given, axis=0)
+        return self._g.Compress(matrix, self._given)
 
     def mean(self, states: Value, weights: Value) -> Value:
         """[T, H] and [B, W] -> [B, H]. Weights that are all zero give zeros."""

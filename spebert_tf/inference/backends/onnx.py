@@ -40,19 +40,20 @@ def thread_count() -> int:
 def open_session(path: Path, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # It would keep a plan for every shape that it has seen.
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle means idle.
+    options.enable_mem_pattern = threads > 1  # A plan for each shape pays only for small batches.
+    # Threads stay awake from one text to the next, but soon give their cores back.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def padded(sequences: Sequence[Tokens]) -> dict[str, np.ndarray]:
     """The graph's inputs."""
     width = max(len(tokens.input_ids) for tokens in sequences)
-    ids, mask, segments = matrices = np.zeros((3, len(sequences), width), np.int64)
-    for row, tokens in enumerate(sequences):
-        own = row, slice(len(tokens.input_ids))
-        ids[own], mask[own], segments[own] = tokens.input_ids, 1, tokens.segment_ids
-    return dict(zip(INPUTS, matrices, strict=True))
+    rows = []
+    for ids, segments, _ in sequences:
+        padding = [0] * (width - len(ids))
+        rows.append([[*ids, *padding], [1] * len(ids) + padding, [*segments, *padding]])
+    return dict(zip(INPUTS, np.array(list(zip(*rows, strict=True)), np.int64), strict=True))
 
 
 class OnnxBackend:
@@ -65,7 +66,7 @@ class OnnxBackend:
         quantize = files.read_versioned(folder / DESCRIPTION_FILE, FORMAT_VERSION).get("quantize")
         self.dtype = "int8" if quantize == "int8" else "float32"
         self.fingerprint = files.file_sha256(folder / MODEL_FILE)  # It lists the graphs' checksums.
-        self._size = spec.embedding_size
+        self._no_mask = np.zeros(spec.max_seq_length, np.float32)
         self._batch_size = batch_size
         self._threads = thread_count()
         self._one_core = self._all_cores = open_session(folder / GRAPH_FILE, 1)
@@ -77,28 +78,28 @@ class OnnxBackend:
         _BACKENDS.add(self)
 
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
-        index: dict[Tokens, int] = {}
-        order = [index.setdefault(Tokens(*map(tuple, tokens)), len(index)) for tokens in sequences]
-        distinct = list(index)
+        keys = [Tokens(tuple(ids), tuple(segments), ()) for ids, segments, _ in sequences]
+        distinct = list(dict.fromkeys(keys))
         lengths = [len(tokens.input_ids) for tokens in distinct]
         groups = list(by_length(lengths, _TOKENS_IN_A_BATCH, self._batch_size))
-        vectors = np.empty((len(distinct), self._size), np.float32)
-        gates = np.full(len(distinct), np.nan, np.float32)
-        masks = [np.zeros(length, np.float32) for length in lengths]
+        results: dict[Tokens, tuple[np.ndarray, float, np.ndarray]] = {}
 
         def run(session: Any, group: list[int]) -> None:
             values = session.run(self._outputs, padded([distinct[i] for i in group]))
             outputs = dict(zip(self._outputs, values, strict=True))
-            vectors[group], gates[group] = outputs["vectors"], outputs.get("gate_weight", np.nan)
-            for i, mask in zip(group, outputs.get("part_mask", ()), strict=False):
-                masks[i] = mask[: lengths[i]]
+            gates, masks = outputs.get("gate_weight"), outputs.get("part_mask")
+            for row, i in enumerate(group):
+                gate = np.nan if gates is None else gates[row]
+                mask = self._no_mask if masks is None else masks[row]
+                results[distinct[i]] = outputs["vectors"][row], gate, mask[: lengths[i]]
 
         self._callers.add(threading.get_ident())
         try:
             self._share_out(run, groups)
         finally:
             self._callers.remove(threading.get_ident())
-        return Embeddings(vectors[order], gates[order], [masks[i] for i in order])
+        vectors, gates, masks = zip(*map(results.__getitem__, keys), strict=True)
+        return Embeddings(np.array(vectors), np.array(gates), list(masks))
 
     def _share_out(self, run: Callable[[Any, list[int]], None], groups: list[list[int]]) -> None:
         threads = max(self._threads // len(self._callers), 1)
