@@ -58,7 +58,11 @@ def race(
         for name in np.roll(names, number):
             time.sleep(0.2)  # For the last one's threads to stop spinning.
             rates[name].append(len(texts) / timed(contenders[name], texts))
-            waits[name].append(statistics.median(timed(contenders[name], [text]) for text in few))
+    for number in range(rounds * 5):  # Short turns, since a shared machine's speed drifts.
+        for name in np.roll(names, number):
+            time.sleep(0.1)
+            some = few[number % 5 :: 5]
+            waits[name].append(statistics.median(timed(contenders[name], [text]) for text in some))
     rows: list[list[object]] = [
         ["", "texts/s", "ours is", "one text, ms", "ours is", "1 - cosine", "moves with its batch"]
     ]

@@ -2,21 +2,15 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from spebert_tf.export.held_out import Rows
+from spebert_tf.inference.evaluating import assess
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets import match
-from spebert_tf.targets.base import Value
-
-
-class _Answers(NamedTuple):
-    outputs: np.ndarray
-    predicted: np.ndarray
-    score: float
+from spebert_tf.targets.number import Number
 
 
 def outputs_of(predictor: Predictor, head: HeadSpec, texts: Any) -> np.ndarray:
@@ -26,30 +20,28 @@ def outputs_of(predictor: Predictor, head: HeadSpec, texts: Any) -> np.ndarray:
 
 def measure(stages: Mapping[str, Predictor], head: HeadSpec, rows: Rows) -> list[dict[str, Any]]:
     """An entry for each stage after the first, against the one before it."""
-    answers = {name: _answers(predictor, head, rows) for name, predictor in stages.items()}
+    assessed = [assess(predictor, head, rows.examples, name) for name, predictor in stages.items()]
     costs = []
-    for (_, before), (name, after) in itertools.pairwise(answers.items()):
-        differs = (before.predicted != after.predicted).reshape(len(rows.examples), -1).any(axis=1)
-        costs.append(
-            {
-                "of": name,
-                "rows": len(rows.examples),
-                "source": rows.source,
-                "held_out": rows.held_out,
-                "metric": head.target.metrics[0],
-                "before": before.score,
-                "after": after.score,
-                "changed_predictions": int(differs.sum()) if head.labels else None,
-                "largest_difference": float(np.abs(before.outputs - after.outputs).max()),
-            }
-        )
+    for before, after in itertools.pairwise(assessed):
+        old, new = (each.head.target.decode(each.outputs) for each in (before, after))
+        changed = (old != new).reshape(len(old), -1).any(axis=1)
+        cost = {"of": after.title, "rows": len(old), "source": rows.source}
+        cost |= {"held_out": rows.held_out, "metric": after.metric}
+        cost |= {"before": before.scores[after.metric], "after": after.scores[after.metric]}
+        if isinstance(head.target, Number):
+            costs.append(cost | {"largest_difference": float(np.abs(old - new).max())})
+        else:
+            costs.append(cost | {"changed_predictions": int(changed.sum())})
     return costs
 
 
 def describe(cost: Mapping[str, Any]) -> str:
-    change = f"moves a score by at most {cost['largest_difference']:.3g} on {cost['rows']:,} rows"
-    if cost["changed_predictions"] is not None:
+    if "changed_predictions" in cost:
         change = f"changes {cost['changed_predictions']:,} of {cost['rows']:,} predictions"
+    else:
+        change = (
+            f"moves a score by at most {cost['largest_difference']:.3g} on {cost['rows']:,} rows"
+        )
     scores = f"{cost['metric']} goes from {cost['before']:.4f} to {cost['after']:.4f}"
     line = f"{cost['of'].capitalize()} {change} ({cost['source']}); {scores}."
     if not cost["held_out"]:
@@ -57,22 +49,3 @@ def describe(cost: Mapping[str, Any]) -> str:
             " The model was trained on these rows, so new ones may change more: give --eval_file."
         )
     return line
-
-
-def _answers(predictor: Predictor, head: HeadSpec, rows: Rows) -> _Answers:
-    target, texts = head.target, [example.texts for example in rows.examples]
-    gold = target.encode([_known(example.target, head) for example in rows.examples])
-    outputs = outputs_of(predictor, head, texts)
-    if isinstance(target, match.Match):
-        predicted = match.ranks(gold, *map(predictor.encode, zip(*texts, strict=True)))
-    else:
-        predicted = target.decode(outputs)
-    # A label that the model lacks is a miss.
-    scores = target.score(np.nan_to_num(gold, nan=-1), predicted)
-    return _Answers(outputs, predicted, scores[target.metrics[0]])
-
-
-def _known(value: Value | None, head: HeadSpec) -> Value | None:
-    if isinstance(value, tuple) and head.labels:
-        return tuple(label for label in value if label in head.labels)
-    return value

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data import problems, tasks
+from spebert_tf.data import tasks
 from spebert_tf.data.examples import Example
+from spebert_tf.inference.evaluating import read_examples
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.runs.config import read_config
 from spebert_tf.settings.groups import TableSettings
@@ -28,6 +29,8 @@ def find_rows(run: Path | None, head: HeadSpec, eval_file: str | None) -> Rows:
     else:
         rows = _run_rows(run, head)
     labelled = [example for example in rows.examples if example.target is not None]
+    if not labelled:
+        raise SpebertError(f"No labelled row is left of {rows.source}.")
     count = min(len(labelled), _MOST_ROWS)
     return rows._replace(examples=[labelled[i * len(labelled) // count] for i in range(count)])
 
@@ -59,13 +62,5 @@ def _run_rows(run: Path | None, head: HeadSpec) -> Rows:
 
 def _read(path: str, settings: dict[str, Any], head: HeadSpec) -> Sequence[Example]:
     how = TableSettings(**{o.name: settings.get(o.name) for o in TableSettings.options()})
-    return problems.read_labelled(
-        path,
-        how,
-        target=head.target,
-        pair=head.is_pair,
-        text_columns=head.text_columns,
-        file_layout=head.file_layout,
-        label_column=settings.get("label_column"),
-        label_separator=settings.get("label_separator"),
-    ).examples
+    columns = {name: settings.get(name) for name in ("label_column", "label_separator")}
+    return read_examples(path, how, head, **columns)
