@@ -4,12 +4,13 @@ Stock int8 models take one scale from each batch, so a text's answer depends on 
 Here a scale is either fixed at export or taken from the one token that it applies to.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from spebert_tf.export.onnx.graph import Value
 
+Layer = tuple[np.ndarray, np.ndarray | None]  # A kernel, [inputs, outputs], and any bias.
 _HEADROOM = 1.25  # Of a fixed range, over the largest value that calibration saw.
 _ALPHA = 0.65  # How much of the channels' spread the kernel takes over, from 0 to 1.
 _GELU_LOW = 0.17  # Neither GELU nor ReLU goes below minus this.
@@ -17,7 +18,7 @@ _GELU_ZERO = 32
 
 
 class Float32:
-    """Kernels are [inputs, outputs]. It notes the inputs of `dense`, for `Int8` to be fitted to."""
+    """It notes the inputs of `dense`, for `Int8` to be fitted to."""
 
     def __init__(self) -> None:
         self.dense_inputs: list[Value] = []
@@ -25,12 +26,16 @@ class Float32:
     def lookup(self, table: np.ndarray, ids: Value) -> Value:
         return ids.graph.constant(table)[ids]
 
-    def dense(
-        self, x: Value, kernel: np.ndarray, bias: np.ndarray | None, *, smooth: bool = True
-    ) -> Value:
+    def dense(self, x: Value, layer: Layer) -> Value:
         """For inputs whose range varies little: norms' outputs, and attention's averages."""
         self.dense_inputs.append(x)
-        return x.graph.Gemm(x, kernel, bias)
+        return x.graph.Gemm(x, *layer)
+
+    def attention(
+        self, x: Value, inputs: Layer, attend: Callable[[Value], Value], output: Layer
+    ) -> Value:
+        """`inputs` makes the queries, keys and values, side by side."""
+        return self.dense(attend(self.dense(x, inputs)), output)
 
     def dense_after_activation(
         self, x: Value, kernel: np.ndarray, tokens: Value, *, gated: bool
@@ -53,21 +58,18 @@ class Int8(Float32):
         rows = g.constant(np.round(table / scales).astype(np.int8))[ids]
         return rows.astype(np.float32) * g.constant(scales)[ids]
 
-    def dense(
-        self, x: Value, kernel: np.ndarray, bias: np.ndarray | None, *, smooth: bool = True
+    def dense(self, x: Value, layer: Layer) -> Value:
+        return _smoothed_dense(x, next(self._ranges), layer)
+
+    def attention(
+        self, x: Value, inputs: Layer, attend: Callable[[Value], Value], output: Layer
     ) -> Value:
-        """A few of a norm's channels are far larger than the rest. With `smooth`, as in SmoothQuant
-        (Xiao et al. 2023), each is divided by a factor that its row of the kernel takes over.
-        """
-        g, ranges, zero = x.graph, np.maximum(next(self._ranges), 1e-6), np.uint8(128)
-        if smooth:
-            sizes = np.maximum(np.linalg.norm(kernel, axis=1), 1e-6)
-            factors = ranges**_ALPHA / sizes ** (1 - _ALPHA)
-            x, kernel, ranges = x * (1 / factors), kernel * factors[:, None], ranges / factors
-        step = ranges.max() * _HEADROOM / 127
-        codes = g.QuantizeLinear(x, step, zero)
-        weights, scales = quantized(kernel * step)
-        return g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero, None, bias)
+        """Attention only averages values, so their layer can divide them by their steps."""
+        ranges, steps = next(self._ranges), _steps(next(self._ranges), output[0])
+        divisors = np.concatenate([np.ones(2 * len(steps)), steps])
+        kernel, bias = inputs
+        divided = kernel / divisors, None if bias is None else bias / divisors
+        return _in_steps(attend(_smoothed_dense(x, ranges, divided)), steps, output)
 
     def dense_after_activation(
         self, x: Value, kernel: np.ndarray, tokens: Value, *, gated: bool
@@ -80,6 +82,30 @@ class Int8(Float32):
         codes = g.QuantizeLinear(x, steps, g.Expand(zero, g.Shape(tokens)), axis=0)
         weights, scales = quantized(kernel)
         return g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero) * steps.expand(1)
+
+
+def _steps(ranges: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """What one code is worth in each channel.
+
+    A few channels are far larger than the rest. As in SmoothQuant (Xiao et al. 2023), the
+    activations and the kernel share that spread between them.
+    """
+    ranges, sizes = np.maximum([ranges, np.linalg.norm(kernel, axis=1)], 1e-6)
+    factors = ranges**_ALPHA / sizes ** (1 - _ALPHA)
+    return np.asarray(factors * (ranges / factors).max() * _HEADROOM / 127)
+
+
+def _smoothed_dense(x: Value, ranges: np.ndarray, layer: Layer) -> Value:
+    steps = _steps(ranges, layer[0])
+    return _in_steps(x * (1 / steps), steps, layer)
+
+
+def _in_steps(x: Value, steps: np.ndarray, layer: Layer) -> Value:
+    """The layer, on inputs that have been divided by their steps."""
+    g, zero, (kernel, bias) = x.graph, np.uint8(128), layer
+    weights, scales = quantized(kernel * steps[:, None])
+    codes = g.QuantizeLinear(x, 1.0, zero)
+    return g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero, None, bias)
 
 
 def quantized(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,8 @@ Norms and biases are left unfused: ONNX Runtime's SkipLayerNormalization and Bia
 a CPU than the operators that they replace.
 """
 
+import functools
+
 import numpy as np
 
 from spebert_tf.export.onnx.arithmetic import Float32
@@ -62,7 +64,7 @@ class Encoder:
         assert shift is not None and first_bias is not None and last_bias is not None
         states = self._scaled_norm(states + update, scale, shift + last_bias)
         inner = self._activation(
-            self._arithmetic.dense(states, first, first_bias - last_bias @ first)
+            self._arithmetic.dense(states, (first, first_bias - last_bias @ first))
         )
         update = self._arithmetic.dense_after_activation(
             inner, last, self._tokens(rows), gated=False
@@ -83,17 +85,16 @@ class Encoder:
 
     def _attend(self, index: int, states: Value, rows: Value | None) -> Value:
         at = f"encoder.layer.{index}.attention."
-        inputs = self._dense(states, at + "self.query", at + "self.key", at + "self.value")
-        context = self._attention.attend(index, inputs, rows)
-        return self._arithmetic.dense(
-            context, *self._weights.layer(at + "output.dense"), smooth=False
-        )
+        inputs = self._weights.layer(at + "self.query", at + "self.key", at + "self.value")
+        attend = functools.partial(self._attention.attend, index, wanted=rows)
+        output = self._weights.layer(at + "output.dense")
+        return self._arithmetic.attention(states, inputs, attend, output)
 
     def _tokens(self, rows: Value | None) -> Value:
         return self._layout.positions if rows is None else rows
 
-    def _dense(self, x: Value, *names: str) -> Value:
-        return self._arithmetic.dense(x, *self._weights.layer(*names))
+    def _dense(self, x: Value, name: str) -> Value:
+        return self._arithmetic.dense(x, self._weights.layer(name))
 
     def _norm(self, name: str, x: Value) -> Value:
         return self._scaled_norm(x, *self._weights.layer(name))
