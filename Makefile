@@ -23,13 +23,13 @@ $(INSTALLED): requirements.lock pyproject.toml
 	@touch $@
 
 demo: setup
-	$(BIN)/python run_classifier.py --task=demo --bert_model=minilm --num_train_epochs=6 \
-	    --train_batch_size=16 --output_dir=runs/demo --overwrite
+	$(BIN)/spebert train spebert_tf/data/demo/train.tsv --test_file=spebert_tf/data/demo/dev.tsv \
+	    --output_dir=runs/demo --overwrite
 	@echo
-	@$(BIN)/spebert parts "The grain was terrible." "Our guide explained everything patiently."
-	@$(BIN)/spebert predict --model_dir=runs/demo --explain \
+	@$(BIN)/spebert predict --model_dir=runs/demo --min_precision=0.9 \
 	    "The grain was terrible." "Our guide explained everything patiently." \
 	    "The zip broke after two days."
+	@$(BIN)/spebert parts "The grain was terrible." "Our guide explained everything patiently."
 
 test: setup
 	@$(BIN)/spebert download --parser=spacy --language=en,zh
