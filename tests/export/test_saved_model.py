@@ -9,6 +9,7 @@ from spebert_tf import SimilaritySettings, SpebertError
 from spebert_tf.export import checks
 from spebert_tf.export import saved_model as export
 from spebert_tf.export import signatures as serving
+from spebert_tf.export.graph_text import UnmatchedTokenizer
 from spebert_tf.inference import loading
 from tests import toys
 from tests.export import models
@@ -91,3 +92,12 @@ def test_the_check_runs_without_tf32_and_leaves_it_as_it_was():
     with checks.full_precision():
         assert not is_on()
     assert is_on()
+
+
+def test_a_tokenizer_that_cannot_be_matched_leaves_from_ids(toy_encoder, tmp_path, monkeypatch):
+    def unmatched(*_):
+        raise UnmatchedTokenizer("it is of a new kind")
+
+    monkeypatch.setattr(serving, "GraphFeaturizer", unmatched)
+    model = models.random_model(toy_encoder, fusion="mean", tagger_units=8)
+    assert export.export(model, tmp_path / "export")["signatures"] == ["from_ids"]
