@@ -38,6 +38,8 @@ ENCODERS = (
     "intfloat/e5-small-v2",
 )
 TOLERANCE = 1e-4
+# In float32, transformers' own states for ModernBERT-base are up to 3e-4 from its float64 ones.
+WIDER = {"modernbert": 1e-3}
 GRAPH_SAMPLE = 10_000
 
 
@@ -80,7 +82,8 @@ def check(name: str, texts: list[str], scratch: str) -> bool:
         sep="; ",
         flush=True,
     )
-    return not wrong and all(error < TOLERANCE for error in errors.values())
+    tolerance = WIDER.get(encoder.config.model_type, TOLERANCE)
+    return not wrong and all(error < tolerance for error in errors.values())
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import safetensors
@@ -113,9 +113,3 @@ def assign_strictly(weights: Mapping[str, Weight], stored: Stored, path: Path) -
                 "training diverged."
             )
         weight.set(value)
-
-
-def load_encoder(encoder: Any, path: Path) -> None:
-    from spebert_tf.modeling import pretrained
-
-    pretrained.load_encoder(encoder, path)

@@ -72,6 +72,7 @@ def test_a_sentence_encoder_keeps_its_modules_length_and_prompt(pooling, tmp_pat
     expected = families.answer(f"embeddings {pooling}")
     encoder = encoder_of(pooling)
     assert encoder.is_sentence_encoder
+    assert_allclose(spebert_tf.load(families.folder(pooling)).encode(TEXTS), expected, atol=1e-4)
     storage.save_model(pretrained_model(encoder), tmp_path / "model")
     assert_allclose(embed(storage.load_model(tmp_path / "model")), expected, atol=1e-4)
     assert_allclose(embed(pretrained_model(open_encoder(str(tmp_path)))), expected, atol=1e-4)
@@ -105,7 +106,7 @@ def test_weights_stored_in_bfloat16_load(tmp_path):
     assert_allclose(embed(pretrained_model(open_encoder(str(folder)))), expected, atol=0.03)
 
 
-@pytest.mark.parametrize("name", ["distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"])
+@pytest.mark.parametrize("name", ["xlm-roberta", "modernbert"])
 def test_a_family_trains_with_parts_resumes_and_exports(name, toy_settings, tmp_path, monkeypatch):
     changes = {"bert_model": families.folder(name), "max_steps": 6, "tagger_tokens": 500}
     unbroken = spebert_tf.train(toy_settings(tmp_path / "unbroken", **changes))

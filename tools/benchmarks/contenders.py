@@ -123,6 +123,7 @@ def encode_sentence_transformers(job: dict[str, Any]) -> Work:
 
 def encode_onnx(job: dict[str, Any]) -> Work:
     """As sentence-transformers batches: sorted by length, 32 at a time."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub
     import onnxruntime
     import tokenizers
