@@ -41,8 +41,8 @@ def run(suite: str, settings: Flags, scratch: Path) -> None:
             "base": peers.Training("sst2", "base", 5, padded=True),
             "stsb": peers.Training("stsb", "base", 4),
             "tiny": peers.Training("sst2", "tiny", 100),
-            "roberta": peers.Training("stsb", "FacebookAI/roberta-base", 2, brief=True),
-            "modernbert": peers.Training("stsb", "answerdotai/ModernBERT-base", 2, brief=True),
+            "roberta": peers.Training("stsb", "FacebookAI/roberta-base", 1, brief=True),
+            "modernbert": peers.Training("stsb", "answerdotai/ModernBERT-base", 1, brief=True),
         }[suite]
         peers.train(training, settings.rounds, settings.threads, scratch)
 

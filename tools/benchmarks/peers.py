@@ -42,7 +42,9 @@ def train(suite: Training, rounds: int, threads: int, scratch: Path) -> None:
     ]
     grouped[0] = grouped[0][: max(2, steps // 5)]
     shuffled = [random.permutation(batches.ravel()).reshape(-1, _BATCH) for batches in grouped]
-    used = np.unique(np.concatenate(grouped)).tolist()
+    if brief:  # Its few bands of lengths would need less padding than a shuffled epoch's batches.
+        shuffled = list(random.choice(len(split), (rounds + 1, steps, _BATCH), replace=False))
+    used = np.unique(np.concatenate(grouped + shuffled)).tolist()
     rows = {
         r: [*s[:2], float(split.targets[r])]
         for r, s in zip(used, split.sequences(used), strict=True)
