@@ -58,7 +58,7 @@ def test_keras_3_inputs_are_told_the_remedy(layer):
 
 def test_scores_become_distributions_and_come_back():
     bins, scores = score_bins((0, 5)), [0, 0.4, 3, 3.6, 5]
-    found = scores_to_distributions(tf.constant(scores), bins)
+    actual = scores_to_distributions(tf.constant(scores), bins)
     expected = [
         [1, 0, 0, 0, 0, 0],
         [0.6, 0.4, 0, 0, 0, 0],
@@ -66,16 +66,16 @@ def test_scores_become_distributions_and_come_back():
         [0, 0, 0, 0.4, 0.6, 0],
         [0, 0, 0, 0, 0, 1],
     ]
-    assert_allclose(found, expected, atol=1e-6)
-    assert_allclose(distributions_to_scores(found, bins), scores, atol=1e-6)
+    assert_allclose(actual, expected, atol=1e-6)
+    assert_allclose(distributions_to_scores(actual, bins), scores, atol=1e-6)
     assert score_bins((1, 5)).tolist() == [1, 2, 3, 4, 5]
 
 
 @given(st.integers(-50, 50), st.sampled_from([0.5, 1, 2, 4, 10, 11, 100]), st.floats(0, 1))
 def test_any_score_is_its_distributions_expectation(low, span, share):
     bins, score = score_bins((low, low + span)), low + span * share
-    found = scores_to_distributions(tf.constant([score], tf.float32), bins).numpy()[0]
-    assert (found.sum(), found @ bins) == pytest.approx((1, score), abs=5e-3)
+    actual = scores_to_distributions(tf.constant([score], tf.float32), bins).numpy()[0]
+    assert (actual.sum(), actual @ bins) == pytest.approx((1, score), abs=5e-3)
 
 
 def head(kind, sequences=1, weights=None, **spec):

@@ -87,7 +87,7 @@ def test_states_are_within_1e_4_of_transformers():
     ],
 )
 def test_the_flat_path_has_the_padded_paths_loss_and_gradients(spec, toy_encoder):
-    batch, found = make_batch(random_sequences()), []
+    batch, actual = make_batch(random_sequences()), []
     for padded in (False, True):
         model = build(toy_encoder, padded=padded, **spec)
         head = model.heads["head"]
@@ -95,11 +95,11 @@ def test_the_flat_path_has_the_padded_paths_loss_and_gradients(spec, toy_encoder
             logits = head.logits(model.embed(batch, Dropout()).vectors, Dropout())
             loss = tf.reduce_sum(head.example_losses(logits, tf.range(7.0) % 2))
         gradients = tape.gradient(loss, {k: w.variable for k, w in model.named_weights().items()})
-        found.append({"loss": loss} | {k: dense(g) for k, g in gradients.items() if g is not None})
-    assert found[0].keys() == found[1].keys()
-    assert np.abs(found[0]["embeddings.word_embeddings.weight"]).max() > 1e-3
-    for name in found[0]:
-        assert_allclose(found[0][name], found[1][name], atol=2e-6, rtol=1e-4, err_msg=name)
+        actual.append({"loss": loss} | {k: dense(g) for k, g in gradients.items() if g is not None})
+    assert actual[0].keys() == actual[1].keys()
+    assert np.abs(actual[0]["embeddings.word_embeddings.weight"]).max() > 1e-3
+    for name in actual[0]:
+        assert_allclose(actual[0][name], actual[1][name], atol=2e-6, rtol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize(

@@ -60,20 +60,20 @@ def test_ids_equal_transformers_on_every_dev_set(data_dir):
         for e, examples in ((encoder(name), examples) for name, examples in cases)
     ]
     for (name, examples), expected in zip(cases, toys.ask_peer(jobs), strict=True):
-        found = Featurizer(encoder(name).vocabulary, 10_000, "joint", None).encode(examples)
+        actual = Featurizer(encoder(name).vocabulary, 10_000, "joint", None).encode(examples)
         assert [
             t
-            for t, f, ids in zip(examples, found, expected, strict=True)
+            for t, f, ids in zip(examples, actual, expected, strict=True)
             if f.sequences[0].input_ids != ids
         ] == []
 
 
 @given(st.integers(0, 40), st.integers(0, 40), st.integers(5, 40))
 def test_a_pair_is_cut_as_bert_cuts_it(first, second, length):
-    found = list(kept_lengths(first, second, length - 3))
+    actual = list(kept_lengths(first, second, length - 3))
     while first + second > length - 3:
         first, second = (first - 1, second) if first > second else (first, second - 1)
-    assert found == [first, second]
+    assert actual == [first, second]
 
 
 def test_contractions(featurizer):
@@ -84,8 +84,8 @@ def test_contractions(featurizer):
 
 
 def test_accents_emoji_and_several_sentences(featurizer):
-    found = tokens_and_parts(featurizer, "The café 😀😀 closed. Zoë hated the crêpes.")
-    assert [dict(found)[token] for token in ("zoe", "hated", "the", "cr", "##es")] == [
+    actual = tokens_and_parts(featurizer, "The café 😀😀 closed. Zoë hated the crêpes.")
+    assert [dict(actual)[token] for token in ("zoe", "hated", "the", "cr", "##es")] == [
         "subject",
         "predicate",
         "none",
@@ -105,10 +105,10 @@ def test_chinese(spacy):
 
 def test_a_pairs_parts_are_cut_with_its_tokens(featurizer):
     texts = ("Dogs chase cats. " * 750, "The grain was terrible")
-    found = tokens_and_parts(featurizer, *texts)
-    assert len(found) == 24
-    assert [token for token, _ in found[:5]] == ["[CLS]", "dogs", "chase", "cats", "."]
-    assert found[-6:] == [
+    actual = tokens_and_parts(featurizer, *texts)
+    assert len(actual) == 24
+    assert [token for token, _ in actual[:5]] == ["[CLS]", "dogs", "chase", "cats", "."]
+    assert actual[-6:] == [
         ("[SEP]", "none"), ("the", "none"), ("grain", "subject"), ("was", "predicate"),
         ("terrible", "complement"), ("[SEP]", "none"),
     ]  # fmt: skip
