@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from spebert_tf.settings.automatic import TrainSettings
     from spebert_tf.settings.papers import ClassifierSettings, MultitaskSettings, SimilaritySettings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ClassifierSettings",
     "ConcatFusion",

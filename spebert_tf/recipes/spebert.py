@@ -97,6 +97,7 @@ def _stage(
         seed=settings.seed,
         max_steps=settings.max_steps,
         evaluate=evaluate,
+        metric=head.spec.target.metrics[0],
     )
 
 
@@ -161,7 +162,9 @@ def _cross_validate(
         progress = trainer.train(stage, stepper)
         title = f"{name}-dev" if watched is scored else name
         evaluation = scorer.report(head.name, train, scored, title=title, step=progress.step)
-        _log.info("%s of %d: %.4f", name, settings.num_folds, evaluation.main_score)
+        _log.info(
+            "%s of %d: %s %.4f", name, settings.num_folds, stage.metric, evaluation.main_score
+        )
         if index == 0:
             common.save_model(scorer, trainer, folder, settings=settings, records=train, rows=rows)
         if folder.writable:

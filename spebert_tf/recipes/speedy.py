@@ -99,6 +99,7 @@ def _tune_encoder(
         seed=settings.seed,
         max_steps=settings.max_steps,
         evaluate=overall,
+        metric="pearson" if speedy else "overall",
         loss_by_objective=not speedy,
     )
     trainer.train(stage, trainer.encoder_stepper(model.named_weights()))
@@ -133,6 +134,7 @@ def _train_heads(
             seed=settings.seed,
             max_steps=settings.max_steps,
             evaluate=functools.partial(lambda name, step: evaluate(name, step).main_score, name),
+            metric="accuracy",
         )
         own = {k: w for k, w in model.named_weights().items() if k.startswith(f"heads.{name}.")}
         progress = trainer.train(stage, trainer.head_stepper(own))

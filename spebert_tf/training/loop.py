@@ -192,9 +192,10 @@ class Loop:
             with stop.at_once(self._devices.cluster.workers == 1):
                 score = stage.evaluate(progress.step)
             _log.info(
-                "%s: epoch %.3g, dev score %.4f",
+                "%s: epoch %.3g, dev %s %.4f",
                 stage.name,
                 progress.step / stage.steps_per_epoch,
+                stage.metric,
                 score,
             )
             progress.evaluated_step = progress.step

@@ -28,6 +28,7 @@ class Stage:
     max_steps: int | None = None
     # Called with the step between epochs; returns the dev score, where more is better.
     evaluate: Callable[[int], float] | None = None
+    metric: str = "score"  # What `evaluate` returns, for the log.
     loss_by_objective: bool = False  # TensorBoard gets a curve for each.
     deadline: float | None = None  # By `time.monotonic`.
 

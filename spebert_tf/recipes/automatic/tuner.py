@@ -19,7 +19,7 @@ from spebert_tf.recipes.automatic.planning import HEAD
 from spebert_tf.recipes.automatic.rounds import Round
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.settings.automatic import TrainSettings
-from spebert_tf.targets.base import gain
+from spebert_tf.targets.base import LOWER_IS_BETTER, gain
 from spebert_tf.targets.number import Number
 from spebert_tf.text.features import Featurizer, Tokens
 from spebert_tf.training import objectives
@@ -104,6 +104,7 @@ class Tuner:
         )
         by_cosine = self.head.spec.kind in ("match", "cosine_regression")
         watches = settings.keep == "best" or settings.early_stopping_patience
+        metric = str(settings.metric)
         stage = Stage(
             name,
             [common.class_weighted(objective, train, self.model, settings.class_weight)],
@@ -113,6 +114,7 @@ class Tuner:
             seed=settings.seed,
             max_steps=self.steps(len(own.trained)),
             evaluate=functools.partial(self._dev_score, own) if watches else None,
+            metric=f"minus {metric}" if metric in LOWER_IS_BETTER else metric,
             deadline=deadline,
         )
         progress = self._trainer.train(stage, self._stepper)
