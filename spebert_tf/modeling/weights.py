@@ -88,8 +88,10 @@ def save_safetensors(
     path.chmod(path.parent.stat().st_mode & 0o666)  # The library makes it private to its owner.
 
 
-def assign_strictly(weights: Mapping[str, Weight], stored: Stored, path: Path) -> None:
-    """Refuses a missing name, a surplus name, a wrong shape and a value that is not finite."""
+def assign_strictly(
+    weights: Mapping[str, Weight], stored: Stored, path: Path, *, any_values: bool = False
+) -> None:
+    """Refuses a missing or surplus name, a wrong shape and, unless told not to, unsound values."""
     for problem, names in (
         ("lacks", weights.keys() - stored.keys()),
         ("has no place for", stored.keys() - weights.keys()),
@@ -107,7 +109,7 @@ def assign_strictly(weights: Mapping[str, Weight], stored: Stored, path: Path) -
                 f"{path}: {name} has the shape {value.shape}, where the configuration needs "
                 f"{weight.shape}. Check that the two belong together."
             )
-        if not is_sound(value):
+        if not (any_values or is_sound(value)):
             raise SpebertError(
                 f"{path}: {name} is not finite, or is absurdly large. The file is damaged, or its "
                 "training diverged."

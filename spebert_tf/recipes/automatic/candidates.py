@@ -86,12 +86,13 @@ def _thresholds(tuner: Tuner, targets: np.ndarray, outputs: np.ndarray) -> dict[
 def best(candidates: Sequence[Candidate], metric: str | None) -> Candidate:
     """By the user's metric if one is named, and else by the loss, which is far less noisy.
 
-    The half-tuned encoder is a hedge between the others. It stands unless another's loss is lower
-    by a standard error.
+    A hedge stands unless another's loss is lower by a standard error. It is the half-tuned
+    encoder, or for matching pairs the frozen one, which was trained for that very task.
     """
     if metric:
         return max(candidates, key=lambda c: (gain(metric, c.score(metric)), -c.losses.mean()))
     lowest = min(candidates, key=lambda c: float(c.losses.mean()))
-    hedge = next((c for c in candidates if c.tuner is lowest.tuner and c.blend == 0.5), lowest)
+    safe = 0.5 if lowest.calibration else 0.0
+    hedge = next((c for c in candidates if c.tuner is lowest.tuner and c.blend == safe), lowest)
     lead = hedge.losses - lowest.losses
     return lowest if lead.mean() > lead.std() / np.sqrt(len(lead)) else hedge
