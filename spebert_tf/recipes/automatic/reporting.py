@@ -74,8 +74,9 @@ def score_and_report(
         candidates={c.name: (c.score(metric), c is chosen) for c in tried},
         **_repeats(data),
     )
-    if tuner.link:
-        # A frozen encoder says little about a pair that it reads as one text.
+    # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve. For
+    # labelled pairs the first model is the siamese one, whose frozen embeddings say the most.
+    if tuner.link and (chosen.head.labels or not data.is_pair):
         report = _with_probe(report, tried[0].tuner, every_row_held=held_name == "cv")
     if report.suspects is not None:
         suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
