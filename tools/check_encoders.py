@@ -62,7 +62,7 @@ def check(name: str, texts: list[str], scratch: str) -> bool:
     ]
     if encoder.is_sentence_encoder:
         jobs.append(("embeddings", {"name": folder, "texts": few, "save_to": scratch}))
-    ids, states, *embeddings = toys.ask_peer(jobs)  # type: ignore[no-untyped-call]
+    ids, states, *embeddings = toys.ask_peer(jobs)
     featurizer = Featurizer(vocabulary, 10**6, "joint", None)
     ours = [e.sequences[0].input_ids for e in featurizer.encode([(text,) for text in texts])]
     wrong = sum(a != b for a, b in zip(ours, ids, strict=True))
