@@ -3,7 +3,7 @@
 import time
 
 _FOR_TRAINING = 0.7  # Of a stage's share. The rest embeds rows and fits linear heads.
-_FOR_FINISHING = (0.1, 12.0)  # A share of the limit, and seconds: saving, scoring and the report.
+_FOR_FINISHING = (0.1, 25.0)  # A share of the limit, and seconds: saving, scoring and the report.
 
 
 class Budget:
