@@ -52,6 +52,7 @@ def test_the_run_folder_has_the_documented_files(demo_run):
     assert sorted(path.name for path in (folder / "model").iterdir()) == [
         "model.json",
         "model.safetensors",
+        "tokenizer.json",
         "vocab.txt",
     ]
 
