@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.columns import Columns, TextColumns, Wanted, find_columns
+from spebert_tf.data.columns import Columns, Wanted, find_columns
 from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.table import Table, memory_table, open_table
+from spebert_tf.inference import loading
+from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import Options, option
@@ -35,10 +37,18 @@ class ModelFlags(InputFlags, ModelDirFlag):
     parser: str = option(
         "auto",
         "auto is the parser that the model was trained with; builtin needs none.",
-        choices=("auto", "stanza", "spacy", "builtin"),
+        choices=loading.PARSERS,
     )
     parses: str | None = option(None, "A CoNLL-U file with the tree of every text.")
     predict_batch_size: int | None = option(None, "The most sentences in a batch.", low=1)
+
+    def load(self) -> Predictor:
+        return loading.load(
+            self.model_dir,
+            parser=self.parser,
+            parses=self.parses,
+            batch_size=self.predict_batch_size,
+        )
 
 
 def open_input(
@@ -76,7 +86,6 @@ def with_columns(
     flags: InputFlags,
     *,
     pair: bool | None,
-    trained_on: TextColumns = (),
     head: HeadSpec | None = None,
 ) -> tuple[Table, Columns]:
     """Finds the texts' columns. For pairs, arguments are taken two at a time."""
@@ -86,7 +95,7 @@ def with_columns(
                 f"This model takes pairs, and {given.name} was read as one column. Give a table "
                 "with two, and --input_format=tsv or csv if its name does not say which."
             )
-        wanted = Wanted(pair, trained_on=trained_on)
+        wanted = Wanted(pair)
         if head and head.is_pair == pair:
             layout = FileLayout.from_json(head.file_layout)
             wanted = Wanted(pair, trained_on=head.text_columns, layout=layout)

@@ -9,7 +9,7 @@ import numpy as np
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import progress_bar
-from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
+from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor, unit
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # Part of a cached file's name.
@@ -27,7 +27,7 @@ def nearest(
         )
     vectors, results = _corpus_vectors(predictor, corpus), []
     usable = np.flatnonzero([bool(text) for text in corpus])
-    for query in _unit(predictor.encode(list(queries), prompt_name="query")):
+    for query in unit(predictor.encode(list(queries), prompt_name="query")):
         cosines = vectors @ query
         best = usable[np.argsort(-cosines[usable], kind="stable")[:count]]
         results.append(list(zip(best.tolist(), cosines[best].tolist(), strict=True)))
@@ -61,10 +61,6 @@ def _write_vectors(predictor: Predictor, corpus: Sequence[str], path: Path) -> N
         for start in range(0, len(corpus), EXAMPLES_AT_ONCE):
             chunk = corpus[start : start + EXAMPLES_AT_ONCE]
             file.write(
-                _unit(predictor.encode(chunk, prompt_name="document")).astype("<f4").tobytes()
+                unit(predictor.encode(chunk, prompt_name="document")).astype("<f4").tobytes()
             )
             bar.update(len(chunk))
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))

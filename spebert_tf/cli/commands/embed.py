@@ -5,7 +5,7 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.inference import loading, tables
+from spebert_tf.inference import tables
 from spebert_tf.settings.options import option
 
 ARGUMENTS = "[TEXT...]"
@@ -19,12 +19,7 @@ class Flags(ModelFlags):
 def run(flags: Flags, texts: list[str]) -> None:
     if not flags.output_file.endswith(".npy"):
         raise SpebertError("Give an --output_file that ends in .npy.")
-    with loading.load(
-        flags.model_dir,
-        parser=flags.parser,
-        parses=flags.parses,
-        batch_size=flags.predict_batch_size,
-    ) as predictor:
+    with flags.load() as predictor:
         head = next((head for head in predictor.spec.heads if not head.is_pair), None)
         given = open_input(flags, texts, flags.output_file, head=head)
         table, columns = with_columns(given, flags, pair=False, head=head)

@@ -29,14 +29,9 @@ def run(flags: Flags) -> None:
         raise SpebertError(f"--report_file={flags.report_file} must end in .html.")
     from spebert_tf.cli.scores import print_assessment
     from spebert_tf.evaluation.report import Report
-    from spebert_tf.inference import evaluating, loading
+    from spebert_tf.inference import evaluating
 
-    with loading.load(
-        flags.model_dir,
-        parser=flags.parser,
-        parses=flags.parses,
-        batch_size=flags.predict_batch_size,
-    ) as predictor:
+    with flags.load() as predictor:
         head = predictor.spec.head(flags.head)
         examples = evaluating.read_examples(
             flags.input_file,

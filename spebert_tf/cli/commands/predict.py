@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.data.columns import given_columns
 from spebert_tf.data.writing import check_output_name
-from spebert_tf.inference import loading, tables
+from spebert_tf.inference import tables
 from spebert_tf.settings.options import option
 
 ARGUMENTS = "[TEXT...]"
@@ -32,12 +32,7 @@ class Flags(ModelFlags):
 
 def run(flags: Flags, texts: list[str]) -> None:
     check_output_name(flags.output_file)
-    with loading.load(
-        flags.model_dir,
-        parser=flags.parser,
-        parses=flags.parses,
-        batch_size=flags.predict_batch_size,
-    ) as predictor:
+    with flags.load() as predictor:
         head = predictor.spec.head(flags.head)
         given = open_input(flags, texts, flags.output_file, head=head)
         table, columns = with_columns(given, flags, pair=head.is_pair, head=head)
