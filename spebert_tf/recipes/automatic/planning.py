@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.problems import read_problem
@@ -20,10 +19,9 @@ from spebert_tf.recipes.automatic.choices import Choices, Machine
 from spebert_tf.recipes.planning import plan as planning
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.runs import identity
-from spebert_tf.runs.config import Config, read_config, stored_settings
+from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import has_begun
 from spebert_tf.settings.automatic import TrainSettings
-from spebert_tf.settings.optimizer import OptimizerSettings
 from spebert_tf.targets.cells import label_key, label_spelling
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
@@ -58,17 +56,14 @@ def plan_automatic(
     extractor = planning.extractor_for(settings, [data])
     own_encoder = given.bert_model or given.init_checkpoint
     encoder = choosing.open_encoder(given, str(given.bert_model)) if own_encoder else None
-    optimizer = OptimizerSettings(bias_correction=given.adam_bias_correction is not False)
-    config = Config(
+    config = planning.new_config(
         "train",
-        data.name,
-        stored_settings(given),
-        data.checksums,
-        dataclasses.asdict(extractor.parser.info) if extractor else None,
-        files.fingerprint(extractor.rules.to_json()) if extractor else None,
-        planning.encoder_checksums(encoder) if encoder else {},
-        given=sorted(given.spelled_out),
-        optimizer=optimizer._asdict(),
+        given,
+        name=data.name,
+        data=data.checksums,
+        parser=extractor.parser.info if extractor else None,
+        rules=extractor.rules if extractor else None,
+        encoder=encoder,
     )
     folder = Path(given.output_dir) if given.output_dir else identity.default_folder(config)
 
@@ -83,16 +78,11 @@ def plan_automatic(
         settings, **{o.name: chosen[o.name] for o in settings.options() if o.name in chosen}
     )
     data = continuing.with_earlier_labels(data, encoder)
-    config = dataclasses.replace(
-        config,
-        labels={HEAD: list(data.target.labels)},
-        encoder_commit=encoder.commit,
-        recipe=chosen,
-    )
     spec = _spec(settings, data, encoder)
     spec = encoded_as(
         planning.with_parts(spec, settings, usual_parts, extractor), choices.pair_encodings[0]
     )
+    config = dataclasses.replace(planning.with_model(config, spec, encoder), recipe=chosen)
     return Plan(settings, spec, encoder, {HEAD: data}, extractor, config, folder)
 
 

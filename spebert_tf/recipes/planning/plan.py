@@ -11,6 +11,8 @@ from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
 from spebert_tf.model_folder.spec import ModelSpec, needs_parts
 from spebert_tf.parts.extractor import PartExtractor, open_extractor
+from spebert_tf.parts.rules import Rules
+from spebert_tf.parts.tree import ParserInfo
 from spebert_tf.recipes.planning.trained import trained_config, trained_encoder
 from spebert_tf.runs.config import Config, stored_settings
 from spebert_tf.runs.folder import RunFolder
@@ -92,26 +94,32 @@ def new_config(
     *,
     name: str,
     data: dict[str, str],
-    spec: ModelSpec,
-    encoder: Encoder,
+    parser: ParserInfo | None,
+    rules: Rules | None,
+    encoder: Encoder | None,
 ) -> Config:
+    """There is no `encoder` where the recipe has yet to choose one."""
     optimizer = OptimizerSettings(bias_correction=settings.adam_bias_correction is not False)
     return Config(
         command,
         name,
         stored_settings(settings),
         data,
-        dataclasses.asdict(spec.parser) if spec.parser else None,
-        files.fingerprint(spec.rules.to_json()) if spec.rules else None,
-        encoder_checksums(encoder),
+        dataclasses.asdict(parser) if parser else None,
+        files.fingerprint(rules.to_json()) if rules else None,
+        _encoder_checksums(encoder) if encoder else {},
         given=sorted(settings.spelled_out),
         optimizer=optimizer._asdict(),
-        labels={head.name: list(head.labels) for head in spec.heads},
-        encoder_commit=encoder.commit,
     )
 
 
-def encoder_checksums(encoder: Encoder) -> dict[str, str]:
+def with_model(config: Config, spec: ModelSpec, encoder: Encoder) -> Config:
+    """Adds what a run records about its model, beside its identity."""
+    labels = {head.name: list(head.labels) for head in spec.heads}
+    return dataclasses.replace(config, labels=labels, encoder_commit=encoder.commit)
+
+
+def _encoder_checksums(encoder: Encoder) -> dict[str, str]:
     checksums = {"architecture": encoder.config.checksum, "vocabulary": encoder.vocabulary.checksum}
     if encoder.checkpoint or not encoder.source.hub_name:
         weights = encoder.weights()  # A checkpoint's index holds the checksums of its tensors.

@@ -93,8 +93,15 @@ def plan_task(
         if spec.needs_parts:
             spec = dataclasses.replace(spec, parser=data.parser, rules=data.rules)
     config = planning.new_config(
-        command, settings, name=data.name, data=checksums, spec=spec, encoder=encoder
+        command,
+        settings,
+        name=data.name,
+        data=checksums,
+        parser=spec.parser,
+        rules=spec.rules,
+        encoder=encoder,
     )
+    config = planning.with_model(config, spec, encoder)
     folder = planning.folder_for(config, settings, encoder)
     return Plan(settings, spec, encoder, datasets, extractor, config, folder)
 

@@ -53,8 +53,15 @@ def plan_multitask(settings: MultitaskSettings) -> Plan[MultitaskSettings]:
         for split, checksum in data.checksums.items()
     }
     config = planning.new_config(
-        "multitask", settings, name="multitask", data=checksums, spec=spec, encoder=encoder
+        "multitask",
+        settings,
+        name="multitask",
+        data=checksums,
+        parser=spec.parser,
+        rules=spec.rules,
+        encoder=encoder,
     )
+    config = planning.with_model(config, spec, encoder)
     folder = planning.folder_for(config, settings, encoder)
     return Plan(settings, spec, encoder, datasets, extractor, config, folder)
 
