@@ -42,15 +42,18 @@ def test_accumulation_matches_whole_batches(single, tmp_path):
     assert_same_run(tmp_path, single)
 
 
-@pytest.mark.parametrize(("count", "slices"), [(2, 2), (3, 1)])
-def test_logical_devices_match_one_device(count, slices, single, tmp_path):
-    prelude = f"""
+def logical_devices(count):
+    return f"""
 import spebert_tf, tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * {count})
 """
+
+
+@pytest.mark.parametrize(("count", "slices"), [(2, 2), (3, 1)])
+def test_logical_devices_match_one_device(count, slices, single, tmp_path):
     settings = dataclasses.replace(single, output_dir=tmp_path, gradient_accumulation_steps=slices)
-    done = toys.spebert(*toys.as_arguments(settings), prelude=prelude)
+    done = toys.spebert(*toys.as_arguments(settings), prelude=logical_devices(count))
     assert done.returncode == 0, done.stderr
     assert f"{count} replicas" in done.stderr
     assert_same_run(tmp_path, single)
