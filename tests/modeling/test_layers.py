@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.stats
 import tensorflow as tf
 import tf_keras
 from hypothesis import given
@@ -12,6 +13,7 @@ from spebert_tf import ConcatFusion, MeanFusion, PartPooling, SpebertError, Weig
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling.bins import distributions_to_scores, score_bins, scores_to_distributions
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.encoders.transformer import gelu
 from spebert_tf.modeling.heads import HEAD_KINDS
 
 CLE, SPE = tf.constant([[1.0, 2.0]]), tf.constant([[3.0, -2.0]])
@@ -127,3 +129,14 @@ def test_dropout_is_a_function_of_seed_and_site_at_the_stated_rate():
     assert (np.mean(first == 0), first.mean()) == pytest.approx((0.1, 1), abs=0.004)
     for other in (second, later):
         assert np.mean((first == 0) & (other == 0)) == pytest.approx(0.01, abs=0.002)
+
+
+def test_gelu_in_bfloat16_is_the_exact_one_rounded():
+    inputs = tf.cast(tf.linspace(-6.0, 6.0, 193), tf.bfloat16)  # Sixteenths, which it holds.
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        outputs = gelu(inputs)
+    x, normal = np.linspace(-6, 6, 193), scipy.stats.norm
+    exact = [x * normal.cdf(x), normal.cdf(x) + x * normal.pdf(x)]
+    rounded = tf.cast([outputs, tape.gradient(outputs, inputs)], tf.float32)
+    np.testing.assert_allclose(rounded, exact, rtol=2**-8, atol=1e-6)

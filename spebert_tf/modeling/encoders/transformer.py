@@ -17,8 +17,18 @@ from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.weights import Weight
 from spebert_tf.text.batches import Batch
 
+
+def gelu(inputs: tf.Tensor) -> tf.Tensor:
+    """Exact. Model Garden's default approximation is off by 5e-3."""
+    if inputs.dtype != tf.bfloat16:
+        return tf.nn.gelu(inputs)
+    # On a CPU, tf.nn.gelu in bfloat16 takes over twice as long as this, casts included.
+    wide = tf.cast(inputs, tf.float32)
+    return tf.cast(wide * (0.5 + 0.5 * tf.math.erf(wide * 0.5**0.5)), tf.bfloat16)
+
+
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "gelu": tf.nn.gelu,  # Exact. Model Garden's default approximation is off by 5e-3.
+    "gelu": gelu,
     "gelu_new": functools.partial(tf.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": functools.partial(tf.nn.gelu, approximate=True),
     "relu": tf.nn.relu,
