@@ -33,12 +33,16 @@ class ModelDirFlag(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelFlags(InputFlags, ModelDirFlag):
+class ParserFlag(ModelDirFlag):
     parser: str = option(
         "auto",
         "auto is the parser that the model was trained with; builtin needs none.",
         choices=loading.PARSERS,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags(InputFlags, ParserFlag):
     parses: str | None = option(None, "A CoNLL-U file with the tree of every text.")
     predict_batch_size: int | None = option(None, "The most sentences in a batch.", low=1)
 

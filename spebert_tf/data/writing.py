@@ -1,4 +1,4 @@
-"""Writes rows as TSV, CSV, JSON Lines, Parquet or xlsx."""
+"""Writes rows as TSV, CSV, JSON Lines, Parquet or xlsx, and vectors as .npy."""
 
 import contextlib
 import json
@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
+
+import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
@@ -63,6 +65,15 @@ def row_writer(
                 file, str(path) if warn else None, columns, "," if ending == ".csv" else "\t"
             ) as write:
                 yield write
+
+
+@contextlib.contextmanager
+def matrix_writer(path: Path, shape: tuple[int, int]) -> Iterator[Callable[[np.ndarray], object]]:
+    """Yields a function that appends rows to a float32 .npy file, which appears only whole."""
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    with files.atomic(path) as scratch, scratch.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        yield lambda rows: file.write(rows.astype("<f4").tobytes())
 
 
 @contextlib.contextmanager

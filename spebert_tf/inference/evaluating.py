@@ -20,7 +20,6 @@ from spebert_tf.settings.groups import TableSettings
 from spebert_tf.targets import match
 from spebert_tf.targets.base import Scores
 from spebert_tf.targets.label import Label
-from spebert_tf.targets.number import Number
 
 if TYPE_CHECKING:
     from spebert_tf.inference.predictor import Predictor
@@ -102,8 +101,7 @@ def assess(
 def usual_metric(head: HeadSpec) -> str:
     if isinstance(head.target, Label) and head.thresholds:
         return "f1"
-    is_rating = isinstance(head.target, Number) and not head.is_pair
-    return "pearson" if is_rating else head.target.metrics[0]
+    return head.target.usual_metric(is_pair=head.is_pair)
 
 
 def _with_labels(head: HeadSpec, more: list[str]) -> HeadSpec:

@@ -9,6 +9,8 @@ import numpy as np
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import progress_bar
+from spebert_tf.core.streams import chunks
+from spebert_tf.data.writing import matrix_writer
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor, unit
 
 _log = logging.getLogger(__name__)
@@ -47,20 +49,11 @@ def _corpus_vectors(predictor: Predictor, corpus: Sequence[str]) -> np.ndarray:
 
 
 def _write_vectors(predictor: Predictor, corpus: Sequence[str], path: Path) -> None:
-    header = {
-        "descr": "<f4",
-        "fortran_order": False,
-        "shape": (len(corpus), predictor.spec.embedding_size),
-    }
+    shape = (len(corpus), predictor.spec.embedding_size)
     with (
-        files.atomic(path) as scratch,
-        scratch.open("wb") as file,
+        matrix_writer(path, shape) as write,
         progress_bar("Embedding the corpus", len(corpus), "rows") as bar,
     ):
-        np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, len(corpus), EXAMPLES_AT_ONCE):
-            chunk = corpus[start : start + EXAMPLES_AT_ONCE]
-            file.write(
-                unit(predictor.encode(chunk, prompt_name="document")).astype("<f4").tobytes()
-            )
+        for chunk in chunks(corpus, EXAMPLES_AT_ONCE, lambda text: [text]):
+            write(unit(predictor.encode(chunk, prompt_name="document")))
             bar.update(len(chunk))

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from spebert_tf.core import files
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
 from spebert_tf.data.rows import Row, cell_text
 from spebert_tf.data.table import Table
-from spebert_tf.data.writing import row_writer
+from spebert_tf.data.writing import matrix_writer, row_writer
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
 from spebert_tf.targets.label_set import spell_set
@@ -123,11 +122,7 @@ def embed_table(
 ) -> tuple[int, int]:
     """Writes a `.npy` file with one row for each of the table's, and returns its shape."""
     shape = (sum(1 for _ in table.rows()), predictor.encode([]).shape[1])
-    with files.atomic(path) as scratch, scratch.open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": shape}
-        )
+    with matrix_writer(path, shape) as write:
         for chunk in _row_chunks(table, "Embedding"):
-            vectors = predictor.encode(columns.texts_of(row)[0] for row in chunk)
-            file.write(vectors.astype("<f4").tobytes())
+            write(predictor.encode(columns.texts_of(row)[0] for row in chunk))
     return shape

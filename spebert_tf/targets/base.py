@@ -85,6 +85,9 @@ class Target(abc.ABC):
     def answers(self, outputs: np.ndarray) -> list[Answer]:
         """`outputs` as a program gets them."""
 
+    def usual_metric(self, *, is_pair: bool) -> str:
+        return self.metrics[0]
+
     @abc.abstractmethod
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         """A split's entry in metrics.json."""

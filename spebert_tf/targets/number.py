@@ -51,6 +51,9 @@ class Number(Target):
     def answers(self, outputs: np.ndarray) -> list[Answer]:
         return [Answer(score=score) for score in outputs.tolist()]
 
+    def usual_metric(self, *, is_pair: bool) -> str:
+        return "spearman" if is_pair else "pearson"
+
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         """A correlation counts as 0 where a constant side leaves it undefined."""
         import scipy.stats

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from spebert_tf.cli.inputs import ModelDirFlag
+from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns import Wanted, find_columns
 from spebert_tf.data.table import open_table
@@ -15,18 +15,13 @@ ARGUMENTS = "QUERY..."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(TableSettings, ModelDirFlag):
+class Flags(TableSettings, ParserFlag):
     corpus_file: str | None = option(
         None,
         "A table, or a text on each line. Of a file like training's, the answers are searched.",
     )
     top_k: int = option(5, "How many rows to give for each query.", low=1)
     output_file: str | None = option(None, "A table to write. Default: TSV on stdout.")
-    parser: str = option(
-        "auto",
-        "auto is the parser that the model was trained with; builtin needs none.",
-        choices=("auto", "stanza", "spacy", "builtin"),
-    )
 
 
 def run(flags: Flags, queries: list[str]) -> None:

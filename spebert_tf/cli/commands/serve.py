@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from spebert_tf.cli.inputs import ModelDirFlag
+from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference import loading
 from spebert_tf.server.limits import Limits
@@ -15,16 +15,11 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(Limits, ModelDirFlag):
+class Flags(Limits, ParserFlag):
     host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 is every one.")
     port: int = option(8080, "0 takes any free port.", low=0, high=65535)
     api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
     head: str | None = option(None, "The task of requests that name none. Default: the first.")
-    parser: str = option(
-        "auto",
-        "auto is the parser that the model was trained with; builtin needs none.",
-        choices=loading.PARSERS,
-    )
 
 
 def run(flags: Flags) -> None:

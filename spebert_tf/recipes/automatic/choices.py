@@ -13,7 +13,6 @@ from spebert_tf.hub.encoders import Encoder, find_encoder
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
-from spebert_tf.targets.number import Number
 
 SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
 _FOLDS = 3
@@ -181,5 +180,4 @@ def leading_metric(settings: TrainSettings, data: Dataset) -> str:
         )
     if settings.positive_label and isinstance(target, Label):
         return settings.metric or "f1"
-    usual = "pearson" if isinstance(target, Number) and not data.is_pair else target.metrics[0]
-    return settings.metric or usual
+    return settings.metric or target.usual_metric(is_pair=data.is_pair)
