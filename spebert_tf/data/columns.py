@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
 from spebert_tf.data import headers
 from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.profiles import holds_label_sets
+from spebert_tf.data.profiles import Profile, Role, holds_label_sets
 from spebert_tf.data.rows import Row, cell_text
 from spebert_tf.data.table import Table
 from spebert_tf.settings.groups import TableSettings
@@ -119,6 +119,7 @@ def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Colum
         if missing and len(prose) != missing:
             flag = "--text_column and --text_pair_column" if wanted.pair else "--text_column"
             raise _unclear(table, f"cannot tell where the text is. Pass {flag}")
+        _check_guess(table, prose[:missing])
         text = text or (prose.pop(0),)
         pair = pair or ((prose.pop(0),) if wanted.pair else ())
         if wanted.target and not target:
@@ -220,6 +221,22 @@ def _by_content(table: Table, taken: set[int]) -> tuple[list[int], list[int]]:
         )
         (short if is_short else prose).append(index)
     return prose, short
+
+
+def _check_guess(table: Table, positions: Sequence[int]) -> None:
+    """A table whose text is missing must not have its dates or codes read in its place."""
+    rows = table.sample() if positions and len(table.columns) > 1 else []
+    for position in positions:
+        values = [text for row in rows if (text := cell_text(row.values[position]).strip())]
+        role = Profile(position, "", values, filled=1.0).role()
+        if role in (Role.DATE, Role.NUMBER):
+            problem = f"cannot tell where the text is: column {position + 1} holds {role}"
+            raise _unclear(table, f"{problem}. Add the text, or pass --text_column")
+        if role == Role.ID:  # A model may well be for addresses or product codes.
+            _log.warning(
+                "%s: column %d is read as the text, but looks like ids. Check --text_column",
+                table.name, position + 1,
+            )  # fmt: skip
 
 
 def _unclear(table: Table, problem: str) -> SpebertError:

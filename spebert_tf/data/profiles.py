@@ -73,12 +73,13 @@ class Profile:
             return Role.MARK
         if len(distinct) == 1 and count > 1:
             return Role.CONSTANT
+        dates = sum(bool(_DATE.fullmatch(value[:100])) for value in self.values)
+        if dates > 0.9 * count and not are_numbers(self.values):
+            return Role.DATE
         if self._is_id(len(distinct)):
             return Role.ID
         if are_numbers(self.values):
             return Role.NUMBER
-        if sum(bool(_DATE.fullmatch(value[:100])) for value in self.values) > 0.9 * count:
-            return Role.DATE
         is_wordy = self.words >= 3
         repeats = len(distinct) * (5 if is_wordy else 1.5) <= count and self.words < 8
         if repeats or (self.words < 8 and holds_label_sets(self.values, self.name)):

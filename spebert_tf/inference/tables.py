@@ -108,6 +108,8 @@ def predict_table(
         extras += ["pooled_words", "gate_weight"]
     write_predictions(path, [table.columns[p] for p in positions], labels, rows(), extras)
     shares = {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
+    if not counts:
+        _log.warning("%s has no rows, so nothing was predicted", table.name)
     if "accepted" in extras and counts:
         _log.info("Accepted %s at --min_precision=%g", shares["accepted"], min_precision)
     if counts["unreadable"]:

@@ -142,6 +142,31 @@ def test_only_the_chosen_columns_are_repeated(choice, kept, demo_run, tmp_path, 
     assert row[1 : len(kept) + 1] == ["x", "7"][: len(kept)]
 
 
+@pytest.mark.parametrize(
+    ("cell", "status", "message"),
+    [
+        ("2024-03-{:02d}", 2, "column 1 holds dates"),
+        ("{}.50", 2, "column 1 holds numbers"),
+        ("user{}@example.com", 0, "looks like ids"),
+    ],
+)
+def test_a_missing_text_is_not_silently_replaced(
+    cell, status, message, demo_run, tmp_path, capsys, caplog
+):
+    rows = [("when", "label"), *((cell.format(day), "positive") for day in range(1, 21))]
+    file = toys.write_csv(tmp_path / "no-text.csv", rows)
+    for command in ("predict", "evaluate"):
+        caplog.clear()
+        assert run([command, f"--model_dir={demo_run.folder}", f"--input_file={file}"]) == status
+        assert message in capsys.readouterr().err + caplog.text
+
+
+def test_a_file_without_rows_is_called_so(demo_run, tmp_path, caplog):
+    file = toys.write_csv(tmp_path / "empty.csv", [])
+    assert run(["predict", f"--model_dir={demo_run.folder}", f"--input_file={file}"]) == 0
+    assert "has no rows" in caplog.text
+
+
 def test_label_sets_and_small_numbers_keep_their_form(tmp_path):
     tags = Prediction(None, {"a": 0.9, "b": 0.8}, None, False, labels=("a", "b"), accepted=True)
     for name in ("tags.tsv", "tags.jsonl"):
