@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -141,7 +142,25 @@ def read_split(
     split = Split(examples, table, columns.text_names(table), _layout(table, columns))
     if kind is Match or (keep_all and not any(map(any, raw))):
         return split
-    return _with_targets(split, raw, kind, trained)
+    split = _with_targets(split, raw, kind, trained)
+    return _without_total(split, keep_row=keep_all) if kind is Number else split
+
+
+def _without_total(split: Split, *, keep_row: bool) -> Split:
+    """A spreadsheet's last row may hold a word or two, and the sum of the numbers above it."""
+    *rest, last = split.examples
+    numbers = [example.target for example in rest if isinstance(example.target, float)]
+    if len(numbers) < 5 or not isinstance(last.target, float):
+        return split
+    is_sum = math.isclose(last.target, math.fsum(numbers), rel_tol=1e-3)
+    stands_out = abs(last.target) > max(map(abs, numbers))
+    if not (is_sum and stands_out and len(" ".join(last.texts).split()) <= 3):
+        return split
+    _log.warning(
+        "%s: %s holds the sum of the rows above, so it is not trained on or scored",
+        split.place(last), excerpt(last.texts[0]),
+    )  # fmt: skip
+    return split._replace(examples=[*rest, last._replace(target=None)] if keep_row else rest)
 
 
 def _layout(table: Table, columns: Columns) -> FileLayout:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from spebert_tf import SpebertError
 from spebert_tf.data import splits
 from spebert_tf.data.datasets import load_dataset
+from spebert_tf.data.problems import read_problem
 from spebert_tf.data.writing import row_writer
 from spebert_tf.settings.groups import DataSettings
 from spebert_tf.targets.label import Label, positive_class
@@ -131,6 +132,17 @@ def test_formulas_stay_text_in_spreadsheets_and_exact_in_json(tmp_path):
     expected = ["'=1+1", "' @SUM(A1)", "'-2+3", "'+cmd", "-1", "-0.5", "a\tb\nc"]
     assert [row["'=head"] for row in toys.read_tsv(tmp_path / "out.tsv")] == expected
     assert (tmp_path / "out.jsonl").read_text().startswith('{"=head": "=1+1"}\n')
+
+
+@pytest.mark.parametrize(
+    ("last", "high"), [(("Summe", 21), 6), (("Sold", 22), 22), (("A fine old house, sold", 21), 21)]
+)
+def test_a_last_row_that_sums_the_others_is_no_example(last, high, tmp_path, caplog):
+    rows = [("text", "score"), *((f"House number {n}", n) for n in range(1, 7)), last]
+    settings = DataSettings(train_file=toys.write_csv(tmp_path / "n.csv", rows), dev_share=0)
+    _, data = read_problem(settings, problem_type="regression")
+    assert data.target.score_range == (1, high)
+    assert ("line 8: 'Summe' holds the sum" in caplog.text) == (high == 6)
 
 
 def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplog):
