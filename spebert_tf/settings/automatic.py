@@ -61,6 +61,11 @@ class TrainSettings(RunSettings, DataSettings):
         "The type of the encoder's matrix multiplications.", choices=("none", "bfloat16", "float16")
     )
 
+    @property
+    def watches_epochs(self) -> bool:
+        """Whether the dev score after each epoch decides anything."""
+        return bool(self.keep == "best" or self.early_stopping_patience)
+
     def check(self) -> None:
         if self.threshold is not None and self.positive_label is None:
             raise SpebertError("--threshold needs --positive_label, the class that it is for.")

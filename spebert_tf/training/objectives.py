@@ -14,6 +14,7 @@ from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.records.reader import RecordFile
 from spebert_tf.targets.match import other_matches
 from spebert_tf.text.batches import Batch, make_batch
+from spebert_tf.text.features import Tokens
 
 TARGETS_SPEC = tf.TensorSpec([None])
 
@@ -78,6 +79,33 @@ def _in_batch(
 
     def losses(batch: Batch, roles: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         return head.in_batch_losses(model.embed(batch, dropout).vectors, roles)
+
+    return Objective(head.name, rows, read, (BATCH_SPEC, tf.TensorSpec([None, None])), losses)
+
+
+def contrastive(
+    model: SentenceModel, head: Head, records: RecordFile, rows: np.ndarray, names: list[Tokens]
+) -> Objective:
+    """Trains the encoder alone, to give texts of one label a cosine of 1, and others one of 0.
+
+    It is SetFit's loss (Tunstall et al., 2022), on every pair in a batch, so that a text is encoded
+    once for all its pairs. A row's like and unlike pairs count half each. `names` has a sequence
+    for each label, which joins every batch, or is empty.
+    """
+
+    def read(own: np.ndarray, batch: np.ndarray) -> tuple[Batch, np.ndarray]:
+        order = np.concatenate([own, np.setdiff1d(batch, own)])
+        labels = np.concatenate([records.targets[order], np.arange(len(names))])
+        roles = np.where(labels[: len(own), None] == labels, 1, -1).astype(np.float32)
+        np.fill_diagonal(roles, 0)
+        return make_batch(records.sequences(order) + names), roles
+
+    def losses(batch: Batch, roles: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        unit = tf.math.l2_normalize(model.embed(batch, dropout).vectors, axis=-1)
+        cosines = tf.matmul(unit[: tf.shape(roles)[0]], unit, transpose_b=True)
+        like, unlike = tf.nn.relu(roles), tf.nn.relu(-roles)
+        weights = sum(w / tf.maximum(tf.reduce_sum(w, 1, keepdims=True), 1) for w in (like, unlike))
+        return tf.reduce_sum(weights * tf.square(cosines - like), axis=1) / 2
 
     return Objective(head.name, rows, read, (BATCH_SPEC, tf.TensorSpec([None, None])), losses)
 

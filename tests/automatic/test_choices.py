@@ -20,8 +20,8 @@ def dataset(rows, language="en"):
     return Dataset("own", {"train": Split(examples, None)}, Label(labels), language, 1)
 
 
-def chosen(rows=300, words=10, machine=CPU, language="en", **flags):
-    data = dataset([("word " * words, "ab"[i % 2]) for i in range(rows)], language)
+def chosen(rows=300, words=10, machine=CPU, language="en", labels=2, **flags):
+    data = dataset([("word " * words, str(i % labels)) for i in range(rows)], language)
     return choices.choose(TrainSettings(**flags), "single_label", data, machine)
 
 
@@ -33,6 +33,14 @@ def test_the_encoder_goes_by_language_hardware_and_time():
     assert (tight.bert_model, tight.expected_seconds < 120) == ("minilm", True)
     assert tight.num_train_epochs < chosen(rows=50_000).num_train_epochs
     assert open_encoder("minilm").is_sentence_encoder
+
+
+def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
+    assert [chosen(rows=n).contrastive for n in (32, 250, 251)] == [True, True, False]
+    assert [chosen(rows=100, labels=n).contrastive for n in (8, 9)] == [True, False]
+    watched = chosen(rows=32, keep="best")
+    assert (watched.contrastive, watched.num_train_epochs) == (False, 10)
+    assert chosen(rows=32).num_train_epochs == 20
 
 
 def test_the_length_comes_from_the_data_and_a_given_flag_wins():

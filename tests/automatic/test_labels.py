@@ -54,7 +54,7 @@ def test_every_row_is_scored_once_unseen_and_then_trained_on(run):
     cv, stages = run.metrics["cv"], read_config(run.folder).training["stages"]
     assert cv["accuracy"] == np.mean([row["gold"] == row["prediction"] for row in rows]) > 0.9
     assert cv["intervals"]["accuracy"][0] < cv["accuracy"] < cv["intervals"]["accuracy"][1]
-    assert stages["train"]["examples"] == 10 * 123
+    assert stages["train"]["examples"] == 10 * 123 + 4 * 16
     assert not (run.folder / "checkpoints").exists()
     assert {"fold-1/loss", "train/loss", "cv/accuracy", "test/accuracy"} <= set(events(run))
 

@@ -10,6 +10,7 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
+from spebert_tf.recipes.automatic import continuing
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
@@ -20,6 +21,8 @@ _FEWEST_DEV_ROWS = 200
 _MOST_HELD_OUT = 5000
 _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
+_CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
+_CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
 _EPOCHS = ((500, 5), (1500, 4), (20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
 _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
@@ -51,6 +54,7 @@ class Choices:
     pair_encodings: list[str]  # Those to try.
     share_cut: float
     expected_seconds: float
+    contrastive: bool = False  # The encoder learns from pairs of rows, and not through the head.
 
 
 def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machine) -> Choices:
@@ -92,12 +96,14 @@ def _for_encoder(
     enough = next((n for n in _LENGTHS if np.mean(lengths <= n) >= 0.95), _LENGTHS[-1])
     length = settings.max_seq_length or min(enough, config.max_length)
 
+    contrastive = _is_contrastive(settings, data, encoder)
     negatives = isinstance(data.target, Match)  # A batch is also each question's wrong answers.
     batch_size = settings.train_batch_size or (16 if rows <= 500 and not negatives else 32)
     epochs = settings.num_train_epochs
     if epochs is None:
-        usual = next(count for most, count in _EPOCHS if rows <= most)
-        epochs = round(min(max(usual, _FEWEST_STEPS * batch_size / rows), _MOST_EPOCHS), 1)
+        usual = next(count for limit, count in _EPOCHS if rows <= limit)
+        most = _MOST_EPOCHS * (2 if contrastive else 1)  # A head would have learnt them by heart.
+        epochs = round(min(max(usual, _FEWEST_STEPS * batch_size / rows), most), 1)
     learning_rate = settings.learning_rate
     if learning_rate is None:  # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
         learning_rate = float(f"{1e-4 * (384 / config.hidden_size) ** 1.7:.1g}")
@@ -125,7 +131,16 @@ def _for_encoder(
         pair_encodings=encodings,
         share_cut=float(np.mean((lengths > length).any(axis=1))),
         expected_seconds=_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * machine.flops),
+        contrastive=contrastive,
     )
+
+
+def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) -> bool:
+    """For a few labelled texts, unless a head is inherited or must score the epochs."""
+    rows, labels = len(data.splits["train"].examples), len(data.target.labels)
+    few = rows <= _CONTRASTIVE_ROWS and labels <= _CONTRASTIVE_LABELS
+    needs_head = settings.watches_epochs or continuing.earlier_head(encoder, data.target)
+    return few and isinstance(data.target, Label) and not data.is_pair and not needs_head
 
 
 def _token_counts(data: Dataset, encoder: Encoder, *, joint: bool) -> np.ndarray:
@@ -155,8 +170,7 @@ def _held_out(settings: TrainSettings, data: Dataset) -> tuple[int, float]:
     rows = len(data.splits["train"].examples)
     dev = data.splits["dev"].examples if "dev" in data.splits else ()
     dev_rows = sum(example.target is not None for example in dev)
-    watches = bool(settings.keep == "best" or settings.early_stopping_patience)
-    folds = settings.num_folds
+    folds, watches = settings.num_folds, settings.watches_epochs
     if folds is None:
         is_small = rows <= SMALL_FILE and dev_rows < _FEWEST_DEV_ROWS
         keeps_all = settings.dev_share == 0 and not dev_rows

@@ -15,6 +15,7 @@ from spebert_tf.evaluation import linear
 from spebert_tf.evaluation.linear import Linear
 from spebert_tf.recipes import common
 from spebert_tf.recipes.automatic import continuing
+from spebert_tf.recipes.automatic.choices import Choices
 from spebert_tf.recipes.automatic.planning import HEAD
 from spebert_tf.recipes.automatic.rounds import Round
 from spebert_tf.recipes.planning.plan import Plan
@@ -24,6 +25,7 @@ from spebert_tf.targets.number import Number
 from spebert_tf.text.features import Featurizer, Tokens
 from spebert_tf.training import objectives
 from spebert_tf.training.checkpoints import Progress
+from spebert_tf.training.objectives import Objective
 from spebert_tf.training.scoring import Scorer
 from spebert_tf.training.stages import Stage
 from spebert_tf.training.summaries import Summaries
@@ -69,6 +71,7 @@ class Tuner:
         self.sample = np.sort(np.random.RandomState(0).permutation(len(train))[:count])
 
         self._trainer = trainer
+        self._contrastive = Choices(**plan.config.recipe or {}).contrastive
         frozen = self.model.embedding_table_names
         weights = {k: w for k, w in self.model.named_weights().items() if k not in frozen}
         self._head = {k: w for k, w in weights.items() if k.startswith("heads.")}
@@ -94,16 +97,8 @@ class Tuner:
         self._stepper.optimizer.reset()
         if self.link:
             self.set_head(self._first_head(np.intersect1d(own.trained, self.sample)))
-        objective = objectives.through_encoder(
-            self.model,
-            self.head,
-            train,
-            own.trained,
-            targets=self.gold["train"],
-            smoothing=_SMOOTHING,
-        )
+        objective = self._objective(own.trained)
         by_cosine = self.head.spec.kind in ("match", "cosine_regression")
-        watches = settings.keep == "best" or settings.early_stopping_patience
         metric = str(settings.metric)
         stage = Stage(
             name,
@@ -113,13 +108,21 @@ class Tuner:
             learning_rate=(settings.learning_rate or 0.0) * (_SIAMESE_SPEED if by_cosine else 1),
             seed=settings.seed,
             max_steps=self.steps(len(own.trained)),
-            evaluate=functools.partial(self._dev_score, own) if watches else None,
+            evaluate=functools.partial(self._dev_score, own) if settings.watches_epochs else None,
             metric=f"minus {metric}" if metric in LOWER_IS_BETTER else metric,
             deadline=deadline,
         )
         progress = self._trainer.train(stage, self._stepper)
         self._tuned = {name: weight.get() for name, weight in self._body.items()}
         return progress
+
+    def _objective(self, rows: np.ndarray) -> Objective:
+        model, head, train = self.model, self.head, self.records["train"]
+        if self._contrastive:
+            return objectives.contrastive(model, head, train, rows, self._names)
+        return objectives.through_encoder(
+            model, head, train, rows, targets=self.gold["train"], smoothing=_SMOOTHING
+        )
 
     def _dev_score(self, own: Round, step: int) -> float:
         evaluation = self.scorer.evaluate(HEAD, self.records[own.split], own.held)
@@ -159,7 +162,7 @@ class Tuner:
         return targets, weights / weights.mean()
 
     def heads(self, trained: np.ndarray) -> list[Linear]:
-        """The head that trained with the encoder, and one fitted to the current blend."""
+        """The head that trained with the encoder, if one did, and one fitted to the blend."""
         assert self.link
         own, rows = self._current_head(), np.intersect1d(trained, self.sample)
         if self.kept is not None:  # A new fit would forget what the earlier rows taught.
@@ -171,7 +174,8 @@ class Tuner:
             features = np.vstack([features, named])
             targets = np.vstack([targets, np.eye(len(named), dtype=np.float32)])
             weights = np.append(weights, np.ones(len(named), np.float32))
-        return [own, linear.fit_linear(self.link, features, targets, weights)]
+        fitted = linear.fit_linear(self.link, features, targets, weights)
+        return [fitted] if self._contrastive else [own, fitted]
 
     def _current_head(self) -> Linear:
         return Linear(*(self._head[f"heads.{HEAD}.{name}"].get() for name in ("weight", "bias")))
