@@ -23,7 +23,8 @@ _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
-_EPOCHS = ((500, 5), (1500, 4), (20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
+# By the most rows. Up to 500 the batches are half as large, so an epoch has twice the steps.
+_EPOCHS = ((500, 3), (1500, 4), (20_000, 3), (100_000, 2), (math.inf, 1))
 _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
