@@ -1,6 +1,7 @@
 """What each route does. The docstrings appear in the OpenAPI description."""
 
 import base64
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.limits import MAX_TEXT_CHARACTERS
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import Predictor, unit
+from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.server import schemas
 from spebert_tf.server.batching import Batcher, Example
 from spebert_tf.server.limits import Limits
@@ -24,6 +26,14 @@ class _Embedded(NamedTuple):
     vector: np.ndarray
     tokens: int
     truncated: bool
+
+
+def matching_label(head: HeadSpec) -> int | None:
+    """Which of two labels says that a pair belongs together."""
+    denials = [bool(re.match("(?i)un|mis|dis|ir|diff|other", label)) for label in head.labels]
+    if head.positive_label is None and sorted(denials) == [False, True]:
+        return denials.index(False)
+    return head.target.positive if isinstance(head.target, Label) else None
 
 
 class Service:
@@ -51,8 +61,7 @@ class Service:
 
     async def rerank(self, request: schemas.RerankRequest) -> Response:
         """The texts by their score against the query, the best first."""
-        head, target = self._head, self._head.target
-        positive = target.positive if isinstance(target, Label) else None
+        head, positive = self._head, matching_label(self._head)
         if not head.is_pair or (head.labels and positive is None):
             raise SpebertError(
                 "Reranking needs a model that gives a pair a score or one of two labels."

@@ -20,9 +20,11 @@ import spebert_tf
 from spebert_tf.cli.main import run
 from spebert_tf.export.onnx import folder
 from spebert_tf.inference.predictor import unit
+from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.server import admission, app
 from spebert_tf.server.batching import Batcher
 from spebert_tf.server.limits import Limits
+from spebert_tf.server.service import matching_label
 from tests import toys
 from tests.export.models import EVERY_HEAD, TEXTS, random_model
 
@@ -93,6 +95,22 @@ def test_predict_takes_a_text_a_pair_or_a_batch(url, model):
     assert post(f"{url}/predict", inputs=[A, B], head="bins") == [{"label": "bins", "score": score}]
     tags = {e["label"] for e in post(f"{url}/predict", inputs=A, head="tags") if e["predicted"]}
     assert tags == set(model.predict(A, head="tags")[0].labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "named", "expected"),
+    [
+        (("related", "unrelated"), None, 0),
+        (("match", "mismatch"), None, 0),
+        (("Different", "same"), None, 1),
+        (("duplicate", "not_duplicate"), None, 0),
+        (("0", "1"), None, 1),
+        (("safe", "unsafe"), "unsafe", 1),
+        (("related", "unrelated", "unsure"), None, None),
+    ],
+)
+def test_reranking_goes_by_the_label_that_says_match(labels, named, expected):
+    assert matching_label(HeadSpec("h", "softmax", True, labels, positive_label=named)) == expected
 
 
 def test_embed_and_rerank(url, model):
