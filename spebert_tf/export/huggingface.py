@@ -82,6 +82,7 @@ def export(
             "format_version": FORMAT_VERSION,
             "head": chosen.name,
             "labels": _labels(chosen),
+            "thresholds": chosen.thresholds,
             "files": sorted(path.name for path in scratch.iterdir()),
         }
         files.write_json(scratch / _DESCRIPTION, description)
@@ -256,6 +257,8 @@ def _usage(folder: Path, head: HeadSpec, tensors: _Tensors, *, as_classifier: bo
             usage = f"{encode} gives a column for each of the labels in {_DESCRIPTION}."
         if head.kind == "bins":
             usage += " The score is the mean of the labels, weighted by their probabilities."
+        if head.thresholds:
+            usage += f" To get the run's labels, apply the thresholds in {_DESCRIPTION}."
         return usage
     usage = f"SentenceTransformer({str(folder)!r}).encode(texts) gives embeddings. For a pair, "
     if (name := f"heads.{head.name}.weight") not in tensors:

@@ -31,7 +31,8 @@ class Origin:
     @property
     def run(self) -> Path | None:
         folder = Path(self.source or "")
-        folder = folder.parent if folder.name == "model" else folder
+        if folder.name == "model" and not (folder / "model").is_dir():
+            folder = folder.parent
         return folder if folder.is_absolute() and (folder / "model").is_dir() else None
 
 

@@ -11,6 +11,7 @@ from spebert_tf import SpebertError
 from spebert_tf.cli.main import run
 from spebert_tf.export import costs
 from spebert_tf.export.api import export_model
+from spebert_tf.export.notes import Origin
 from spebert_tf.export.onnx import arithmetic, folder, heads
 from spebert_tf.hub.sentence_modules import Dense
 from spebert_tf.inference.backends import onnx as backend
@@ -116,6 +117,18 @@ def test_the_readme_calls_it_with_plain_onnxruntime(head, pair_encoding, toy_enc
         for ids in (left, right)
     ]
     np.testing.assert_array_equal(*vectors)
+
+
+def test_the_chosen_head_becomes_the_first(toy_encoder, tmp_path):
+    other = dataclasses.replace(CLASSIFIER, name="other")
+    folder.export(random_model(toy_encoder, (CLASSIFIER, other)), tmp_path / "out", head="other")
+    assert list(spebert_tf.load(tmp_path / "out").heads) == ["other", CLASSIFIER.name]
+
+
+def test_a_run_may_be_called_model(tmp_path):
+    (tmp_path / "model" / "model").mkdir(parents=True)
+    for source in ("model", "model/model"):
+        assert Origin(str(tmp_path / source)).run == tmp_path / "model"
 
 
 def test_no_pair_of_int8_weights_can_saturate_16_bits():

@@ -1,6 +1,7 @@
 """What `export --format=huggingface` writes gives the same answers in the PyTorch libraries."""
 
 import dataclasses
+import json
 import re
 
 import numpy as np
@@ -81,6 +82,15 @@ def test_the_libraries_give_the_same_answers(tmp_path):
             )
             answer = slope * np.sum(np.multiply(answer[::2], answer[1::2]), -1) + offset
         assert_allclose(np.squeeze(answer), expected[case], atol=1e-5, err_msg=case)
+
+
+def test_thresholds_go_with_the_export(tmp_path):
+    head = HeadSpec("h", "softmax", False, ("ham", "spam"), thresholds={"spam": 0.2})
+    usage = huggingface.export(build("bert", head, CLS), tmp_path / "out")
+    assert "apply the thresholds" in usage
+    assert json.loads((tmp_path / "out" / "spebert.json").read_text())["thresholds"] == {
+        "spam": 0.2
+    }
 
 
 def test_refusals_lose_nothing(tmp_path):

@@ -1,5 +1,6 @@
 """Writes an ONNX export: a model folder with graphs in place of the weights."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,9 @@ def export(
     with files.atomic(folder.absolute()) as scratch, checks.full_precision():
         scratch.mkdir()
         write_graphs(model, scratch, default, int8=int8)
-        write_folder(
-            scratch, model.spec, model.vocabulary, sorted(p.name for p in scratch.iterdir())
-        )
+        heads = (default, *(other for other in model.spec.heads if other != default))
+        spec = dataclasses.replace(model.spec, heads=heads)  # The server's default is the first.
+        write_folder(scratch, spec, model.vocabulary, sorted(p.name for p in scratch.iterdir()))
         files.write_json(scratch / backend.DESCRIPTION_FILE, description)
         exported = loading.load(scratch)
         (_verify_int8 if int8 else _verify)(exported, reference)
