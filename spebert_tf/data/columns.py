@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
 from spebert_tf.data import headers
 from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.profiles import Profile, Role, holds_label_sets
+from spebert_tf.data.profiles import Profile, Role, are_dates, are_numbers, holds_label_sets
 from spebert_tf.data.rows import Row, cell_text
 from spebert_tf.data.table import Table
 from spebert_tf.settings.groups import TableSettings
@@ -228,11 +228,12 @@ def _check_guess(table: Table, positions: Sequence[int]) -> None:
     rows = table.sample() if positions and len(table.columns) > 1 else []
     for position in positions:
         values = [text for row in rows if (text := cell_text(row.values[position]).strip())]
-        role = Profile(position, "", values, filled=1.0).role()
-        if role in (Role.DATE, Role.NUMBER):
-            problem = f"cannot tell where the text is: column {position + 1} holds {role}"
+        if are_numbers(values) or are_dates(values):
+            held = Role.NUMBER if are_numbers(values) else Role.DATE
+            problem = f"cannot tell where the text is: column {position + 1} holds {held}"
             raise _unclear(table, f"{problem}. Add the text, or pass --text_column")
-        if role == Role.ID:  # A model may well be for addresses or product codes.
+        # A model may well be for addresses or product codes, so these only get a warning.
+        if Profile(position, "", values, filled=1.0).role() == Role.ID:
             _log.warning(
                 "%s: column %d is read as the text, but looks like ids. Check --text_column",
                 table.name, position + 1,

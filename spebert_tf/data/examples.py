@@ -13,10 +13,11 @@ from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import values
 from spebert_tf.data.columns import Columns, TextColumns
 from spebert_tf.data.layout import FileLayout
+from spebert_tf.data.profiles import are_numbers
 from spebert_tf.data.rows import cell_text
 from spebert_tf.data.table import Table
 from spebert_tf.targets.base import CellError, Target, Value
-from spebert_tf.targets.cells import NO_VALUE
+from spebert_tf.targets.cells import NO_VALUE, parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
@@ -127,6 +128,11 @@ def read_split(
         else:
             examples.append(Example(row_number, texts, texts if kind is Match else None, row.line))
             raw.append(own)
+    if needs_target and examples and _is_total(table, columns, examples[-1], raw):
+        raw[-1] = ()
+        if not keep_all:
+            raw.pop()
+            skipped["with the sum of the rows above"] = [examples.pop().line]
     _log.info(
         "Read %s: %s rows (%s); %s%s",
         table.name, f"{len(examples):,}", table.description, columns.describe(table),
@@ -142,25 +148,23 @@ def read_split(
     split = Split(examples, table, columns.text_names(table), _layout(table, columns))
     if kind is Match or (keep_all and not any(map(any, raw))):
         return split
-    split = _with_targets(split, raw, kind, trained)
-    return _without_total(split, keep_row=keep_all) if kind is Number else split
+    return _with_targets(split, raw, kind, trained)
 
 
-def _without_total(split: Split, *, keep_row: bool) -> Split:
+def _is_total(table: Table, columns: Columns, last: Example, raw: list[values.Cells]) -> bool:
     """A spreadsheet's last row may hold a word or two, and the sum of the numbers above it."""
-    *rest, last = split.examples
-    numbers = [example.target for example in rest if isinstance(example.target, float)]
-    if len(numbers) < 5 or not isinstance(last.target, float):
-        return split
-    is_sum = math.isclose(last.target, math.fsum(numbers), rel_tol=1e-3)
-    stands_out = abs(last.target) > max(map(abs, numbers))
-    if not (is_sum and stands_out and len(" ".join(last.texts).split()) <= 3):
-        return split
-    _log.warning(
-        "%s: %s holds the sum of the rows above, so it is not trained on or scored",
-        split.place(last), excerpt(last.texts[0]),
-    )  # fmt: skip
-    return split._replace(examples=[*rest, last._replace(target=None)] if keep_row else rest)
+    cells, is_short = raw[-1], len(" ".join(last.texts).split()) <= 3
+    is_number = len(cells) == len(columns.targets) == 1 and are_numbers(cells)
+    if not (is_short and is_number and raw.count(cells) == 1):
+        return False
+    above = [cell_text(r.values[columns.targets[0]]) for r in table.rows() if r.line < last.line]
+    for mark in ".,":
+        numbers = [n for cell in above if (n := parse_number(cell, mark)) is not None]
+        total = parse_number(cells[0], mark) or 0
+        stands_out = len(numbers) >= 5 and abs(total) > max(map(abs, numbers))
+        if stands_out and math.isclose(total, sum(numbers), rel_tol=1e-3):
+            return True
+    return False
 
 
 def _layout(table: Table, columns: Columns) -> FileLayout:

@@ -73,8 +73,7 @@ class Profile:
             return Role.MARK
         if len(distinct) == 1 and count > 1:
             return Role.CONSTANT
-        dates = sum(bool(_DATE.fullmatch(value[:100])) for value in self.values)
-        if dates > 0.9 * count and not are_numbers(self.values):
+        if are_dates(self.values) and not are_numbers(self.values):
             return Role.DATE
         if self._is_id(len(distinct)):
             return Role.ID
@@ -115,6 +114,10 @@ def profiles(table: Table) -> list[Profile]:
         filled = len(values) / max(len(rows), 1)
         result.append(Profile(position, name if is_named else "", values, filled))
     return result
+
+
+def are_dates(values: Sequence[str]) -> bool:
+    return sum(bool(_DATE.fullmatch(value[:100])) for value in values) > 0.9 * len(values)
 
 
 def are_numbers(values: Sequence[str]) -> bool:

@@ -139,10 +139,17 @@ def test_formulas_stay_text_in_spreadsheets_and_exact_in_json(tmp_path):
 )
 def test_a_last_row_that_sums_the_others_is_no_example(last, high, tmp_path, caplog):
     rows = [("text", "score"), *((f"House number {n}", n) for n in range(1, 7)), last]
+    rows[2] = ("", 2)  # It is skipped, but is in the sum.
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "n.csv", rows), dev_share=0)
     _, data = read_problem(settings, problem_type="regression")
     assert data.target.score_range == (1, high)
-    assert ("line 8: 'Summe' holds the sum" in caplog.text) == (high == 6)
+    assert ("the sum of the rows above, at line 8" in caplog.text) == (high == 6)
+
+
+def test_a_total_of_stars_is_no_class(tmp_path):
+    rows = [("text", "stars"), *((f"Review number {n}", 1 + n % 3) for n in range(30)), ("Sum", 60)]
+    _, data = read_problem(DataSettings(train_file=toys.write_csv(tmp_path / "s.csv", rows)))
+    assert data.target.labels == ("1", "2", "3")
 
 
 def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplog):

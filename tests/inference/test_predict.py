@@ -146,6 +146,7 @@ def test_only_the_chosen_columns_are_repeated(choice, kept, demo_run, tmp_path, 
     ("cell", "status", "message"),
     [
         ("2024-03-{:02d}", 2, "column 1 holds dates"),
+        ("2024-03-01", 2, "column 1 holds dates"),
         ("{}.50", 2, "column 1 holds numbers"),
         ("user{}@example.com", 0, "looks like ids"),
     ],
