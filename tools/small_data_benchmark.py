@@ -134,14 +134,19 @@ def measure(system: str, task: str, seed: int, run: Path, peer_python: str) -> d
     return flips(seed, run) if task == "flips" else retrieval(task, seed, run)
 
 
+def summary(scores: list[float]) -> str:
+    if len(scores) < 2:
+        return f"{scores[0]:.1f} (1)" if scores else "not run"
+    return f"{statistics.fmean(scores):.1f} ± {statistics.stdev(scores):.1f} ({len(scores)})"
+
+
 def print_results(folder: Path) -> None:
     print(f"| task | {' | '.join(SYSTEMS)} |\n|---|{'--:|' * len(SYSTEMS)}")
     for task in (*TASKS, "flips", "german", "quora"):
         cells = []
         for system in SYSTEMS:
             paths = sorted(folder.glob(f"{system}-{task}-*.json"))
-            scores = [100 * json.loads(path.read_text())["score"] for path in paths]
-            cells.append(f"{statistics.fmean(scores):.1f} ({len(scores)})" if scores else "not run")
+            cells.append(summary([100 * json.loads(path.read_text())["score"] for path in paths]))
         print(f"| {task} | {' | '.join(cells)} |")
     print(f"\nThe number of seeds is in brackets. Times and calibration are in {folder}/*.json.")
 

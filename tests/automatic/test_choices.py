@@ -9,6 +9,7 @@ from spebert_tf.hub.encoders import open_encoder
 from spebert_tf.recipes.automatic import choices
 from spebert_tf.recipes.automatic.choices import Machine
 from spebert_tf.recipes.automatic.rounds import make_rounds
+from spebert_tf.recipes.automatic.tuner import label_names
 from spebert_tf.targets.label import Label
 
 CPU, GPU = Machine(False, "bfloat16", 2e11), Machine(True, "none", 2e13)
@@ -38,9 +39,23 @@ def test_the_encoder_goes_by_language_hardware_and_time():
 def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
     assert [chosen(rows=n).contrastive for n in (32, 250, 251)] == [True, True, False]
     assert [chosen(rows=100, labels=n).contrastive for n in (8, 9)] == [True, False]
+    assert [chosen(rows=100, train_batch_size=n).contrastive for n in (4, 3)] == [True, False]
     watched = chosen(rows=32, keep="best")
     assert (watched.contrastive, watched.num_train_epochs) == (False, 10)
     assert chosen(rows=32).num_train_epochs == 20
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        (("card_lost", "top-up"), ["card lost", "top up"]),
+        (("+", "good"), []),
+        (("C", "C++"), []),
+        (("class 1", "class 2"), []),
+    ],
+)
+def test_labels_are_examples_only_if_each_has_words_of_its_own(labels, names):
+    assert label_names(labels) == names
 
 
 def test_the_length_comes_from_the_data_and_a_given_flag_wins():

@@ -23,8 +23,7 @@ _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
-# By the most rows. Up to 500 the batches are half as large, so an epoch has twice the steps.
-_EPOCHS = ((500, 3), (1500, 4), (20_000, 3), (100_000, 2), (math.inf, 1))
+_EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
 _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
@@ -140,8 +139,10 @@ def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) ->
     """For a few labelled texts, unless a head is inherited or must score the epochs."""
     rows, labels = len(data.splits["train"].examples), len(data.target.labels)
     few = rows <= _CONTRASTIVE_ROWS and labels <= _CONTRASTIVE_LABELS
+    has_pairs = (settings.train_batch_size or math.inf) >= 2 * labels
     needs_head = settings.watches_epochs or continuing.earlier_head(encoder, data.target)
-    return few and isinstance(data.target, Label) and not data.is_pair and not needs_head
+    is_text_and_label = isinstance(data.target, Label) and not data.is_pair
+    return is_text_and_label and few and has_pairs and not needs_head
 
 
 def _token_counts(data: Dataset, encoder: Encoder, *, joint: bool) -> np.ndarray:

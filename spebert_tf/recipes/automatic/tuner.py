@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class Tuner:
         self._stepper = trainer.encoder_stepper(weights, dict.fromkeys(self._head, _HEAD_SPEED))
         self.kept = None
         if self.link:
-            self._random_head, self._names = self._current_head().weights, _label_names(plan)
+            self._random_head, self._names = self._current_head().weights, _name_tokens(plan)
             self._frozen = self._features("train", self.sample)
             self.kept = continuing.kept_head(plan.encoder, self.head.spec, self._frozen.shape[1])
 
@@ -209,11 +210,17 @@ def _prototypes(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.asarray(toward * reach / np.linalg.norm(features, axis=1).mean())
 
 
-def _label_names(plan: Plan[TrainSettings]) -> list[Tokens]:
-    """Each label's name, as one more example of it, if all are words."""
+def label_names(labels: Sequence[str]) -> list[str]:
+    """Each label's name, as one more example of it, if each has words of its own."""
+    names = [re.sub(r"[\W_]+", " ", label).strip() for label in labels]
+    worded = {name.casefold() for name in names if name and not re.search(r"\d", name)}
+    return names if len(worded) == len(names) else []
+
+
+def _name_tokens(plan: Plan[TrainSettings]) -> list[Tokens]:
     (head,) = plan.spec.heads
-    names = [(re.sub(r"[\W_]+", " ", label),) for label in head.labels]
-    if head.is_pair or plan.spec.needs_parts or any(re.search(r"\d", name) for (name,) in names):
+    if head.is_pair or plan.spec.needs_parts:
         return []
     featurizer = Featurizer(plan.encoder.vocabulary, plan.spec.max_seq_length, "joint", None)
-    return [encoded.sequences[0] for encoded in featurizer.encode(names)]
+    encoded = featurizer.encode([(name,) for name in label_names(head.labels)])
+    return [each.sequences[0] for each in encoded]
