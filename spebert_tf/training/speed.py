@@ -8,12 +8,16 @@ from spebert_tf.training.devices import Devices
 
 _CLEARLY_FASTER = 1.3  # A step also spends time on converting to bfloat16.
 _ROUNDS = 6
+_MOST_SECONDS = 1.5  # A processor without bfloat16 may take seconds for one round.
 
 
 def _flops(dtypes: tuple[str, ...], size: int) -> list[float]:
     """The types take turns, each for longer than a time slice, so other work slows them alike."""
     pairs = [(tf.ones([size, size], dtype), tf.ones([size, 4 * size], dtype)) for dtype in dtypes]
-    times = [[_seconds(*pair) for pair in pairs] for _ in range(_ROUNDS)]
+    times: list[list[float]] = []
+    # The first round also pays for setting the device up, so it does not count towards the limit.
+    while len(times) < _ROUNDS and sum(map(sum, times[1:])) < _MOST_SECONDS:
+        times.append([_seconds(*pair) for pair in pairs])
     return [8 * size**3 / min(own) for own in zip(*times, strict=True)]
 
 
