@@ -36,12 +36,7 @@ def _tokens(split: Split, most: int) -> float:
 def seconds_for(plan: Plan[Any]) -> float:
     """Leaves out downloads and parsing, which happen once for a grid."""
     settings, config = plan.settings, plan.spec.encoder
-    dense = (
-        config.num_hidden_layers
-        * config.hidden_size
-        * (4 * config.hidden_size + 2 * config.intermediate_size)
-    )
-    weights = dense + config.vocab_size * config.hidden_size
+    weights = config.multiplications + config.vocab_size * config.hidden_size
     folds = getattr(settings, "num_folds", 1)
     repeats = min(folds, getattr(settings, "max_folds", None) or folds)
     seconds = float(_SET_UP_SECONDS)
@@ -60,7 +55,7 @@ def seconds_for(plan: Plan[Any]) -> float:
             forward = tokens.get("dev", tokens["train"] / folds * (folds > 1)) * max(
                 epochs, 1
             ) + tokens.get("test", 0)
-        arithmetic = dense * (6 * tokens["train"] * epochs + 2 * forward)
+        arithmetic = config.multiplications * (6 * tokens["train"] * epochs + 2 * forward)
         seconds += repeats * (
             arithmetic / _flops() + epochs * steps * weights * _SECONDS_TO_UPDATE_A_WEIGHT
         )

@@ -1,6 +1,7 @@
 """An encoder's architecture, and the names and shapes of its weights."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,15 @@ class EncoderConfig:
     @property
     def max_length(self) -> int:
         return self.max_position_embeddings - self.position_offset
+
+    @property
+    def multiplications(self) -> int:
+        """For each token, by the layers' kernels. They are most of the encoder's arithmetic."""
+        return sum(
+            math.prod(shape)
+            for name, shape in self.weight_shapes().items()
+            if name.startswith("encoder.layer.") and len(shape) == 2
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "EncoderConfig":

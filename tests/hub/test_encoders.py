@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from spebert_tf import SpebertError
+from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.hub.encoders import find_encoder
 from spebert_tf.settings.groups import EncoderSettings
 
@@ -38,3 +39,9 @@ def test_other_architectures_and_damaged_pickles_are_refused(toy_encoder, tmp_pa
 def test_a_length_beyond_the_positions_is_refused(toy_encoder):
     with pytest.raises(SpebertError, match="128 positions"):
         find_encoder(EncoderSettings(bert_model=toy_encoder, max_seq_length=129))
+
+
+@pytest.mark.parametrize(("gated", "kernels"), [(False, 2), (True, 3)])
+def test_a_tokens_multiplications_count_every_kernel_of_the_layers(gated, kernels):
+    base = EncoderConfig(30522, 768, 12, 12, 3072, pre_norm=gated)
+    assert base.multiplications == 12 * (4 * 768 * 768 + kernels * 768 * 3072)

@@ -115,9 +115,7 @@ def _for_encoder(
     trained = fits * steps * (min(batch_size, rows) * tokens + _TOKENS_IN_AN_UPDATE)
     others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")
     embedded = tokens * (others + (2 * folds + 2 if folds > 1 else 2) * min(rows, 20_000))
-    size = config.hidden_size
-    dense = config.num_hidden_layers * size * (4 * size + 2 * config.intermediate_size)
-    flop = len(encodings) * dense * (6 * trained + 2 * embedded)
+    flop = len(encodings) * config.multiplications * (6 * trained + 2 * embedded)
     return Choices(
         problem_type=problem,
         bert_model=encoder.name,
