@@ -24,6 +24,13 @@ TOOLS = Path(__file__).parent
 DOCS = TOOLS.parent / "docs"
 SPEEDY = "base-speedy5-all.json"
 PLOTTED = "tiny-5-*.json"
+CHOSEN_BY_TABLE = ("task", "bert_model", "fusion")
+DEPARTURES = {
+    "num_train_epochs": "{:g} of 3 epochs",
+    "max_folds": "{} of 10 folds",
+    "mixed_precision": "{}",
+    "adam_bias_correction": "bias correction",
+}
 
 
 def reports(pattern: str) -> list[Report]:
@@ -39,16 +46,16 @@ def sections(pattern: str) -> str:
 
 
 def departures(setting: Setting) -> list[str]:
-    """How a run departs from the defaults, which are the paper's settings."""
+    """Every flag by which a run departs from the defaults, which are the paper's settings."""
     _, command, *words = shlex.split(setting.command or "")
     kind = COMMAND_SETTINGS[command]
     own, usual = flags.parse(kind, words)[0], kind()
-    marks = {
-        f"{own.num_train_epochs:g} epoch": own.num_train_epochs != usual.num_train_epochs,
-        own.mixed_precision: own.mixed_precision != usual.mixed_precision,
-        "bias correction": bool(own.adam_bias_correction),
-    }
-    return [mark for mark, departs in marks.items() if departs]
+    marks = []
+    for name in kind.decisive():
+        value, default = getattr(own, name), getattr(usual, name)
+        if name not in CHOSEN_BY_TABLE and (value or None) != (default or None):
+            marks.append(DEPARTURES.get(name, f"`--{name}={{}}`").format(value))
+    return marks
 
 
 def bert_and_spebert(comparison: Comparison) -> Comparison:
@@ -73,6 +80,12 @@ def base_row(comparison: Comparison) -> list[str]:
     return [heading_of(comparison), *map(points, scores), gain, ", ".join(marks)]
 
 
+def distance(comparison: Comparison) -> tuple[int, int]:
+    """From the paper's row: the scores that are missing, and then the departures."""
+    missing = sum(setting.mean is None for setting in comparison.settings)
+    return missing, len(departures(comparison.settings[0]))
+
+
 def table_4(measured: list[Comparison]) -> list[Comparison]:
     """For each data set, the runs that are nearest to the paper's settings."""
     grid, rows = tables.GRIDS["4"], []
@@ -83,7 +96,7 @@ def table_4(measured: list[Comparison]) -> list[Comparison]:
             for row in grid.rows
         ]
         empty = Comparison(column.title, column.metric, column.split, papers)
-        rows.append(min(own, key=lambda c: len(departures(c.settings[0])), default=empty))
+        rows.append(min(own, key=distance, default=empty))
     return rows
 
 
