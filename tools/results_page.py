@@ -3,7 +3,8 @@
 
 To add a result, copy the report.json of `spebert reproduce` there. A file named
 ENCODER-TABLE-NAME.json becomes a section. The files in base/ set SpeBERT against BERT on BERT-base,
-and become the rows of one table. The prose is in results.md.jinja, beside this script.
+and become the rows of one table. Those in stsb/ are of other encoders, and are named by the prose,
+which is in results.md.jinja, beside this script.
 """
 
 import dataclasses
@@ -69,15 +70,23 @@ def points(score: float | None) -> str:
     return "not run" if score is None else f"{100 * score:.2f}"
 
 
+def gain(setting: Setting) -> str:
+    if not setting.interval or setting.difference is None:
+        return ""
+    low, high = (100 * end for end in setting.interval)
+    return f"{100 * setting.difference:+.2f} ({low:+.2f} to {high:+.2f})"
+
+
 def base_row(comparison: Comparison) -> list[str]:
     bert, spebert = comparison.settings
-    gain = ""
-    if spebert.interval and spebert.difference is not None:
-        low, high = (100 * end for end in spebert.interval)
-        gain = f"{100 * spebert.difference:+.2f} ({low:+.2f} to {high:+.2f})"
     scores = (bert.paper, bert.mean, spebert.paper, spebert.mean)
     marks = departures(bert) if bert.command else []
-    return [heading_of(comparison), *map(points, scores), gain, ", ".join(marks)]
+    return [heading_of(comparison), *map(points, scores), gain(spebert), ", ".join(marks)]
+
+
+def without_and_with_parts(name: str) -> str:
+    plain, parts = Report.read(DOCS / "results" / "stsb" / f"{name}.json").comparisons[0].settings
+    return f"{points(plain.mean)} | {points(parts.mean)} | {gain(parts)}"
 
 
 def distance(comparison: Comparison) -> tuple[int, int]:
@@ -117,6 +126,7 @@ def page() -> str:
             speedy=reports(SPEEDY)[0],
             points=points,
             sections=sections,
+            stsb=without_and_with_parts,
         )
     )
 
