@@ -72,10 +72,12 @@ def ours(task: str, seed: int, run: Path) -> dict[str, Any]:
     return {"score": test[TASKS[task]], "seconds": seconds, **kept}
 
 
-def peer(system: str, task: str, seed: int, python: str) -> dict[str, Any]:
+def peer(system: str, task: str, seed: int, flags: argparse.Namespace) -> dict[str, Any]:
     script = Path(__file__).parent / "benchmarks" / "small_data_peers.py"
-    result = output_of(python, script, system, *files_of(task), seed)
-    return {"score": score(task, result.pop("predictions")), **result}
+    most = [flags.setfit_steps] if system == "setfit" and flags.setfit_steps else []
+    result = output_of(flags.peer_python, script, system, *files_of(task), seed, *most)
+    measured = {"setfit_steps": most[0]} if most else result
+    return {"score": score(task, result.pop("predictions")), **measured}
 
 
 def score(task: str, predicted: list[Any]) -> float:
@@ -126,9 +128,9 @@ def retrieval(task: str, seed: int, run: Path) -> dict[str, Any]:
     return scores
 
 
-def measure(system: str, task: str, seed: int, run: Path, peer_python: str) -> dict[str, Any]:
+def measure(system: str, task: str, seed: int, run: Path, flags: argparse.Namespace) -> Any:
     if system != "spebert":
-        return peer(system, task, seed, peer_python)
+        return peer(system, task, seed, flags)
     if task in TASKS:
         return ours(task, seed, run)
     return flips(seed, run) if task == "flips" else retrieval(task, seed, run)
@@ -157,6 +159,11 @@ def main() -> None:
     parser.add_argument("--systems", default=",".join(SYSTEMS))
     parser.add_argument("--seeds", default="1,2,3")
     parser.add_argument("--peer_python", default=sys.executable, help="One that has setfit.")
+    parser.add_argument(
+        "--setfit_steps",
+        type=int,
+        help="Shortens SetFit to this many steps at most, and skips its padding. It is not timed.",
+    )
     parser.add_argument("--output_dir", type=Path, default=Path("runs/small-data"))
     flags = parser.parse_args()
     flags.output_dir.mkdir(parents=True, exist_ok=True)
@@ -166,7 +173,7 @@ def main() -> None:
                 run = flags.output_dir / f"{system}-{task}-{seed}"
                 suits = {"frozen": task in TASKS, "setfit": TASKS.get(task) == "accuracy"}
                 if suits.get(system, True) and not run.with_suffix(".json").exists():
-                    result = measure(system, task, seed, run, flags.peer_python)
+                    result = measure(system, task, seed, run, flags)
                     run.with_suffix(".json").write_text(json.dumps(result))
     print_results(flags.output_dir)
 

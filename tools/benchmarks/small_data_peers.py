@@ -1,6 +1,6 @@
 """The peers of `spebert train`, on the same encoder.
 
-    python small_data_peers.py PEER TRAIN TEST SEED
+    python small_data_peers.py PEER TRAIN TEST SEED [MOST_STEPS]
 
 It prints the test predictions and the seconds from its start to a trained model, as JSON. It needs
 only `pip install setfit`, which may be in an environment of its own.
@@ -8,6 +8,7 @@ only `pip install setfit`, which may be in an environment of its own.
 
 import csv
 import json
+import math
 import sys
 import tempfile
 import time
@@ -39,18 +40,28 @@ def frozen(texts: list[str], cells: list[str], column: str, seed: int) -> Predic
     return lambda new: list(map(str, model.predict(encode(new))))
 
 
-def setfit(texts: list[str], cells: list[str], column: str, seed: int) -> Predict:
-    """The paper's 20 pairs of each kind for a row. The default grows with the rows squared."""
+def setfit(texts: list[str], cells: list[str], column: str, seed: int, most: int = 0) -> Predict:
+    """The paper's 20 pairs of each kind for a row. The default grows with the rows squared.
+
+    With `most`, it takes that many steps at most and skips padding, so its time is not SetFit's.
+    """
     import datasets
     import setfit as library
 
     model = library.SetFitModel.from_pretrained(ENCODER, device="cpu")
+    if most:
+        from unpadded import skip_padding
+
+        skip_padding(model.model_body[0].auto_model)
     names = sorted(set(cells))
     rows = datasets.Dataset.from_dict({"text": texts, "label": list(map(names.index, cells))})
     with tempfile.TemporaryDirectory() as scratch:
         arguments = library.TrainingArguments(
             output_dir=scratch, num_iterations=20, seed=seed, save_strategy="no", report_to="none"
         )
+        iterations = most * arguments.embedding_batch_size / (2 * len(texts))
+        if 0 < iterations < arguments.num_iterations:  # Left at 20, it would repeat its pairs.
+            arguments.max_steps, arguments.num_iterations = most, math.ceil(iterations)
         library.Trainer(model=model, args=arguments, train_dataset=rows).train()
     return lambda new: [names[int(index)] for index in model.predict(new)]
 
@@ -61,9 +72,10 @@ def _read(path: str) -> tuple[list[str], list[str], str]:
     return [text for text, _ in rows], [cell for _, cell in rows], column
 
 
-def main(peer: str, train: str, test: str, seed: str) -> None:
+def main(peer: str, train: str, test: str, *numbers: str) -> None:
     started = time.perf_counter()
-    predict = {"frozen": frozen, "setfit": setfit}[peer](*_read(train), int(seed))
+    fit: Callable[..., Predict] = frozen if peer == "frozen" else setfit
+    predict = fit(*_read(train), *map(int, numbers))
     times = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time()}
     print(json.dumps({**times, "predictions": predict(_read(test)[0])}))
 
