@@ -128,6 +128,7 @@ class Report:
         rows = [(name, s, "chosen" if own else "") for name, (s, own) in self.candidates.items()]
         return Section(
             "Models tried",
-            "The choice goes by the held-out loss, unless --metric names a score.",
+            "The choice goes by the held-out loss, unless --metric names a score. A mean of "
+            "encoders has seen every row, so it shows the score that they have one by one.",
             table=Table(("model", assessment.title_of(first.scores, first.metric), ""), rows),
         )

@@ -24,7 +24,9 @@ METRICS = (
     "recall_at_1", "mrr_at_10", "ndcg_at_10",
     "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
 )  # fmt: skip
-_CHECKPOINTS = ("checkpoints/*/step-*", "checkpoints/*/outputs.json")
+_CHECKPOINTS = tuple(
+    f"checkpoints/*/{name}" for name in ("step-*", "outputs.json", "encoder.safetensors")
+)
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",

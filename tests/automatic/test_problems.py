@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas
@@ -76,12 +77,15 @@ def test_a_classifier_follows_scikit_learn(toy_encoder):
     assert model.predict_proba(["good"]) == pytest.approx(expected)
 
 
-def test_scored_pairs_get_the_better_of_joint_and_siamese(quick, tmp_path):
+def test_scored_pairs_get_the_better_of_joint_and_siamese(quick, tmp_path, caplog):
+    caplog.set_level("INFO", "spebert_tf")
     rows = [(TEXTS[i], TEXTS[i + i % 2], (4.5, 0.4)[i % 2] + i % 3 / 10) for i in range(120)]
     pairs = toys.write_csv(tmp_path / "p.csv", [("sentence1", "sentence2", "score"), *rows])
     run = spebert_tf.train(quick(tmp_path, train_file=pairs, dev_share=0.3, num_train_epochs=3))
     training = read_config(tmp_path).training
     assert list(training["stages"]) == ["separate-train", "joint-train"]
+    siamese, joint = re.search(r"rate of (\S+) \(siamese\) and (\S+);", caplog.text).groups()
+    assert 2 * float(siamese) == float(joint) == read_config(tmp_path).recipe["learning_rate"]
     assert training["model"].startswith("siamese")  # Equal texts have a cosine of 1.
     assert run.metrics["dev"]["pearson"] > 0.7
     (same,) = spebert_tf.load(tmp_path).predict([(TEXTS[200], TEXTS[200])])

@@ -26,9 +26,12 @@ class Candidate:
     gold: np.ndarray
     outputs: np.ndarray
     losses: np.ndarray
+    averaged: bool = False  # The model will be the mean of the folds' encoders and the final one.
 
     @property
     def name(self) -> str:
+        if self.averaged:
+            return "mean of the fine-tuned encoders"
         spec = self.tuner.model.spec
         pairs = "siamese, " if spec.pair_encoding == "separate" else "joint, "
         return (pairs if self.head.is_pair else "") + _NAMES[self.blend]
@@ -87,7 +90,9 @@ def best(candidates: Sequence[Candidate], metric: str | None) -> Candidate:
     """By the user's metric if one is named, and else by the loss, which is far less noisy.
 
     A hedge stands unless another's loss is lower by a standard error. It is the half-tuned
-    encoder, or for matching pairs the frozen one, which was trained for that very task.
+    encoder, or for matching pairs the frozen one, which was trained for that very task. Where the
+    folds' encoders were gathered, their mean is the better hedge. It has seen every row, so it
+    takes the scores and the calibration that they have one by one.
     """
     if metric:
         return max(candidates, key=lambda c: (gain(metric, c.score(metric)), -c.losses.mean()))
@@ -95,4 +100,8 @@ def best(candidates: Sequence[Candidate], metric: str | None) -> Candidate:
     safe = 0.5 if lowest.calibration else 0.0
     hedge = next((c for c in candidates if c.tuner is lowest.tuner and c.blend == safe), lowest)
     lead = hedge.losses - lowest.losses
-    return lowest if lead.mean() > lead.std() / np.sqrt(len(lead)) else hedge
+    chosen = lowest if lead.mean() > lead.std() / np.sqrt(len(lead)) else hedge
+    if chosen.blend == 0.5 and chosen.tuner.encoders.count:
+        tuned = next(c for c in candidates if c.tuner is chosen.tuner and c.blend == 1)
+        return dataclasses.replace(tuned, averaged=True)
+    return chosen

@@ -151,6 +151,11 @@ def encoded_as(spec: ModelSpec, pair_encoding: str) -> ModelSpec:
     return dataclasses.replace(spec, heads=(head,), pair_encoding=pair_encoding)
 
 
+def learning_rate_of(spec: ModelSpec, usual: float) -> float:
+    """Half for a cosine: a sentence encoder is already near its best at comparing texts."""
+    return usual / 2 if spec.heads[0].kind in ("match", "cosine_regression") else usual
+
+
 def announce(plan: Plan[TrainSettings]) -> None:
     choices = Choices(**plan.config.recipe or {})
     arithmetic = choices.mixed_precision.replace("none", "float32")
@@ -162,12 +167,13 @@ def announce(plan: Plan[TrainSettings]) -> None:
     if choices.num_folds > 1:
         held_out = f"{choices.num_folds} folds, then fitted on every row"
     steps = plan.settings.max_steps
+    count, unit = (choices.num_train_epochs, "epoch") if steps is None else (steps, "step")
+    specs = (encoded_as(plan.spec, encoding) for encoding in choices.pair_encodings)
+    rates = dict.fromkeys(f"{learning_rate_of(spec, choices.learning_rate):g}" for spec in specs)
     _log.info(
-        "Recipe: %s in batches of %d at a learning rate of %g; scored on %s",
-        f"{choices.num_train_epochs:g} epochs" if steps is None else f"{steps} steps",
-        choices.train_batch_size,
-        choices.learning_rate,
-        held_out,
+        "Recipe: %.10g %s in batches of %d at a learning rate of %s; scored on %s",
+        count, unit if count == 1 else f"{unit}s", choices.train_batch_size,
+        " (siamese) and ".join(rates), held_out,
     )  # fmt: skip
     minutes = choices.expected_seconds / 60
     expected = f"{minutes:.0f} minutes" if minutes >= 1.5 else f"{round(60 * minutes, -1):.0f} s"

@@ -2,7 +2,7 @@
 
 1. Fine-tune on each fold, or once beside a dev set.
 2. On the held-out rows, calibrate each candidate, and choose the best.
-3. After folds, fine-tune that one on every row.
+3. After folds, fine-tune that one on every row, and perhaps average it with the folds' encoders.
 4. Fold the calibration into its head, save it, and score and report what was saved.
 """
 
@@ -106,13 +106,17 @@ def _try(
     parts = []
     for own in rounds:
         name, deadline = prefix + own.name, budget.deadline(tuner.steps(len(own.trained)))
-        if finished := folds.load_fold(folder.checkpoints / name):
+        stored = folder.checkpoints / name
+        if finished := folds.load_fold(stored):
             logits, trainer.progress[name] = finished
+            tuner.encoders.add_stored(stored)
         else:
             progress = tuner.tune(name, own, deadline)
             logits = {str(b): candidates.held_out_logits(tuner, own, b) for b in blends}
+            if len(rounds) > 1 and tuner.contrastive:
+                tuner.encoders.add(tuner.tuned, store_in=stored if folder.writable else None)
             if len(rounds) > 1 and folder.writable:
-                folds.save_fold(folder.checkpoints / name, logits, progress)
+                folds.save_fold(stored, logits, progress)
         parts.append(logits)
     held = np.concatenate([own.held for own in rounds])
     return [
@@ -126,6 +130,9 @@ def _try(
 def _finish_model(chosen: Candidate, final: Round) -> None:
     """Gives the model the chosen blend, one calibrated head, and its held-out figures."""
     tuner = chosen.tuner
+    if chosen.averaged:
+        tuner.encoders.add(tuner.tuned)
+        tuner.tuned = tuner.encoders.weights()
     tuner.blend(chosen.blend)
     if chosen.calibration:
         weights, bias = chosen.calibration.merged(tuner.heads(final.trained))

@@ -71,7 +71,7 @@ def score_and_report(
     report = Report(
         data.name,
         assessments=list(assessments.values()),
-        candidates={c.name: (c.score(metric), c is chosen) for c in tried},
+        candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
         **_repeats(data),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve. For

@@ -16,8 +16,9 @@ from spebert_tf.evaluation import linear
 from spebert_tf.evaluation.linear import Linear
 from spebert_tf.recipes import common
 from spebert_tf.recipes.automatic import continuing
+from spebert_tf.recipes.automatic.averaging import EncoderMean
 from spebert_tf.recipes.automatic.choices import Choices
-from spebert_tf.recipes.automatic.planning import HEAD
+from spebert_tf.recipes.automatic.planning import HEAD, learning_rate_of
 from spebert_tf.recipes.automatic.rounds import Round
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.settings.automatic import TrainSettings
@@ -33,7 +34,6 @@ from spebert_tf.training.summaries import Summaries
 from spebert_tf.training.trainer import Trainer
 
 _HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
-_SIAMESE_SPEED = 0.5  # A sentence encoder is already near its best at comparing texts.
 _SMOOTHING = 0.1
 _PROTOTYPE_REACH = 8.0  # Of a logit, at the start.
 _MANY_LABELS = 50
@@ -47,6 +47,8 @@ class Tuner:
         link: how the head predicts, or None for matching pairs, which have no linear head.
         gold: by split, with numbers as z-scores.
         sample: the training rows that linear heads are fitted on.
+        tuned: the encoder's weights at a blend of 1.
+        encoders: gathers the folds' encoders, if they learn by the contrastive loss.
     """
 
     def __init__(self, plan: Plan[TrainSettings], trainer: Trainer, summaries: Summaries) -> None:
@@ -72,12 +74,13 @@ class Tuner:
         self.sample = np.sort(np.random.RandomState(0).permutation(len(train))[:count])
 
         self._trainer = trainer
-        self._contrastive = Choices(**plan.config.recipe or {}).contrastive
+        self.contrastive = Choices(**plan.config.recipe or {}).contrastive
+        self.encoders = EncoderMean()
         frozen = self.model.embedding_table_names
         weights = {k: w for k, w in self.model.named_weights().items() if k not in frozen}
         self._head = {k: w for k, w in weights.items() if k.startswith("heads.")}
         self._body = {k: w for k, w in weights.items() if k not in self._head}
-        self._pretrained = self._tuned = {name: w.get() for name, w in self._body.items()}
+        self._pretrained = self.tuned = {name: w.get() for name, w in self._body.items()}
         self._stepper = trainer.encoder_stepper(weights, dict.fromkeys(self._head, _HEAD_SPEED))
         self.kept = None
         if self.link:
@@ -99,14 +102,13 @@ class Tuner:
         if self.link:
             self.set_head(self._first_head(np.intersect1d(own.trained, self.sample)))
         objective = self._objective(own.trained)
-        by_cosine = self.head.spec.kind in ("match", "cosine_regression")
         metric = str(settings.metric)
         stage = Stage(
             name,
             [common.class_weighted(objective, train, self.model, settings.class_weight)],
             batch_size=settings.train_batch_size,
             epochs=settings.num_train_epochs,
-            learning_rate=(settings.learning_rate or 0.0) * (_SIAMESE_SPEED if by_cosine else 1),
+            learning_rate=learning_rate_of(self.plan.spec, settings.learning_rate or 0.0),
             seed=settings.seed,
             max_steps=self.steps(len(own.trained)),
             evaluate=functools.partial(self._dev_score, own) if settings.watches_epochs else None,
@@ -114,12 +116,12 @@ class Tuner:
             deadline=deadline,
         )
         progress = self._trainer.train(stage, self._stepper)
-        self._tuned = {name: weight.get() for name, weight in self._body.items()}
+        self.tuned = {name: weight.get() for name, weight in self._body.items()}
         return progress
 
     def _objective(self, rows: np.ndarray) -> Objective:
         model, head, train = self.model, self.head, self.records["train"]
-        if self._contrastive:
+        if self.contrastive:
             return objectives.contrastive(model, head, train, rows, self._names)
         return objectives.through_encoder(
             model, head, train, rows, targets=self.gold["train"], smoothing=_SMOOTHING
@@ -134,7 +136,7 @@ class Tuner:
 
     def blend(self, share: float) -> None:
         for name, weight in self._body.items():
-            weight.set((1 - share) * self._pretrained[name] + share * self._tuned[name])
+            weight.set((1 - share) * self._pretrained[name] + share * self.tuned[name])
         self._blend = share
 
     def set_head(self, head: Linear) -> None:
@@ -176,7 +178,7 @@ class Tuner:
             targets = np.vstack([targets, np.eye(len(named), dtype=np.float32)])
             weights = np.append(weights, np.ones(len(named), np.float32))
         fitted = linear.fit_linear(self.link, features, targets, weights)
-        return [fitted] if self._contrastive else [own, fitted]
+        return [fitted] if self.contrastive else [own, fitted]
 
     def _current_head(self) -> Linear:
         return Linear(*(self._head[f"heads.{HEAD}.{name}"].get() for name in ("weight", "bias")))
