@@ -74,10 +74,11 @@ def ours(task: str, seed: int, run: Path) -> dict[str, Any]:
 
 def peer(system: str, task: str, seed: int, flags: argparse.Namespace) -> dict[str, Any]:
     script = Path(__file__).parent / "benchmarks" / "small_data_peers.py"
-    most = [flags.setfit_steps] if system == "setfit" and flags.setfit_steps else []
-    result = output_of(flags.peer_python, script, system, *files_of(task), seed, *most)
-    measured = {"setfit_steps": most[0]} if most else result
-    return {"score": score(task, result.pop("predictions")), **measured}
+    savings = {}
+    if system == "setfit" and flags.setfit_steps:
+        savings = {"steps": flags.setfit_steps, "bfloat16": int(flags.setfit_bfloat16)}
+    result = output_of(flags.peer_python, script, system, *files_of(task), seed, *savings.values())
+    return {"score": score(task, result.pop("predictions")), **(savings or result)}
 
 
 def score(task: str, predicted: list[Any]) -> float:
@@ -164,6 +165,7 @@ def main() -> None:
         type=int,
         help="Shortens SetFit to this many steps at most, and skips its padding. It is not timed.",
     )
+    parser.add_argument("--setfit_bfloat16", action="store_true", help="With --setfit_steps.")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/small-data"))
     flags = parser.parse_args()
     flags.output_dir.mkdir(parents=True, exist_ok=True)

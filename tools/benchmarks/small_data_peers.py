@@ -1,6 +1,6 @@
 """The peers of `spebert train`, on the same encoder.
 
-    python small_data_peers.py PEER TRAIN TEST SEED [MOST_STEPS]
+    python small_data_peers.py PEER TRAIN TEST SEED [MOST_STEPS [BFLOAT16]]
 
 It prints the test predictions and the seconds from its start to a trained model, as JSON. It needs
 only `pip install setfit`, which may be in an environment of its own.
@@ -40,10 +40,13 @@ def frozen(texts: list[str], cells: list[str], column: str, seed: int) -> Predic
     return lambda new: list(map(str, model.predict(encode(new))))
 
 
-def setfit(texts: list[str], cells: list[str], column: str, seed: int, most: int = 0) -> Predict:
+def setfit(
+    texts: list[str], cells: list[str], column: str, seed: int, most: int = 0, bfloat16: int = 0
+) -> Predict:
     """The paper's 20 pairs of each kind for a row. The default grows with the rows squared.
 
     With `most`, it takes that many steps at most and skips padding, so its time is not SetFit's.
+    It may then also multiply in bfloat16 while it trains.
     """
     import datasets
     import setfit as library
@@ -52,7 +55,7 @@ def setfit(texts: list[str], cells: list[str], column: str, seed: int, most: int
     if most:
         from unpadded import skip_padding
 
-        skip_padding(model.model_body[0].auto_model)
+        skip_padding(model.model_body[0].auto_model, bfloat16=bool(bfloat16))
     names = sorted(set(cells))
     rows = datasets.Dataset.from_dict({"text": texts, "label": list(map(names.index, cells))})
     with tempfile.TemporaryDirectory() as scratch:

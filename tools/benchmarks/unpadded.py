@@ -6,7 +6,7 @@ import torch
 import transformers
 
 
-def skip_padding(bert: Any) -> None:
+def skip_padding(bert: Any, *, bfloat16: bool) -> None:
     """Runs a batch's real tokens as one sequence, and pads them again for attention alone."""
     padded_forward, real = bert.forward, torch.empty(0)
 
@@ -24,7 +24,9 @@ def skip_padding(bert: Any) -> None:
         nonlocal real
         real = attention_mask.bool()
         ids, positions = input_ids[real][None], real.nonzero()[None, :, 1]
-        output = padded_forward(ids, token_type_ids=torch.zeros_like(ids), position_ids=positions)
+        types = torch.zeros_like(ids)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16 and bert.training):
+            output = padded_forward(ids, token_type_ids=types, position_ids=positions)
         output.last_hidden_state = pad(output.last_hidden_state[0])
         return output
 
