@@ -1,5 +1,6 @@
 """The `spebert` program: picks the command, and turns errors into one message each."""
 
+import gc
 import importlib
 import io
 import logging
@@ -36,11 +37,16 @@ def main(command: str | None = None) -> None:
     """Runs `command`, or the one that the first argument names, and exits."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # Else TensorFlow also imports Keras 3, which nothing here uses and which takes seconds.
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    gc.set_threshold(50_000)  # Imports and tracing make many objects, and little garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     _set_up_logging()
     signal.signal(signal.SIGTERM, _terminated)
-    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    status = run([command, *sys.argv[1:]] if command else sys.argv[1:])
+    gc.freeze()  # Spares the exit two seconds of freeing TensorFlow's modules one by one.
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:
