@@ -100,6 +100,19 @@ def fit_linear(
     return Linear(weights, 0.3 * fitted[:, -1] - weights @ mean)
 
 
+def fit_ordinal(features: np.ndarray, targets: np.ndarray, row_weights: np.ndarray) -> Linear:
+    """For classes in order, such as ratings: a regression on their rank, and classes from that.
+
+    It fits one direction in place of one for each class, so every row informs every class.
+    """
+    ranks = targets @ np.arange(targets.shape[1], dtype=np.float32)
+    z_scores = (ranks - ranks.mean()) / max(ranks.std(), 1e-6)
+    line = fit_linear(LINKS[Number], features, z_scores[:, None], row_weights)
+    link = LINKS[Label]._replace(penalty=1.0)
+    classes = fit_linear(link, line.logits(features), targets, row_weights)
+    return Linear(classes.weights @ line.weights, classes.weights @ line.bias + classes.bias)
+
+
 class Calibration(NamedTuple):
     """A weighted sum of several heads' logits. With one head and no shift it is a temperature."""
 
@@ -146,3 +159,20 @@ def calibrate(
         return float(loss), np.concatenate(parts) + flat
 
     return unpack(_minimize(loss_and_gradient, np.zeros(heads + heads * units + len(shifts))))
+
+
+def calibrate_on_trial(
+    link: Link, by_head: np.ndarray, targets: np.ndarray, row_weights: np.ndarray
+) -> Calibration:
+    """As `calibrate`, but the last head gets no weight unless it clearly lowers the loss."""
+    with_it = calibrate(link, by_head, targets, row_weights)
+    scales, shift = calibrate(link, by_head[:-1], targets, row_weights)
+    without = Calibration(np.pad(scales, [(0, 1), (0, 0)]), shift)
+    losses = [link.losses(c.logits(by_head), targets) * row_weights for c in (with_it, without)]
+    return with_it if clearly_lower(*losses) else without
+
+
+def clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    """By more than a standard error, on the same rows."""
+    lead = others - losses
+    return bool(lead.mean() > lead.std() / np.sqrt(len(lead)))

@@ -61,7 +61,8 @@ def judge(
     if tuner.link.coupled:  # A class's only row is never in training when it is scored.
         counts = np.bincount(tuner.gold["train"].astype(int), minlength=len(head.labels))
         weights = weights * (counts[gold.astype(int)] > 1)
-    calibration = linear.calibrate(tuner.link, by_head, targets, weights)
+    calibrate = linear.calibrate_on_trial if tuner.ordinal else linear.calibrate
+    calibration = calibrate(tuner.link, by_head, targets, weights)
     logits = calibration.logits(by_head)
     outputs = tuner.link.outputs(logits)
     if not head.labels:
@@ -99,8 +100,7 @@ def best(candidates: Sequence[Candidate], metric: str | None) -> Candidate:
     lowest = min(candidates, key=lambda c: float(c.losses.mean()))
     safe = 0.5 if lowest.calibration else 0.0
     hedge = next((c for c in candidates if c.tuner is lowest.tuner and c.blend == safe), lowest)
-    lead = hedge.losses - lowest.losses
-    chosen = lowest if lead.mean() > lead.std() / np.sqrt(len(lead)) else hedge
+    chosen = lowest if linear.clearly_lower(lowest.losses, hedge.losses) else hedge
     if chosen.blend == 0.5 and chosen.tuner.encoders.count:
         tuned = next(c for c in candidates if c.tuner is chosen.tuner and c.blend == 1)
         return dataclasses.replace(tuned, averaged=True)

@@ -12,6 +12,7 @@ from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
 from spebert_tf.recipes.automatic import continuing
 from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.targets.cells import parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 
@@ -55,6 +56,7 @@ class Choices:
     share_cut: float
     expected_seconds: float
     contrastive: bool = False  # The encoder learns from pairs of rows, and not through the head.
+    ordinal: bool = False  # The labels may be in order, so an ordinal head is tried too.
 
 
 def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machine) -> Choices:
@@ -130,7 +132,16 @@ def _for_encoder(
         share_cut=float(np.mean((lengths > length).any(axis=1))),
         expected_seconds=_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * machine.flops),
         contrastive=contrastive,
+        ordinal=_may_be_ordinal(data, encoder),
     )
+
+
+def _may_be_ordinal(data: Dataset, encoder: Encoder) -> bool:
+    """Numbers may be ratings or mere ids, which the held-out rows will tell apart."""
+    labels = data.target.labels
+    numbered = len(labels) > 2 and None not in map(parse_number, labels)
+    inherited = continuing.earlier_head(encoder, data.target)
+    return isinstance(data.target, Label) and numbered and not inherited
 
 
 def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) -> bool:

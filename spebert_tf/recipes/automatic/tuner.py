@@ -74,7 +74,8 @@ class Tuner:
         self.sample = np.sort(np.random.RandomState(0).permutation(len(train))[:count])
 
         self._trainer = trainer
-        self.contrastive = Choices(**plan.config.recipe or {}).contrastive
+        choices = Choices(**plan.config.recipe or {})
+        self.contrastive, self.ordinal = choices.contrastive, choices.ordinal
         self.encoders = EncoderMean()
         frozen = self.model.embedding_table_names
         weights = {k: w for k, w in self.model.named_weights().items() if k not in frozen}
@@ -165,7 +166,10 @@ class Tuner:
         return targets, weights / weights.mean()
 
     def heads(self, trained: np.ndarray) -> list[Linear]:
-        """The head that trained with the encoder, if one did, and one fitted to the blend."""
+        """The head that trained with the encoder, if one did, and those fitted to the blend.
+
+        The ordinal one, if any, comes last.
+        """
         assert self.link
         own, rows = self._current_head(), np.intersect1d(trained, self.sample)
         if self.kept is not None:  # A new fit would forget what the earlier rows taught.
@@ -177,8 +181,10 @@ class Tuner:
             features = np.vstack([features, named])
             targets = np.vstack([targets, np.eye(len(named), dtype=np.float32)])
             weights = np.append(weights, np.ones(len(named), np.float32))
-        fitted = linear.fit_linear(self.link, features, targets, weights)
-        return [fitted] if self.contrastive else [own, fitted]
+        fitted = [linear.fit_linear(self.link, features, targets, weights)]
+        if self.ordinal:
+            fitted.append(linear.fit_ordinal(features, targets, weights))
+        return fitted if self.contrastive else [own, *fitted]
 
     def _current_head(self) -> Linear:
         return Linear(*(self._head[f"heads.{HEAD}.{name}"].get() for name in ("weight", "bias")))
