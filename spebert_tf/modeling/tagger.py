@@ -8,7 +8,7 @@ import tf_keras
 
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.encoders.transformer import standardize
+from spebert_tf.modeling.encoders.operations import standardize
 from spebert_tf.modeling.heads import new_dense
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.parts.names import PARTS

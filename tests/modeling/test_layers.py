@@ -13,7 +13,7 @@ from spebert_tf import ConcatFusion, MeanFusion, PartPooling, SpebertError, Weig
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling.bins import distributions_to_scores, score_bins, scores_to_distributions
 from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.encoders.transformer import gelu
+from spebert_tf.modeling.encoders.operations import gelu, standardize
 from spebert_tf.modeling.heads import HEAD_KINDS
 
 CLE, SPE = tf.constant([[1.0, 2.0]]), tf.constant([[3.0, -2.0]])
@@ -131,12 +131,25 @@ def test_dropout_is_a_function_of_seed_and_site_at_the_stated_rate():
         assert np.mean((first == 0) & (other == 0)) == pytest.approx(0.01, abs=0.002)
 
 
-def test_gelu_in_bfloat16_is_the_exact_one_rounded():
-    inputs = tf.cast(tf.linspace(-6.0, 6.0, 193), tf.bfloat16)  # Sixteenths, which it holds.
+@pytest.mark.parametrize(("dtype", "rounding"), [("float32", 1e-6), ("bfloat16", 2**-8)])
+def test_gelu_and_its_slope_are_the_exact_ones_rounded(dtype, rounding):
+    inputs = tf.cast(tf.linspace(-6.0, 6.0, 193), dtype)  # Sixteenths, which both types hold.
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         outputs = gelu(inputs)
     x, normal = np.linspace(-6, 6, 193), scipy.stats.norm
     exact = [x * normal.cdf(x), normal.cdf(x) + x * normal.pdf(x)]
     rounded = tf.cast([outputs, tape.gradient(outputs, inputs)], tf.float32)
-    np.testing.assert_allclose(rounded, exact, rtol=2**-8, atol=1e-6)
+    np.testing.assert_allclose(rounded, exact, rtol=rounding, atol=2e-6)
+
+
+def test_standardize_has_the_values_and_gradient_of_keras_layer_norm():
+    inputs, weights = tf.unstack(tf.random.stateless_normal([2, 5, 8], [1, 2], mean=3.0))
+    keras_norm = tf_keras.layers.LayerNormalization(epsilon=0.1, center=False, scale=False)
+    results = []
+    for norm in (lambda x: standardize(x, 0.1), keras_norm):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = norm(inputs) * weights
+        results.append([outputs, tape.gradient(outputs, inputs)])
+    np.testing.assert_allclose(*results, atol=1e-5)

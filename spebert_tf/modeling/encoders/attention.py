@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from spebert_tf.hub.config import FARTHEST_OFFSET, EncoderConfig
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.encoders.operations import rearrange
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.text.batches import Batch
 
@@ -64,8 +65,9 @@ class AttentionGrid:
         query, key, value = inputs
         if config.rope_thetas:
             query, key = (self._rotate(x, config.rope_thetas[layer]) for x in (query, key))
-        query, key, value = (
-            tf.gather(tf.reshape(x, [-1, size]), self._to_grid) for x in (query, key, value)
+        query, key, value = (  # An empty slot repeats a token, but no token attends to it.
+            rearrange(tf.reshape(x, [-1, size]), self._to_grid, inverse=self._to_flat)
+            for x in (query, key, value)
         )
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
         bias = self._biases[config.attention_windows[layer] if config.attention_windows else 0]

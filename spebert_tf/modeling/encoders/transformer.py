@@ -13,19 +13,10 @@ import tf_keras
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.encoders.attention import AttentionGrid
+from spebert_tf.modeling.encoders.operations import gelu, standardize
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.weights import Weight
 from spebert_tf.text.batches import Batch
-
-
-def gelu(inputs: tf.Tensor) -> tf.Tensor:
-    """Exact. Model Garden's default approximation is off by 5e-3."""
-    if inputs.dtype != tf.bfloat16:
-        return tf.nn.gelu(inputs)
-    # On a CPU, tf.nn.gelu in bfloat16 takes over twice as long as this, casts included.
-    wide = tf.cast(inputs, tf.float32)
-    return tf.cast(wide * (0.5 + 0.5 * tf.math.erf(wide * 0.5**0.5)), tf.bfloat16)
-
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": gelu,
@@ -34,13 +25,6 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "relu": tf.nn.relu,
 }
 _RELATIVE_BIAS = "encoder.relative_attention_bias.weight"
-
-
-def standardize(states: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """A layer norm without its weights."""
-    centred = states - tf.reduce_mean(states, axis=1, keepdims=True)
-    variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
-    return centred * tf.math.rsqrt(variance + epsilon)
 
 
 class Transformer(tf_keras.layers.Layer):
