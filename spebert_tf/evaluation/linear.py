@@ -10,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 import scipy.special
+import threadpoolctl
 
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.number import Number
+
+_THREAD_POOLS = threadpoolctl.ThreadpoolController()
 
 
 class Linear(NamedTuple):
@@ -71,9 +74,12 @@ def _minimize(
     function: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray
 ) -> np.ndarray:
     options = {"maxiter": 80, "ftol": 1e-6}
-    return np.asarray(
-        scipy.optimize.minimize(function, start, jac=True, method="L-BFGS-B", options=options).x
-    )
+    # NumPy and SciPy each bring a pool of threads, and the two fight over the cores.
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"):
+        best = scipy.optimize.minimize(
+            function, start, jac=True, method="L-BFGS-B", options=options
+        )
+    return np.asarray(best.x)
 
 
 def fit_linear(
