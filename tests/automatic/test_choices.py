@@ -46,6 +46,26 @@ def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
 
 
 @pytest.mark.parametrize(
+    ("case", "epochs", "learning_rate"),
+    [
+        ({"rows": 100}, 12.8, 1e-4),
+        ({"rows": 200}, 4.3, 1.5e-4),
+        ({"rows": 1000}, 2, 1.5e-4),
+        ({"rows": 1001}, 3, 1e-4),
+        ({"rows": 1000, "language": "de"}, 3, 1e-4),
+        ({"rows": 1000, "learning_rate": 0.0}, 3, 0),
+        ({"rows": 1000, "num_train_epochs": 5}, 5, 1e-4),
+        ({"rows": 1000, "train_batch_size": 8}, 3, 1e-4),
+    ],
+)
+def test_a_few_hundred_rows_get_the_short_schedule_unless_a_flag_shapes_it(
+    case, epochs, learning_rate
+):
+    choice = chosen(**case)
+    assert (choice.num_train_epochs, choice.learning_rate) == (epochs, learning_rate)
+
+
+@pytest.mark.parametrize(
     ("labels", "names"),
     [
         (("card_lost", "top-up"), ["card lost", "top up"]),

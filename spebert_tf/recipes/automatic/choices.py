@@ -15,6 +15,7 @@ from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.cells import parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
+from spebert_tf.targets.number import Number
 
 SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
 _FOLDS = 3
@@ -25,6 +26,9 @@ _MOST_EPOCHS = 10.0
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
 _EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
+_SHORT_ROWS = range(120, 1001)  # They train for a share of the epochs, at a higher learning rate.
+_SHORT_SHARE = 2 / 3
+_SHORT_LEARNING_RATE = 1.5e-4
 _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
@@ -98,17 +102,9 @@ def _for_encoder(
     enough = next((n for n in _LENGTHS if np.mean(lengths <= n) >= 0.95), _LENGTHS[-1])
     length = settings.max_seq_length or min(enough, config.max_length)
 
-    contrastive = _is_contrastive(settings, data, encoder)
     negatives = isinstance(data.target, Match)  # A batch is also each question's wrong answers.
     batch_size = settings.train_batch_size or (16 if rows <= 500 and not negatives else 32)
-    epochs = settings.num_train_epochs
-    if epochs is None:
-        usual = next(count for limit, count in _EPOCHS if rows <= limit)
-        most = _MOST_EPOCHS * (2 if contrastive else 1)  # A head would have learnt them by heart.
-        epochs = round(min(max(usual, _FEWEST_STEPS * batch_size / rows), most), 1)
-    learning_rate = settings.learning_rate
-    if learning_rate is None:  # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
-        learning_rate = float(f"{1e-4 * (384 / config.hidden_size) ** 1.7:.1g}")
+    epochs, learning_rate = _schedule(settings, data, encoder, batch_size=batch_size)
     folds, dev_share = _held_out(settings, data)
 
     steps = settings.max_steps or epochs * math.ceil(rows / batch_size)
@@ -131,8 +127,39 @@ def _for_encoder(
         pair_encodings=encodings,
         share_cut=float(np.mean((lengths > length).any(axis=1))),
         expected_seconds=_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * machine.flops),
-        contrastive=contrastive,
+        contrastive=_is_contrastive(settings, data, encoder),
         ordinal=_may_be_ordinal(data, encoder),
+    )
+
+
+def _schedule(
+    settings: TrainSettings, data: Dataset, encoder: Encoder, *, batch_size: int
+) -> tuple[float, float]:
+    """The epochs and the learning rate."""
+    rows = len(data.splits["train"].examples)
+    usual = next(count for limit, count in _EPOCHS if rows <= limit)
+    # A head would have learnt the rows by heart sooner.
+    most = _MOST_EPOCHS * (2 if _is_contrastive(settings, data, encoder) else 1)
+    epochs = min(max(usual, _FEWEST_STEPS * batch_size / rows), most)
+    # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
+    learning_rate = float(f"{1e-4 * (384 / encoder.config.hidden_size) ** 1.7:.1g}")
+    if _suits_short_schedule(settings, data, encoder):
+        return round(epochs * _SHORT_SHARE, 1), _SHORT_LEARNING_RATE
+    return (
+        round(epochs, 1) if settings.num_train_epochs is None else settings.num_train_epochs,
+        learning_rate if settings.learning_rate is None else settings.learning_rate,
+    )
+
+
+def _suits_short_schedule(settings: TrainSettings, data: Dataset, encoder: Encoder) -> bool:
+    """Only where hold-outs scored it as well as the usual one, and no flag shapes the schedule."""
+    flags = ("num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "time_limit")
+    return (
+        encoder.name == "minilm"
+        and len(data.splits["train"].examples) in _SHORT_ROWS
+        and isinstance(data.target, Label | Number)
+        and not data.is_pair
+        and all(getattr(settings, flag) is None for flag in flags)
     )
 
 
