@@ -140,7 +140,7 @@ def test_gelu_and_its_slope_are_the_exact_ones_rounded(dtype, rounding):
     x, normal = np.linspace(-6, 6, 193), scipy.stats.norm
     exact = [x * normal.cdf(x), normal.cdf(x) + x * normal.pdf(x)]
     rounded = tf.cast([outputs, tape.gradient(outputs, inputs)], tf.float32)
-    np.testing.assert_allclose(rounded, exact, rtol=rounding, atol=2e-6)
+    np.testing.assert_allclose(rounded, exact, rtol=rounding, atol=1e-6)
 
 
 def test_standardize_has_the_values_and_gradient_of_keras_layer_norm():
