@@ -102,9 +102,12 @@ def _for_encoder(
     enough = next((n for n in _LENGTHS if np.mean(lengths <= n) >= 0.95), _LENGTHS[-1])
     length = settings.max_seq_length or min(enough, config.max_length)
 
+    contrastive = _is_contrastive(settings, data, encoder)
     negatives = isinstance(data.target, Match)  # A batch is also each question's wrong answers.
     batch_size = settings.train_batch_size or (16 if rows <= 500 and not negatives else 32)
-    epochs, learning_rate = _schedule(settings, data, encoder, batch_size=batch_size)
+    epochs, learning_rate = _schedule(
+        settings, data, encoder, batch_size=batch_size, contrastive=contrastive
+    )
     folds, dev_share = _held_out(settings, data)
 
     steps = settings.max_steps or epochs * math.ceil(rows / batch_size)
@@ -127,19 +130,18 @@ def _for_encoder(
         pair_encodings=encodings,
         share_cut=float(np.mean((lengths > length).any(axis=1))),
         expected_seconds=_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * machine.flops),
-        contrastive=_is_contrastive(settings, data, encoder),
+        contrastive=contrastive,
         ordinal=_may_be_ordinal(data, encoder),
     )
 
 
 def _schedule(
-    settings: TrainSettings, data: Dataset, encoder: Encoder, *, batch_size: int
+    settings: TrainSettings, data: Dataset, encoder: Encoder, *, batch_size: int, contrastive: bool
 ) -> tuple[float, float]:
     """The epochs and the learning rate."""
     rows = len(data.splits["train"].examples)
     usual = next(count for limit, count in _EPOCHS if rows <= limit)
-    # A head would have learnt the rows by heart sooner.
-    most = _MOST_EPOCHS * (2 if _is_contrastive(settings, data, encoder) else 1)
+    most = _MOST_EPOCHS * (2 if contrastive else 1)  # A head would have learnt them by heart.
     epochs = min(max(usual, _FEWEST_STEPS * batch_size / rows), most)
     # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
     learning_rate = float(f"{1e-4 * (384 / encoder.config.hidden_size) ** 1.7:.1g}")
