@@ -7,13 +7,13 @@ from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns import Columns, Wanted, find_columns
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.table import Table, memory_table, open_table
 from spebert_tf.inference import loading
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import Options, option
+from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.table import Table, memory_table, open_table
 
 _log = logging.getLogger(__name__)
 

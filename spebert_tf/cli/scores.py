@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from spebert_tf.evaluation import assessment, sections
+from spebert_tf.reports import sections
 from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import METRICS, REPORT_FILE, Run
 from spebert_tf.targets.base import Scores
+from spebert_tf.trust import assessment
 
 if TYPE_CHECKING:
     from spebert_tf.experiments.report import Report

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.data import headers
 from spebert_tf.data.columns import Columns, given_columns
 from spebert_tf.data.profiles import Profile, Role, profiles
-from spebert_tf.data.table import Table
 from spebert_tf.settings.groups import DataSettings
+from spebert_tf.tables import headers
+from spebert_tf.tables.table import Table
 
 _TEXTUAL = (Role.PROSE, Role.NAME)
 _PREDICTABLE = (Role.CATEGORY, Role.MARK, Role.NUMBER)

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
-from spebert_tf.data import headers
-from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.profiles import Profile, Role, are_dates, are_numbers, holds_label_sets
-from spebert_tf.data.rows import Row, cell_text
-from spebert_tf.data.table import Table
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables import headers
+from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.rows import Row, cell_text
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.cells import clean_text, label_spelling, parse_number
 from spebert_tf.targets.label_set import LabelSet

@@ -14,8 +14,8 @@ from spebert_tf.data import splits as splitting
 from spebert_tf.data.columns import Wanted, find_columns
 from spebert_tf.data.examples import Dataset, Example, Split, read_split
 from spebert_tf.data.languages import warn_unless_english
-from spebert_tf.data.table import Table, open_table
 from spebert_tf.settings.groups import DataSettings, TableSettings
+from spebert_tf.tables.table import Table, open_table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number

@@ -7,16 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
-from spebert_tf.data import datasets, headers, settling
+from spebert_tf.data import datasets, settling
 from spebert_tf.data.choosing import Chooser
 from spebert_tf.data.columns import TextColumns, Wanted
 from spebert_tf.data.examples import Dataset, Split, read_split
 from spebert_tf.data.languages import detect_language
-from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.profiles import Profile, are_numbers, holds_label_sets, is_list
-from spebert_tf.data.rows import cell_text
-from spebert_tf.data.table import Table, open_table
 from spebert_tf.settings.groups import DataSettings, TableSettings
+from spebert_tf.tables import headers
+from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.rows import cell_text
+from spebert_tf.tables.table import Table, open_table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.cells import NO_VALUE, label_spelling
 from spebert_tf.targets.kinds import PROBLEMS

@@ -10,9 +10,9 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from spebert_tf.data import headers
-from spebert_tf.data.rows import cell_text
-from spebert_tf.data.table import Table
+from spebert_tf.tables import headers
+from spebert_tf.tables.rows import cell_text
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import CellError
 from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling, parse_mark, parse_number
 from spebert_tf.targets.label_set import SEPARATOR, LabelSet

@@ -11,8 +11,8 @@ from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.data import downloads
 from spebert_tf.data.columns import Wanted, find_columns, given_columns
 from spebert_tf.data.examples import Split, read_split
-from spebert_tf.data.table import Table, open_table
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables.table import Table, open_table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number

@@ -11,12 +11,12 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.writing import as_text_cell
 from spebert_tf.experiments import intervals
 from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import METRICS, METRICS_FILE
 from spebert_tf.runs.identity import Key, identity
 from spebert_tf.settings.papers import HEADS
+from spebert_tf.tables.writing import as_text_cell
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.measures import measure, of_label_sets
 

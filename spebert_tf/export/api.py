@@ -46,8 +46,7 @@ def export_model(
         raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
     source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
     model = loading.open_model(source)
-    from spebert_tf.export import huggingface, notes, saved_model
-    from spebert_tf.export.onnx import folder as onnx_folder
+    from spebert_tf.export import huggingface, notes, onnx_folder, saved_model
 
     if format == "huggingface":
         return {

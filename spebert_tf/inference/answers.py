@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spebert_tf.evaluation import acceptance
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.text.features import Encoded
+from spebert_tf.trust import acceptance
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,14 +12,14 @@ from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data import settling
 from spebert_tf.data.examples import Example
 from spebert_tf.data.problems import read_labelled
-from spebert_tf.data.table import Table
-from spebert_tf.evaluation.assessment import Assessment
 from spebert_tf.inference.lists import table_of
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables.table import Table
 from spebert_tf.targets import match
 from spebert_tf.targets.base import Scores
 from spebert_tf.targets.label import Label
+from spebert_tf.trust.assessment import Assessment
 
 if TYPE_CHECKING:
     from spebert_tf.inference.predictor import Predictor

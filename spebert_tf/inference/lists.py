@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.rows import plain_value, refuse_table
-from spebert_tf.data.table import Table, memory_table
+from spebert_tf.tables.rows import plain_value, refuse_table
+from spebert_tf.tables.table import Table, memory_table
 
 
 def table_of(

@@ -11,12 +11,12 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.streams import chunks
-from spebert_tf.data import limits
-from spebert_tf.data.rows import cell_text, refuse_table
 from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.inference.answers import Prediction, predictions
 from spebert_tf.inference.backends.base import Backend
 from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.tables import limits
+from spebert_tf.tables.rows import cell_text, refuse_table
 from spebert_tf.targets.cells import clean_text
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer

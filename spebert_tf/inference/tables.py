@@ -11,11 +11,11 @@ import numpy as np
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
-from spebert_tf.data.rows import Row, cell_text
-from spebert_tf.data.table import Table
-from spebert_tf.data.writing import matrix_writer, row_writer
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
+from spebert_tf.tables.rows import Row, cell_text
+from spebert_tf.tables.table import Table
+from spebert_tf.tables.writing import matrix_writer, row_writer
 from spebert_tf.targets.label_set import spell_set
 from spebert_tf.targets.number import Number
 

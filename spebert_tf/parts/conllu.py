@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt
-from spebert_tf.data.source import Source
 from spebert_tf.parts.tree import ParserInfo, Tree, Word
+from spebert_tf.tables.source import Source
 
 
 class _Sentence(NamedTuple):

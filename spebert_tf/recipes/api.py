@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.table import Table
 from spebert_tf.inference.lists import table_of
 from spebert_tf.recipes.automatic.start import train_automatically
 from spebert_tf.recipes.planning.earlier import resumed_plan, with_stored_labels
@@ -19,6 +18,7 @@ from spebert_tf.runs.folder import Run, RunFolder, claim
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.settings.groups import RunSettings
 from spebert_tf.settings.papers import MultitaskSettings, TaskSettings
+from spebert_tf.tables.table import Table
 from spebert_tf.training.cluster import find_cluster
 
 _log = logging.getLogger(__name__)

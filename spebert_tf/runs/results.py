@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from spebert_tf.core import files
-from spebert_tf.data.writing import row_writer
 from spebert_tf.runs.folder import METRICS_FILE, RunFolder
 from spebert_tf.runs.outputs import Evaluation
+from spebert_tf.tables.writing import row_writer
 from spebert_tf.targets.base import Scores
 
 

@@ -11,13 +11,13 @@ from fastapi import HTTPException, Response
 
 from spebert_tf import __version__
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.limits import MAX_TEXT_CHARACTERS
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.server import schemas
 from spebert_tf.server.batching import Batcher, Example
 from spebert_tf.server.limits import Limits
+from spebert_tf.tables.limits import MAX_TEXT_CHARACTERS
 from spebert_tf.targets.cells import clean_text
 from spebert_tf.targets.label import Label
 

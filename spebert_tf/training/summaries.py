@@ -12,8 +12,8 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
 from spebert_tf.core import files
-from spebert_tf.evaluation import plots
 from spebert_tf.hub.vocabulary import Vocabulary
+from spebert_tf.reports import plots
 from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.targets.base import Scores
 from spebert_tf.text.features import Tokens

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import spebert_tf
-from spebert_tf.evaluation import linear
+from spebert_tf.learning import linear
 from spebert_tf.recipes.automatic import choices
 from spebert_tf.runs.config import read_config
 from spebert_tf.targets.label import Label

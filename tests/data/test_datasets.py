@@ -10,8 +10,8 @@ from spebert_tf import SpebertError
 from spebert_tf.data import splits
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.problems import read_problem
-from spebert_tf.data.writing import row_writer
 from spebert_tf.settings.groups import DataSettings
+from spebert_tf.tables.writing import row_writer
 from spebert_tf.targets.label import Label, positive_class
 from spebert_tf.targets.number import Number
 from tests import toys

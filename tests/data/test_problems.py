@@ -10,9 +10,9 @@ from spebert_tf.cli.inputs import InputFlags, open_input, with_columns
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.languages import detect_language
 from spebert_tf.data.problems import read_labelled, read_problem
-from spebert_tf.data.table import memory_table
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import DataSettings, TableSettings
+from spebert_tf.tables.table import memory_table
 from spebert_tf.targets.label import Label
 from tests import toys
 

@@ -8,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf.cli.scores import print_run
-from spebert_tf.evaluation import acceptance, assessment, linear, plots, thresholds
+from spebert_tf.learning import linear, thresholds
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.reports import plots
 from spebert_tf.runs.folder import Run
 from spebert_tf.targets import match
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet, spell_set
 from spebert_tf.targets.number import Number
+from spebert_tf.trust import acceptance, assessment
 
 SOFTMAX = linear.LINKS[Label]
 

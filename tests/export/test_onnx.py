@@ -10,14 +10,15 @@ import spebert_tf
 from spebert_tf import SpebertError
 from spebert_tf.cli.main import run
 from spebert_tf.export import costs
+from spebert_tf.export import onnx_folder as folder
 from spebert_tf.export.api import export_model
 from spebert_tf.export.notes import Origin
-from spebert_tf.export.onnx import arithmetic, folder, heads
 from spebert_tf.hub.sentence_modules import Dense
 from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import unit
 from spebert_tf.model_folder.heads import TARGETS
+from spebert_tf.onnx_graph import arithmetic, heads
 from tests import toys
 from tests.export.models import (
     CLASSIFIER,

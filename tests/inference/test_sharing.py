@@ -13,8 +13,8 @@ import pytest
 
 import spebert_tf
 from spebert_tf import SpebertError
+from spebert_tf.export import onnx_folder as folder
 from spebert_tf.export.api import export_model
-from spebert_tf.export.onnx import folder
 from tests import toys
 from tests.export.models import TEXTS, random_model
 

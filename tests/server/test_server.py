@@ -18,7 +18,7 @@ import requests
 
 import spebert_tf
 from spebert_tf.cli.main import run
-from spebert_tf.export.onnx import folder
+from spebert_tf.export import onnx_folder as folder
 from spebert_tf.inference.predictor import unit
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.server import admission, app

@@ -28,8 +28,8 @@ def run(flags: Flags) -> None:
     if flags.report_file and not flags.report_file.lower().endswith(".html"):
         raise SpebertError(f"--report_file={flags.report_file} must end in .html.")
     from spebert_tf.cli.scores import print_assessment
-    from spebert_tf.evaluation.report import Report
     from spebert_tf.inference import evaluating
+    from spebert_tf.reports.report import Report
 
     with flags.load() as predictor:
         head = predictor.spec.head(flags.head)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.data.columns import given_columns
-from spebert_tf.data.writing import check_output_name
 from spebert_tf.inference import tables
 from spebert_tf.settings.options import option
+from spebert_tf.tables.writing import check_output_name
 
 ARGUMENTS = "[TEXT...]"
 

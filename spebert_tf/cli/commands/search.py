@@ -6,10 +6,10 @@ from pathlib import Path
 from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns import Wanted, find_columns
-from spebert_tf.data.table import open_table
-from spebert_tf.data.writing import check_output_name, row_writer
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import option
+from spebert_tf.tables.table import open_table
+from spebert_tf.tables.writing import check_output_name, row_writer
 
 ARGUMENTS = "QUERY..."
 

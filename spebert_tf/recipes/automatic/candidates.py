@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spebert_tf.evaluation import linear, thresholds
-from spebert_tf.evaluation.linear import Calibration
+from spebert_tf.learning import linear, thresholds
+from spebert_tf.learning.linear import Calibration
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.recipes.automatic.planning import HEAD
 from spebert_tf.recipes.automatic.rounds import Round

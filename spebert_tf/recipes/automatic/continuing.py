@@ -8,8 +8,8 @@ import safetensors
 from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data import settling
 from spebert_tf.data.examples import Dataset
-from spebert_tf.evaluation.linear import Linear
 from spebert_tf.hub.encoders import Encoder
+from spebert_tf.learning.linear import Linear
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.settings.automatic import TrainSettings

@@ -8,7 +8,6 @@ from pathlib import Path
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.problems import read_problem
-from spebert_tf.data.table import Table
 from spebert_tf.hub.encoders import Encoder
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
@@ -22,6 +21,7 @@ from spebert_tf.runs import identity
 from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import has_begun
 from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.cells import label_key, label_spelling
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.evaluation import acceptance
-from spebert_tf.evaluation.linear import Linear
+from spebert_tf.learning.linear import Linear
 from spebert_tf.recipes import common
 from spebert_tf.recipes.automatic import candidates, planning, reporting
 from spebert_tf.recipes.automatic.budget import Budget
@@ -29,6 +28,7 @@ from spebert_tf.training import folds
 from spebert_tf.training.devices import Devices
 from spebert_tf.training.summaries import Summaries
 from spebert_tf.training.trainer import Trainer
+from spebert_tf.trust import acceptance
 
 _log = logging.getLogger(__name__)
 

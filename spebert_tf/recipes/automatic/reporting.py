@@ -7,23 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from spebert_tf.data import duplicates
 from spebert_tf.data.examples import Dataset
-from spebert_tf.evaluation import duplicates, suspects, thresholds
-from spebert_tf.evaluation.assessment import Assessment
-from spebert_tf.evaluation.probe import Probe
-from spebert_tf.evaluation.report import Report
+from spebert_tf.learning import thresholds
+from spebert_tf.learning.probe import Probe
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.modeling import storage
 from spebert_tf.recipes.automatic.candidates import Candidate
 from spebert_tf.recipes.automatic.planning import HEAD
 from spebert_tf.recipes.automatic.rounds import Round, deal
 from spebert_tf.recipes.automatic.tuner import Tuner
+from spebert_tf.reports.report import Report
 from spebert_tf.runs import results
 from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
 from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.training.devices import Devices
 from spebert_tf.training.scoring import Scorer
+from spebert_tf.trust import suspects
+from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
 _TITLES = {"cv": "cross-validation", "dev": "the dev rows", "test": "the test file"}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spebert_tf.data import splits
+from spebert_tf.data.duplicates import first_of_each
 from spebert_tf.data.examples import Dataset
-from spebert_tf.evaluation.duplicates import first_of_each
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.base import is_labelled
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from spebert_tf.data.table import Table
 from spebert_tf.recipes.automatic import planning
 from spebert_tf.recipes.automatic.choices import Machine
 from spebert_tf.recipes.planning.earlier import resumed_plan
 from spebert_tf.runs.folder import Run, claim
 from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.tables.table import Table
 from spebert_tf.training.cluster import find_cluster
 
 if TYPE_CHECKING:

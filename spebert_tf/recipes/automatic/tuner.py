@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spebert_tf.evaluation import linear
-from spebert_tf.evaluation.linear import Linear
+from spebert_tf.learning import linear
+from spebert_tf.learning.linear import Linear
 from spebert_tf.recipes import common
 from spebert_tf.recipes.automatic import continuing
 from spebert_tf.recipes.automatic.averaging import EncoderMean

@@ -8,8 +8,6 @@ from spebert_tf.data import settling
 from spebert_tf.data.columns import Wanted
 from spebert_tf.data.datasets import read_own
 from spebert_tf.data.examples import Dataset
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.table import open_table
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.parts.extractor import reopen_extractor
@@ -18,6 +16,8 @@ from spebert_tf.recipes.planning.trained import trained_config, trained_encoder,
 from spebert_tf.runs.config import Config
 from spebert_tf.settings.commands import COMMAND_SETTINGS
 from spebert_tf.settings.papers import TaskSettings
+from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.table import open_table
 
 
 def has_new_files(settings: TaskSettings) -> bool:

@@ -8,7 +8,6 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import tasks
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.examples import Dataset
-from spebert_tf.data.table import Table
 from spebert_tf.hub.presets import find_preset
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
@@ -20,6 +19,7 @@ from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.recipes.planning.trained import with_mode
 from spebert_tf.records.meta import Recipe
 from spebert_tf.settings.papers import SimilaritySettings, TaskSettings
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt
-from spebert_tf.data.rows import Row, cell_text, width
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables.rows import Row, cell_text, width
 from spebert_tf.targets.cells import NO_VALUE, label_spelling, parse_number
 
 _STEMS = ("text", "sentence", "sent", "question", "s")

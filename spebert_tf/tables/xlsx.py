@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.data import limits
-from spebert_tf.data.rows import Grid, Row, WriteRow, cell_text, width
-from spebert_tf.data.source import Source, reading_as
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables import limits
+from spebert_tf.tables.rows import Grid, Row, WriteRow, cell_text, width
+from spebert_tf.tables.source import Source, reading_as
 from spebert_tf.targets.cells import clean_text
 
 _log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data import headers, limits
-from spebert_tf.data.rows import Grid, Row
-from spebert_tf.data.source import Source
+from spebert_tf.tables import headers, limits
+from spebert_tf.tables.rows import Grid, Row
+from spebert_tf.tables.source import Source
 
 _MOST_RARE_KEYS = 100
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)

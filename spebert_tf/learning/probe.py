@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.evaluation import linear
-from spebert_tf.evaluation.linear import Link
+from spebert_tf.learning import linear
+from spebert_tf.learning.linear import Link
 
 _FEWEST_ROWS = 6
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
-from spebert_tf.data import parquet, xlsx
-from spebert_tf.data.rows import WriteRow, cell_text
+from spebert_tf.tables import parquet, xlsx
+from spebert_tf.tables.rows import WriteRow, cell_text
 from spebert_tf.targets.cells import parse_number
 
 _log = logging.getLogger(__name__)

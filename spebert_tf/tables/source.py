@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from spebert_tf.core.errors import SpebertError, excerpt
-from spebert_tf.data import limits
+from spebert_tf.tables import limits
 
 _log = logging.getLogger(__name__)
 _BLOCK = 1 << 20

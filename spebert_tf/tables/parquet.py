@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError, require, some
-from spebert_tf.data import limits
-from spebert_tf.data.rows import Grid, Row, WriteRow, cell_text
-from spebert_tf.data.source import Source, reading_as
+from spebert_tf.tables import limits
+from spebert_tf.tables.rows import Grid, Row, WriteRow, cell_text
+from spebert_tf.tables.source import Source, reading_as
 from spebert_tf.targets.cells import clean_text
 
 _ROWS_IN_A_GROUP = 8192

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from spebert_tf.core import files
 from spebert_tf.data.examples import Example
-from spebert_tf.evaluation import assessment, charts, sections
-from spebert_tf.evaluation.assessment import Assessment
-from spebert_tf.evaluation.charts import Chart
-from spebert_tf.evaluation.sections import Section, Table
-from spebert_tf.evaluation.suspects import Suspect
+from spebert_tf.reports import charts, sections
+from spebert_tf.reports.charts import Chart
+from spebert_tf.reports.sections import Section, Table
 from spebert_tf.targets.base import gain
+from spebert_tf.trust import assessment
+from spebert_tf.trust.assessment import Assessment
+from spebert_tf.trust.suspects import Suspect
 
 _SHOWN = 25
 

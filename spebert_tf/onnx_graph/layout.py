@@ -3,7 +3,7 @@
 Shapes: B sequences, W tokens in the longest, T tokens in all.
 """
 
-from spebert_tf.export.onnx.graph import Graph, Value
+from spebert_tf.onnx_graph.graph import Graph, Value
 
 # Vector code adds up a row in another order when it has a tail. The last bit that this changes
 # would flip int8 roundings further on, and make an answer depend on the longest text in its batch.

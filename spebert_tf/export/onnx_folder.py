@@ -9,12 +9,12 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.export import checks, costs, notes
-from spebert_tf.export.onnx.model import write_graphs
 from spebert_tf.inference import loading
 from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.model_folder.folder import write_folder
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.onnx_graph.model import write_graphs
 
 _LEAST_COSINE = 0.9  # On average, between int8's embeddings and the model's. Sound ones pass 0.99.
 

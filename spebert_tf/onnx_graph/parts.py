@@ -5,12 +5,12 @@ Shapes: B sequences, W tokens in the longest, T tokens in all, P parts.
 
 import numpy as np
 
-from spebert_tf.export.onnx.graph import Value
-from spebert_tf.export.onnx.layout import Layout
-from spebert_tf.export.onnx.weights import Weights
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.tagger import WINDOW
+from spebert_tf.onnx_graph.graph import Value
+from spebert_tf.onnx_graph.layout import Layout
+from spebert_tf.onnx_graph.weights import Weights
 from spebert_tf.parts.names import PARTS
 
 _PRIME = 65521

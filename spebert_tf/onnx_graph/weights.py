@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spebert_tf.export.onnx.graph import Value
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.onnx_graph.graph import Value
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "gelu": lambda x: x.graph.Gelu(x),

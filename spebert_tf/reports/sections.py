@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.evaluation import acceptance
-from spebert_tf.evaluation.assessment import Assessment, acceptance_lines, title_of
-from spebert_tf.evaluation.charts import Chart
+from spebert_tf.reports.charts import Chart
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label, reliability
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
+from spebert_tf.trust import acceptance
+from spebert_tf.trust.assessment import Assessment, acceptance_lines, title_of
 
 _SHOWN = 15
 _MOST_CLASSES = 300

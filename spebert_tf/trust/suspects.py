@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.data.writing import row_writer
-from spebert_tf.evaluation.assessment import Assessment
+from spebert_tf.tables.writing import row_writer
+from spebert_tf.trust.assessment import Assessment
 
 
 class Suspect(NamedTuple):

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from spebert_tf.export.onnx import calibration
-from spebert_tf.export.onnx.arithmetic import Float32, Int8
-from spebert_tf.export.onnx.encoder import Encoder
-from spebert_tf.export.onnx.graph import Graph, Outputs, Value
-from spebert_tf.export.onnx.heads import head_outputs, unit
-from spebert_tf.export.onnx.layout import Layout
-from spebert_tf.export.onnx.parts import part_mask
-from spebert_tf.export.onnx.weights import ACTIVATIONS, Weights
 from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.onnx_graph import calibration
+from spebert_tf.onnx_graph.arithmetic import Float32, Int8
+from spebert_tf.onnx_graph.encoder import Encoder
+from spebert_tf.onnx_graph.graph import Graph, Outputs, Value
+from spebert_tf.onnx_graph.heads import head_outputs, unit
+from spebert_tf.onnx_graph.layout import Layout
+from spebert_tf.onnx_graph.parts import part_mask
+from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights
 
 
 def write_graphs(model: SentenceModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:

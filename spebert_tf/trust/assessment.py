@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from spebert_tf.core.errors import excerpt, some
-from spebert_tf.evaluation import acceptance
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.targets.base import Scores, Target, gain
 from spebert_tf.targets.label import positive_class
+from spebert_tf.trust import acceptance
 
 _Z = 1.959964
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from spebert_tf.export.onnx.graph import Value
+from spebert_tf.onnx_graph.graph import Value
 
 Layer = tuple[np.ndarray, np.ndarray | None]  # A kernel, [inputs, outputs], and any bias.
 _HEADROOM = 1.25  # Of a fixed range, over the largest value that calibration saw.

@@ -8,12 +8,12 @@ import functools
 
 import numpy as np
 
-from spebert_tf.export.onnx.arithmetic import Float32
-from spebert_tf.export.onnx.attention import Attention
-from spebert_tf.export.onnx.graph import Graph, Value
-from spebert_tf.export.onnx.layout import Layout
-from spebert_tf.export.onnx.weights import ACTIVATIONS, Weights
 from spebert_tf.hub.config import EncoderConfig
+from spebert_tf.onnx_graph.arithmetic import Float32
+from spebert_tf.onnx_graph.attention import Attention
+from spebert_tf.onnx_graph.graph import Graph, Value
+from spebert_tf.onnx_graph.layout import Layout
+from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights
 
 
 class Encoder:

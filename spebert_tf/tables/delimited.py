@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data import limits
-from spebert_tf.data.headers import is_usual_name
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.rows import Grid, Row
-from spebert_tf.data.source import Source
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables import limits
+from spebert_tf.tables.headers import is_usual_name
+from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.rows import Grid, Row
+from spebert_tf.tables.source import Source
 from spebert_tf.targets.cells import parse_number
 
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from spebert_tf.export.onnx.graph import Graph, Value
-from spebert_tf.export.onnx.layout import Layout
-from spebert_tf.export.onnx.weights import Weights
 from spebert_tf.hub.config import FARTHEST_OFFSET, EncoderConfig
+from spebert_tf.onnx_graph.graph import Graph, Value
+from spebert_tf.onnx_graph.layout import Layout
+from spebert_tf.onnx_graph.weights import Weights
 
 _MASKED = -1e9
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data import delimited, headers, json_tables, limits, parquet, xlsx
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.rows import Grid, Row, cell_text, width
-from spebert_tf.data.source import Source
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables import delimited, headers, json_tables, limits, parquet, xlsx
+from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.rows import Grid, Row, cell_text, width
+from spebert_tf.tables.source import Source
 
 _log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 500

@@ -1,1 +1,0 @@
-"""Held-out predictions to calibration, thresholds, suspect labels and the report."""

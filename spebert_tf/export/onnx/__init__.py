@@ -1,1 +1,0 @@
-"""The model as an ONNX graph, written node by node from its weights."""

@@ -1,0 +1,1 @@
+"""NumPy on embeddings: linear heads, folds and calibration."""

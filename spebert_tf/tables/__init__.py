@@ -1,0 +1,1 @@
+"""Bytes to rows and back: CSV, xlsx, JSON and Parquet. It knows nothing of labels."""

@@ -1,0 +1,1 @@
+"""What may be promised: thresholds, familiarity, intervals, shares and suspect labels."""
