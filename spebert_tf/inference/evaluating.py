@@ -1,10 +1,10 @@
-"""Scores a Predictor on labelled rows."""
+"""Scores a model on labelled rows."""
 
 import collections
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data import settling
 from spebert_tf.data.examples import Example
 from spebert_tf.data.problems import read_labelled
+from spebert_tf.inference.inferred import Inferred, joined
 from spebert_tf.inference.lists import table_of
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables.table import Table
 from spebert_tf.targets import match
@@ -21,14 +23,22 @@ from spebert_tf.targets.base import Scores
 from spebert_tf.targets.label import Label
 from spebert_tf.trust.assessment import Assessment
 
-if TYPE_CHECKING:
-    from spebert_tf.inference.predictor import Predictor
-
 _log = logging.getLogger(__name__)
 
 
+class Model(Protocol):
+    """What scoring needs of a Predictor."""
+
+    @property
+    def spec(self) -> ModelSpec: ...
+
+    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]: ...
+
+    def encode(self, texts: Iterable[str]) -> np.ndarray: ...
+
+
 def evaluate(
-    predictor: "Predictor",
+    predictor: Model,
     texts: Iterable[str | Sequence[str]],
     labels: Iterable[object] | None,
     *,
@@ -76,9 +86,7 @@ def unseen_note(unseen: dict[str, int]) -> str:
     return f"Labels that the model never saw count as errors: {named}."
 
 
-def assess(
-    predictor: "Predictor", head: HeadSpec, examples: Sequence[Example], title: str
-) -> Assessment:
+def assess(predictor: Model, head: HeadSpec, examples: Sequence[Example], title: str) -> Assessment:
     texts = [example.texts for example in examples]
     if unseen := unseen_labels(head, examples):
         _log.warning("%s", unseen_note(unseen))
@@ -88,12 +96,10 @@ def assess(
         questions, answers = (predictor.encode(side) for side in zip(*texts, strict=True))
         outputs = match.ranks(gold, questions, answers)
     else:
-        predictions = predictor.predict(texts, head=head.name)
-        if head.labels:
-            outputs = np.array([list(p.probabilities.values()) for p in predictions], np.float32)
-            outputs = np.pad(outputs, ((0, 0), (0, len(unseen))))
-        else:
-            outputs = np.array([p.score for p in predictions])
+        outputs = joined(predictor.infer(texts, head=head.name), vectors=False).outputs
+        outputs = (
+            np.pad(outputs, ((0, 0), (0, len(unseen)))) if head.labels else outputs.astype(float)
+        )
     rows = np.array([example.id for example in examples])
     return Assessment(title, head, usual_metric(head), rows, texts, gold, outputs)
 

@@ -12,8 +12,11 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.streams import chunks
 from spebert_tf.hub.vocabulary import Vocabulary
+from spebert_tf.inference import evaluating
 from spebert_tf.inference.answers import Prediction, predictions
 from spebert_tf.inference.backends.base import Backend
+from spebert_tf.inference.inferred import Inferred
+from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.tables import limits
 from spebert_tf.tables.rows import cell_text, refuse_table
@@ -84,7 +87,7 @@ class Predictor:
         count = self._spec.sequences_of(spec)
         results: list[Prediction] = []
         for encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
-            outputs = self._backend.outputs(spec.name, embeddings.vectors)
+            outputs = self._inferred(spec, encoded, embeddings).outputs
             for index, prediction in enumerate(predictions(spec, outputs, encoded, min_precision)):
                 if explain:
                     own = slice(index * count, (index + 1) * count)
@@ -96,6 +99,12 @@ class Predictor:
                     )
                 results.append(prediction)
         return results
+
+    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
+        """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
+        spec = self._spec.head(head)
+        for encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
+            yield self._inferred(spec, encoded, embeddings)
 
     def encode(self, texts: str | Iterable[str], *, prompt_name: str | None = None) -> np.ndarray:
         """The float32 embedding of each text, [texts, size], or of a lone string, [size].
@@ -139,8 +148,6 @@ class Predictor:
         self, texts: Iterable[Any], labels: Iterable[Any] | None = None, *, head: str | None = None
     ) -> dict[str, Any]:
         """Scores the model on labelled texts, with the keys of a split in `metrics.json`."""
-        from spebert_tf.inference import evaluating
-
         return evaluating.evaluate(self, texts, labels, head=head)
 
     def close(self) -> None:
@@ -157,6 +164,17 @@ class Predictor:
         if self.reload is None:
             raise SpebertError("Only a Predictor that `load` returned can be pickled.")
         return self.reload, (self.fingerprint,)
+
+    def _inferred(self, head: HeadSpec, encoded: list[Encoded], embeddings: Embeddings) -> Inferred:
+        rows = len(encoded)
+        return Inferred(
+            self._backend.outputs(head.name, embeddings.vectors),
+            embeddings.vectors.reshape(rows, -1),
+            np.array([example.unreadable for example in encoded]),
+            np.array([example.truncated for example in encoded]),
+            np.full(rows, np.nan),
+            np.zeros(rows, bool),
+        )
 
     def _run(
         self, texts: Iterable[Any], arity: int, prompt: str | None = None
