@@ -1,0 +1,78 @@
+"""The words and phrases that tell a group of texts from the others."""
+
+import collections
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana, Han: a token a character.
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"  # With vowel marks.
+_TOKEN = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:['-]{_LETTER}+)*")
+_CLAUSE_END = re.compile("[.,;:!?()\n\u3001\u3002\uff01\uff0c\uff1f]")
+_MOST_TOKENS = 3
+_MOST_CHARACTERS = 1000  # Of a text.
+_LEAST_RATIO = 3  # A phrase must be this many times as common in the group as outside it.
+_LONGER_GAINS = 1.25  # For each further token: "exchange rate" says more than "rate".
+
+
+def telling_phrases(
+    groups: Sequence[Sequence[str]], others: Iterable[str] = (), *, count: int = 5
+) -> list[list[str]]:
+    """Each group's best phrases, against the other groups and `others`. There may be none.
+
+    A phrase that is in a share p of the group's texts and q of the rest scores p log(p / q).
+    Common words are common on both sides, so no language needs a list of stop words.
+    """
+    counted = [_texts_with(group) for group in groups]
+    rest = list(others)
+    everywhere = _texts_with(rest)
+    for own in counted:
+        everywhere.update(own)
+    total = len(rest) + sum(map(len, groups))
+    best = []
+    for group, own in zip(groups, counted, strict=True):
+        outside = total - len(group)
+        ratios = {  # Smoothed, since a phrase may be in none of the rest.
+            phrase: texts / len(group) / ((everywhere[phrase] - texts + 0.5) / (outside + 5))
+            for phrase, texts in own.items()
+        }
+        scores = {
+            phrase: own[phrase] * math.log(ratio) * _LONGER_GAINS ** len(_TOKEN.findall(phrase))
+            for phrase, ratio in ratios.items()
+            if own[phrase] >= min(2, len(group)) and _is_telling(phrase, ratios)
+        }
+        best.append(_distinct(scores, count))
+    return best
+
+
+def _is_telling(phrase: str, ratios: Mapping[str, float]) -> bool:
+    """So are its first and last words, which rules out "track the" beside "track"."""
+    first, *_, last = _TOKEN.findall(phrase) * 2
+    return min(ratios.get(part, math.inf) for part in (phrase, first, last)) >= _LEAST_RATIO
+
+
+def _texts_with(texts: Iterable[str]) -> collections.Counter[str]:
+    return collections.Counter(phrase for text in texts for phrase in set(_phrases(text)))
+
+
+def _phrases(text: str) -> Iterator[str]:
+    plain = text[:_MOST_CHARACTERS].lower().replace("\u2019", "'")
+    for clause in _CLAUSE_END.split(plain):
+        spans = [token.span() for token in _TOKEN.finditer(clause)]
+        for first, (start, _) in enumerate(spans):
+            for _, end in spans[first : first + _MOST_TOKENS]:
+                if end - start > 1 and not clause[start:end].isdigit():
+                    yield " ".join(clause[start:end].split())
+
+
+def _distinct(scores: Mapping[str, float], count: int) -> list[str]:
+    """The best phrases that share no token."""
+    chosen: list[str] = []
+    used: set[str] = set()
+    for phrase in sorted(scores, key=lambda phrase: (-scores[phrase], phrase)):
+        if len(chosen) == count:
+            break
+        if used.isdisjoint(tokens := _TOKEN.findall(phrase)):
+            chosen.append(phrase)
+            used.update(tokens)
+    return chosen

@@ -1,0 +1,21 @@
+from spebert_tf.learning.phrases import telling_phrases
+
+
+def test_a_group_is_named_by_what_the_others_lack():
+    rates = [
+        "What is the exchange rate?",
+        "the Exchange Rate is wrong",
+        "is the exchange rate fair",
+    ]
+    parcels = ["Where is the parcel?", "the parcel is late", "is the parcel lost"]
+    others = ["what is the time", "the app is slow", "is the shop open"]
+    assert telling_phrases([rates, parcels], others) == [["exchange rate"], ["parcel"]]
+
+
+def test_scripts_without_spaces_get_phrases_too():
+    groups = [["我的快递没有到", "快递太慢了"], ["想要退款", "退款还没到账"]]
+    assert telling_phrases(groups) == [["快递"], ["退款"]]
+
+
+def test_groups_without_words_have_no_phrases():
+    assert telling_phrases([[], ["", "?!"], ["12", "12"]]) == [[], [], []]
