@@ -48,13 +48,12 @@ def _spread_seeds(vectors: np.ndarray, count: int, random: np.random.Generator) 
     For unit vectors, the squared distance is proportional to 1 - cosine.
     """
     seeds = [int(random.integers(len(vectors)))]
-    distances = np.maximum(1 - vectors @ vectors[seeds[0]], 0).astype(float)
+    lengths = np.einsum("nf,nf->n", vectors, vectors)  # 1, or 0 for a row that is never a seed.
+    distances = np.maximum(lengths - vectors @ vectors[seeds[0]], 0).astype(float)
     while len(seeds) < count and distances.max() > 1e-5:
         tried = random.choice(len(vectors), 2 + int(np.log(count)), p=distances / distances.sum())
         after = np.clip(1 - vectors[tried] @ vectors.T, 0, distances)
         best = after.sum(axis=1).argmin()
-        if after[best].sum() >= distances.sum():  # Only zero vectors are left.
-            break
         seeds.append(int(tried[best]))
         distances = after[best]
     return np.asarray(vectors[seeds])
