@@ -46,7 +46,7 @@ def export_model(
         raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
     source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
     model = loading.open_model(source)
-    from spebert_tf.export import huggingface, notes, onnx_folder, saved_model
+    from spebert_tf.export import huggingface, notes, onnx_folder
 
     if format == "huggingface":
         return {
@@ -58,4 +58,6 @@ def export_model(
         return onnx_folder.export(
             model, folder, head=head, overwrite=overwrite, quantize=quantize, origin=origin
         )
+    from spebert_tf.export import saved_model
+
     return saved_model.export(model, folder, head=head, overwrite=overwrite, origin=origin)

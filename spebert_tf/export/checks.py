@@ -1,12 +1,9 @@
 """What every format checks: the place that it goes to, and its answers against the model's."""
 
-import contextlib
 import fnmatch
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.model_folder.heads import HeadSpec
@@ -57,14 +54,3 @@ def check_close(
             f"The export's {name} gives {some(answer.flat)}, where the model gives "
             f"{some(expected.flat)}. Nothing was written; please report this."
         )
-
-
-@contextlib.contextmanager
-def full_precision() -> Iterator[None]:
-    """Recent GPUs multiply in TF32, which is too coarse to check an export against."""
-    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_on)

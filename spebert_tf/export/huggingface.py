@@ -9,12 +9,12 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.hub import families, sentence_modules
 from spebert_tf.hub.stored import WEIGHTS_FILE
+from spebert_tf.hub.tensors import save_safetensors
 from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.shapes import score_bins
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling import weights
-from spebert_tf.modeling.bins import score_bins
-from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.model_folder.stored_model import StoredModel
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "spebert.json"
@@ -54,14 +54,14 @@ class _Linear(NamedTuple):
 
 
 def export(
-    model: SentenceModel, folder: Path, *, head: str | None = None, overwrite: bool = False
+    model: StoredModel, folder: Path, *, head: str | None = None, overwrite: bool = False
 ) -> str:
     """Writes the folder for one head, by default the first, and says how to get its answers."""
     spec = model.spec
     chosen = spec.head(head or spec.heads[0].name)
     _check_model(spec, chosen)
     _check_target(folder, overwrite)
-    tensors = {name: weight.get() for name, weight in model.named_weights().items()}
+    tensors = dict(model.weights)
     as_classifier = (
         chosen.kind in _LINEAR_HEADS
         and spec.encoder.model_type in _CLASSIFIERS
@@ -118,7 +118,7 @@ def _check_target(folder: Path, overwrite: bool) -> None:
         raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")
 
 
-def _write_tokenizer(folder: Path, model: SentenceModel) -> int:
+def _write_tokenizer(folder: Path, model: StoredModel) -> int:
     """Returns the id that pads."""
     vocabulary, tokens = model.vocabulary, model.vocabulary.tokens
     pad_id = next((tokens.index(token) for token in ("<pad>", "[PAD]") if token in tokens), 0)
@@ -146,7 +146,7 @@ def _under_hub_names(spec: ModelSpec, tensors: _Tensors) -> _Tensors:
 
 def _save(folder: Path, config: dict[str, Any], tensors: _Tensors) -> None:
     files.write_json(folder / "config.json", config)
-    weights.save_safetensors(folder / WEIGHTS_FILE, tensors, {"format": "pt"})
+    save_safetensors(folder / WEIGHTS_FILE, tensors, {"format": "pt"})
 
 
 def _write_classifier(
@@ -183,7 +183,7 @@ def _write_encoder(
     _save(folder, config | {"architectures": [f"{class_name}Model"]}, stored)
 
 
-def _write_modules(folder: Path, model: SentenceModel, head: HeadSpec, tensors: _Tensors) -> None:
+def _write_modules(folder: Path, model: StoredModel, head: HeadSpec, tensors: _Tensors) -> None:
     """In the layout of that library's version 2, which all later ones read."""
     spec, modules = model.spec, [{"kind": "Transformer", "path": ""}]
 

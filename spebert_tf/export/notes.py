@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib.metadata
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +16,8 @@ from spebert_tf.export import costs, held_out
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.model_folder.stored_model import StoredModel
+from spebert_tf.runs.config import installed_versions
 
 _log = logging.getLogger(__name__)
 _LIBRARIES = ("tensorflow", "tensorflow-text", "onnx", "onnxruntime", "tokenizers")
@@ -37,7 +37,7 @@ class Origin:
 
 
 def description(
-    model: SentenceModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
+    model: StoredModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
 ) -> dict[str, Any]:
     """`stages` are the model under its built-in tagger, then any form of it that loses more."""
     return {
@@ -47,14 +47,14 @@ def description(
         "max_seq_length": model.spec.max_seq_length,
         "versions": {
             "spebert_tf": __version__,
-            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+            **installed_versions(_LIBRARIES),
         },
         "costs": _costs(model, head, origin, stages),
     }
 
 
 def _costs(
-    model: SentenceModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
+    model: StoredModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
 ) -> list[dict[str, Any]]:
     if len(stages) == 1 and not model.spec.needs_parts:
         return []
@@ -76,7 +76,7 @@ def _costs(
 
 
 def write_readme(
-    folder: Path, template: str, model: SentenceModel, head: HeadSpec, **more: object
+    folder: Path, template: str, model: StoredModel, head: HeadSpec, **more: object
 ) -> None:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("spebert_tf.export"),

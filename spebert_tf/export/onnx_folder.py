@@ -1,6 +1,8 @@
 """Writes an ONNX export: a model folder with graphs in place of the weights."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,14 @@ from spebert_tf.inference import loading
 from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.model_folder.folder import write_folder
-from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.onnx_graph.model import write_graphs
 
 _LEAST_COSINE = 0.9  # On average, between int8's embeddings and the model's. Sound ones pass 0.99.
 
 
 def export(
-    model: SentenceModel,
+    model: StoredModel,
     folder: Path,
     *,
     head: str | None = None,
@@ -31,9 +33,9 @@ def export(
     """The export appears only once it has passed. Returns the content of its `export.json`."""
     checks.check_target(folder, overwrite)
     default = model.spec.head(head or model.spec.heads[0].name)
-    reference, int8 = loading.predictor_for(model, "builtin"), quantize == "int8"
+    int8 = quantize == "int8"
     description: dict[str, Any] = {"format_version": backend.FORMAT_VERSION, "quantize": quantize}
-    with files.atomic(folder.absolute()) as scratch, checks.full_precision():
+    with files.atomic(folder.absolute()) as scratch, _reference(model) as reference:
         scratch.mkdir()
         write_graphs(model, scratch, default, int8=int8)
         heads = (default, *(other for other in model.spec.heads if other != default))
@@ -47,6 +49,19 @@ def export(
         files.write_json(scratch / backend.DESCRIPTION_FILE, description)
         notes.write_readme(scratch, "onnx", model, default, prompt=model.vocabulary.prompt)
     return description
+
+
+@contextlib.contextmanager
+def _reference(model: StoredModel) -> Iterator[Predictor]:
+    """What an export must match: the Keras model, or without TensorFlow its float32 graph."""
+    if not loading.has_tensorflow():
+        yield loading.predictor_for(model, "builtin")
+        return
+    reference = loading.predictor_for(model, "builtin", on_tensorflow=True)
+    from spebert_tf.inference.backends.tensorflow import full_precision
+
+    with full_precision():
+        yield reference
 
 
 def _verify(exported: Predictor, reference: Predictor) -> None:

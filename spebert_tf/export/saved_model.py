@@ -16,11 +16,13 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.export import checks, costs, notes
 from spebert_tf.export.signatures import TEXT_INPUTS, Serving, part_input
 from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE
-from spebert_tf.inference.backends.tensorflow import TensorFlowBackend
+from spebert_tf.inference.backends.tensorflow import TensorFlowBackend, full_precision
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.modeling.storage import keras_model
 from spebert_tf.text.features import Featurizer
 
 _log = logging.getLogger(__name__)
@@ -29,7 +31,7 @@ _DESCRIPTION = "assets.extra/spebert.json"
 
 
 def export(
-    model: SentenceModel,
+    stored: StoredModel,
     folder: Path,
     *,
     head: str | None = None,
@@ -38,13 +40,14 @@ def export(
 ) -> dict[str, Any]:
     """The SavedModel appears only once it has passed. Returns the content of its description."""
     checks.check_target(folder, overwrite)
-    predictor = predictor_for(model, "builtin")
+    predictor = predictor_for(stored, "builtin", on_tensorflow=True)
+    model = keras_model(stored)
     default = model.spec.head(head or model.spec.heads[0].name)
     signatures = Serving(model).signatures(default)
     # Tracking the Keras model would trace and store every layer; the graphs need only variables.
     root = tf.Module()
     root.stored = [weight.variable for weight in model.named_weights(tagger=True).values()]
-    with files.atomic(folder.absolute()) as scratch, _root_logger_kept(), checks.full_precision():
+    with files.atomic(folder.absolute()) as scratch, _root_logger_kept(), full_precision():
         try:
             tf.saved_model.save(root, str(scratch), signatures)
         except tf.errors.OpError as error:
@@ -60,7 +63,7 @@ def export(
             "format_version": FORMAT_VERSION,
             "labels": {spec.name: spec.labels for spec in model.spec.heads},
             "signatures": sorted(signatures),
-            **notes.description(model, default, origin or notes.Origin(), stages),
+            **notes.description(stored, default, origin or notes.Origin(), stages),
         }
         files.write_json(scratch / _DESCRIPTION, description)
         files.write_text(scratch / "assets.extra" / TOKENIZER_FILE, model.vocabulary.description)
@@ -68,7 +71,7 @@ def export(
             default
         )
         notes.write_readme(
-            scratch, "savedmodel", model, default, signatures=sorted(signatures), ids=ids
+            scratch, "savedmodel", stored, default, signatures=sorted(signatures), ids=ids
         )
     return description
 

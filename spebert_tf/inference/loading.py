@@ -3,20 +3,23 @@
 import functools
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.hub import encoders, presets
 from spebert_tf.hub.stored import MODEL_FILE
+from spebert_tf.inference.backends.base import Backend
 from spebert_tf.inference.forks import refuse_forked_tensorflow
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.folder import read_folder
+from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
 from spebert_tf.parts.extractor import reopen_extractor
 from spebert_tf.text.features import Featurizer
 
 if TYPE_CHECKING:
-    from spebert_tf.modeling.model import SentenceModel
+    from spebert_tf.model_folder.stored_model import StoredModel
 
 PARSERS = ("auto", "stanza", "spacy", "builtin")
 _USUAL_FOLDERS = ("runs", "exports")  # They are never taken for an owner on the hub.
@@ -32,8 +35,8 @@ def load(
     """Loads a model for `predict`, `encode` and `similarity`.
 
     Args:
-        folder: a run's folder or its `model/`; an ONNX export, which needs no TensorFlow; or the
-            folder, hub name or preset of an encoder, which embeds as sentence-transformers would.
+        folder: a run's folder or its `model/`; an ONNX export; or the folder, hub name or preset
+            of an encoder, which embeds as sentence-transformers would.
         parser: "auto" is the parser that the model was trained with; "builtin" is the model's own
             tagger, which needs no parser; "stanza" and "spacy" choose that parser. An export
             always uses its tagger.
@@ -111,48 +114,95 @@ def _load_export(
             "out --parser and --parses, or give its run."
         )
     featurizer = Featurizer(vocabulary, spec.max_seq_length, spec.pair_encoding, None)
-    return Predictor(spec, vocabulary, featurizer, OnnxBackend(folder, spec, batch_size))
+    return Predictor(spec, vocabulary, featurizer, OnnxBackend.of_export(folder, spec, batch_size))
 
 
 def predictor_for(
-    model: "SentenceModel", parser: str, parses: str | None = None, batch_size: int | None = None
+    model: "StoredModel",
+    parser: str,
+    parses: str | None = None,
+    batch_size: int | None = None,
+    *,
+    on_tensorflow: bool | None = None,
 ) -> Predictor:
-    from spebert_tf.inference.backends.tensorflow import TensorFlowBackend
-
+    """By default on ONNX Runtime, which starts seconds sooner. TensorFlow runs a model that takes
+    its sentence parts from a parser, and any model where there is a GPU.
+    """
     spec = model.spec
     extractor = None
     if spec.needs_parts and parser != "builtin":
         assert spec.parser and spec.rules
+        _require_tensorflow("This model takes sentence parts from a parser; try --parser=builtin")
         extractor = reopen_extractor(spec.parser, spec.rules, parser, parses)
-    elif spec.needs_parts and model.tagger is None:
+    elif spec.needs_parts and not spec.tagger_units:
         raise SpebertError(
             "This model has no built-in tagger, so it cannot run without a parser. Run its "
             "training command again with --tagger_tokens=200000."
         )
+    if on_tensorflow is None:
+        on_tensorflow = extractor is not None or _can_use_gpu()
+    backend: Backend
+    if on_tensorflow:
+        refuse_forked_tensorflow()
+        from spebert_tf.inference.backends.tensorflow import TensorFlowBackend
+
+        backend = TensorFlowBackend.of_weights(model, batch_size, tag=extractor is None)
+    else:
+        from spebert_tf.inference.backends.onnx import OnnxBackend
+
+        backend = OnnxBackend.of_weights(model, batch_size)
     featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, extractor)
-    backend = TensorFlowBackend(model, batch_size, tag=extractor is None)
     return Predictor(spec, model.vocabulary, featurizer, backend)
 
 
-def open_model(name: str) -> "SentenceModel":
-    """The Keras model of a run or an encoder."""
+def has_tensorflow() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
+
+
+def _require_tensorflow(reason: str) -> None:
+    if not has_tensorflow():
+        raise SpebertError(f"{reason}. Otherwise it needs the full install, with TensorFlow.")
+
+
+def _can_use_gpu() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return bool(shutil.which("nvidia-smi")) and not hidden and has_tensorflow()
+
+
+def open_model(name: str) -> "StoredModel":
+    """The description and weights of a run or an encoder."""
     name = located(name)
     if is_onnx_export(name):
         raise SpebertError(f"{name} is an ONNX export. Give the run that it was made from.")
-    refuse_forked_tensorflow()
-    if not importlib.util.find_spec("tensorflow"):
+    if not all(map(importlib.util.find_spec, ("onnx", "safetensors"))):
         raise SpebertError(
-            f"{name} is no ONNX export, and this install has no TensorFlow to run it with. Make "
-            "one with `spebert export --format=onnx` in the full install."
+            f"{name} is no ONNX export, and this install runs only those. Make one with `spebert "
+            "export --format=onnx`, or install the extra `train`; see docs/install.md."
         )
-    folder = encoders.model_folder(Path(name))
-    is_ours = folder.is_absolute() and (folder / MODEL_FILE).is_file()
-    encoder = None if is_ours else _encoder(name)
-    from spebert_tf.inference.backends.tensorflow import share_gpus
-    from spebert_tf.modeling import pretrained, storage
+    from spebert_tf.model_folder.stored_model import StoredModel
 
-    share_gpus()
-    return pretrained.pretrained_model(encoder) if encoder else storage.load_model(folder)
+    folder = encoders.model_folder(Path(name))
+    if folder.is_absolute() and (folder / MODEL_FILE).is_file():
+        return StoredModel.read(folder)
+    encoder = _encoder(name)
+    return pretrained_model(encoder, sentence_spec(encoder))
+
+
+def pretrained_model(encoder: encoders.Encoder, spec: ModelSpec) -> "StoredModel":
+    """A model of this description, with only the weights that the encoder supplies."""
+    from spebert_tf.hub import pretrained
+    from spebert_tf.model_folder.stored_model import StoredModel
+
+    if pretrained.is_checkpoint(encoder):
+        _require_tensorflow(f"{encoder.name} is a TensorFlow checkpoint; try its safetensors")
+        from spebert_tf.modeling.pretrained import read_weights
+
+        weights = read_weights(encoder, spec)
+    else:
+        weights = pretrained.read_pretrained(
+            encoder, spec.dense, needs_pooler=spec.pooling == "cls"
+        )
+    return StoredModel(spec, encoder.vocabulary, dict(weights))
 
 
 def _encoder(name: str) -> encoders.Encoder:

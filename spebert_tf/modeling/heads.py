@@ -12,6 +12,7 @@ import tensorflow as tf
 import tf_keras
 
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.shapes import score_bins
 from spebert_tf.modeling import bins
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.targets import match
@@ -80,7 +81,7 @@ class Head(tf_keras.layers.Layer, abc.ABC):
         """With `share` of each target spread over all classes, for heads that have classes."""
         return self.example_losses(logits, targets)
 
-    def judged(
+    def scored(
         self, embeddings: np.ndarray, logits: tf.Tensor, targets: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The outputs that a whole split is scored by, and each example's loss."""
@@ -123,7 +124,7 @@ class BinsHead(Head):
 
     @property
     def _bins(self) -> np.ndarray:
-        return bins.score_bins(self.spec.score_range or (0, 1))
+        return score_bins(self.spec.score_range or (0, 1))
 
     def _units(self) -> int:
         return len(self._bins)
@@ -215,7 +216,7 @@ class MatchHead(CosineHead):
         chances = tf.nn.log_softmax(logits + 1e4 * tf.minimum(roles, 0))
         return -tf.reduce_sum(tf.maximum(roles, 0) * chances, axis=-1)
 
-    def judged(
+    def scored(
         self, embeddings: np.ndarray, logits: tf.Tensor, targets: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         ranks = match.ranks(targets, embeddings[::2], embeddings[1::2])

@@ -5,15 +5,13 @@ import tensorflow as tf
 import tf_keras
 
 from spebert_tf.hub.vocabulary import Vocabulary
+from spebert_tf.model_folder.shapes import PART_LOGIT_SCALE
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.parts.names import PARTS
 from spebert_tf.text.batches import Batch
 
 _PRIME = 65521
-# Adam moves a weight by about the learning rate in a step, so at 2e-5 an unscaled logit would
-# hardly leave zero in a whole run.
-_LOGIT_SCALE = 100.0
 
 
 class PartMask(tf_keras.layers.Layer):
@@ -32,7 +30,7 @@ class PartMask(tf_keras.layers.Layer):
         """The weight of each part. Learned ones sum to 1."""
         if self.logits is None:
             return tf.constant(self._chosen)
-        return tf.nn.softmax(_LOGIT_SCALE * self.logits)
+        return tf.nn.softmax(PART_LOGIT_SCALE * self.logits)
 
     def text_tokens(self, batch: Batch) -> tf.Tensor:
         """1 for every token but [CLS] and [SEP]."""

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from spebert_tf.model_folder.shapes import TAGGER_WINDOW
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.encoders.operations import standardize
@@ -13,7 +14,6 @@ from spebert_tf.modeling.heads import new_dense
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.parts.names import PARTS
 
-WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger sees.
 _DROPOUT = 0.1
 
 
@@ -31,7 +31,7 @@ class PartTagger(tf_keras.layers.Layer):
         self._pre_norm = spec.encoder.pre_norm
         self._pooled = np.isin(range(len(PARTS)), spec.part_ids)
         self.feature_size = len(self._levels) * spec.encoder.hidden_size
-        self.hidden = new_dense(len(WINDOW) * self.feature_size, units, seed, "relu")
+        self.hidden = new_dense(len(TAGGER_WINDOW) * self.feature_size, units, seed, "relu")
         self.classifier = new_dense(units, len(PARTS), seed + 1)
 
     def features(self, states: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -47,12 +47,12 @@ class PartTagger(tf_keras.layers.Layer):
         own = tf.range(tf.size(layout.positions))[:, None]
         bounds = tf.concat([layout.starts, [tf.size(own)]], 0)
         start, end = (tf.gather(bounds, layout.sequence_ids + i)[:, None] for i in (0, 1))
-        near = own + WINDOW
+        near = own + TAGGER_WINDOW
         return tf.where((start <= near) & (near < end), near, own)
 
     def logits(self, windows: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         """[tokens, window, features] -> [tokens, parts]."""
-        hidden = self.hidden(tf.reshape(windows, [-1, len(WINDOW) * self.feature_size]))
+        hidden = self.hidden(tf.reshape(windows, [-1, len(TAGGER_WINDOW) * self.feature_size]))
         return self.classifier(dropout.apply(hidden, _DROPOUT))
 
     def part_ids(self, states: Sequence[tf.Tensor], layout: Layout, words: tf.Tensor) -> tf.Tensor:

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from spebert_tf.hub.vocabulary import Vocabulary
-from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.onnx_graph import runtime
 from spebert_tf.text.batches import by_length
 from spebert_tf.text.features import Featurizer, Tokens
 
@@ -28,9 +28,9 @@ _OTHER_KINDS = (
 def largest_outputs(graph: Path, spec: ModelSpec, vocabulary: Vocabulary) -> list[np.ndarray]:
     """Each output's largest values over the calibration texts."""
     sequences = _sequences(spec, vocabulary)
-    session = backend.open_session(graph, backend.thread_count())
+    session = runtime.open_session(graph, runtime.thread_count())
     batches = [
-        session.run(None, backend.padded([sequences[index] for index in group]))
+        session.run(None, runtime.padded([sequences[index] for index in group]))
         for group in by_length([len(tokens.input_ids) for tokens in sequences], 512, None)
     ]
     return [np.max(values, axis=0) for values in zip(*batches, strict=True)]

@@ -101,12 +101,17 @@ class Graph:
         """Writes what these outputs need. Large tensors go to `<path>.data`, which has no limit of
         2 GB, and which the processes that load it share.
         """
+        path.write_bytes(self.serialized(outputs, data_file(path)))
+
+    def serialized(self, outputs: Outputs, data: Path | None = None) -> bytes:
+        """With `data`, large tensors are written to that file."""
         nodes = [helper.make_node("Identity", [x.name], [name]) for name, (x, _) in outputs.items()]
         needed = {node.input[0] for node in nodes}
         for node in reversed(self._nodes):
             if node.output[0] in needed:
                 nodes.append(node)
                 needed.update(node.input)
+        constants = {name: value for name, value in self._constants.items() if name in needed}
         graph = helper.make_graph(
             nodes[::-1],
             "spebert_tf",
@@ -115,17 +120,21 @@ class Graph:
                 helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
                 for name, (_, shape) in outputs.items()
             ],
-            _stored({k: v for k, v in self._constants.items() if k in needed}, data_file(path)),
+            _stored(constants, data) if data else _inline(constants),
         )
         opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
         model = helper.make_model(
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="spebert_tf"
         )
-        path.write_bytes(model.SerializeToString())
+        return bytes(model.SerializeToString())
 
 
 def data_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
+
+
+def _inline(constants: Mapping[str, np.ndarray]) -> list[Any]:
+    return [numpy_helper.from_array(array, name) for name, array in constants.items()]
 
 
 def _stored(constants: Mapping[str, np.ndarray], path: Path) -> list[Any]:

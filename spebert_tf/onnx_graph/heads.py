@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.shapes import score_bins
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling.bins import score_bins
 from spebert_tf.onnx_graph.graph import Outputs, Value
 from spebert_tf.onnx_graph.weights import Weights
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.onnx_graph import calibration
+from spebert_tf.model_folder.stored_model import StoredModel
+from spebert_tf.onnx_graph import calibration, runtime
 from spebert_tf.onnx_graph.arithmetic import Float32, Int8
 from spebert_tf.onnx_graph.encoder import Encoder
 from spebert_tf.onnx_graph.graph import Graph, Outputs, Value
@@ -19,30 +18,42 @@ from spebert_tf.onnx_graph.parts import part_mask
 from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights
 
 
-def write_graphs(model: SentenceModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:
+def write_graphs(model: StoredModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:
     """Writes the encoder's graph, with the `default` head if that reads one sequence, and a small
     graph for each head.
     """
-    spec, weights = model.spec, Weights(model)
+    spec, weights = model.spec, Weights(model.weights)
     arithmetic = Int8(iter(_calibrate(model, weights, folder))) if int8 else Float32()
     g = Graph()
     outputs = _embed(g, model, weights, arithmetic)
     if spec.sequences_of(default) == 1:
         outputs = {**head_outputs(spec, default, weights, outputs["vectors"][0]), **outputs}
-    g.save(folder / backend.GRAPH_FILE, outputs)
+    g.save(folder / runtime.GRAPH_FILE, outputs)
     for head in spec.heads:
-        g = Graph()
-        vectors = g.input("vectors", np.float32, ["sequences", spec.embedding_size])
-        g.save(folder / backend.head_file(head.name), head_outputs(spec, head, weights, vectors))
+        (folder / runtime.head_file(head.name)).write_bytes(head_graph(model, head))
+
+
+def write_encoder(model: StoredModel, path: Path) -> None:
+    """Writes the encoder's graph alone, in float32."""
+    g = Graph()
+    outputs = _embed(g, model, Weights(model.weights), Float32())
+    g.save(path, {name: output for name, output in outputs.items() if name != "embedding"})
+
+
+def head_graph(model: StoredModel, head: HeadSpec) -> bytes:
+    """From the encoder's `vectors` to the head's answers."""
+    g, spec = Graph(), model.spec
+    vectors = g.input("vectors", np.float32, ["sequences", spec.embedding_size])
+    return g.serialized(head_outputs(spec, head, Weights(model.weights), vectors))
 
 
 def _inputs(g: Graph) -> tuple[Layout, Value, Value]:
-    ids, mask, segments = (g.input(n, np.int64, ["sequences", "tokens"]) for n in backend.INPUTS)
+    ids, mask, segments = (g.input(n, np.int64, ["sequences", "tokens"]) for n in runtime.INPUTS)
     layout = Layout(g, mask)
     return layout, layout.flat(ids), layout.flat(segments)
 
 
-def _calibrate(model: SentenceModel, weights: Weights, folder: Path) -> list[np.ndarray]:
+def _calibrate(model: StoredModel, weights: Weights, folder: Path) -> list[np.ndarray]:
     """Runs the float encoder, for the ranges that `Int8` takes."""
     g, arithmetic = Graph(), Float32()
     layout, ids, segments = _inputs(g)
@@ -56,7 +67,7 @@ def _calibrate(model: SentenceModel, weights: Weights, folder: Path) -> list[np.
         return calibration.largest_outputs(path, model.spec, model.vocabulary)
 
 
-def _embed(g: Graph, model: SentenceModel, weights: Weights, arithmetic: Float32) -> Outputs:
+def _embed(g: Graph, model: StoredModel, weights: Weights, arithmetic: Float32) -> Outputs:
     spec = model.spec
     layout, ids, segments = _inputs(g)
     starts = layout.starts.reshape(-1)

@@ -5,9 +5,9 @@ Shapes: B sequences, W tokens in the longest, T tokens in all, P parts.
 
 import numpy as np
 
+from spebert_tf.model_folder.shapes import PART_LOGIT_SCALE, TAGGER_WINDOW
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.tagger import WINDOW
+from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.onnx_graph.graph import Value
 from spebert_tf.onnx_graph.layout import Layout
 from spebert_tf.onnx_graph.weights import Weights
@@ -17,10 +17,9 @@ _PRIME = 65521
 
 
 def part_mask(
-    model: SentenceModel, weights: Weights, layout: Layout, ids: Value, states: list[Value]
+    model: StoredModel, weights: Weights, layout: Layout, ids: Value, states: list[Value]
 ) -> Value:
     """The m_i of Equation 5, [B, W], from the flat batch's ids and states."""
-    assert model.part_mask is not None
     g, spec, vocabulary = ids.graph, model.spec, model.vocabulary
     ids = ids[layout.tokens]
     special = g.Or(g.Equal(ids, vocabulary.cls_id), g.Equal(ids, vocabulary.sep_id))
@@ -29,11 +28,20 @@ def part_mask(
         return words
     probabilities = _part_probabilities(spec, weights, layout, states)[layout.tokens]
     parts = _part_ids(spec, probabilities, words)
-    mask = words * g.constant(model.part_mask.part_weights().numpy())[parts]
+    mask = words * g.constant(_part_weights(spec, weights))[parts]
     counts = mask.sum(1, keep=True)
     if spec.random_parts:
         mask = words * (_random_rank(layout, ids, words) < counts).astype(np.float32)
     return g.Where(counts > 0.0, mask, words)
+
+
+def _part_weights(spec: ModelSpec, weights: Weights) -> np.ndarray:
+    """[P]. Learned ones sum to 1."""
+    if "part_logits" not in weights:
+        return np.isin(range(len(PARTS)), spec.part_ids).astype(np.float32)
+    logits = PART_LOGIT_SCALE * weights["part_logits"]
+    odds = np.exp(logits - logits.max())
+    return np.asarray(odds / odds.sum())
 
 
 def _part_probabilities(
@@ -45,7 +53,7 @@ def _part_probabilities(
     if spec.encoder.pre_norm:
         levels = [g.LayerNormalization(level, np.ones(size), epsilon=1e-5) for level in levels]
     own = layout.positions.expand(1)
-    near = own + WINDOW
+    near = own + TAGGER_WINDOW
     inside = (near >= 0) & (near < layout.lengths[layout.rows])
     windows = g.Concat(*levels, axis=1)[g.Where(inside, near, own) + layout.starts[layout.rows]]
     hidden = g.Relu(weights.dense("tagger.hidden", windows.reshape(0, -1)))

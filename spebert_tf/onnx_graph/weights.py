@@ -1,10 +1,9 @@
 """A model's weights, as the layers of a graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.onnx_graph.graph import Value
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
@@ -20,14 +19,14 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 class Weights:
     """By their stored names."""
 
-    def __init__(self, model: SentenceModel) -> None:
-        self._named = model.named_weights(tagger=True)
+    def __init__(self, named: Mapping[str, np.ndarray]) -> None:
+        self._named = named
 
     def __contains__(self, name: str) -> bool:
         return name in self._named
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._named[name].get()
+        return self._named[name]
 
     def layer(self, *names: str) -> tuple[np.ndarray, np.ndarray | None]:
         """A norm's scale or a kernel, [inputs, outputs], and any bias. Several lie side by side."""

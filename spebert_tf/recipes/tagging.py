@@ -5,11 +5,12 @@ import logging
 import numpy as np
 import tensorflow as tf
 
+from spebert_tf.model_folder.shapes import TAGGER_WINDOW
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.embedder import tokens_in_a_batch
 from spebert_tf.modeling.layout import BATCH_SPEC, Layout
 from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.tagger import WINDOW, PartTagger
+from spebert_tf.modeling.tagger import PartTagger
 from spebert_tf.modeling.weights import layer_weights
 from spebert_tf.parts.names import PARTS
 from spebert_tf.records.reader import RecordFile
@@ -54,7 +55,7 @@ def fit_tagger(
             tf.one_hot(tf.cast(targets, tf.int32), len(PARTS)) * tf.nn.log_softmax(logits), -1
         )
 
-    spec = tf.TensorSpec([None, len(WINDOW), tagger.feature_size], tf.float16)
+    spec = tf.TensorSpec([None, len(TAGGER_WINDOW), tagger.feature_size], tf.float16)
     objective = Objective(
         "tagger",
         np.arange(len(parts)),
@@ -94,7 +95,7 @@ def _frozen_features(
     sequences = records.sequences(rows)
     lengths = [len(tokens.input_ids) for tokens in sequences]
     features = np.empty((sum(lengths), tagger.feature_size), np.float16)
-    windows = np.empty((sum(lengths), len(WINDOW)), np.int32)
+    windows = np.empty((sum(lengths), len(TAGGER_WINDOW)), np.int32)
     parts = np.empty(sum(lengths), np.float32)
     done = 0
     for group in by_length(lengths, tokens_in_a_batch(model), None):

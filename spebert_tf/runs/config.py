@@ -5,9 +5,11 @@ import dataclasses
 import importlib.metadata
 import platform
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from spebert_tf import __version__
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings import released
@@ -76,13 +78,20 @@ def _from_format_1(config: Config) -> Config:
     )
 
 
+def installed_versions(names: Iterable[str]) -> dict[str, str]:
+    """Of those distributions that this install has."""
+    versions = {}
+    for name in names:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
 def current_versions() -> dict[str, str]:
     package = Path(__file__).parents[1]
     sources = sorted(path for pattern in ("*.py", "*.json") for path in package.rglob(pattern))
-    versions = {"python": platform.python_version()}
-    for name in ("spebert_tf", *_LIBRARIES):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
+    versions = {"python": platform.python_version(), "spebert_tf": __version__}
+    versions |= installed_versions(_LIBRARIES)
     if (package.parent / ".git").exists():
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             command = ["git", "describe", "--always", "--dirty", "--exclude=*"]

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.hub.tensors import open_safetensors, save_safetensors
 from spebert_tf.modeling import weights as stored
 from spebert_tf.training.optimizer import AdamW
 
@@ -66,9 +67,9 @@ class Checkpoints:
         with files.atomic(target) as scratch:
             scratch.mkdir()
             for name, variables in self._groups.items():  # In turn, to copy a third at a time.
-                stored.save_safetensors(scratch / f"{name}.safetensors", snapshot(variables))
+                save_safetensors(scratch / f"{name}.safetensors", snapshot(variables))
             if best is not None:
-                stored.save_safetensors(scratch / "best.safetensors", best)
+                save_safetensors(scratch / "best.safetensors", best)
             state = {
                 "progress": dataclasses.asdict(progress),
                 "sha256": {
@@ -94,13 +95,13 @@ class Checkpoints:
                 continue
             for name, variables in self._groups.items():
                 path = folder / f"{name}.safetensors"
-                with stored.open_safetensors(path) as tensors:
+                with open_safetensors(path) as tensors:
                     named = {key: stored.Weight.as_is(v) for key, v in variables.items()}
                     # The checksums vouch for them, and the loop explains a divergence.
                     stored.assign_strictly(named, tensors, path, any_values=True)
             if not (folder / "best.safetensors").is_file():
                 return progress, None
-            with stored.open_safetensors(folder / "best.safetensors") as tensors:
+            with open_safetensors(folder / "best.safetensors") as tensors:
                 return progress, {name: read() for name, read in tensors.items()}
         return None
 

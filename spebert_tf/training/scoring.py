@@ -86,7 +86,7 @@ def evaluate_vectors(
     if not np.isfinite(logits).all():
         raise _diverged()
     targets = records.targets[rows]
-    outputs, losses = head.judged(vectors, logits, np.nan_to_num(targets))
+    outputs, losses = head.scored(vectors, logits, np.nan_to_num(targets))
     return Evaluation(
         head.spec,
         records.ids[rows],

@@ -9,8 +9,9 @@ import numpy as np
 
 from spebert_tf.hub.encoders import open_encoder
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.shapes import weight_shapes
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.model_folder.stored_model import StoredModel
 from tests import toys
 
 TEXTS = ["", "word " * 300, "a [SEP] b", *(text for text, _ in toys.demo_rows()[:21])]
@@ -32,12 +33,12 @@ EVERY_HEAD = (
 def random_model(toy_encoder, heads=(CLASSIFIER,), encoder=None, **changes):
     toy = open_encoder(str(toy_encoder))
     config = dataclasses.replace(toy.config, **encoder or {})
-    model = SentenceModel(ModelSpec(config, True, 41, heads, **changes), toy.vocabulary)
-    random = np.random.default_rng(0)
-    for name, weight in model.named_weights(tagger=True).items():
+    spec = ModelSpec(config, True, 41, heads, **changes)
+    random, weights = np.random.default_rng(0), {}
+    for name, shape in weight_shapes(spec).items():
         spread = 0.01 if name == "part_logits" else 0.25
-        weight.set(random.normal(name.endswith("LayerNorm.weight"), spread, weight.shape))
-    return model
+        weights[name] = random.normal(name.endswith("LayerNorm.weight"), spread, shape).astype("f")
+    return StoredModel(spec, toy.vocabulary, weights)
 
 
 def examples_for(head):

@@ -14,11 +14,10 @@ from spebert_tf.export import onnx_folder as folder
 from spebert_tf.export.api import export_model
 from spebert_tf.export.notes import Origin
 from spebert_tf.hub.sentence_modules import Dense
-from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import unit
 from spebert_tf.model_folder.heads import TARGETS
-from spebert_tf.onnx_graph import arithmetic, heads
+from spebert_tf.onnx_graph import arithmetic, heads, runtime
 from tests import toys
 from tests.export.models import (
     CLASSIFIER,
@@ -73,7 +72,7 @@ def test_every_kind_of_head_is_covered():
 @pytest.mark.parametrize("name", MODELS)
 def test_an_export_answers_as_its_model_and_int8_nearly(name, toy_encoder, tmp_path):
     model = random_model(toy_encoder, **MODELS[name])
-    reference = predictor_for(model, "builtin")
+    reference = predictor_for(model, "builtin", on_tensorflow=True)
     folder.export(model, tmp_path / "float")
     exported = spebert_tf.load(tmp_path / "float")
     for head in model.spec.heads:
@@ -88,6 +87,9 @@ def test_an_export_answers_as_its_model_and_int8_nearly(name, toy_encoder, tmp_p
             ]
             np.testing.assert_allclose(*numbers, atol=1e-4)
     np.testing.assert_allclose(exported.encode(TEXTS), reference.encode(TEXTS), atol=1e-4)
+    loaded = predictor_for(model, "builtin")
+    np.testing.assert_allclose(loaded.encode(TEXTS), reference.encode(TEXTS), atol=1e-4)
+    assert loaded.fingerprint == reference.fingerprint
     assert exported.predict([], head=model.spec.heads[0].name) == []
 
     folder.export(model, tmp_path / "int8", quantize="int8")
@@ -108,12 +110,12 @@ def test_the_readme_calls_it_with_plain_onnxruntime(head, pair_encoding, toy_enc
     expected = costs.outputs_of(spebert_tf.load(tmp_path / "export"), head, [texts])[0]
     np.testing.assert_allclose(json.loads(run_readme(tmp_path / "export")), expected, atol=1e-5)
     onnx.checker.check_model(tmp_path / "export" / "model.onnx")
-    session = backend.open_session(tmp_path / "export" / "model.onnx", 1)
+    session = runtime.open_session(tmp_path / "export" / "model.onnx", 1)
     right = np.array([[2, 9, 3, 0, 0], [2, 9, 8, 7, 3]])
     left = np.array([[0, 0, 2, 9, 3], [2, 9, 8, 7, 3]])
     vectors = [
         session.run(
-            ["embedding"], dict(zip(backend.INPUTS, (ids, np.sign(ids), ids * 0), strict=True))
+            ["embedding"], dict(zip(runtime.INPUTS, (ids, np.sign(ids), ids * 0), strict=True))
         )
         for ids in (left, right)
     ]

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 import spebert_tf
 from spebert_tf import SimilaritySettings, SpebertError
-from spebert_tf.export import checks
 from spebert_tf.export import saved_model as export
 from spebert_tf.export import signatures as serving
 from spebert_tf.export.graph_text import UnmatchedTokenizer
 from spebert_tf.inference import loading
+from spebert_tf.inference.backends.tensorflow import full_precision
 from tests import toys
 from tests.export import models
 from tests.inference.test_predict import TEXTS
@@ -89,7 +89,7 @@ def test_signatures_keep_thresholds_and_take_tensorflow_servings_padding(toy_enc
 
 def test_the_check_runs_without_tf32_and_leaves_it_as_it_was():
     is_on = tf.config.experimental.tensor_float_32_execution_enabled
-    with checks.full_precision():
+    with full_precision():
         assert not is_on()
     assert is_on()
 

@@ -85,7 +85,8 @@ def test_a_pickle_refuses_a_folder_that_has_changed(demo_run, toy_encoder, expor
 def test_a_fork_after_tensorflow_has_started_is_refused(demo_run):
     script = """
 import os, sys, spebert_tf
-model = spebert_tf.load(sys.argv[1], parser="builtin")
+from spebert_tf.inference.loading import open_model, predictor_for
+model = predictor_for(open_model(sys.argv[1]), "builtin", on_tensorflow=True)
 if os.fork() == 0:
     for call in (model.predict, spebert_tf.load):
         try:

@@ -16,6 +16,7 @@ from spebert_tf.model_folder.spec import sentence_spec
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.pretrained import load_pretrained
+from spebert_tf.modeling.storage import keras_model, stored_model
 from spebert_tf.text.batches import make_batch
 from spebert_tf.text.features import Featurizer
 from tests import families, toys
@@ -46,10 +47,11 @@ def build(name, head, changes):
     for key, weight in model.named_weights().items():
         if key.startswith(("heads.", "pooler.")):
             weight.set(random.normal(0, 0.2, weight.shape))
-    return model
+    return stored_model(model)
 
 
-def outputs(model, examples):
+def outputs(stored, examples):
+    model = keras_model(stored)
     spec, head = model.spec, model.heads["h"]
     featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, None)
     batch = make_batch([s for e in featurizer.encode(examples) for s in e.sequences])

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 from spebert_tf import ConcatFusion, MeanFusion, PartPooling, SpebertError, WeightedMeanFusion
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.modeling.bins import distributions_to_scores, score_bins, scores_to_distributions
+from spebert_tf.model_folder.shapes import score_bins
+from spebert_tf.modeling.bins import distributions_to_scores, scores_to_distributions
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.encoders.operations import gelu, standardize
 from spebert_tf.modeling.heads import HEAD_KINDS

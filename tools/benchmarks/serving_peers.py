@@ -9,8 +9,8 @@ import numpy as np
 import tokenizers
 
 from spebert_tf.core.children import usable_cores
-from spebert_tf.inference.backends.onnx import onnxruntime  # type: ignore[attr-defined]
 from spebert_tf.inference.predictor import unit
+from spebert_tf.onnx_graph.runtime import onnxruntime  # type: ignore[attr-defined]
 
 Encode = Callable[[Sequence[str]], np.ndarray]
 

@@ -1,59 +1,30 @@
-"""Runs an ONNX export, without TensorFlow."""
+"""Runs a model on ONNX Runtime, without TensorFlow."""
 
 import concurrent.futures
 import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import onnxruntime
 
 from spebert_tf.core import files
-from spebert_tf.core.children import usable_cores
 from spebert_tf.hub.stored import MODEL_FILE
 from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.onnx_graph.runtime import GRAPH_FILE, head_file, open_session, padded, thread_count
 from spebert_tf.text.batches import Embeddings, by_length
 from spebert_tf.text.features import Tokens
 
+if TYPE_CHECKING:
+    from spebert_tf.model_folder.stored_model import StoredModel
+
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "export.json"
-GRAPH_FILE = "model.onnx"
-INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _OUTPUTS = ("vectors", "gate_weight", "part_mask")
 _TOKENS_IN_A_BATCH = 256  # Their activations stay in a core's cache.
-
-
-def head_file(name: str) -> str:
-    return f"head_{name}.onnx"
-
-
-def thread_count() -> int:
-    """Dask, Ray and joblib give each worker its share of the cores in `OMP_NUM_THREADS`."""
-    stated = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(stated) if stated.isdecimal() else 0, usable_cores()) or usable_cores()
-
-
-def open_session(path: Path, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.enable_mem_pattern = threads > 1  # A plan for each shape pays only for small batches.
-    # Threads stay awake from one text to the next, but soon give their cores back.
-    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def padded(sequences: Sequence[Tokens]) -> dict[str, np.ndarray]:
-    """The graph's inputs."""
-    width = max(len(tokens.input_ids) for tokens in sequences)
-    rows = []
-    for ids, segments, _ in sequences:
-        padding = [0] * (width - len(ids))
-        rows.append([[*ids, *padding], [1] * len(ids) + padding, [*segments, *padding]])
-    return dict(zip(INPUTS, np.array(list(zip(*rows, strict=True)), np.int64), strict=True))
 
 
 class OnnxBackend:
@@ -62,20 +33,55 @@ class OnnxBackend:
     Only where there are too few batches for that do the cores share one, in a second session.
     """
 
-    def __init__(self, folder: Path, spec: ModelSpec, batch_size: int | None) -> None:
-        quantize = files.read_versioned(folder / DESCRIPTION_FILE, FORMAT_VERSION).get("quantize")
-        self.dtype = "int8" if quantize == "int8" else "float32"
-        self.fingerprint = files.file_sha256(folder / MODEL_FILE)  # It lists the graphs' checksums.
+    def __init__(
+        self,
+        spec: ModelSpec,
+        encoder: Path,
+        heads: Mapping[str, Path | bytes],
+        *,
+        dtype: str,
+        fingerprint: str,
+        batch_size: int | None,
+    ) -> None:
+        self.dtype = dtype
+        self.fingerprint = fingerprint
         self._no_mask = np.zeros(spec.max_seq_length, np.float32)
         self._batch_size = batch_size
         self._threads = thread_count()
-        self._one_core = self._all_cores = open_session(folder / GRAPH_FILE, 1)
+        self._one_core = self._all_cores = open_session(encoder, 1)
         if self._threads > 1:
-            self._all_cores = open_session(folder / GRAPH_FILE, self._threads)
-        self._heads = {h.name: open_session(folder / head_file(h.name), 1) for h in spec.heads}
+            self._all_cores = open_session(encoder, self._threads)
+        self._heads = {name: open_session(graph, 1) for name, graph in heads.items()}
         self._outputs = [x.name for x in self._one_core.get_outputs() if x.name in _OUTPUTS]
         self._callers: set[int] = set()
         _BACKENDS.add(self)
+
+    @classmethod
+    def of_export(cls, folder: Path, spec: ModelSpec, batch_size: int | None) -> Self:
+        quantize = files.read_versioned(folder / DESCRIPTION_FILE, FORMAT_VERSION).get("quantize")
+        return cls(
+            spec,
+            folder / GRAPH_FILE,
+            {head.name: folder / head_file(head.name) for head in spec.heads},
+            dtype="int8" if quantize == "int8" else "float32",
+            fingerprint=files.file_sha256(folder / MODEL_FILE),  # It lists the graphs' checksums.
+            batch_size=batch_size,
+        )
+
+    @classmethod
+    def of_weights(cls, model: "StoredModel", batch_size: int | None = None) -> Self:
+        from spebert_tf.onnx_graph.cached import encoder_graph
+        from spebert_tf.onnx_graph.model import head_graph
+
+        with encoder_graph(model) as encoder:
+            return cls(
+                model.spec,
+                encoder,
+                {head.name: head_graph(model, head) for head in model.spec.heads},
+                dtype="float32",
+                fingerprint=files.fingerprint(model.checksums),
+                batch_size=batch_size,
+            )
 
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
         keys = [Tokens(tuple(ids), tuple(segments), ()) for ids, segments, _ in sequences]

@@ -2,16 +2,19 @@
 
 import contextlib
 import functools
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
+from spebert_tf.core import files
 from spebert_tf.inference.forks import refuse_forked_tensorflow
+from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.embedder import Embedder
 from spebert_tf.modeling.model import SentenceModel
+from spebert_tf.modeling.storage import keras_model, stored_model
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Tokens
 
@@ -24,6 +27,17 @@ def share_gpus() -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Recent GPUs multiply in TF32, which is too coarse to check an export against."""
+    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_on)
+
+
 class TensorFlowBackend:
     """With `tag`, the model's own tagger supplies the sentence parts."""
 
@@ -33,13 +47,15 @@ class TensorFlowBackend:
         self._model = model
         self._embedder = Embedder(model, batch_size, tag=tag)
 
+    @classmethod
+    def of_weights(cls, model: StoredModel, batch_size: int | None, *, tag: bool) -> Self:
+        share_gpus()
+        return cls(keras_model(model), batch_size, tag=tag)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         refuse_forked_tensorflow()
-        digest = hashlib.sha256()
-        for weight in self._model.named_weights(tagger=True).values():
-            digest.update(weight.variable.numpy().tobytes())
-        return digest.hexdigest()
+        return files.fingerprint(stored_model(self._model).checksums)
 
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
         refuse_forked_tensorflow()

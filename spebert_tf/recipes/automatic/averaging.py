@@ -6,7 +6,7 @@ On a few rows, much of what a fine-tuning learns is chance, which the mean cance
 from pathlib import Path
 
 from spebert_tf.core import files
-from spebert_tf.modeling import weights as stored
+from spebert_tf.hub import tensors as stored
 from spebert_tf.training.checkpoints import Snapshot
 
 _FILE = "encoder.safetensors"  # The `outputs.json` beside it holds the format's version.

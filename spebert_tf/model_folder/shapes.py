@@ -1,0 +1,58 @@
+"""The weights that a model's description calls for, and the constants that go with them."""
+
+import numpy as np
+
+from spebert_tf.hub.tensors import dense_shapes
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.parts.names import PARTS
+
+TAGGER_WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger sees.
+# Of `part_logits`. Adam moves a weight by about the learning rate in a step, so at 2e-5 an
+# unscaled logit would hardly leave zero in a whole run.
+PART_LOGIT_SCALE = 100.0
+
+
+def score_bins(score_range: tuple[float, float]) -> np.ndarray:
+    """The score at each bin: the range's whole numbers if it has 3 to 11, else 6 even steps."""
+    low, high = score_range
+    whole = float(low).is_integer() and float(high).is_integer() and 2 <= high - low <= 10
+    return np.linspace(low, high, int(high - low) + 1 if whole else 6, dtype=np.float32)
+
+
+def weight_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
+    """By stored name. A kernel is [outputs, inputs]."""
+    hidden, size = spec.encoder.hidden_size, spec.pooled_size
+    shapes = spec.encoder.weight_shapes()
+    sizes = [hidden, *(layer.units for layer in spec.dense)]
+    for index, layer in enumerate(spec.dense):
+        shapes |= dense_shapes(f"dense.{index}", sizes[index], layer.units)
+    for head in spec.heads:
+        if layer_size := _head_size(spec, head):
+            shapes |= dense_shapes(f"heads.{head.name}", *layer_size)
+    if spec.fusion != "none" and spec.part_projection:
+        shapes |= dense_shapes("part_projection", size, size)
+    if spec.fusion == "wmean":
+        shapes |= dense_shapes("gate", 2 * size, 1)
+    if spec.fusion != "none" and spec.parts == "learned":
+        shapes["part_logits"] = (len(PARTS),)
+    if units := spec.tagger_units:
+        shapes |= dense_shapes("tagger.hidden", len(TAGGER_WINDOW) * 2 * hidden, units)
+        shapes |= dense_shapes("tagger.output", units, len(PARTS))
+    return shapes
+
+
+def _head_size(spec: ModelSpec, head: HeadSpec) -> tuple[int, int] | None:
+    """Its dense layer's inputs and outputs, if it has one."""
+    sequences = spec.sequences_of(head)
+    blocks = 4 if sequences == 2 and head.pair_features == "rich" else sequences
+    features = blocks * spec.embedding_size
+    return {
+        "softmax": (features, len(head.labels)),
+        "sigmoid": (features, len(head.labels)),
+        "bins": (features, len(score_bins(head.score_range or (0, 1)))),
+        "logistic": (features, 1),
+        "regression": (features, 1),
+        "cosine_logistic": (1, 1),
+        "cosine_regression": (1, 1),
+    }.get(head.kind)
