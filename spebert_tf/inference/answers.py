@@ -1,12 +1,12 @@
 """A head's outputs as the predictions that users get."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.text.features import Encoded
 from spebert_tf.trust import acceptance
 
 
@@ -15,7 +15,7 @@ class Prediction:
     """What a model says about one text or pair.
 
     Attributes:
-        label: the predicted label, or None if the answer is not one label.
+        label: the predicted label, or None if the answer is not one label or a text is blank.
         probabilities: by label, in the model's order; empty for a score.
         score: the score, or None for labels.
         truncated: whether the model saw only the start of the text.
@@ -26,6 +26,8 @@ class Prediction:
         accepted: with `min_precision`, whether the prediction can be used without a person.
         interval: with `min_precision`, the range that holds a number's true value that often.
         unreadable: whether a text is blank or mostly unknown tokens. It is never accepted.
+        blank: whether a text is empty, or holds only markup or a dash. It gets no label, and its
+            probabilities or score mean nothing.
     """
 
     label: str | None
@@ -39,31 +41,53 @@ class Prediction:
     accepted: bool | None = None
     interval: tuple[float, float] | None = None
     unreadable: bool = False
+    blank: bool = False
 
 
-def predictions(
-    head: HeadSpec, outputs: np.ndarray, encoded: Sequence[Encoded], min_precision: float | None
-) -> list[Prediction]:
-    plain = [
-        Prediction(
-            answer.label,
-            dict(answer.probabilities),
-            answer.score,
-            example.truncated,
-            labels=answer.labels,
-            unreadable=example.unreadable,
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """The predictions of a chunk of rows, by column. Writing a file needs no object for each row.
+
+    Attributes:
+        outputs: the head's probabilities, [rows, labels], or scores, [rows].
+        fields: for attributes of `Prediction`, a value for each row.
+    """
+
+    head: HeadSpec
+    outputs: np.ndarray
+    fields: Mapping[str, Sequence[Any]]
+
+    @classmethod
+    def of(
+        cls, head: HeadSpec, outputs: np.ndarray, *, blank: np.ndarray, **flags: np.ndarray
+    ) -> Self:
+        """`flags` are `truncated` and any other booleans of `Prediction`."""
+        target = head.target
+        values: list[Any] = target.values(outputs)
+        for row in np.flatnonzero(blank) if head.labels else ():
+            values[row] = () if isinstance(values[row], tuple) else None
+        fields = {name: column.tolist() for name, column in (flags | {"blank": blank}).items()}
+        return cls(head, outputs, fields | {target.field: values})
+
+    def adding(self, **fields: Sequence[Any]) -> Self:
+        return dataclasses.replace(self, fields={**self.fields, **fields})
+
+    def with_acceptance(self, min_precision: float) -> Self:
+        verdicts = acceptance.rule_of(self.head, min_precision).verdicts(self.outputs)
+        both = zip(verdicts, self.fields["unreadable"], strict=True)
+        return self.adding(
+            confidence=[verdict.confidence for verdict in verdicts],
+            accepted=[verdict.accepted and not unreadable for verdict, unreadable in both],
+            interval=[verdict.interval for verdict in verdicts],
         )
-        for answer, example in zip(head.target.answers(outputs), encoded, strict=True)
-    ]
-    if min_precision is None:
-        return plain
-    verdicts = acceptance.rule_of(head, min_precision).verdicts(outputs)
-    return [
-        dataclasses.replace(
-            prediction,
-            confidence=verdict.confidence,
-            accepted=verdict.accepted and not prediction.unreadable,
-            interval=verdict.interval,
-        )
-        for prediction, verdict in zip(plain, verdicts, strict=True)
-    ]
+
+    def predictions(self) -> list[Prediction]:
+        labels, nothing = self.head.labels, [None] * len(self.outputs)
+        probabilities = [
+            dict(zip(labels, row, strict=True)) if labels else {} for row in self.outputs.tolist()
+        ]
+        fields = {"label": nothing, "score": nothing, "probabilities": probabilities, **self.fields}
+        return [
+            Prediction(**dict(zip(fields, row, strict=True)))
+            for row in zip(*fields.values(), strict=True)
+        ]

@@ -12,6 +12,7 @@ class Inferred(NamedTuple):
     outputs: np.ndarray  # The head's probabilities, [rows, labels], or scores, [rows].
     vectors: np.ndarray  # Not normalised. Those of a separately encoded pair lie end to end.
     unreadable: np.ndarray  # A text is blank, or mostly unknown tokens.
+    blank: np.ndarray  # A text is empty, or only markup or a dash: the row gets no prediction.
     truncated: np.ndarray
     familiarity: np.ndarray  # From 0 to 1; NaN if the model has no measure of it.
     fits_none: np.ndarray  # The text fits no label. All false if the model cannot tell.

@@ -13,14 +13,14 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.streams import chunks
 from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.inference import evaluating
-from spebert_tf.inference.answers import Prediction, predictions
+from spebert_tf.inference.answers import Answers, Prediction
 from spebert_tf.inference.backends.base import Backend
 from spebert_tf.inference.inferred import Inferred
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.tables import limits
 from spebert_tf.tables.rows import cell_text, refuse_table
-from spebert_tf.targets.cells import clean_text
+from spebert_tf.targets.cells import clean_text, is_blank
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer
 
@@ -83,22 +83,31 @@ class Predictor:
             explain: also give `pooled_words` and `gate_weight`.
             min_precision: also give `confidence` and `accepted`, or for a number `interval`.
         """
+        answers = self.answers(texts, head=head, explain=explain, min_precision=min_precision)
+        return [prediction for chunk in answers for prediction in chunk.predictions()]
+
+    def answers(
+        self,
+        texts: Iterable[Any],
+        *,
+        head: str | None = None,
+        explain: bool = False,
+        min_precision: float | None = None,
+    ) -> Iterator[Answers]:
+        """Internal: `predict` by column, a chunk of rows at a time."""
         spec = self._spec.head(head)
-        count = self._spec.sequences_of(spec)
-        results: list[Prediction] = []
         for encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
-            outputs = self._inferred(spec, encoded, embeddings).outputs
-            for index, prediction in enumerate(predictions(spec, outputs, encoded, min_precision)):
-                if explain:
-                    own = slice(index * count, (index + 1) * count)
-                    gate = float(embeddings.gates[own].mean())
-                    prediction = dataclasses.replace(
-                        prediction,
-                        pooled_words=_pooled_words(encoded[index], embeddings.masks[own]),
-                        gate_weight=None if math.isnan(gate) else gate,
-                    )
-                results.append(prediction)
-        return results
+            inferred = self._inferred(spec, encoded, embeddings)
+            answers = Answers.of(
+                spec,
+                inferred.outputs,
+                blank=inferred.blank,
+                truncated=inferred.truncated,
+                unreadable=inferred.unreadable,
+            )
+            if min_precision is not None:
+                answers = answers.with_acceptance(min_precision)
+            yield answers.adding(**_pooling(encoded, embeddings)) if explain else answers
 
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
         """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
@@ -167,10 +176,12 @@ class Predictor:
 
     def _inferred(self, head: HeadSpec, encoded: list[Encoded], embeddings: Embeddings) -> Inferred:
         rows = len(encoded)
+        blank = np.array([any(is_blank(text.text) for text in each.texts) for each in encoded])
         return Inferred(
             self._backend.outputs(head.name, embeddings.vectors),
             embeddings.vectors.reshape(rows, -1),
-            np.array([example.unreadable for example in encoded]),
+            blank | [example.unreadable for example in encoded],
+            blank,
             np.array([example.truncated for example in encoded]),
             np.full(rows, np.nan),
             np.zeros(rows, bool),
@@ -207,6 +218,18 @@ def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:
 def unit(vectors: np.ndarray) -> np.ndarray:
     scaled: np.ndarray = vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-24)
     return scaled
+
+
+def _pooling(encoded: list[Encoded], embeddings: Embeddings) -> dict[str, list[Any]]:
+    count = len(encoded[0].sequences)
+    gates = embeddings.gates.reshape(len(encoded), count).mean(axis=1).tolist()
+    return {
+        "pooled_words": [
+            _pooled_words(example, embeddings.masks[index * count : (index + 1) * count])
+            for index, example in enumerate(encoded)
+        ],
+        "gate_weight": [None if math.isnan(gate) else gate for gate in gates],
+    }
 
 
 def _pooled_words(encoded: Encoded, masks: list[np.ndarray]) -> tuple[str, ...]:

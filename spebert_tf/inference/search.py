@@ -12,9 +12,11 @@ from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor, unit
 from spebert_tf.tables.writing import matrix_writer
+from spebert_tf.targets.cells import is_blank
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # Part of a cached file's name.
+_COSINES_AT_ONCE = 10_000_000
 
 
 def nearest(
@@ -28,11 +30,14 @@ def nearest(
             "with --pair_encoding=siamese to search."
         )
     vectors, results = _corpus_vectors(predictor, corpus), []
-    usable = np.flatnonzero([bool(text) for text in corpus])
-    for query in unit(predictor.encode(list(queries), prompt_name="query")):
-        cosines = vectors @ query
-        best = usable[np.argsort(-cosines[usable], kind="stable")[:count]]
-        results.append(list(zip(best.tolist(), cosines[best].tolist(), strict=True)))
+    blank = np.array(list(map(is_blank, corpus)))
+    count = min(count, int((~blank).sum()))
+    for chunk in chunks(queries, max(1, _COSINES_AT_ONCE // len(corpus)), lambda text: [text]):
+        for cosines in unit(predictor.encode(chunk, prompt_name="query")) @ vectors.T:
+            cosines[blank] = -np.inf
+            near = np.flatnonzero(cosines >= np.partition(cosines, -count)[-count])
+            best = near[np.argsort(-cosines[near], kind="stable")[:count]]
+            results.append(list(zip(best.tolist(), cosines[best].tolist(), strict=True)))
     return results
 
 

@@ -5,64 +5,101 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
-from spebert_tf.inference.answers import Prediction
+from spebert_tf.inference.answers import Answers
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
-from spebert_tf.tables.rows import Row, cell_text
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.tables.rows import Column, Row, cell_text
 from spebert_tf.tables.table import Table
-from spebert_tf.tables.writing import matrix_writer, row_writer
+from spebert_tf.tables.writing import chunk_writer, matrix_writer
 from spebert_tf.targets.label_set import spell_set
 from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
-_CELLS: dict[str, Callable[[Prediction], object]] = {
-    "low": lambda p: _number(p.interval and p.interval[0]),
-    "high": lambda p: _number(p.interval and p.interval[1]),
-    "pooled_words": lambda p: " ".join(p.pooled_words or ()),
-    "gate_weight": lambda p: _number(p.gate_weight),
-    "confidence": lambda p: _number(p.confidence),
-    "accepted": lambda p: p.accepted,
-    "truncated": lambda p: p.truncated,
+# The optional columns that are not simply a field of `Answers`.
+_COLUMNS: dict[str, Callable[[Answers], Column]] = {
+    "low": lambda a: _numbers(a, [ends and ends[0] for ends in a.fields["interval"]]),
+    "high": lambda a: _numbers(a, [ends and ends[1] for ends in a.fields["interval"]]),
+    "pooled_words": lambda a: list(map(" ".join, a.fields["pooled_words"])),
+    "gate_weight": lambda a: _numbers(a, a.fields["gate_weight"]),
+    "confidence": lambda a: _numbers(a, a.fields["confidence"]),
 }
 
 
 def write_predictions(
     path: str | Path | None,
-    own_columns: Sequence[str],
-    labels: Sequence[str],
-    rows: Iterable[tuple[Sequence[object], Prediction]],
+    head: HeadSpec,
+    own_names: Sequence[str],
+    results: Iterable[tuple[Sequence[Column], Answers]],
+    *,
     extras: Sequence[str] = (),
+    label_columns: bool = False,
 ) -> None:
-    """Writes `row`, the input's own columns, the prediction, and the `extras` of `_CELLS`."""
-    ours = ["prediction", *(f"p_{label}" for label in labels), *extras]
-    names = ["row"]
-    for position, name in enumerate(own_columns, 1):
-        name = name or f"column_{position}"
-        while name in names or name in ours:
-            name = f"input_{name}"
-        names.append(name)
+    """Writes `row`, the input's own columns, the prediction, and the `extras`.
+
+    `results` are chunks of rows: their own columns, and their answers. `label_columns` adds a 0/1
+    column for each label. The prediction of a blank text is left empty, with its probabilities.
+    """
+    marked = _in_file_order(head) if label_columns else []
+    ours = ["prediction", *(f"p_{label}" for label in head.labels), *extras]
+    marked_names = _distinct(marked, ["row", *ours], "label_")
+    own_names = [name or f"column_{position}" for position, name in enumerate(own_names, 1)]
+    own_names = _distinct(own_names, ["row", *ours, *marked_names], "input_")
+    names = ["row", *own_names, ours[0], *marked_names, *ours[1:]]
     has_lists = Path(path or "").suffix.lower() in (".jsonl", ".parquet")
-    with row_writer(path, names + ours) as write:
-        for number, (values, prediction) in enumerate(rows, 1):
-            answer: object = prediction.label if labels else _number(prediction.score)
-            if prediction.labels is not None:
-                answer = list(prediction.labels) if has_lists else spell_set(prediction.labels)
-            probabilities = (round(value, 6) for value in prediction.probabilities.values())
-            write(
-                [number, *values, answer, *probabilities, *(_CELLS[e](prediction) for e in extras)]
-            )
+    written = 0
+    with chunk_writer(path, names) as write:
+        for own, answers in results:
+            numbers = range(written + 1, written + len(answers.outputs) + 1)
+            more = [_COLUMNS[e](answers) if e in _COLUMNS else answers.fields[e] for e in extras]
+            write([numbers, *own, *_answer_columns(answers, marked, has_lists), *more])
+            written += len(numbers)
 
 
-def _number(value: float | None) -> float | None:
-    """Keeps its digits on any scale. An interval without a bound gets an empty cell."""
-    if value is None or not math.isfinite(value):
-        return None
-    return Number().spell(np.array([value]))[0]
+def _in_file_order(head: HeadSpec) -> list[str]:
+    """The labels, in the order of their columns if training's file had one for each."""
+    if not head.labels:
+        raise SpebertError("--label_columns needs a model for labels, and this one gives numbers.")
+    names = (head.file_layout or {}).get("label_names", ())
+    return list(dict.fromkeys([*(name for name in names if name in head.labels), *head.labels]))
+
+
+def _distinct(names: Sequence[str], taken: Sequence[str], prefix: str) -> list[str]:
+    result: list[str] = []
+    for name in names:
+        while name in result or name in taken:
+            name = prefix + name
+        result.append(name)
+    return result
+
+
+def _answer_columns(answers: Answers, marked: Sequence[str], has_lists: bool) -> list[Column]:
+    """The prediction, a 0/1 column for each of the `marked` labels, and the probabilities."""
+    values, blank = answers.fields[answers.head.target.field], answers.fields["blank"]
+    if not answers.head.labels:
+        return [_numbers(answers, values)]
+    sets = (value if isinstance(value, tuple) else (value,) for value in values)
+    given = [None if empty else own for own, empty in zip(sets, blank, strict=True)]
+    marks = [[None if own is None else int(label in own) for own in given] for label in marked]
+    if "labels" in answers.fields:
+        values = [own if own is None or has_lists else spell_set(own) for own in given]
+    probabilities = answers.outputs.astype(float).round(6)
+    probabilities[np.flatnonzero(blank)] = np.nan
+    return [values, *marks, probabilities]
+
+
+def _numbers(answers: Answers, values: Sequence[Any]) -> np.ndarray:
+    """Keeps their digits on any scale. A blank text, or a bound that is none, gets no number."""
+    numbers = np.array(values, float)
+    numbers[np.isinf(numbers) | answers.fields["blank"]] = math.nan
+    return np.array(Number().spell(numbers))[:, None]
 
 
 def _row_chunks(table: Table, title: str) -> Iterator[list[Row]]:
@@ -82,40 +119,43 @@ def predict_table(
     explain: bool = False,
     min_precision: float | None = None,
     kept: Sequence[int] | None = None,
+    label_columns: bool = False,
 ) -> None:
     """`kept` are the positions of the input's columns to repeat; by default all."""
     positions = range(len(table.columns)) if kept is None else kept
     counts: collections.Counter[str] = collections.Counter()
 
-    def rows() -> Iterator[tuple[Sequence[object], Prediction]]:
-        for chunk in _row_chunks(table, "Predicting"):
-            predictions = predictor.predict(
-                map(columns.texts_of, chunk),
-                head=head,
-                explain=explain,
-                min_precision=min_precision,
-            )
-            for row, prediction in zip(chunk, predictions, strict=True):
-                counts["rows"] += 1
-                counts["accepted"] += bool(prediction.accepted)
-                counts["unreadable"] += prediction.unreadable
-                yield [row.values[position] for position in positions], prediction
+    def results() -> Iterator[tuple[Sequence[Column], Answers]]:
+        for rows in _row_chunks(table, "Predicting"):
+            texts = list(map(columns.texts_of, rows))
+            for answers in predictor.answers(
+                texts, head=head, explain=explain, min_precision=min_precision
+            ):
+                own, rows = rows[: len(answers.outputs)], rows[len(answers.outputs) :]
+                counts["rows"] += len(own)
+                for name in ("accepted", "unreadable", "blank"):
+                    counts[name] += sum(answers.fields.get(name, ()))
+                yield [[row.values[position] for row in own] for position in positions], answers
 
-    labels, extras = predictor.labels(head), ["truncated"]
+    spec, extras = predictor.spec.head(head), ["truncated"]
     if min_precision is not None:
-        extras += ["confidence", "accepted"] if labels else ["low", "high"]
+        extras += ["confidence", "accepted"] if spec.labels else ["low", "high"]
     if explain:
         extras += ["pooled_words", "gate_weight"]
-    write_predictions(path, [table.columns[p] for p in positions], labels, rows(), extras)
-    shares = {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
+    own_names = [table.columns[position] for position in positions]
+    write_predictions(path, spec, own_names, results(), extras=extras, label_columns=label_columns)
     if not counts:
         _log.warning("%s has no rows, so nothing was predicted", table.name)
-    if "accepted" in extras and counts:
+        return
+    counts["unreadable"] -= counts["blank"]
+    shares = {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
+    if "accepted" in extras:
         _log.info("Accepted %s at --min_precision=%g", shares["accepted"], min_precision)
+    if counts["blank"]:
+        _log.warning("%s have a blank text, so their predictions are empty", shares["blank"])
     if counts["unreadable"]:
         _log.warning(
-            "%s are blank or mostly unknown tokens, so their predictions mean little",
-            shares["unreadable"],
+            "%s are mostly unknown tokens, so their predictions mean little", shares["unreadable"]
         )
 
 

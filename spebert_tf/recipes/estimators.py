@@ -114,7 +114,11 @@ class TextClassifier(base.ClassifierMixin, _TextEstimator):
         if self._is_multi:
             rows = [[name in (p.labels or ()) for name in self._names] for p in predictions]
             return np.reshape(rows, (-1, len(self._names))).astype(int)
-        return np.asarray(self.classes_[[self._names.index(str(p.label)) for p in predictions]])
+        # scikit-learn wants a class for every row, so a blank text gets the likeliest.
+        names = (
+            p.label or max(p.probabilities, key=p.probabilities.__getitem__) for p in predictions
+        )
+        return np.asarray(self.classes_[list(map(self._names.index, names))])
 
 
 class TextRegressor(base.RegressorMixin, _TextEstimator):

@@ -12,11 +12,9 @@ from typing import Any
 
 from spebert_tf.core.errors import SpebertError, require, some
 from spebert_tf.tables import limits
-from spebert_tf.tables.rows import Grid, Row, WriteRow, cell_text
+from spebert_tf.tables.rows import Column, Grid, Row, WriteChunk, cell_text, single_columns
 from spebert_tf.tables.source import Source, reading_as
 from spebert_tf.targets.cells import clean_text
-
-_ROWS_IN_A_GROUP = 8192
 
 
 def shards_in(folder: Path) -> list[Source]:
@@ -73,39 +71,32 @@ def _class_names(schema: Any) -> dict[int, list[str]]:
 
 
 @contextlib.contextmanager
-def row_writer(path: Path, columns: Sequence[str]) -> Iterator[WriteRow]:
+def chunk_writer(path: Path, names: Sequence[str]) -> Iterator[WriteChunk]:
     """A column's type is known only after its last row, so the rows wait in a temporary file."""
     require("pyarrow", "Parquet")
     import pyarrow.parquet
 
-    types: list[Any] = [pyarrow.null()] * len(columns)  # None: a mixed column, written as text.
-    group: list[Sequence[object]] = []
-    group_count = 0
+    types: list[Any] = [pyarrow.null()] * len(names)  # None: a mixed column, written as text.
+    chunk_count = 0
 
-    def set_aside() -> None:
-        nonlocal group_count
-        cells = list(zip(*group, strict=True))
+    def write(columns: Sequence[Column]) -> None:
+        nonlocal chunk_count
+        cells = single_columns(columns)
         types[:] = map(_common_type, types, cells)
         pickle.dump(cells, waiting)
-        group.clear()
-        group_count += 1
-
-    def write(values: Sequence[object]) -> None:
-        group.append(values)
-        if len(group) == _ROWS_IN_A_GROUP:
-            set_aside()
+        chunk_count += 1
 
     with tempfile.TemporaryFile(dir=path.parent) as waiting:
         yield write
-        if group:
-            set_aside()
         waiting.seek(0)
         stored = [pyarrow.string() if kind is None else kind for kind in types]
-        schema = pyarrow.schema(zip(map(clean_text, columns), stored, strict=True))
+        schema = pyarrow.schema(zip(map(clean_text, names), stored, strict=True))
         with pyarrow.parquet.ParquetWriter(path, schema) as file:
-            for _ in range(group_count):
+            for _ in range(chunk_count):
                 arrays = [
-                    _as_text(cells) if kind is None else cells
+                    _as_text(cells)
+                    if kind is None
+                    else pyarrow.array(cells, kind, from_pandas=True)
                     for kind, cells in zip(types, pickle.load(waiting), strict=True)
                 ]
                 file.write_table(pyarrow.table(arrays, schema=schema))
@@ -114,7 +105,7 @@ def row_writer(path: Path, columns: Sequence[str]) -> Iterator[WriteRow]:
 def _common_type(so_far: Any, cells: Sequence[object]) -> Any:
     import pyarrow
 
-    if so_far is None or any(isinstance(cell, dict) for cell in cells):
+    if so_far is None or (isinstance(cells, list | tuple) and dict in map(type, cells)):
         return None
     try:
         both = [pyarrow.schema([("", kind)]) for kind in (so_far, pyarrow.array(cells).type)]

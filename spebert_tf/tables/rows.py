@@ -7,9 +7,14 @@ import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spebert_tf.core.errors import SpebertError
 
 WriteRow = Callable[[Sequence[object]], object]
+# An array is [rows, columns] floats, with NaN for an empty cell, and stands for that many columns.
+Column = Sequence[object] | np.ndarray
+WriteChunk = Callable[[Sequence[Column]], object]  # It takes one row or more.
 
 
 class Row(NamedTuple):
@@ -47,6 +52,8 @@ def cell_text(value: object) -> str:
     """A typed cell as a text file would spell it. A missing value is the empty string."""
     if isinstance(value, str):
         return value
+    if type(value) in (int, bool):  # The commonest others, the quick way.
+        return str(value).lower()
     value = plain_value(value)
     is_nan = isinstance(value, numbers.Real) and value != value
     if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):  # pandas' own.
@@ -56,6 +63,11 @@ def cell_text(value: object) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return str(value)
+
+
+def single_columns(columns: Sequence[Column]) -> list[Any]:
+    """With each array split into its columns."""
+    return [one for c in columns for one in (c.T if isinstance(c, np.ndarray) else [c])]
 
 
 def width(values: Sequence[object]) -> int:

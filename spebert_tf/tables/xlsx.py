@@ -3,10 +3,14 @@
 import collections
 import contextlib
 import datetime
+import errno
+import functools
 import itertools
 import logging
 import math
+import os
 import re
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,13 +20,14 @@ from typing import Any
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import limits
-from spebert_tf.tables.rows import Grid, Row, WriteRow, cell_text, width
+from spebert_tf.tables.rows import Column, Grid, Row, WriteChunk, cell_text, single_columns, width
 from spebert_tf.tables.source import Source, reading_as
 from spebert_tf.targets.cells import clean_text
 
 _log = logging.getLogger(__name__)
 _MOST_ROWS = 1_048_576
 _MOST_CHARACTERS = 32_767
+_ESCAPED = re.compile("_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})""")
 
 
@@ -41,8 +46,8 @@ def read_xlsx(source: Source, settings: TableSettings, usual_sheet: str | None) 
     def rows(sheet: Any) -> Iterator[Row]:
         with reading_as(source, "xlsx"):
             sheet.reset_dimensions()  # Some programs state a wrong size, which would drop rows.
-            for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-                yield Row(number, [_unescaped(value) for value in values] or [None])
+            for number, cells in enumerate(sheet.iter_rows(), 1):
+                yield Row(number, list(map(_shown, cells)) or [None])
 
     sheets = book.worksheets
     if settings.sheet is None:
@@ -114,28 +119,49 @@ def _filled_down(rows: Iterable[Row], merged: dict[int, list[tuple[int, int]]]) 
         yield Row(number, cells)
 
 
-def _unescaped(value: object) -> object:
-    """Excel stores a control character as `_x000B_`, which XML could not hold."""
-    if not isinstance(value, str):
-        return value
-    text = re.sub("_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_", lambda m: chr(int(m[1], 16)), value)
-    return re.sub("\r\n?", "\n", text)
+def _shown(cell: Any) -> object:
+    """A cell's value, with its control characters and the zeros that pad an id."""
+    value = cell.value
+    if isinstance(value, str):  # Excel stores a control character as `_x000B_`.
+        text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
+        return re.sub("\r\n?", "\n", text)
+    if type(value) is int and value >= 0 and (pieces := _id_format(cell.number_format)):
+        digits = str(value).zfill(len(pieces) - 1)
+        spare = len(digits) - len(pieces) + 2  # The first place takes any further digits.
+        places = [digits[:spare], *digits[spare:], ""]
+        return "".join(itertools.chain(*zip(pieces, places, strict=True)))
+    return value
+
+
+@functools.cache
+def _id_format(number_format: str) -> list[str] | None:
+    """What stands around the digits of a format such as `000000`, `00000-0000` or `"A"000`."""
+    pieces = [""]
+    for quoted, escaped, other in re.findall(r'"([^"]*)"|\\(.)|(.)', number_format.split(";")[0]):
+        if other == "0":
+            pieces.append("")
+        elif other in "- ()/+":
+            pieces[-1] += quoted + escaped + other
+        else:
+            return None
+    return pieces if len(pieces) > 2 else None
 
 
 @contextlib.contextmanager
-def row_writer(path: Path, columns: Sequence[str]) -> Iterator[WriteRow]:
+def chunk_writer(path: Path, names: Sequence[str]) -> Iterator[WriteChunk]:
     """A text goes into a text cell, which no spreadsheet runs as a formula."""
-    import openpyxl
+    import openpyxl.writer.excel
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     numbers = itertools.count(1)
 
     def cell(value: object) -> object:
-        is_number = isinstance(value, float) and math.isfinite(value)
+        if isinstance(value, float) and not math.isinf(value):
+            return None if math.isnan(value) else float(value)
         is_whole = isinstance(value, int) and abs(value) < 10**15  # Excel keeps 15 digits.
         is_date = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
-        if is_number or is_whole or is_date or value is None:
+        if is_whole or is_date or value is None:
             return value
         unsafe = "[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
         text = re.sub(unsafe, lambda m: f"_x{ord(m[0]):04X}_", clean_text(cell_text(value)))
@@ -145,16 +171,26 @@ def row_writer(path: Path, columns: Sequence[str]) -> Iterator[WriteRow]:
         text_cell.data_type = "s"
         return text_cell
 
-    def write(values: Sequence[object]) -> None:
-        if next(numbers) > _MOST_ROWS:
-            raise _too_large(f"{_MOST_ROWS:,} rows")
-        sheet.append(list(map(cell, values)))
+    def write(columns: Sequence[Column]) -> None:
+        for values in zip(*single_columns(columns), strict=True):
+            if next(numbers) > _MOST_ROWS:
+                raise _too_large(f"{_MOST_ROWS:,} rows")
+            sheet.append(list(map(cell, values)))
 
+    # `book.save` would leave its files open after an error, to fail again when they are collected.
     try:
-        write(columns)
+        write([[name] for name in names])
         yield write
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            openpyxl.writer.excel.ExcelWriter(book, archive).write_data()
+    except Exception as error:
+        if type(error).__name__ != "SerialisationError":  # lxml's, if openpyxl found lxml.
+            raise
+        code = getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
+        raise OSError(code, f"{os.strerror(code)} in {tempfile.gettempdir()}") from error
     finally:
-        book.save(path)  # Also after an error: nothing else removes openpyxl's temporary file.
+        with contextlib.suppress(Exception):  # It is closed already, or its disk is full.
+            sheet.close()
 
 
 def _too_large(limit: str) -> SpebertError:

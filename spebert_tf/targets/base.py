@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,15 +16,6 @@ LOWER_IS_BETTER = ("rmse", "mae")
 
 class CellError(ValueError):
     """A cell holds no answer of this kind. The reader adds the file and the line."""
-
-
-class Answer(NamedTuple):
-    """One decoded output. The fields are `Prediction`'s."""
-
-    label: str | None = None
-    probabilities: Mapping[str, float] = {}
-    score: float | None = None
-    labels: tuple[str, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +33,7 @@ class Target(abc.ABC):
 
     name: ClassVar[str]  # As stored.
     noun: ClassVar[str]  # As messages call one value.
+    field: ClassVar[str]  # The attribute of a `Prediction` that holds it.
     head_kind: ClassVar[str]  # The head, and with it the loss, that `train` gives it.
     metrics: ClassVar[tuple[str, ...]]  # Those that a model can be chosen by, the usual one first.
 
@@ -82,7 +74,7 @@ class Target(abc.ABC):
         """Rows of `gold` or `predicted` as cells."""
 
     @abc.abstractmethod
-    def answers(self, outputs: np.ndarray) -> list[Answer]:
+    def values(self, outputs: np.ndarray) -> list[Value]:
         """`outputs` as a program gets them."""
 
     def usual_metric(self, *, is_pair: bool) -> str:
@@ -103,9 +95,6 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def strata(self, gold: np.ndarray) -> np.ndarray:
         """A number for each row, whose proportions samples and folds keep."""
-
-    def _probabilities(self, outputs: np.ndarray) -> list[dict[str, float]]:
-        return [dict(zip(self.labels, row, strict=True)) for row in outputs.tolist()]
 
 
 def gain(metric: str, value: float) -> float:

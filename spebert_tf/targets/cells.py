@@ -9,6 +9,15 @@ NO_VALUE = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL
 _NUMBER_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # Minus, and full-width forms.
 _MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
 _MARKS |= dict.fromkeys(("false", "no", "n"), False)
+_TAG = r"""</?[a-zA-Z][\w:]*+(?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))*+\s*+/?>"""
+_BLANK = re.compile(
+    rf"(?:[\s\0-\x1f\u200b-\u200f\u2060\ufeff._\u2010-\u2015\u2026-]|&(?:nbsp|#160|#x[aA]0);|{_TAG})*+"
+)
+
+
+def is_blank(text: str) -> bool:
+    """Whether a text holds only spaces, HTML tags, or the dash or dots that mean "no answer"."""
+    return bool(_BLANK.fullmatch(text))
 
 
 def clean_text(text: str) -> str:

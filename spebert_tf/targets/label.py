@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from spebert_tf.targets.base import Answer, Scores, Target, Value
+from spebert_tf.targets.base import Scores, Target, Value
 from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling
 
 
@@ -14,6 +14,7 @@ class Label(Target):
 
     name = "label"
     noun = "label"
+    field = "label"
     head_kind = "softmax"
     metrics = ("accuracy", "macro_f1", "f1", "precision", "recall")
 
@@ -43,10 +44,10 @@ class Label(Target):
         return predicted
 
     def spell(self, encoded: np.ndarray, digits: int = 6) -> list[str]:
-        return [self.labels[int(index)] for index in encoded]
+        return [self.labels[index] for index in np.asarray(encoded, int).tolist()]
 
-    def answers(self, outputs: np.ndarray) -> list[Answer]:
-        return list(map(Answer, self.spell(self.decode(outputs)), self._probabilities(outputs)))
+    def values(self, outputs: np.ndarray) -> list[Value]:
+        return list(self.spell(self.decode(outputs)))
 
     @property
     def positive(self) -> int | None:

@@ -1,11 +1,12 @@
 """Any number of labels."""
 
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from spebert_tf.targets.base import Answer, CellError, Scores, Target, Value
+from spebert_tf.targets.base import CellError, Scores, Target, Value
 from spebert_tf.targets.cells import NO_VALUE, label_spelling
 from spebert_tf.targets.label import class_scores, per_class
 
@@ -17,6 +18,7 @@ class LabelSet(Target):
 
     name = "label_set"
     noun = "label"
+    field = "labels"
     head_kind = "sigmoid"
     metrics = ("macro_f1", "micro_f1")
 
@@ -51,14 +53,13 @@ class LabelSet(Target):
         return outputs >= np.array([self.thresholds.get(label, 0.5) for label in self.labels])
 
     def _names(self, encoded: np.ndarray) -> list[tuple[str, ...]]:
-        return [tuple(self.labels[index] for index in np.flatnonzero(row)) for row in encoded]
+        return [tuple(itertools.compress(self.labels, row)) for row in encoded.tolist()]
 
     def spell(self, encoded: np.ndarray, digits: int = 6) -> list[str]:
         return list(map(spell_set, self._names(encoded)))
 
-    def answers(self, outputs: np.ndarray) -> list[Answer]:
-        both = zip(self._probabilities(outputs), self._names(self.decode(outputs)), strict=True)
-        return [Answer(probabilities=chances, labels=names) for chances, names in both]
+    def values(self, outputs: np.ndarray) -> list[Value]:
+        return list(self._names(self.decode(outputs)))
 
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         """The macro average is over the labels that occur or are predicted."""

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from spebert_tf.targets.base import Answer, Scores, Target, Value
+from spebert_tf.targets.base import Scores, Target, Value
 
 _QUESTIONS_AT_ONCE = 256
 
@@ -18,6 +18,7 @@ class Match(Target):
 
     name = "match"
     noun = "answer"
+    field = "score"
     head_kind = "match"
     metrics = ("mrr_at_10", "recall_at_1", "ndcg_at_10")
 
@@ -41,8 +42,8 @@ class Match(Target):
         """Ranks. The gold rank is 1."""
         return [1] * len(encoded) if encoded.ndim == 2 else list(encoded.astype(int).tolist())
 
-    def answers(self, outputs: np.ndarray) -> list[Answer]:
-        return [Answer(score=score) for score in outputs.tolist()]
+    def values(self, outputs: np.ndarray) -> list[Value]:
+        return list(outputs.tolist())
 
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
         return {name: float(values.mean()) for name, values in by_rank(predicted).items()}

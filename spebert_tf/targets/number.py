@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from spebert_tf.targets.base import Answer, CellError, Scores, Target, Value
+from spebert_tf.targets.base import CellError, Scores, Target, Value
 from spebert_tf.targets.cells import NO_VALUE, parse_number
 
 
@@ -13,6 +13,7 @@ class Number(Target):
 
     name = "number"
     noun = "score"
+    field = "score"
     head_kind = "regression"
     metrics = ("spearman", "pearson", "rmse", "mae")
 
@@ -48,8 +49,8 @@ class Number(Target):
             for v in encoded.tolist()
         ]
 
-    def answers(self, outputs: np.ndarray) -> list[Answer]:
-        return [Answer(score=score) for score in outputs.tolist()]
+    def values(self, outputs: np.ndarray) -> list[Value]:
+        return list(outputs.tolist())
 
     def usual_metric(self, *, is_pair: bool) -> str:
         return "spearman" if is_pair else "pearson"

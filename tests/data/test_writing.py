@@ -4,7 +4,7 @@ import pytest
 
 from spebert_tf import SpebertError
 from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables import parquet
+from spebert_tf.tables import writing
 from spebert_tf.tables.table import open_table
 from spebert_tf.tables.writing import row_writer
 
@@ -36,7 +36,7 @@ def test_standard_output_steers_no_terminal_and_counts_its_changes(capsys, caplo
 
 
 def test_a_parquet_column_has_the_type_of_all_its_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_ROWS_IN_A_GROUP", 2)
+    monkeypatch.setattr(writing, "_ROWS_AT_ONCE", 2)
     rows = [[1, None, 1, ()], [2, None, 2, ()], [2.5, True, "x", ("a", "b")]]
     write(tmp_path / "out.parquet", list("abcd"), rows)
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict() == {

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import spebert_tf
-from spebert_tf import Prediction, SpebertError
+from spebert_tf import SpebertError
 from spebert_tf.cli.main import run
-from spebert_tf.inference.tables import write_predictions
 from tests import toys
 
 TEXTS = [
@@ -70,6 +69,7 @@ def test_each_row_gets_one_row_and_stays_out_of_the_cache(demo_run, home, tmp_pa
     assert all(
         0 < row["gate_weight"] < 1 and row["p_negative"] + row["p_positive"] == pytest.approx(1)
         for row in rows
+        if row["text"]
     )
     assert cached() == before
 
@@ -166,16 +166,3 @@ def test_a_file_without_rows_is_called_so(demo_run, tmp_path, caplog):
     file = toys.write_csv(tmp_path / "empty.csv", [])
     assert run(["predict", f"--model_dir={demo_run.folder}", f"--input_file={file}"]) == 0
     assert "has no rows" in caplog.text
-
-
-def test_label_sets_and_small_numbers_keep_their_form(tmp_path):
-    tags = Prediction(None, {"a": 0.9, "b": 0.8}, None, False, labels=("a", "b"), accepted=True)
-    for name in ("tags.tsv", "tags.jsonl"):
-        write_predictions(tmp_path / name, (), ("a", "b"), [((), tags)], ["accepted"])
-    assert toys.read_tsv(tmp_path / "tags.tsv")[0]["prediction"] == "a|b"
-    row = json.loads((tmp_path / "tags.jsonl").read_text())
-    assert row["prediction"] == ["a", "b"] and row["accepted"] is True
-    small = Prediction(None, {}, 1.23456789e-9, False, interval=(0.0, 2.5e-9))
-    write_predictions(tmp_path / "small.jsonl", (), (), [((), small)], ["low", "high"])
-    row = json.loads((tmp_path / "small.jsonl").read_text())
-    assert row == {"row": 1, "prediction": 1.23457e-9, "low": 0, "high": 2.5e-9}

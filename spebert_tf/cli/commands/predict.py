@@ -25,6 +25,7 @@ class Flags(ModelFlags):
         low=0,
         high=1,
     )
+    label_columns: bool = option(False, "Add a column of zeros and ones for each label.")
     keep_columns: str | None = option(
         None, "The input's columns to repeat, by name or position from 1, or none. Default: all."
     )
@@ -49,4 +50,5 @@ def run(flags: Flags, texts: list[str]) -> None:
             explain=flags.explain,
             min_precision=flags.min_precision,
             kept=kept,
+            label_columns=flags.label_columns,
         )

@@ -1,17 +1,21 @@
 """Finds the rows of a corpus that are nearest to each query. The corpus is embedded only once."""
 
+import logging
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.columns import Wanted, find_columns
+from spebert_tf.data.columns import TextColumns, Wanted, find_columns
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import option
 from spebert_tf.tables.table import open_table
 from spebert_tf.tables.writing import check_output_name, row_writer
+from spebert_tf.targets.cells import is_blank
 
-ARGUMENTS = "QUERY..."
+_log = logging.getLogger(__name__)
+ARGUMENTS = "[QUERY...]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,30 +24,62 @@ class Flags(TableSettings, ParserFlag):
         None,
         "A table, or a text on each line. Of a file like training's, the answers are searched.",
     )
+    query_file: str | None = option(
+        None, "The queries, as a table or one on each line. Default: the arguments, else a pipe."
+    )
+    query_column: str | None = option(None, "The queries' column. Other flags are the corpus's.")
     top_k: int = option(5, "How many rows to give for each query.", low=1)
     output_file: str | None = option(None, "A table to write. Default: TSV on stdout.")
 
 
 def run(flags: Flags, queries: list[str]) -> None:
-    if not flags.corpus_file or not queries or not all(map(str.strip, queries)):
-        raise SpebertError('Give --corpus_file, and queries that are not blank: "How do I pay?"')
+    if queries and flags.query_file:
+        raise SpebertError("Give queries as arguments or by --query_file, not both.")
+    query_file = flags.query_file or (None if queries or sys.stdin.isatty() else "-")
+    if not flags.corpus_file or not (queries or query_file) or not all(map(str.strip, queries)):
+        raise SpebertError(
+            'Give --corpus_file, and queries that are not blank: as arguments ("How do I pay?"), '
+            "by --query_file or on standard input."
+        )
+    if flags.corpus_file == query_file == "-":
+        raise SpebertError("The corpus and the queries cannot both come from standard input.")
     check_output_name(flags.output_file)
-    if flags.output_file and Path(flags.output_file).resolve() == Path(flags.corpus_file).resolve():
-        raise SpebertError("--output_file would replace --corpus_file. Choose another name.")
+    for flag, file in (("corpus_file", flags.corpus_file), ("query_file", query_file)):
+        if file and flags.output_file and Path(flags.output_file).resolve() == Path(file).resolve():
+            raise SpebertError(f"--output_file would replace --{flag}. Choose another name.")
     from spebert_tf.inference import loading, search
 
     with loading.load(flags.model_dir, parser=flags.parser) as predictor:
-        answers = predictor.spec.heads[0].text_columns[-1:]
-        table = open_table(flags.corpus_file, flags, plain_text=True, trained_on=answers)
-        columns = find_columns(table, flags, Wanted(pair=False, trained_on=answers))
+        names = predictor.spec.heads[0].text_columns
+        if query_file:
+            queries = _read_queries(query_file, flags.query_column, names[:1])
         first_rows: dict[str, int] = {}  # A text that repeats is listed once.
-        for number, row in enumerate(table.rows(), 1):
-            first_rows.setdefault(columns.texts_of(row)[0], number)
+        for number, text in enumerate(_read_texts(flags.corpus_file, flags, names[-1:]), 1):
+            first_rows.setdefault(text, number)
         corpus = list(first_rows)
-        if not any(corpus):
-            raise SpebertError(f"{table.name} has no text to search.")
         results = search.nearest(predictor, corpus, queries, flags.top_k)
     with row_writer(flags.output_file, ("query", "rank", "score", "row", "text")) as write:
         for query, hits in zip(queries, results, strict=True):
             for rank, (index, score) in enumerate(hits, 1):
                 write((query, rank, round(score, 6), first_rows[corpus[index]], corpus[index]))
+
+
+def _read_texts(file: str, settings: TableSettings, trained_on: TextColumns) -> list[str]:
+    table = open_table(file, settings, plain_text=True, trained_on=trained_on)
+    columns = find_columns(table, settings, Wanted(pair=False, trained_on=trained_on))
+    texts = [columns.texts_of(row)[0] for row in table.rows()]
+    if all(map(is_blank, texts)):
+        raise SpebertError(f"{table.name} has no text to search.")
+    return texts
+
+
+def _read_queries(file: str, column: str | None, trained_on: TextColumns) -> list[str]:
+    try:
+        texts = _read_texts(file, TableSettings(text_column=column), trained_on)
+    except SpebertError as error:
+        message = str(error).replace("--text_column", "--query_column")
+        raise SpebertError(f"Reading the queries: {message}") from error
+    queries = [text for text in texts if not is_blank(text)]
+    if len(queries) < len(texts):
+        _log.warning("Skipped %d blank queries", len(texts) - len(queries))
+    return queries
