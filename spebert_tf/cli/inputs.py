@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.columns import Columns, Wanted, find_columns
+from spebert_tf.data.columns import Columns, Schema, find_columns
+from spebert_tf.data.files import open_table
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.inference import loading
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import Options, option
-from spebert_tf.tables.layout import FileLayout
-from spebert_tf.tables.table import Table, memory_table, open_table
+from spebert_tf.tables.table import Table, memory_table
 
 _log = logging.getLogger(__name__)
 
@@ -99,11 +100,11 @@ def with_columns(
                 f"This model takes pairs, and {given.name} was read as one column. Give a table "
                 "with two, and --input_format=tsv or csv if its name does not say which."
             )
-        wanted = Wanted(pair)
+        schema = Schema(pair)
         if head and head.is_pair == pair:
             layout = FileLayout.from_json(head.file_layout)
-            wanted = Wanted(pair, trained_on=head.text_columns, layout=layout)
-        columns = find_columns(given, flags, wanted)
+            schema = Schema(pair, trained_on=head.text_columns, layout=layout)
+        columns = find_columns(given, flags, schema)
         _log.info("Reading %s (%s); %s", given.name, given.description, columns.describe(given))
         return given, columns
     names = ("text", "text_pair") if pair else ("text",)

@@ -5,14 +5,15 @@ import logging
 from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.profiles import Profile, Role, are_dates, are_numbers, holds_label_sets
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import headers
-from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.cells import clean_text, parse_number
 from spebert_tf.tables.rows import Row, cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
-from spebert_tf.targets.cells import clean_text, label_spelling, parse_number
+from spebert_tf.targets.cells import label_spelling
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
@@ -52,7 +53,7 @@ class Columns:
 
 
 @dataclasses.dataclass(frozen=True)
-class Wanted:
+class Schema:
     """What the caller needs from a table."""
 
     pair: bool | None = None  # None: a pair if the columns say so.
@@ -64,72 +65,72 @@ class Wanted:
     separator: str | None = None
 
 
-def find_columns(table: Table, settings: TableSettings, wanted: Wanted) -> Columns:
+def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Columns:
     """Goes by the flags, training's columns, the usual names, and last by unmistakable content."""
-    if not table.columns or (wanted.target and not wanted.target_optional and not table.sample()):
+    if not table.columns or (schema.target and not schema.target_optional and not table.sample()):
         raise SpebertError(f"{table.name} has no rows.")
-    if wanted.target is Match:
-        wanted = dataclasses.replace(wanted, target=None, label_column=None)
-    layout = wanted.layout
-    no_pair = wanted.pair is False or (settings.text_pair_column or "").lower() == "none"
+    if schema.target is Match:
+        schema = dataclasses.replace(schema, target=None, label_column=None)
+    layout = schema.layout
+    no_pair = schema.pair is False or (settings.text_pair_column or "").lower() == "none"
     text = given_columns(table, "text_column", settings.text_column)
     pair = () if no_pair else given_columns(table, "text_pair_column", settings.text_pair_column)
     if not (text or pair):
-        trained_on = wanted.trained_on or (layout.text_names if layout else ())
+        trained_on = schema.trained_on or (layout.text_names if layout else ())
         text, pair = _as_trained(table, trained_on, no_pair)
     in_place = layout is not None and _is_laid_out(table, layout)
     if layout and in_place and not (text or pair):
         text, pair, *_ = [*map(tuple, layout.text_positions), ()]
         pair = () if no_pair else pair
     try:
-        target = given_columns(table, "label_column", wanted.label_column)
+        target = given_columns(table, "label_column", schema.label_column)
     except SpebertError:
-        if not wanted.target_optional:
+        if not schema.target_optional:
             raise
-        target, wanted = (), dataclasses.replace(wanted, target=None)
-    if layout and wanted.target and not target:
+        target, schema = (), dataclasses.replace(schema, target=None)
+    if layout and schema.target and not target:
         target = tuple(layout.label_positions) if in_place else _labels_as_trained(table, layout)
         target = () if set(target) & {*text, *pair} else target
-    takes_several = wanted.target is LabelSet or (layout and len(layout.label_positions) > 1)
+    takes_several = schema.target is LabelSet or (layout and len(layout.label_positions) > 1)
     if (len(target) > 1 and not takes_several) or set(target) & {*text, *pair}:
         raise _unclear(table, "--label_column must name one column that is not a text's")
 
     def usual(flag: str, names: Sequence[str]) -> tuple[int, ...]:
         return _by_name(table, flag, names, taken={*text, *pair, *target})
 
-    if not pair and not no_pair and (wanted.pair or not text):
+    if not pair and not no_pair and (schema.pair or not text):
         pair = usual("text_pair_column", headers.PAIR_NAMES)
-    if wanted.pair and not pair:
+    if schema.pair and not pair:
         pair = usual("text_pair_column", headers.ANSWER_NAMES[:4])
     text = text or (pair and usual("text_column", headers.FIRST_TEXT_NAMES))
     text = text or usual("text_column", headers.TEXT_NAMES)
-    if wanted.target and not target:
-        order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[:: -1 if wanted.target is Number else 1]
+    if schema.target and not target:
+        order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[:: -1 if schema.target is Number else 1]
         target = usual("label_column", order[0]) or usual("label_column", order[1])
-    if wanted.target is LabelSet and not target:
+    if schema.target is LabelSet and not target:
         target = usual("label_column", headers.LABEL_SET_NAMES)
 
-    needs_target = wanted.target is not None and not wanted.target_optional
-    if not text or (wanted.pair and not pair) or (wanted.target and not target):
+    needs_target = schema.target is not None and not schema.target_optional
+    if not text or (schema.pair and not pair) or (schema.target and not target):
         gold = {i for i, name in enumerate(table.columns) if layout and name in layout.label_names}
         prose, short = _by_content(table, taken={*text, *pair, *target, *gold})
-        missing = (not text) + bool(wanted.pair and not pair)
+        missing = (not text) + bool(schema.pair and not pair)
         if missing and len(prose) != missing and len(prose) + len(short) == missing:
             prose, short = sorted(prose + short), []  # Nothing else is left to be the text.
         if missing and len(prose) != missing:
-            flag = "--text_column and --text_pair_column" if wanted.pair else "--text_column"
+            flag = "--text_column and --text_pair_column" if schema.pair else "--text_column"
             raise _unclear(table, f"cannot tell where the text is. Pass {flag}")
         _check_guess(table, prose[:missing])
         text = text or (prose.pop(0),)
-        pair = pair or ((prose.pop(0),) if wanted.pair else ())
-        if wanted.target and not target:
+        pair = pair or ((prose.pop(0),) if schema.pair else ())
+        if schema.target and not target:
             # Nothing says that a stray column of a test file is its label, unless none has a name.
             candidates = (short or prose) if needs_target else ([] if table.has_header else short)
             target = tuple(candidates) if len(candidates) == 1 else ()
-    if wanted.target and needs_target and not target:
-        raise _unclear(table, f"cannot tell where the {wanted.target.noun} is. Pass --label_column")
-    separator = wanted.separator
-    if wanted.target is LabelSet and target and not separator:
+    if schema.target and needs_target and not target:
+        raise _unclear(table, f"cannot tell where the {schema.target.noun} is. Pass --label_column")
+    separator = schema.separator
+    if schema.target is LabelSet and target and not separator:
         cells = [cell_text(row.values[target[0]]).strip() for row in table.sample()]
         separator = layout.label_separator if layout else None
         if not (separator and any(separator in cell for cell in cells)):

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError, printable, some
-from spebert_tf.data import settling, tasks
 from spebert_tf.data import splits as splitting
-from spebert_tf.data.columns import Wanted, find_columns
+from spebert_tf.data import targets, tasks
+from spebert_tf.data.columns import Schema, find_columns
 from spebert_tf.data.examples import Dataset, Example, Split, read_split
+from spebert_tf.data.files import open_table
 from spebert_tf.data.languages import warn_unless_english
 from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.tables.table import Table, open_table
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
@@ -65,16 +66,16 @@ def load_dataset(
         name = name_of(settings)
     if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
         pair = True
-    wanted = Wanted(pair, kind, settings.label_column)
+    schema = Schema(pair, kind, settings.label_column)
     for split_name, source in sources.items():
         if train := splits.get("train"):
             is_pair = len(train.examples[0].texts) == 2
-            wanted = dataclasses.replace(
-                wanted, pair=is_pair, trained_on=train.text_columns, layout=train.layout
+            schema = dataclasses.replace(
+                schema, pair=is_pair, trained_on=train.text_columns, layout=train.layout
             )
-        splits[split_name] = read_own(source, split_name, settings, wanted)
+        splits[split_name] = read_own(source, split_name, settings, schema)
 
-    splits, target = settling.settle(kind, splits, score_range, labels)
+    splits, target = targets.settle(kind, splits, score_range, labels)
     num_folds = num_folds or 1
     if "dev" not in splits and num_folds == 1 and settings.dev_share:
         splits |= _with_hold_out(splits["train"], settings, target)
@@ -100,18 +101,18 @@ def name_of(settings: DataSettings) -> str:
     return Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
 
 
-def read_own(source: str | Table, split: str, settings: TableSettings, wanted: Wanted) -> Split:
+def read_own(source: str | Table, split: str, settings: TableSettings, schema: Schema) -> Split:
     """Reads one of a user's files. A test set may lack its targets."""
     table = (
-        open_table(source, settings, trained_on=wanted.trained_on, layout=wanted.layout)
+        open_table(source, settings, trained_on=schema.trained_on, layout=schema.layout)
         if isinstance(source, str)
         else source
     )
     columns = find_columns(
-        table, settings, dataclasses.replace(wanted, target_optional=split == "test")
+        table, settings, dataclasses.replace(schema, target_optional=split == "test")
     )
     return read_split(
-        table, columns, kind=wanted.target or Label, keep_all=split == "test", trained=wanted.layout
+        table, columns, kind=schema.target or Label, keep_all=split == "test", trained=schema.layout
     )
 
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import values
 from spebert_tf.data.columns import Columns, TextColumns
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.profiles import are_numbers
-from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.cells import NO_VALUE, parse_number
 from spebert_tf.tables.rows import cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import CellError, Target, Value
-from spebert_tf.targets.cells import NO_VALUE, parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number

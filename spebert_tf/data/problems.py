@@ -7,19 +7,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
-from spebert_tf.data import datasets, settling
+from spebert_tf.data import datasets, targets
 from spebert_tf.data.choosing import Chooser
-from spebert_tf.data.columns import TextColumns, Wanted
+from spebert_tf.data.columns import Schema, TextColumns
 from spebert_tf.data.examples import Dataset, Split, read_split
+from spebert_tf.data.files import open_table
 from spebert_tf.data.languages import detect_language
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.profiles import Profile, are_numbers, holds_label_sets, is_list
 from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.tables import headers
-from spebert_tf.tables.layout import FileLayout
+from spebert_tf.tables.cells import NO_VALUE
 from spebert_tf.tables.rows import cell_text
-from spebert_tf.tables.table import Table, open_table
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
-from spebert_tf.targets.cells import NO_VALUE, label_spelling
+from spebert_tf.targets.cells import label_spelling
 from spebert_tf.targets.kinds import PROBLEMS
 from spebert_tf.targets.label_set import SEPARATOR
 
@@ -72,10 +74,10 @@ def read_problem(
 
     train = read_split(table, columns, kind=kind, unused=chooser.unused())
     splits = {"train": train}
-    wanted = Wanted(is_pair, kind, settings.label_column, layout=train.layout)
+    schema = Schema(is_pair, kind, settings.label_column, layout=train.layout)
     for name, other in sources.items():
-        splits[name] = datasets.read_own(other, name, settings, wanted)
-    splits, target = settling.settle_leniently(kind, splits, settings.score_range)
+        splits[name] = datasets.read_own(other, name, settings, schema)
+    splits, target = targets.settle_leniently(kind, splits, settings.score_range)
     splits["train"] = datasets.sampled(splits["train"], settings, target)
     language = language or detect_language([example.texts for example in train.examples])
     dataset = Dataset(datasets.name_of(settings), splits, target, language, settings.num_folds or 1)
@@ -97,7 +99,7 @@ def read_labelled(
 ) -> Split:
     """Reads a file to score a model on. Labels that the model lacks are kept as they are."""
     layout = FileLayout.from_json(file_layout)
-    wanted = Wanted(
+    schema = Schema(
         pair,
         type(target),
         label_column,
@@ -105,14 +107,12 @@ def read_labelled(
         layout=layout,
         separator=label_separator,
     )
-    split = settling.without_placeholders(
-        datasets.read_own(source, "dev", settings, wanted), target
-    )
+    split = targets.without_placeholders(datasets.read_own(source, "dev", settings, schema), target)
     if all(example.target is None for example in split.examples):
         raise SpebertError(
             f"{split.table.name} is unlabelled: every {target.noun} is -1. Use `spebert predict`."
         )
-    return settling.respelled(split, target.labels, layout) if target.labels else split
+    return targets.respelled(split, target.labels, layout) if target.labels else split
 
 
 def _whole(table: Table, column: Profile) -> Profile:
@@ -165,7 +165,7 @@ def _summary(dataset: Dataset) -> str:
     if not target.labels:
         return f"{len({example.texts[1] for example in examples}):,} distinct answers"
     counts = collections.Counter(
-        label for example in examples for label in settling.labels_of(example)
+        label for example in examples for label in targets.labels_of(example)
     ).most_common()
     shown = [f"{excerpt(label, 24)} {count:,}" for label, count in counts]
     listing = some(shown) if len(shown) <= 4 else f"from {shown[0]} to {shown[-1]}"

@@ -11,10 +11,11 @@ import statistics
 from collections.abc import Sequence
 
 from spebert_tf.tables import headers
+from spebert_tf.tables.cells import NO_VALUE, parse_number
 from spebert_tf.tables.rows import cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import CellError
-from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling, parse_mark, parse_number
+from spebert_tf.targets.cells import label_key, label_spelling, parse_mark
 from spebert_tf.targets.label_set import SEPARATOR, LabelSet
 
 _MOST_ROWS = 5000

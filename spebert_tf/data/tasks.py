@@ -9,10 +9,11 @@ from typing import NamedTuple
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.data import downloads
-from spebert_tf.data.columns import Wanted, find_columns, given_columns
+from spebert_tf.data.columns import Schema, find_columns, given_columns
 from spebert_tf.data.examples import Split, read_split
+from spebert_tf.data.files import open_table
 from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables.table import Table, open_table
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
@@ -185,8 +186,8 @@ def read_task(task: Task, data_dir: str | None, language: str | None = None) -> 
             table = _in_language(table, file.language_column, language or task.language)
         is_test = file.split == "test"
         target = None if file.label else task.kind
-        wanted = Wanted(target=target, label_column=file.label_column, target_optional=is_test)
-        columns = find_columns(table, file.table, wanted)
+        schema = Schema(target=target, label_column=file.label_column, target_optional=is_test)
+        columns = find_columns(table, file.table, schema)
         split = read_split(table, columns, kind=task.kind, keep_all=is_test, label=file.label)
         for synonym, label in task.synonyms:
             examples = [

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data.profiles import is_list
+from spebert_tf.tables.cells import parse_number
 from spebert_tf.targets.base import CellError, Target, Value
-from spebert_tf.targets.cells import label_spelling, parse_mark, parse_number
+from spebert_tf.targets.cells import label_spelling, parse_mark
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import SEPARATOR, LabelSet
 from spebert_tf.targets.number import Number

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from spebert_tf.core.errors import excerpt, some
-from spebert_tf.data import settling
+from spebert_tf.data import targets
 from spebert_tf.data.examples import Example
 from spebert_tf.data.problems import read_labelled
 from spebert_tf.inference.inferred import Inferred, joined
@@ -76,7 +76,7 @@ def read_examples(
 
 def unseen_labels(head: HeadSpec, examples: Sequence[Example]) -> dict[str, int]:
     """The labels that the model does not have, each with its number of rows."""
-    labels = (label for example in examples for label in settling.labels_of(example))
+    labels = (label for example in examples for label in targets.labels_of(example))
     counts = collections.Counter(labels if head.labels else ())
     return {label: count for label, count in counts.items() if label not in head.target.label_ids}
 

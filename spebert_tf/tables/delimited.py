@@ -5,16 +5,15 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import limits
+from spebert_tf.tables.cells import parse_number
 from spebert_tf.tables.headers import is_usual_name
-from spebert_tf.tables.layout import FileLayout
 from spebert_tf.tables.rows import Grid, Row
 from spebert_tf.tables.source import Source
-from spebert_tf.targets.cells import parse_number
 
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _SAMPLE_LINES = 200
@@ -62,7 +61,7 @@ def read_delimited(
     )
 
 
-def fits(source: Source, layout: FileLayout) -> bool:
+def fits(source: Source, layout: Any) -> bool:
     """Whether training's delimiter splits the first lines into as many cells as training had."""
     if not layout.delimiter:
         return False

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables.cells import NO_VALUE, parse_number
 from spebert_tf.tables.rows import Row, cell_text, width
-from spebert_tf.targets.cells import NO_VALUE, label_spelling, parse_number
 
 _STEMS = ("text", "sentence", "sent", "question", "s")
 FIRST_TEXT_NAMES = (*(stem + end for stem in _STEMS for end in "1a"), "premise")
@@ -180,10 +180,10 @@ def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
         below = [row[column] for row in rest if column < len(row) and row[column]]
         if cell in NO_VALUE or cell.casefold() in ("na", "n/a", "nan", "null", "?") or not below:
             continue
-        kinds = {label_spelling(value).casefold() for value in below}
+        kinds = {_folded(value) for value in below}
         if all(parse_number(value) is not None for value in below):
             votes.add(parse_number(cell) is None)
-        elif label_spelling(cell).casefold() in kinds:
+        elif _folded(cell) in kinds:
             votes.add(False)
         elif len(kinds) * 3 <= len(below):  # A column of labels, and this is none of them.
             wordier = len(cell.split()) > max(len(kind.split()) for kind in kinds) + 1
@@ -224,3 +224,7 @@ def _stands_out(cell: str, below: list[str]) -> bool:
     names_text = any(name_key(word) in TEXT_NAMES for word in cell.split())
     unfinished = cell[-1].isalnum() and len(cell.split()) <= 6
     return unfinished and (names_text or not any(text[-1].isalnum() for text in below))
+
+
+def _folded(cell: str) -> str:
+    return " ".join(cell.casefold().split())

@@ -12,9 +12,9 @@ from typing import Any
 
 from spebert_tf.core.errors import SpebertError, require, some
 from spebert_tf.tables import limits
+from spebert_tf.tables.cells import clean_text
 from spebert_tf.tables.rows import Column, Grid, Row, WriteChunk, cell_text, single_columns
 from spebert_tf.tables.source import Source, reading_as
-from spebert_tf.targets.cells import clean_text
 
 
 def shards_in(folder: Path) -> list[Source]:

@@ -7,11 +7,11 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import delimited, headers, json_tables, limits, parquet, xlsx
-from spebert_tf.tables.layout import FileLayout
 from spebert_tf.tables.rows import Grid, Row, cell_text, width
 from spebert_tf.tables.source import Source
 
@@ -82,7 +82,7 @@ def open_table(
     *,
     plain_text: bool = False,
     trained_on: Sequence[Sequence[str]] = (),
-    layout: FileLayout | None = None,
+    layout: Any = None,
 ) -> Table:
     """Opens a file, or standard input for "-".
 
@@ -146,9 +146,7 @@ def memory_table(name: str, columns: Sequence[str], rows: Sequence[Sequence[obje
     return Table(name, tuple(columns), grid)
 
 
-def _grid(
-    source: Source, settings: TableSettings, plain_text: bool, layout: FileLayout | None
-) -> Grid:
+def _grid(source: Source, settings: TableSettings, plain_text: bool, layout: Any) -> Grid:
     head = source.head(8)
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise SpebertError(

@@ -16,8 +16,8 @@ import orjson
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.tables import parquet, xlsx
+from spebert_tf.tables.cells import parse_number
 from spebert_tf.tables.rows import Column, WriteChunk, WriteRow, cell_text
-from spebert_tf.targets.cells import parse_number
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 2048

@@ -20,9 +20,9 @@ from typing import Any
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import limits
+from spebert_tf.tables.cells import clean_text
 from spebert_tf.tables.rows import Column, Grid, Row, WriteChunk, cell_text, single_columns, width
 from spebert_tf.tables.source import Source, reading_as
-from spebert_tf.targets.cells import clean_text
 
 _log = logging.getLogger(__name__)
 _MOST_ROWS = 1_048_576

@@ -1,12 +1,10 @@
-"""How people spell numbers and labels."""
+"""How people spell labels, and no answer at all."""
 
-import math
 import re
 import unicodedata
 
-# What a spreadsheet's failed formula, or an empty JSON value, leaves in a target's place.
-NO_VALUE = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
-_NUMBER_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # Minus, and full-width forms.
+from spebert_tf.tables.cells import clean_text, parse_number
+
 _MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
 _MARKS |= dict.fromkeys(("false", "no", "n"), False)
 _TAG = r"""</?[a-zA-Z][\w:]*+(?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))*+\s*+/?>"""
@@ -18,32 +16,6 @@ _BLANK = re.compile(
 def is_blank(text: str) -> bool:
     """Whether a text holds only spaces, HTML tags, or the dash or dots that mean "no answer"."""
     return bool(_BLANK.fullmatch(text))
-
-
-def clean_text(text: str) -> str:
-    """Replaces half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
-def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
-    """A finite number, or None.
-
-    Without a `decimal_mark`, either a point or a comma is one. With it, the other may group
-    thousands, and a currency or per cent sign is passed over.
-    """
-    text = text.strip().translate(_NUMBER_SIGNS)
-    if decimal_mark:
-        text = re.sub(r"^([+-]?)[$€£¥₹]\s?|\s?[%$€£¥₹]$", r"\1", text)
-        other = "," if decimal_mark == "." else "."
-        group = f"[{other} '\u2019\xa0\u202f]"
-        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+(\{decimal_mark}\d*)?", text):
-            text = re.sub(group, "", text)
-        elif other in text:
-            return None
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text[:400]):
-        return None
-    number = float(text[:400].replace(",", "."))
-    return number if math.isfinite(number) and len(text) <= 400 else None
 
 
 def parse_mark(text: str) -> bool | None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from spebert_tf.tables.cells import NO_VALUE
 from spebert_tf.targets.base import Scores, Target, Value
-from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling
+from spebert_tf.targets.cells import label_key, label_spelling
 
 
 class Label(Target):

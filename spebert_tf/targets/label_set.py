@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from spebert_tf.tables.cells import NO_VALUE
 from spebert_tf.targets.base import CellError, Scores, Target, Value
-from spebert_tf.targets.cells import NO_VALUE, label_spelling
+from spebert_tf.targets.cells import label_spelling
 from spebert_tf.targets.label import class_scores, per_class
 
 SEPARATOR = "|"

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from spebert_tf.tables.cells import NO_VALUE, parse_number
 from spebert_tf.targets.base import CellError, Scores, Target, Value
-from spebert_tf.targets.cells import NO_VALUE, parse_number
 
 
 class Number(Target):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
 from spebert_tf.data.datasets import load_dataset
+from spebert_tf.data.files import open_table
 from spebert_tf.data.problems import read_problem
 from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.tables.table import open_table
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 from tests import toys

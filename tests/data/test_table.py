@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from spebert_tf import SpebertError
 from spebert_tf.data import tasks
 from spebert_tf.data.datasets import load_dataset
+from spebert_tf.data.files import open_table
 from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.tables import limits
-from spebert_tf.tables.table import open_table
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 from tests import toys

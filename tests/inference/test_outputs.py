@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 import spebert_tf
 from spebert_tf.cli.main import run
+from spebert_tf.data.files import open_table
 from spebert_tf.inference.answers import Answers
 from spebert_tf.inference.tables import write_predictions
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables.rows import cell_text
-from spebert_tf.tables.table import open_table
 from spebert_tf.targets.cells import is_blank
 from tests import toys
 

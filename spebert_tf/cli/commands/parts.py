@@ -35,7 +35,7 @@ def run(flags: Flags, texts: list[str]) -> None:
     from spebert_tf.data.languages import warn_unless_english
     from spebert_tf.hub.encoders import find_encoder
     from spebert_tf.parts.extractor import open_extractor
-    from spebert_tf.targets.cells import clean_text
+    from spebert_tf.tables.cells import clean_text
 
     table, columns = with_columns(open_input(flags, texts), flags, pair=None)
     language = flags.language or "en"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.columns import TextColumns, Wanted, find_columns
+from spebert_tf.data.columns import Schema, TextColumns, find_columns
+from spebert_tf.data.files import open_table
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.options import option
-from spebert_tf.tables.table import open_table
 from spebert_tf.tables.writing import check_output_name, row_writer
 from spebert_tf.targets.cells import is_blank
 
@@ -66,7 +66,7 @@ def run(flags: Flags, queries: list[str]) -> None:
 
 def _read_texts(file: str, settings: TableSettings, trained_on: TextColumns) -> list[str]:
     table = open_table(file, settings, plain_text=True, trained_on=trained_on)
-    columns = find_columns(table, settings, Wanted(pair=False, trained_on=trained_on))
+    columns = find_columns(table, settings, Schema(pair=False, trained_on=trained_on))
     texts = [columns.texts_of(row)[0] for row in table.rows()]
     if all(map(is_blank, texts)):
         raise SpebertError(f"{table.name} has no text to search.")

@@ -12,7 +12,7 @@ from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
 from spebert_tf.recipes.automatic import continuing
 from spebert_tf.settings.automatic import TrainSettings
-from spebert_tf.targets.cells import parse_number
+from spebert_tf.tables.cells import parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number

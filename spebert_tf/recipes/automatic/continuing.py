@@ -6,7 +6,7 @@ import logging
 import safetensors
 
 from spebert_tf.core.errors import excerpt, some
-from spebert_tf.data import settling
+from spebert_tf.data import targets
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder
 from spebert_tf.learning.linear import Linear
@@ -55,7 +55,7 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
             "The new file has no rows of %s. Training makes the model forget them, so add some.",
             some(excerpt(label) for label in head.labels if label_key(label) in absent),
         )
-    splits = {name: settling.respelled(s, labels, s.layout) for name, s in data.splits.items()}
+    splits = {name: targets.respelled(s, labels, s.layout) for name, s in data.splits.items()}
     return dataclasses.replace(data, splits=splits, target=type(data.target)(labels))
 
 

@@ -4,10 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data import settling
-from spebert_tf.data.columns import Wanted
+from spebert_tf.data import targets
+from spebert_tf.data.columns import Schema
 from spebert_tf.data.datasets import read_own
 from spebert_tf.data.examples import Dataset
+from spebert_tf.data.files import open_table
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.parts.extractor import reopen_extractor
@@ -16,8 +18,6 @@ from spebert_tf.recipes.planning.trained import trained_config, trained_encoder,
 from spebert_tf.runs.config import Config
 from spebert_tf.settings.commands import COMMAND_SETTINGS
 from spebert_tf.settings.papers import TaskSettings
-from spebert_tf.tables.layout import FileLayout
-from spebert_tf.tables.table import open_table
 
 
 def has_new_files(settings: TaskSettings) -> bool:
@@ -64,15 +64,15 @@ def _read(settings: TaskSettings, config: Config, head: HeadSpec) -> Dataset:
             label = settings.label_column or (
                 trained_label if trained_label in table.columns else None
             )
-            wanted = Wanted(
+            schema = Schema(
                 head.is_pair,
                 type(head.target),
                 label,
                 trained_on=head.text_columns,
                 layout=layout,
             )
-            splits[name] = read_own(table, name, settings, wanted)
-    splits = settling.conform(splits, head.target)
+            splits[name] = read_own(table, name, settings, schema)
+    splits = targets.conform(splits, head.target)
     if settings.do_eval and all(e.target is None for s in splits.values() for e in s.examples):
         raise SpebertError(
             f"--do_eval needs labels, and {settings.test_file} has none. Pass --label_column."

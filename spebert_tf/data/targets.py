@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.examples import Example, Split
-from spebert_tf.tables.layout import FileLayout
+from spebert_tf.data.layout import FileLayout
+from spebert_tf.tables.cells import parse_number
 from spebert_tf.targets.base import Target
-from spebert_tf.targets.cells import label_key, parse_number
+from spebert_tf.targets.cells import label_key
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
