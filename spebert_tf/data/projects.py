@@ -1,0 +1,151 @@
+"""A labelling project as it is stored, and the view of it that training and reports read.
+
+A project is a folder with one SQLite file. `labelling.store` writes it.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+
+FORMAT_VERSION = 1  # SQLite's `user_version`.
+STORE_FILE = "labels.sqlite"
+SCHEMA = """
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE labels (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL, description TEXT NOT NULL,
+    merged_into INTEGER, deleted INTEGER NOT NULL
+);
+CREATE TABLE decisions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, action INTEGER NOT NULL, key TEXT NOT NULL,
+    text TEXT NOT NULL, labels TEXT, source TEXT NOT NULL
+);
+CREATE INDEX decisions_by_action ON decisions (action);
+CREATE TABLE sample (position INTEGER PRIMARY KEY, row INTEGER NOT NULL, key TEXT NOT NULL);
+"""
+
+
+class LabelEntry(NamedTuple):
+    """A merge or a deletion only marks the entry, so that it can be undone."""
+
+    id: int
+    name: str
+    description: str = ""
+    merged_into: int | None = None
+    deleted: bool = False
+
+    @property
+    def in_use(self) -> bool:
+        return self.merged_into is None and not self.deleted
+
+    @property
+    def example(self) -> str:
+        """The text that stands for the label until it has rows of its own."""
+        name = self.name.replace("_", " ")
+        return f"{name}: {self.description}" if self.description else name
+
+
+class Decision(NamedTuple):
+    """An entry of the log. A text's last one holds."""
+
+    action: int  # What one undo takes back.
+    key: str  # What a text's copies share.
+    text: str
+    labels: tuple[int, ...] | None  # Empty for "none of these", and None for a skip.
+    source: str  # chosen, random or review for a question; else list or file.
+
+
+class Stored(NamedTuple):
+    settings: dict[str, Any]
+    labels: dict[int, LabelEntry]
+    decisions: list[Decision]
+    sample: list[tuple[int, str]]  # The row and key of each draw, in order.
+
+
+def current_labels(labels: Mapping[int, LabelEntry], ids: Iterable[int]) -> tuple[int, ...] | None:
+    """Follows merges and drops deleted labels. It is None if only deleted ones were given."""
+    entries = [labels[each] for each in ids]
+    kept = set()
+    for entry in entries:
+        while entry.merged_into is not None:
+            entry = labels[entry.merged_into]
+        if not entry.deleted:
+            kept.add(entry.id)
+    return tuple(sorted(kept)) if kept or not entries else None
+
+
+@contextlib.contextmanager
+def worded_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise SpebertError(f"Cannot use {path}: {error}. What was saved is intact.") from error
+    except sqlite3.DatabaseError as error:
+        raise SpebertError(f"{path} is damaged, or is no labelling project: {error}.") from error
+
+
+def read_stored(connection: sqlite3.Connection, path: Path) -> Stored:
+    with worded_errors(path), connection:
+        ask = connection.execute
+        ask("BEGIN")  # One state of a project that is being labelled.
+        files.check_version(path, ask("PRAGMA user_version").fetchone()[0] or None, FORMAT_VERSION)
+        log = ask("SELECT action, key, text, labels, source FROM decisions ORDER BY id")
+        return Stored(
+            {name: json.loads(value) for name, value in ask("SELECT * FROM settings")},
+            {row[0]: LabelEntry(*row) for row in ask("SELECT * FROM labels ORDER BY id")},
+            [
+                Decision(action, key, text, labels and tuple(json.loads(labels)), source)
+                for action, key, text, labels, source in log
+            ],
+            ask("SELECT row, key FROM sample ORDER BY position").fetchall(),
+        )
+
+
+class Labelled(NamedTuple):
+    text: str
+    labels: tuple[str, ...]  # Empty for "none of these".
+
+
+@dataclasses.dataclass(frozen=True)
+class ProjectView:
+    """What people have labelled so far."""
+
+    settings: Mapping[str, Any]  # Such as `file`, `text_columns`, `bert_model` and `none_label`.
+    labels: tuple[LabelEntry, ...]
+    multi_label: bool
+    chosen: list[Labelled]  # Every distinct text outside the sample. No score may come from them.
+    sample: dict[int, Labelled]  # A uniform sample of the file's rows, by row from 1.
+    unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
+
+
+def is_project(name: str | os.PathLike[str]) -> bool:
+    return Path(name, STORE_FILE).is_file()
+
+
+def read_project(folder: str | os.PathLike[str]) -> ProjectView:
+    path = Path(folder, STORE_FILE)
+    with worded_errors(path), contextlib.closing(sqlite3.connect(path)) as connection:
+        stored = read_stored(connection, path)
+    answers = {}
+    for key, decision in {each.key: each for each in stored.decisions}.items():
+        ids = None if decision.labels is None else current_labels(stored.labels, decision.labels)
+        if ids is not None:
+            answers[key] = Labelled(decision.text, tuple(stored.labels[i].name for i in ids))
+    held_out = {key for _, key in stored.sample}
+    held_out |= {each.key for each in stored.decisions if each.source == "random"}
+    sample = {row: answers[key] for row, key in stored.sample if key in answers}
+    return ProjectView(
+        stored.settings,
+        tuple(entry for entry in stored.labels.values() if entry.in_use),
+        stored.settings["multi_label"] or any(len(a.labels) > 1 for a in answers.values()),
+        [answer for key, answer in answers.items() if key not in held_out],
+        sample,
+        len(stored.sample) - len(sample),
+    )
