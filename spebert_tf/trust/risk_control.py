@@ -1,0 +1,123 @@
+"""Thresholds that keep a promise with 95% confidence.
+
+Each function takes independent random rows of the traffic, with scores from a model that has not
+seen their labels. It returns a frontier: [value, level] pairs, each of which says that this
+threshold or width keeps a promise at that level.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+DOUBT = 0.05  # The chance that the rows flatter a threshold.
+# A promise between two levels is kept by the threshold of the higher one.
+_LEVELS = np.r_[np.arange(5, 980, 5), np.arange(980, 1000), 999.5, 999.9].astype(float) / 1000
+_FEWEST_AT_A_START = 30
+
+Frontier = list[list[float]]
+
+
+def rows_needed(level: float) -> int:
+    """The fewest rows that support a level, if none of them is wrong."""
+    return math.ceil(math.log(DOUBT) / math.log(level))
+
+
+def least(frontier: Sequence[Sequence[float]], level: float) -> float:
+    """The least value that supports the level, or infinity."""
+    return min((value for value, bound in frontier if bound >= level), default=math.inf)
+
+
+def highest(frontier: Sequence[Sequence[float]]) -> float:
+    """The highest level that can be promised, or 0."""
+    return max((bound for _, bound in frontier), default=0.0)
+
+
+def precision_frontier(
+    scores: np.ndarray, right: np.ndarray, *, floor: float = -math.inf
+) -> Frontier:
+    """The lowest threshold, of `floor` or more, that Learn then Test certifies at each precision.
+
+    The method is that of Angelopoulos et al. (2021). Since every certified threshold holds at
+    once, the `floor` may depend on the labels.
+    """
+    if not len(scores):
+        return []
+    order = np.argsort(-scores, kind="stable")
+    thresholds, rows, shares = candidates(scores[order])
+    valid = certified(rows, np.cumsum(right[order])[rows - 1], shares, _LEVELS)
+    lowest = np.where(valid & (thresholds >= floor), thresholds, np.inf).min(axis=1)
+    # A promise is never easier to keep than a lower one.
+    return _frontier(np.maximum.accumulate(lowest), _LEVELS)
+
+
+def candidates(descending: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The thresholds to test, strictest first, with the rows that reach each and its share of
+    `DOUBT`. They depend on the scores alone.
+
+    A sequence of tests ends at its first failure, and a test on few rows fails at its first error.
+    So a sequence starts at the top third of the rows, another at the top ninth, and so on, for as
+    long as that leaves rows enough.
+    """
+    total = len(descending)
+    starts = [total // 3**n for n in range(1, 20) if total // 3**n >= _FEWEST_AT_A_START]
+    starts = starts or [min(total, _FEWEST_AT_A_START)]
+    counts = [starts[-1]]
+    while counts[-1] < total:
+        step = min(math.ceil(counts[-1] / 10), max(5, total // 50))
+        counts.append(min(n for n in (counts[-1] + step, total, *starts) if n > counts[-1]))
+    reaching = np.searchsorted(-descending, -descending[np.array(counts) - 1], side="right")
+    rows, place = np.unique(reaching, return_inverse=True)  # Equal scores go together.
+    return descending[rows - 1], rows, np.bincount(place, np.isin(counts, starts)) / len(starts)
+
+
+def certified(
+    rows: np.ndarray, right: np.ndarray, shares: np.ndarray, precisions: np.ndarray
+) -> np.ndarray:
+    """Whether each threshold holds at each precision, [precisions, thresholds].
+
+    Exact binomial tests, under the fallback procedure (Wiens, 2003): a test that passes hands its
+    significance level on to the next. So does one whose rows are too few to pass it at all. With
+    one start, this is fixed-sequence testing.
+    """
+    import scipy.special
+
+    valid = np.zeros((len(precisions), len(rows)), bool)
+    level = np.zeros(len(precisions))
+    for index, (count, hits, share) in enumerate(zip(rows, right, shares, strict=True)):
+        level += share * DOUBT
+        p_values = scipy.special.bdtrc(int(hits) - 1, int(count), precisions)
+        valid[:, index] = (p_values <= level) & (level > 0)
+        level *= valid[:, index] | (precisions**count > level)
+    return valid
+
+
+def coverage_frontier(values: np.ndarray, *, lowest_level: float = 0.0) -> Frontier:
+    """The least bound that each share of new values stays within: Wilks's (1941) tolerance limit.
+
+    A wider bound can only cover more, so trying many needs no correction.
+    """
+    import scipy.special
+
+    within = np.arange(1, len(values) + 1)
+    shares = scipy.special.betaincinv(within, len(values) - within + 1, DOUBT)
+    chosen = np.unique(np.searchsorted(shares, _LEVELS[lowest_level <= _LEVELS]))
+    chosen = np.union1d(chosen[chosen < len(values)], within[-1:] - 1)
+    return _frontier(np.sort(values)[chosen], shares[chosen])
+
+
+def _frontier(values: np.ndarray, levels: np.ndarray) -> Frontier:
+    """Both ascend. Keeps the highest level of each finite value."""
+    kept = np.isfinite(values) & (values != np.append(values[1:], np.inf))
+    return list(np.column_stack([values[kept], levels[kept]]).tolist())
+
+
+def threshold_for(confidence: np.ndarray, right: np.ndarray, precision: float) -> float:
+    """The confidence from which that share of predictions is right, or infinity."""
+    return least(precision_frontier(confidence, right), precision)
+
+
+def accepted_share(confidence: np.ndarray, right: np.ndarray, precision: float) -> float:
+    """The share of the rows that reach `threshold_for`."""
+    reached = confidence >= threshold_for(confidence, right, precision)
+    return float(reached.mean()) if len(reached) else 0.0
