@@ -14,9 +14,11 @@ from spebert_tf.experiments import charts
 from spebert_tf.experiments.cases import Cases
 from spebert_tf.experiments.comparison import Comparison, Setting
 from spebert_tf.parts.names import PARTS
+from spebert_tf.reports import pages
 
 FORMAT_VERSION = 1
 _JSON = "report.json"
+_TEMPLATES = Path(__file__).parent / "templates"
 _FILES = (_JSON, "report.md", "report.html", "report.png")
 
 
@@ -58,7 +60,7 @@ class Report:
         return list(dict.fromkeys(command for setting in settings for command in setting.not_run))
 
     def markdown(self, *, level: int = 1, picture: str | None = None) -> str:
-        return _render("report.md.jinja", report=self, heading="#" * level, picture=picture)
+        return _render_markdown(report=self, heading="#" * level, picture=picture)
 
     def write(self, folder: Path) -> None:
         """The JSON holds no text of the data, so it can be published."""
@@ -80,11 +82,13 @@ class Report:
         files.write_text(
             folder / "report.md", self.markdown(picture="report.png" if picture else None)
         )
-        page = _render(
-            "report.html.jinja",
+        page = pages.render(
+            _TEMPLATES / "report.html.jinja",
             report=self,
             picture=base64.b64encode(picture).decode(),
             parts=PARTS[1:],
+            cells=cells,
+            heading_of=heading_of,
         )
         files.write_text(folder / "report.html", page)
 
@@ -138,13 +142,12 @@ def _as_markdown_text(value: object) -> str:
     return re.sub(r"[\\`*<>&|~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", text)
 
 
-def _render(template: str, **values: object) -> str:
+def _render_markdown(**values: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("spebert_tf.experiments"),
-        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {"text": _as_markdown_text, "cells": cells, "heading": heading_of}
-    return environment.get_template(template).render(**values)
+    return environment.get_template("report.md.jinja").render(**values)

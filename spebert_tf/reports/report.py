@@ -1,4 +1,4 @@
-"""`report.html`: one file that needs no network and runs no script."""
+"""`report.html`: what a run, or `evaluate`, found out about a model."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,10 @@ from pathlib import Path
 
 from spebert_tf.core import files
 from spebert_tf.data.examples import Example
-from spebert_tf.reports import charts, sections
+from spebert_tf.reports import pages, sections
 from spebert_tf.reports.charts import Chart
 from spebert_tf.reports.sections import Section, Table
+from spebert_tf.reports.verdict import verdict
 from spebert_tf.targets.base import gain
 from spebert_tf.trust import assessment
 from spebert_tf.trust.assessment import Assessment
@@ -31,28 +32,27 @@ class Report:
     shared: Sequence[tuple[Example, Example]] = ()
 
     def write(self, path: Path) -> None:
-        import jinja2
-
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-        )
         first = self.assessments[0]
-        page = environment.get_template("report.html.jinja").render(
+        page = pages.render(
+            Path(__file__).parent / "templates" / "report.html.jinja",
             name=self.name,
-            headline=f"On {first.title}: {assessment.headline(first.scores)}",
+            verdict=verdict(
+                first,
+                more_rows_pay=self._more_rows_pay(),
+                suspects=len(self.suspects or ()),
+                conflicts=len(self.conflicts),
+            ),
             cautions=[*assessment.cautions(first.scores), *self.notes],
             sections=[section for section in self._sections() if section],
-            draw=charts.drawing,
             cell=sections.cell,
+            shortened=pages.shortened,
         )
         files.write_text(path, page)
 
     def _sections(self) -> list[Section | None]:
         first = self.assessments[0]
         return [
+            sections.confusion(first),
             sections.scores(self.assessments),
             sections.accepted(self.assessments),
             *(make(first) for make in sections.FOR_KIND[type(first.target)]),
@@ -100,23 +100,27 @@ class Report:
             table=Table(("test row", "text", "training row", "text"), rows),
         )
 
+    def _more_rows_pay(self) -> bool:
+        """Whether the learning curve still rises. Without one, nothing says that it does not."""
+        if not self.curve or len(self.curve) < 2:
+            return True
+        *_, before, last = (gain(self.assessments[0].metric, s) for s in self.curve.values())
+        return bool(last - before > 0.015 * max(abs(last), 1e-9))
+
     def _learning_curve(self) -> Section | None:
         if not self.curve or len(self.curve) < 2:
             return None
         first = self.assessments[0]
-        title, (*_, before, last) = (
-            assessment.title_of(first.scores, first.metric),
-            self.curve.values(),
-        )
-        step = gain(first.metric, last) - gain(first.metric, before)
-        verdict = (
+        title = assessment.title_of(first.scores, first.metric)
+        *_, before, last = self.curve.values()
+        answer = (
             "More labelled rows would probably pay."
-            if step > 0.015 * max(abs(last), 1e-9)
+            if self._more_rows_pay()
             else "More rows of the same kind may pay little; better labels may pay more."
         )
         return Section(
             "Would more labelling pay?",
-            f"{verdict} The last doubling of the rows took {title} from {before:.3f} to "
+            f"{answer} The last doubling of the rows took {title} from {before:.3f} to "
             f"{last:.3f}. The curve is that of a linear model on the frozen encoder, which "
             "levels off sooner than a fine-tuned one.",
             chart=Chart("training rows", title, list(self.curve.items())),

@@ -1,12 +1,13 @@
 """The report's sections about one set of scored rows, for each kind of answer."""
 
-import collections
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from spebert_tf.reports import confusions
 from spebert_tf.reports.charts import Chart
+from spebert_tf.reports.pages import shortened
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label, reliability
 from spebert_tf.targets.label_set import LabelSet
@@ -31,13 +32,14 @@ class Section(NamedTuple):
     text: str
     table: Table | None = None
     chart: Chart | None = None
+    matrix: confusions.Matrix | None = None
 
 
 def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 or value == 0 else f"{value:.3g}"
     text = " | ".join(value) if isinstance(value, tuple) else str(value)
-    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+    return shortened(text, _MOST_CHARACTERS)
 
 
 def score_table(assessments: Sequence[Assessment]) -> Table:
@@ -93,23 +95,27 @@ def _text(assessed: Assessment, index: int) -> str:
 
 
 def _confused(assessed: Assessment) -> Section | None:
-    gold, predicted = assessed.gold, assessed.predicted
-    pairs = collections.defaultdict(list)
-    if gold.ndim == 1:
-        for index in np.flatnonzero(gold != predicted).tolist():
-            pairs[int(gold[index]), int(predicted[index])].append(index)
-    else:
-        for index, (true, given) in enumerate(zip(gold > 0, predicted, strict=True)):
-            for missed in np.flatnonzero(true & ~given):
-                for wrong in np.flatnonzero(given & ~true):
-                    pairs[int(missed), int(wrong)].append(index)
+    pairs = confusions.mistaken_rows(assessed)
     labels, commonest = assessed.target.labels, sorted(pairs.items(), key=lambda p: -len(p[1]))
-    rows = [
-        (labels[a], labels[b], len(own), "\n".join(f"• {_text(assessed, i):.190}" for i in own[:2]))
-        for (a, b), own in commonest[:_SHOWN]
-    ]
+
+    def examples(indices: list[int]) -> str:
+        return "\n".join(f"• {shortened(_text(assessed, i), 190)}" for i in indices[:2])
+
+    rows = [(labels[a], labels[b], len(own), examples(own)) for (a, b), own in commonest[:_SHOWN]]
     table = Table(("label", "taken for", "rows", "examples"), rows)
     return Section("Most confused pairs", "", table) if rows else None
+
+
+def confusion(assessed: Assessment) -> Section | None:
+    if not assessed.target.labels:
+        return None
+    matrix = confusions.matrix(assessed)
+    text = "Each row is a true label, and each column the label that the model gave."
+    if isinstance(assessed.target, LabelSet):
+        text += " An error counts where a text lost one label and gained another."
+    if len(matrix.counts) < len(assessed.target.labels):
+        text += f" These are the {len(matrix.counts)} labels that it confuses most."
+    return Section("Confusion matrix", text, matrix=matrix)
 
 
 def _claims(assessed: Assessment) -> tuple[np.ndarray, np.ndarray]:
