@@ -11,6 +11,9 @@ import tokenizers
 
 from spebert_tf.core import files
 
+_CHARACTERS_IN_A_TOKEN = 8  # Generous, so that a text's start is seldom tokenized twice.
+_TOKENS_IN_A_WORD = 128  # Cutting a word changes no earlier tokens. WordPiece's limit is 100.
+
 
 class Template(NamedTuple):
     """A sequence is `cls A sep`, or `cls A`, `separators` times `sep`, `B sep`."""
@@ -114,6 +117,23 @@ class Vocabulary:
         """Without the tokens that frame a sequence."""
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
+
+    def starts(self, texts: Sequence[str], count: int) -> list[tuple[str, list[int]]]:
+        """Of each text, a start that has more than `count` tokens or else all of it, with its ids.
+
+        The first `count` ids are those of the whole text, whose rest takes no time or memory.
+        """
+        enough = count + _TOKENS_IN_A_WORD
+        found: dict[int, tuple[str, list[int]]] = {}
+        unfinished, length = list(range(len(texts))), enough * _CHARACTERS_IN_A_TOKEN
+        while unfinished:
+            starts = [texts[i][:length] for i in unfinished]
+            found.update(zip(unfinished, zip(starts, self.ids(starts), strict=True), strict=True))
+            unfinished = [
+                i for i in unfinished if len(texts[i]) > length and len(found[i][1]) <= enough
+            ]
+            length *= 8
+        return list(found.values())
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
         """Of each text, before it is cut or framed."""

@@ -13,7 +13,8 @@ def word_spans(vocabulary: Vocabulary, prompt: str, text: str) -> list[tuple[int
     which in Chinese is a sentence, so there they are the token's own.
     """
     whole = prompt + text
-    encoding = vocabulary.tokenizer.encode(whole, add_special_tokens=False)
+    # Unlike `encode`, this lets other threads run meanwhile.
+    (encoding,) = vocabulary.tokenizer.encode_batch([whole], add_special_tokens=False)
     words: list[list[int]] = []  # Start, end and the number of tokens.
     previous = None
     for (start, end), word in zip(encoding.offsets, encoding.word_ids, strict=True):

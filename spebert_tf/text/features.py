@@ -35,11 +35,12 @@ class TextTokens:
     @functools.cached_property
     def words(self) -> list[tuple[int, int]]:
         """The character span of each token's word. Offsets are slow, and most callers need none."""
-        return word_spans(self.vocabulary, self.prompt, self.text)[: len(self.ids)]
+        ((start, _),) = self.vocabulary.starts([self.prompt + self.text], len(self.ids))
+        return word_spans(self.vocabulary, self.prompt, start[len(self.prompt) :])[: len(self.ids)]
 
     @property
     def unreadable(self) -> bool:
-        ids = self.vocabulary.ids([self.text])[0] if self.prompt else self.ids
+        ids = self.vocabulary.starts([self.text], len(self.ids))[0][1] if self.prompt else self.ids
         unknown = ids.count(self.vocabulary.unknown_id)  # type: ignore[arg-type]
         return not self.text.strip() or 2 * unknown > len(ids) or not (ids or self.truncated)
 
@@ -108,8 +109,9 @@ class Featurizer:
         prompts = [vocabulary.prompt if prompt is None else prompt] * len(texts)
         if joined:
             prompts[1::2] = [""] * (len(texts) // 2)
-        every = vocabulary.ids([start + text for start, text in zip(prompts, texts, strict=True)])
         room = self._max_seq_length - 2
+        prompted = [start + text for start, text in zip(prompts, texts, strict=True)]
+        every = [ids for _, ids in vocabulary.starts(prompted, room)]
         limits = [room] * len(texts)
         if joined:
             room -= vocabulary.template.separators

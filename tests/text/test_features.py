@@ -1,20 +1,22 @@
+import functools
 import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spebert_tf.data import tasks
 from spebert_tf.hub.encoders import find_encoder
+from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.parts.extractor import Span, open_extractor
 from spebert_tf.parts.names import PARTS
 from spebert_tf.settings.groups import EncoderSettings, ParserSettings
 from spebert_tf.text.alignment import align
 from spebert_tf.text.batches import make_batch
 from spebert_tf.text.features import Featurizer, Tokens, kept_lengths
-from tests import toys
+from tests import families, toys
 
 AWKWARD = [
     "", " ", "Café ﬁancé ½ ＡＢＣ İstanbul", "a\0b\u200bc\ufffdd\x85e\u2028f\xa0g",
@@ -190,3 +192,33 @@ def test_packed_sequences_neither_overlap_nor_cross_rows(lengths):
     taken = [slot + i for slot, n in zip(batch.slots, lengths, strict=True) for i in range(n)]
     assert len(set(taken)) == sum(lengths)
     assert all(slot % width + n <= width for slot, n in zip(batch.slots, lengths, strict=True))
+
+
+_PIECES = [
+    "the ",
+    "a",
+    "x" * 60,
+    " " * 700,
+    "\n",
+    "é",
+    "这部",
+    "[SEP]",
+    "<mask>",
+    ".",
+    "\u200b" * 300,
+]
+
+
+@functools.cache
+def vocabulary_like(model_type):
+    return Vocabulary(families.new_tokenizer(model_type)[0].to_str(), do_lower_case=False)
+
+
+@pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta"])
+@settings(max_examples=30)
+@given(runs=st.lists(st.tuples(st.sampled_from(_PIECES), st.integers(1, 40)), max_size=12))
+def test_the_start_of_a_text_has_the_first_ids_of_the_whole(model_type, runs):
+    vocabulary, text = vocabulary_like(model_type), "".join(piece * n for piece, n in runs)
+    (whole,) = vocabulary.ids([text])
+    (tokens,) = Featurizer(vocabulary, 22, "joint", None).tokenize([text])
+    assert (tokens.ids, tokens.truncated) == (whole[:20], len(whole) > 20)
