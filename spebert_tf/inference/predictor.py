@@ -48,6 +48,11 @@ class Predictor:
         return self._spec
 
     @property
+    def vocabulary(self) -> Vocabulary:
+        """Internal."""
+        return self._vocabulary
+
+    @property
     def backend(self) -> Backend:
         """Internal."""
         return self._backend
@@ -131,14 +136,7 @@ class Predictor:
         self, texts: Iterable[Any], prompt_name: str | None
     ) -> Iterator[tuple[list[Encoded], np.ndarray]]:
         """Internal: the texts' tokens, and their vectors before any normalising, in chunks."""
-        prompts = {
-            "query": None,
-            "document": self._spec.prompts.get("passage"),
-            **self._spec.prompts,
-        }
-        if prompt_name is not None and prompt_name not in prompts:
-            raise SpebertError(f"Choose one of this model's prompts: {', '.join(prompts)}.")
-        for encoded, embeddings in self._run(texts, 1, prompts.get(prompt_name or "")):
+        for encoded, embeddings in self._run(texts, 1, self._spec.prompt(prompt_name)):
             yield encoded, embeddings.vectors
 
     def similarity(self, a: str | Iterable[str], b: str | Iterable[str]) -> Any:

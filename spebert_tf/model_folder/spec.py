@@ -63,6 +63,13 @@ class ModelSpec:
             raise SpebertError(f"Choose one of this model's heads with --head: {listing}.")
         return chosen[0]
 
+    def prompt(self, name: str | None) -> str | None:
+        """The named prompt. None stands for the tokenizer's default."""
+        prompts = {"query": None, "document": self.prompts.get("passage"), **self.prompts}
+        if name is not None and name not in prompts:
+            raise SpebertError(f"Choose one of this model's prompts: {', '.join(prompts)}.")
+        return prompts.get(name or "")
+
     @classmethod
     def read(cls, folder: Path) -> "ModelSpec":
         path = folder / MODEL_FILE

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Collection
 
+import numpy as np
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,7 +18,9 @@ from spebert_tf.server.metrics import Metrics
 
 _log = logging.getLogger(__name__)
 BODY_SECONDS = 30.0  # A client that stalls would otherwise keep its place for good.
-_NEED_NO_KEY = {"/health", "/metrics", "/docs", "/openapi.json"}
+HEALTH_ROUTES = ("/health", "/ping", "/")
+_NEED_NO_KEY = {*HEALTH_ROUTES, "/metrics", "/docs", "/openapi.json"}  # To GET or HEAD.
+_SPARE_ITEMS = 100_000  # In a body, beyond its inputs: the token ids of /decode need them.
 _HUNG_UP = 499  # As nginx counts it.
 
 
@@ -58,11 +61,12 @@ class Admission:
         except ClientDisconnect:
             pass
         except HTTPException as error:
-            await error_response(error.status_code, error.detail)(scope, receive, send_and_note)
+            response = error_response(route, error.status_code, error.detail)
+            await response(scope, receive, send_and_note)
         except Exception as error:  # Its message is left out of the log, since it may quote a text.
             frames = "".join(traceback.format_tb(error.__traceback__))
             _log.error("A request to %s failed with %s:\n%s", route, type(error).__name__, frames)
-            response = error_response(500, "The model failed on this request. See the log.")
+            response = error_response(route, 500, "The model failed on this request. See the log.")
             await response(scope, receive, send_and_note)
         self._metrics.requests.labels(route, status).inc()
         if status == 200:
@@ -70,7 +74,8 @@ class Admission:
         return None
 
     def _check_key(self, request: Request) -> None:
-        if self._api_key and request.scope["path"] not in _NEED_NO_KEY:
+        is_public = request.method in ("GET", "HEAD") and request.scope["path"] in _NEED_NO_KEY
+        if self._api_key and not is_public:
             scheme, _, key = request.headers.get("authorization", "").partition(" ")
             right = hmac.compare_digest(key.strip().encode("latin-1"), self._api_key.encode())
             if scheme.lower() != "bearer" or not right:
@@ -100,4 +105,19 @@ class Admission:
                         raise HTTPException(413, f"The body is over --payload_limit={most} bytes.")
         except TimeoutError:
             raise HTTPException(400, f"The body took over {BODY_SECONDS:g} seconds.") from None
+        # Parsing runs in the event loop, and takes time for each item.
+        most_items = _SPARE_ITEMS + 4 * self._limits.max_client_batch_size
+        if len(body) > most_items and _count_items(body) > most_items:
+            raise HTTPException(
+                413,
+                f"The body has over {most_items:,} items, and --max_client_batch_size is "
+                f"{self._limits.max_client_batch_size}.",
+            )
         return bytes(body)
+
+
+def _count_items(body: bytearray) -> int:
+    """The commas and opening brackets of JSON that are outside its strings."""
+    codes = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    outside = codes[~np.logical_xor.accumulate(codes == ord('"'))].tobytes()
+    return sum(map(outside.count, b",[{"))

@@ -11,14 +11,15 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from spebert_tf import __version__
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.server import schemas
-from spebert_tf.server.admission import Admission
+from spebert_tf.server.admission import HEALTH_ROUTES, Admission
 from spebert_tf.server.batching import Batcher
-from spebert_tf.server.errors import error_response
+from spebert_tf.server.errors import OPENAI_ROUTES, error_response
 from spebert_tf.server.limits import Limits
 from spebert_tf.server.metrics import Metrics
 from spebert_tf.server.service import Service
@@ -32,27 +33,42 @@ def make_app(
     *,
     name: str,
     head: str | None = None,
+    positive_label: str | None = None,
+    served_model_name: str | None = None,
     api_key: str | None = None,
 ) -> FastAPI:
     metrics = Metrics()
     batcher = Batcher(
         limits.max_batch_tokens, predictor.spec.max_seq_length, metrics.batch_size.observe
     )
-    service = Service(predictor, batcher, limits, name=name, head=head)
+    service = Service(
+        predictor,
+        batcher,
+        limits,
+        name=name,
+        served_model_name=served_model_name or name,
+        head=head,
+        positive_label=positive_label,
+    )
     labels = list[schemas.ScoredLabel]
     routes: dict[str, tuple[Any, Any]] = {
         "/embed": (service.embed, list[list[float]]),
         "/predict": (service.predict, labels | list[labels]),
         "/rerank": (service.rerank, list[schemas.Rank]),
         "/similarity": (service.similarity, list[float]),
-        "/v1/embeddings": (service.openai_embeddings, dict[str, Any]),
-        "/": (service.inference, list[Any]),
+        "/tokenize": (service.tokenize, list[list[schemas.Token]]),
+        "/decode": (service.decode, list[str]),
+        **dict.fromkeys(OPENAI_ROUTES, (service.openai_embeddings, dict[str, Any])),
+        **dict.fromkeys(("/", "/invocations"), (service.inference, list[Any])),
     }
     errors: Any = {status: {"model": schemas.Error} for status in (400, 401, 413, 422, 429)}
     app = FastAPI(title="spebert serve", version=__version__, redoc_url=None)
     for path, (handler, answer) in routes.items():
-        app.post(path, response_model=answer, responses=errors)(handler)
-    app.get("/health")(service.health)
+        described = None if path in OPENAI_ROUTES else errors
+        app.post(path, response_model=answer, responses=described)(handler)
+    for path in HEALTH_ROUTES:
+        app.get(path)(service.health)
+        app.head(path, include_in_schema=False)(service.health)
     app.get("/info")(service.info)
 
     @app.get("/metrics")
@@ -66,24 +82,35 @@ def make_app(
     app.add_exception_handler(HTTPException, _refused)
     app.add_exception_handler(SpebertError, _refused)
     app.add_middleware(Admission, limits=limits, api_key=api_key, metrics=metrics, routes=routes)
+    if limits.cors_allow_origin:  # Outermost, since a browser asks first without the API key.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[o.strip().rstrip("/") for o in limits.cors_allow_origin.split(",")],
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+        )
+    app.state.limits = limits
     return app
 
 
 async def _refused(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return error_response(error.status_code, error.detail)
-    return error_response(422, str(error))
+        return error_response(request.scope["path"], error.status_code, error.detail)
+    return error_response(request.scope["path"], 422, str(error))
 
 
 async def _invalid(request: Request, error: Any) -> Response:
-    faults = error.errors()
+    return error_response(request.scope["path"], *_first_fault(error.errors()))
+
+
+def _first_fault(faults: list[Any]) -> tuple[int, str]:
     if faults[0]["type"] == "json_invalid":
-        return error_response(400, f"The body is not valid JSON: {faults[0]['ctx']['error']}.")
+        return 400, f"The body is not valid JSON: {faults[0]['ctx']['error']}."
     if isinstance(faults[0]["input"], bytes):
-        return error_response(400, "Send JSON, with the header `Content-Type: application/json`.")
+        return 400, "Send JSON, with the header `Content-Type: application/json`."
     field = next((part for part in faults[0]["loc"] if part != "body"), "The body")
     reasons = dict.fromkeys(fault["msg"] for fault in faults[:10] if field in fault["loc"])
-    return error_response(422, f"{field}: {'; or: '.join(reasons) or faults[0]['msg']}.")
+    return 422, f"{field}: {'; or: '.join(reasons) or faults[0]['msg']}."
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -100,7 +127,14 @@ def listen(host: str, port: int) -> socket.socket:
 
 def make_server(app: FastAPI) -> uvicorn.Server:
     """It keeps no access log, since a URL can hold a text."""
-    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_keep_alive=app.state.limits.keep_alive_seconds,
+    )
     return uvicorn.Server(config)
 
 

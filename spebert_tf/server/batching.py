@@ -2,11 +2,13 @@
 
 import asyncio
 import collections
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 Example = tuple[str, ...]
 _CHARACTERS_IN_A_TOKEN = 4  # A guess is enough: the back end splits a batch by its real tokens.
+_CHARACTERS_AS_SLOW_AS_A_TOKEN = 64  # The tokenizer may have to read all of a text.
 _WORKERS = 2  # One batch is tokenized or answered while the other is in the model.
 
 
@@ -21,7 +23,8 @@ class Batcher:
     """A queue that lives in the event loop. The work itself runs in threads.
 
     Args:
-        most_tokens: the budget of a batch. A larger request runs by itself.
+        most_tokens: the budget of a batch. A larger request runs in slices, between which the
+            others get their turn.
         longest: the most tokens that the model reads of one text.
         observe: is told the size of each batch.
     """
@@ -32,18 +35,39 @@ class Batcher:
         self._observe = observe
         self._waiting: collections.deque[_Job] = collections.deque()
         self._workers: set[asyncio.Task[None]] = set()
+        self._oversized = asyncio.Lock()  # Texts over the budget never take all the workers.
 
     async def run(
         self, function: Callable[..., Sequence[Any]], examples: Sequence[Example], *arguments: Any
     ) -> Sequence[Any]:
         """`function(examples, *arguments)`, shared with the calls that differ only in examples."""
-        tokens = sum(
-            min(len(text) // _CHARACTERS_IN_A_TOKEN + 2, self._longest)
-            for example in examples
-            for text in example
-        )
+        results: list[Any] = []
+        for part, tokens in self._slices(examples):
+            async with self._oversized if tokens > self._most_tokens else contextlib.nullcontext():
+                results += await self._queue((function, *arguments), part, tokens)
+        return results
+
+    def _slices(self, examples: Sequence[Example]) -> Iterator[tuple[list[Example], int]]:
+        part: list[Example] = []
+        total = 0
+        for example in examples:
+            tokens = sum(
+                min(length // _CHARACTERS_IN_A_TOKEN + 2, self._longest)
+                + length // _CHARACTERS_AS_SLOW_AS_A_TOKEN
+                for length in map(len, example)
+            )
+            if part and total + tokens > self._most_tokens:
+                yield part, total
+                part, total = [], 0
+            part.append(example)
+            total += tokens
+        yield part, total
+
+    async def _queue(
+        self, call: tuple[Any, ...], examples: Sequence[Example], tokens: int
+    ) -> Sequence[Any]:
         results = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Job((function, *arguments), examples, tokens, results))
+        self._waiting.append(_Job(call, examples, tokens, results))
         self._workers = {worker for worker in self._workers if not worker.done()}
         if len(self._workers) < _WORKERS:
             self._workers.add(asyncio.create_task(self._work()))

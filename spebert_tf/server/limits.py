@@ -11,3 +11,9 @@ class Limits(Options):
     max_client_batch_size: int = option(256, "A request with more inputs gets 413.", low=1)
     payload_limit: int = option(2_000_000, "A body of more bytes gets 413.", low=1)
     max_batch_tokens: int = option(2048, "About how much waiting work runs together.", low=1)
+    keep_alive_seconds: int = option(
+        620, "How long an idle connection stays open. Keep it above a load balancer's.", low=1
+    )
+    cors_allow_origin: str | None = option(
+        None, "The origins whose pages may call the server, with commas between them, or *."
+    )

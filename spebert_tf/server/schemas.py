@@ -1,8 +1,12 @@
 """The bodies of requests and answers, from which FastAPI makes the OpenAPI description."""
 
-from typing import Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictInt
+
+_T = TypeVar("_T")
+# Pydantic would otherwise describe every wrong item, which takes gigabytes for a long list.
+Items = Annotated[list[_T], Field(fail_fast=True)]
 
 
 class TextRequest(BaseModel):
@@ -15,7 +19,7 @@ class Parameters(BaseModel):
 
 
 class PredictRequest(TextRequest):
-    inputs: str | list[str] | list[list[str]] = Field(
+    inputs: str | Items[str] | Items[Items[str]] = Field(
         description='A text, a pair `["a", "b"]`, or a batch of either, `[["a"], ["b"]]`.'
     )
     raw_scores: Literal[False] = False
@@ -23,20 +27,21 @@ class PredictRequest(TextRequest):
     min_precision: float | None = Field(
         None, gt=0, lt=1, description="Adds `accepted`, or `low` and `high`, to the first entry."
     )
-    parameters: Parameters = Parameters()
+    parameters: Parameters | None = None
 
 
 class ScoredLabel(BaseModel):
     label: str = Field(description="For a number, the name of the task.")
     score: float
     predicted: bool | None = Field(None, description="For a model that gives several labels.")
+    blank: bool | None = Field(None, description="The text is blank, so the scores mean nothing.")
     accepted: bool | None = None
     low: float | None = None
     high: float | None = None
 
 
 class EmbedRequest(TextRequest):
-    inputs: str | list[str]
+    inputs: str | Items[str]
     normalize: bool = True
     prompt_name: str | None = None
     dimensions: int | None = Field(None, ge=1, description="Keeps the first of them.")
@@ -44,7 +49,8 @@ class EmbedRequest(TextRequest):
 
 class RerankRequest(TextRequest):
     query: str
-    texts: list[str]
+    texts: Items[str]
+    positive_label: str | None = Field(None, description="The label that says a text matches.")
     raw_scores: Literal[False] = False
     return_text: bool = False
 
@@ -57,15 +63,39 @@ class Rank(BaseModel):
 
 class Comparison(BaseModel):
     source_sentence: str
-    sentences: list[str]
+    sentences: Items[str]
+
+
+class SimilarityParameters(TextRequest):
+    prompt_name: str | None = None
 
 
 class SimilarityRequest(BaseModel):
     inputs: Comparison
+    parameters: SimilarityParameters | None = None
+
+
+class TokenizeRequest(BaseModel):
+    inputs: str | Items[str]
+    add_special_tokens: bool = True
+    prompt_name: str | None = None
+
+
+class Token(BaseModel):
+    id: int
+    text: str
+    special: bool
+    start: int | None = Field(description="In bytes of UTF-8, the prompt's included.")
+    stop: int | None
+
+
+class DecodeRequest(BaseModel):
+    ids: Items[StrictInt] | Items[Items[StrictInt]]
+    skip_special_tokens: bool = True
 
 
 class OpenAIRequest(BaseModel):
-    input: str | list[str]
+    input: str | Items[str]
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, ge=1, description="Keeps the first of them.")
 

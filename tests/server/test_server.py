@@ -1,13 +1,10 @@
-import asyncio
 import concurrent.futures
-import contextlib
 import http.client
 import json
 import re
 import signal
 import socket
 import subprocess
-import threading
 import time
 
 import huggingface_hub
@@ -18,56 +15,11 @@ import requests
 
 import spebert_tf
 from spebert_tf.cli.main import run
-from spebert_tf.export import onnx_folder as folder
 from spebert_tf.inference.predictor import unit
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.server import admission, app
-from spebert_tf.server.batching import Batcher
-from spebert_tf.server.limits import Limits
-from spebert_tf.server.service import matching_label
+from spebert_tf.server import admission
 from tests import toys
-from tests.export.models import EVERY_HEAD, TEXTS, random_model
-
-A, B, C = TEXTS[3:6]
-
-
-@pytest.fixture(scope="module")
-def export(toy_encoder, tmp_path_factory):
-    place = tmp_path_factory.mktemp("served") / "export"
-    folder.export(random_model(toy_encoder, EVERY_HEAD, pair_encoding="separate"), place)
-    return place
-
-
-@pytest.fixture(scope="module")
-def model(export):
-    return spebert_tf.load(export)
-
-
-@contextlib.contextmanager
-def serving(predictor, head=None, api_key=None, **limits):
-    routes = app.make_app(predictor, Limits(**limits), name="toy", head=head, api_key=api_key)
-    server = app.make_server(routes)
-    with app.listen("127.0.0.1", 0) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
-
-
-@pytest.fixture(scope="module")
-def url(model):
-    with serving(model, max_client_batch_size=4, payload_limit=10_000) as url:
-        yield url
-
-
-def post(url, **body):
-    response = requests.post(url, json=body, timeout=30)
-    assert response.status_code == 200, response.text
-    return response.json()
+from tests.export.models import TEXTS
+from tests.server.clients import A, B, C, post, serving
 
 
 def half_a_request(url, body=b'{"inputs": "a text"}'):
@@ -97,20 +49,10 @@ def test_predict_takes_a_text_a_pair_or_a_batch(url, model):
     assert tags == set(model.predict(A, head="tags")[0].labels)
 
 
-@pytest.mark.parametrize(
-    ("labels", "named", "expected"),
-    [
-        (("related", "unrelated"), None, 0),
-        (("match", "mismatch"), None, 0),
-        (("Different", "same"), None, 1),
-        (("duplicate", "not_duplicate"), None, 0),
-        (("0", "1"), None, 1),
-        (("safe", "unsafe"), "unsafe", 1),
-        (("related", "unrelated", "unsure"), None, None),
-    ],
-)
-def test_reranking_goes_by_the_label_that_says_match(labels, named, expected):
-    assert matching_label(HeadSpec("h", "softmax", True, labels, positive_label=named)) == expected
+def test_a_blank_text_is_marked(url):
+    blank, filled = post(f"{url}/predict", inputs=[["<p></p>"], [A]], head="tags")
+    assert blank[0]["blank"] and not any(entry["predicted"] for entry in blank)
+    assert "blank" not in filled[0]
 
 
 def test_embed_and_rerank(url, model):
@@ -129,9 +71,13 @@ def test_embed_and_rerank(url, model):
 
 def test_hugging_faces_client(url, model):
     client = huggingface_hub.InferenceClient(url, token="unused")
+    vectors = unit(model.encode([A, B]))
     np.testing.assert_allclose(
-        client.feature_extraction([A, B]), unit(model.encode([A, B])), atol=1e-6
+        client.feature_extraction([A, B], normalize=True), vectors, atol=1e-6
     )
+    with serving(model, head="cosine") as embedder:
+        found = huggingface_hub.InferenceClient(embedder, token="unused").feature_extraction([A, B])
+    np.testing.assert_allclose(found, vectors, atol=1e-6)
     (expected,) = model.predict(A, head="classifier")
     labels = client.text_classification(A)
     assert {each.label: each.score for each in labels} == pytest.approx(expected.probabilities)
@@ -174,6 +120,9 @@ def test_openais_client_with_a_key(model):
         ("/predict", {"inputs": "a", "head": "other"}, 422, "classifier, tags"),
         ("/rerank", {"query": "a", "texts": ["b"]}, 422, "Reranking needs"),
         ("/", {"inputs": {"sentences": []}}, 422, "inputs"),
+        ("/tokenize", {"inputs": ["a"] * 5}, 413, "max_client_batch_size=4"),
+        ("/decode", {"ids": [1, 10**30]}, 422, "ids run from 0"),
+        ("/decode", {"ids": [[-1]]}, 422, "ids run from 0"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -214,22 +163,6 @@ def test_concurrent_requests_get_their_own_answers(url, model):
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
         vectors = list(pool.map(lambda text: post(f"{url}/embed", inputs=text)[0], texts))
     np.testing.assert_allclose(vectors, unit(model.encode(texts)), atol=1e-5)
-
-
-def test_waiting_calls_share_batches_under_the_budget_and_fail_alone():
-    def numbers(examples, factor):
-        return [int(text) * factor for (text,) in examples]
-
-    async def call_all(calls):
-        sizes = []
-        batcher = Batcher(most_tokens=6, longest=128, observe=sizes.append)  # Three short texts.
-        jobs = (batcher.run(numbers, [(text,)], factor) for text, factor in calls)
-        return await asyncio.gather(*jobs, return_exceptions=True), sizes
-
-    calls = [("1", 1), ("2", 10), ("3", 1), ("4", 1), ("5", 1)]
-    assert asyncio.run(call_all(calls)) == ([[1], [20], [3], [4], [5]], [3, 1, 1])
-    (first, error, last), _ = asyncio.run(call_all([("1", 1), ("x", 1), ("3", 1)]))
-    assert (first, type(error), last) == ([1], ValueError, [3])
 
 
 def test_a_fault_is_logged_without_the_text(export, monkeypatch, caplog):

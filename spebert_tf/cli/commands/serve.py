@@ -20,6 +20,12 @@ class Flags(Limits, ParserFlag):
     port: int = option(8080, "0 takes any free port.", low=0, high=65535)
     api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
     head: str | None = option(None, "The task of requests that name none. Default: the first.")
+    positive_label: str | None = option(
+        None, "The label by which /rerank ranks. Default: the one that training was given."
+    )
+    served_model_name: str | None = option(
+        None, "How OpenAI's routes and /info call the model. Default: its folder's name."
+    )
 
 
 def run(flags: Flags) -> None:
@@ -32,8 +38,15 @@ def run(flags: Flags) -> None:
         app.listen(flags.host, flags.port) as listener,
         loading.load(flags.model_dir, parser=flags.parser) as predictor,
     ):
-        name = Path(flags.model_dir).resolve().name
-        routes = app.make_app(predictor, flags, name=name, head=flags.head, api_key=api_key)
+        routes = app.make_app(
+            predictor,
+            flags,
+            name=Path(flags.model_dir).resolve().name,
+            served_model_name=flags.served_model_name,
+            head=flags.head,
+            positive_label=flags.positive_label,
+            api_key=api_key,
+        )
         predictor.encode("The first call is the slow one.")
         if not api_key and not listener.getsockname()[0].startswith(("127.", "::1")):
             _log.warning("Anyone who reaches this port can use the model. Set SPEBERT_API_KEY.")

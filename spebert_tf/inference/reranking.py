@@ -1,0 +1,34 @@
+"""Scores a query against texts, with a model of pairs."""
+
+from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.inference.answers import Prediction
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.targets.cells import label_key, label_spelling
+
+
+def ranking_label(head: HeadSpec, positive_label: str | None = None) -> str | None:
+    """The label whose probability ranks pairs, or None for a head that gives them a score.
+
+    A label's name never decides, since `correct` and `incorrect` could each be the one.
+    """
+    if not head.is_pair:
+        raise SpebertError("Reranking needs a model that reads pairs of texts.")
+    if not head.labels:
+        return None
+    wanted = head.positive_label if positive_label is None else positive_label
+    if wanted is None and sorted(head.labels) == ["0", "1"]:
+        return "1"
+    if wanted in head.labels:
+        return wanted
+    by_key = {label_key(label): label for label in head.labels}
+    if wanted is None or (key := label_key(label_spelling(wanted))) not in by_key:
+        raise SpebertError(
+            "Reranking needs the label which says that a text matches its query. Give "
+            f"--positive_label, or `positive_label` in a request, as one of {some(head.labels)}."
+        )
+    return by_key[key]
+
+
+def relevance(prediction: Prediction, label: str | None) -> float | None:
+    """Takes what `ranking_label` gave."""
+    return prediction.score if label is None else prediction.probabilities.get(label)

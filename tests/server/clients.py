@@ -1,0 +1,33 @@
+"""A server on loopback, and calls to it."""
+
+import contextlib
+import threading
+
+import requests
+
+from spebert_tf.server import app
+from spebert_tf.server.limits import Limits
+from tests.export.models import TEXTS
+
+A, B, C = TEXTS[3:6]
+
+
+@contextlib.contextmanager
+def serving(predictor, **options):
+    limits = {each.name: options.pop(each.name, each.default) for each in Limits.options()}
+    server = app.make_server(app.make_app(predictor, Limits(**limits), name="toy", **options))
+    with app.listen("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def post(url, **body):
+    response = requests.post(url, json=body, timeout=30)
+    assert response.status_code == 200, response.text
+    return response.json()

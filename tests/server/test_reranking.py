@@ -1,0 +1,53 @@
+import pytest
+import requests
+
+from spebert_tf import SpebertError
+from spebert_tf.inference.reranking import ranking_label
+from spebert_tf.model_folder.heads import HeadSpec
+from tests.server.clients import A, B, C, post, serving
+
+
+def head_of(labels, trained=None):
+    return HeadSpec("h", "softmax", True, labels, positive_label=trained)
+
+
+@pytest.mark.parametrize(
+    ("labels", "trained", "asked", "expected"),
+    [
+        (("0", "1"), None, None, "1"),
+        (("0", "1"), None, "0", "0"),
+        (("safe", "unsafe"), "unsafe", None, "unsafe"),
+        (("correct", "incorrect"), "incorrect", " Correct", "correct"),
+        (("entailment", "neutral", "contradiction"), None, "entailment", "entailment"),
+    ],
+)
+def test_the_positive_label_ranks(labels, trained, asked, expected):
+    assert ranking_label(head_of(labels, trained), asked) == expected
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [("correct", "incorrect"), ("match", "nomatch"), ("accept", "reject"), ("discount", "full")],
+)
+@pytest.mark.parametrize("asked", [None, "neither"])
+def test_a_labels_name_is_never_guessed_from(labels, asked):
+    with pytest.raises(SpebertError, match=f"--positive_label.*{labels[0]}, {labels[1]}"):
+        ranking_label(head_of(labels), asked)
+
+
+def test_the_server_asks_for_the_label_and_takes_it_from_a_flag_or_a_request(model):
+    body = {"query": A, "texts": [B, C, A]}
+    predictions = model.predict([(A, text) for text in body["texts"]], head="same")
+
+    def ranked_by(label):
+        ranks = [(p.probabilities[label], i) for i, p in enumerate(predictions)]
+        return [{"index": i, "score": pytest.approx(p)} for p, i in sorted(ranks, reverse=True)]
+
+    with serving(model, head="same") as url:
+        response = requests.post(f"{url}/rerank", json=body)
+        assert response.status_code == 422 and "--positive_label" in response.json()["error"]
+    with serving(model, head="same", positive_label="yes") as url:
+        assert post(f"{url}/rerank", **body) == post(url, **body) == ranked_by("yes")
+        assert post(f"{url}/rerank", **body, positive_label="no") == ranked_by("no")
+    with pytest.raises(SpebertError, match="one of no, yes"):
+        serving(model, head="same", positive_label="maybe").__enter__()
