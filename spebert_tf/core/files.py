@@ -104,10 +104,14 @@ def check_version(path: Path, version: object, supported: int) -> None:
 
 def read_versioned(path: Path, supported: int) -> dict[str, Any]:
     """Reads one of our JSON files, and returns it without its `format_version`."""
+    return read_with_version(path, supported)[1]
+
+
+def read_with_version(path: Path, supported: int) -> tuple[int, dict[str, Any]]:
     stored = read_json(path)
-    version = stored.pop("format_version", None) if isinstance(stored, dict) else None
+    version: Any = stored.pop("format_version", None) if isinstance(stored, dict) else None
     check_version(path, version, supported)
-    return dict(stored)
+    return version, dict(stored)
 
 
 def file_sha256(path: Path) -> str:

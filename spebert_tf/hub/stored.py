@@ -1,5 +1,6 @@
 """The part of a model folder that an encoder needs, and the checks that the folder is whole."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from spebert_tf.hub.vocabulary import Vocabulary
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FILE = "model.json"
 MODEL_FORMAT_VERSION = 2
+_OWN_CHECKSUM = "description_checksum"  # Since version 3.
 _TAIL = 32  # Bytes. The file ends in a kernel, whose last weights are never all zero.
 
 
@@ -21,10 +23,22 @@ def damaged(path: Path, symptom: str) -> SpebertError:
     return SpebertError(f"{path} is damaged: {symptom}. Restore it from a copy.")
 
 
+def write_description(folder: Path, description: dict[str, Any]) -> None:
+    """Writes `model.json`, with its version and a checksum of what it says."""
+    checksum = files.fingerprint(json.loads(json.dumps(description)))  # As it will be read.
+    versioned = {"format_version": MODEL_FORMAT_VERSION, **description, _OWN_CHECKSUM: checksum}
+    files.write_json(folder / MODEL_FILE, versioned)
+
+
 def read_description(folder: Path) -> dict[str, Any]:
-    """`model.json`, with its `encoder` read."""
+    """`model.json`, checked, with its `encoder` read."""
     path = folder / MODEL_FILE
-    stored = files.read_versioned(path, MODEL_FORMAT_VERSION)
+    version, stored = files.read_with_version(path, MODEL_FORMAT_VERSION)
+    checksum = stored.pop(_OWN_CHECKSUM, None)
+    if (checksum or version >= 3) and checksum != files.fingerprint(stored):
+        raise damaged(path, "it has been changed since it was written")
+    if version >= 2 and not isinstance(stored.get("checksums"), dict):
+        raise damaged(path, "it lists no checksums")
     try:
         return stored | {"encoder": EncoderConfig.from_json(stored["encoder"])}
     except (AttributeError, KeyError, TypeError) as error:

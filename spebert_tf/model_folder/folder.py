@@ -8,12 +8,15 @@ from spebert_tf.core import files
 from spebert_tf.hub import stored
 from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from spebert_tf.hub.vocabulary import Vocabulary
+from spebert_tf.model_folder.checks import check_spec
 from spebert_tf.model_folder.spec import ModelSpec
 
 
 def read_folder(folder: Path) -> tuple[ModelSpec, Vocabulary]:
     """Refuses a folder in which any file is damaged."""
-    return ModelSpec.read(folder), stored.checked_vocabulary(folder)
+    spec = ModelSpec.read(folder)
+    check_spec(spec, folder)
+    return spec, stored.checked_vocabulary(folder)
 
 
 def write_folder(
@@ -26,10 +29,9 @@ def write_folder(
     for name, text in texts.items():
         files.write_text(folder / name, text)
     description = {
-        "format_version": stored.MODEL_FORMAT_VERSION,
         **dataclasses.asdict(spec),
         "prompt": vocabulary.prompt,
         "checksums": {name: files.file_sha256(folder / name) for name in (*texts, *weight_files)},
     }
     # Last, because a folder is not a model until it has this file.
-    files.write_json(folder / stored.MODEL_FILE, description)
+    stored.write_description(folder, description)

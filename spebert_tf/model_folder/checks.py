@@ -1,0 +1,85 @@
+"""Refuses a description that no run can have written. Formats 1 and 2 have no other guard."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.hub.config import EncoderConfig
+from spebert_tf.hub.stored import MODEL_FILE, damaged
+from spebert_tf.model_folder.heads import TARGETS, HeadSpec
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.settings.groups import FUSIONS
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.label_set import LabelSet
+
+_Checks = Iterator[tuple[str, bool]]  # Fields, each with whether its value is possible.
+_SHORTEST = 5  # Tokens, as for --max_seq_length.
+
+
+def check_spec(spec: ModelSpec, folder: Path) -> None:
+    path = folder / MODEL_FILE
+    owners: list[tuple[Any, _Checks]] = [
+        (spec.encoder, _encoder_checks(spec.encoder)),
+        (spec, _model_checks(spec)),
+        *((head, _head_checks(head, spec)) for head in spec.heads),
+    ]
+    try:
+        for owner, checks in owners:
+            if field := next((field for field, possible in checks if not possible), None):
+                raise damaged(path, f"its {field} cannot be {getattr(owner, field)!r:.80}")
+    except (AttributeError, TypeError, ValueError) as error:
+        raise damaged(path, f"a value has the wrong type ({error})") from error
+    for head in spec.heads:
+        trained = _labels_of_run(folder, head.name)
+        if trained != head.labels and sorted(trained) == sorted(head.labels):
+            raise damaged(path, "its labels are not in the order that its run recorded")
+
+
+def _encoder_checks(config: EncoderConfig) -> _Checks:
+    """Of the values that the weights' shapes do not settle."""
+    heads = config.num_attention_heads
+    yield "num_attention_heads", heads > 0 and config.hidden_size % heads == 0
+    yield "layer_norm_eps", 0 <= config.layer_norm_eps < 1
+    yield "position_offset", 0 <= config.position_offset < config.max_position_embeddings
+
+
+def _model_checks(spec: ModelSpec) -> _Checks:
+    length = spec.max_seq_length
+    yield "max_seq_length", type(length) is int and _SHORTEST <= length <= spec.encoder.max_length
+    yield "heads", 0 < len(spec.heads) == len({head.name for head in spec.heads})
+    yield "pair_encoding", spec.pair_encoding in ("joint", "separate")
+    yield "pooling", spec.pooling in ("cls", "first", "mean", "max")
+    yield "fusion", spec.fusion in FUSIONS
+    for flag in ("do_lower_case", "random_parts", "part_projection", "normalize"):
+        yield flag, isinstance(getattr(spec, flag), bool)
+
+
+def _head_checks(head: HeadSpec, spec: ModelSpec) -> _Checks:
+    yield "kind", head.kind in TARGETS
+    labels, has_labels = head.labels, TARGETS[head.kind] in (Label, LabelSet)
+    yield "labels", bool(labels) == has_labels and all(isinstance(name, str) for name in labels)
+    yield "labels", len(set(labels)) == len(labels)
+    yield "labels", len(labels) == 2 or not head.kind.endswith("logistic")
+    yield "is_pair", isinstance(head.is_pair, bool)
+    yield "is_pair", spec.sequences_of(head) == 2 or not head.kind.startswith(("cosine", "match"))
+    yield "pair_features", head.pair_features in ("concat", "rich")
+    yield "input_norm", head.input_norm is None or head.input_norm > 0
+    yield "positive_label", head.positive_label in (None, *labels)
+    yield "thresholds", all(name in labels and 0 <= p <= 1 for name, p in head.thresholds.items())
+    low, high = head.score_range or (0, 1)
+    yield "score_range", low <= high
+
+
+def _labels_of_run(folder: Path, head: str) -> tuple[str, ...]:
+    """As the run around this model folder recorded them, if there is one."""
+    if folder.absolute().name != "model":
+        return ()
+    run = folder.absolute().parent
+    try:
+        if recorded := files.read_json(run / "config.json").get("labels"):
+            return tuple(recorded[head])
+        return tuple(next(iter(files.read_json(run / "metrics.json").values()))["per_class"])
+    except (SpebertError, AttributeError, KeyError, StopIteration, TypeError):
+        return ()
