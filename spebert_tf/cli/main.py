@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from spebert_tf import __version__
 from spebert_tf.cli import flags
+from spebert_tf.core.cores import keep_threads_within_quota
 from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, printable, suggestion
 
 COMMANDS = {
@@ -103,6 +104,7 @@ def _dispatch(arguments: list[str]) -> None:
                 f"`spebert {name}` takes only flags, not {excerpt(positional[0])}. Write them as "
                 "--name=value."
             )
+        keep_threads_within_quota()
         module.run(settings, *([positional] if takes else []))
 
 

@@ -9,11 +9,6 @@ from pathlib import Path
 from typing import Any
 
 
-def usable_cores() -> int:
-    """Those that this process may run on, which a scheduler may hold below the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def module_command(module: str, *arguments: object) -> list[str]:
     """`python -m`, unlike multiprocessing, needs no `__main__` guard in the caller's script."""
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]

@@ -1,13 +1,13 @@
 """How the graphs are named, opened and fed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spebert_tf.core.children import usable_cores
+from spebert_tf.core.cores import usable_cores
 from spebert_tf.text.features import Tokens
 
 # ONNX Runtime reports to Microsoft by default, from a thread that hangs a forked child at exit.
@@ -25,11 +25,20 @@ def head_file(name: str) -> str:
 def thread_count() -> int:
     """Dask, Ray and joblib give each worker its share of the cores in `OMP_NUM_THREADS`."""
     stated = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(stated) if stated.isdecimal() else 0, usable_cores()) or usable_cores()
+    cores = usable_cores()
+    return min(int(stated) if stated.isdecimal() else 0, cores) or cores
 
 
-def open_session(graph: Path | bytes, threads: int) -> Any:
+def open_session(graph: Path | bytes, threads: int, data: Mapping[str, bytes] | None = None) -> Any:
+    """`data` has the content of the files that hold the graph's large tensors, by their names.
+
+    Without it the session maps those files into memory, so they must never change in place.
+    """
     options = onnxruntime.SessionOptions()
+    if data:
+        options.add_external_initializers_from_files_in_memory(
+            list(data), list(data.values()), list(map(len, data.values()))
+        )
     options.intra_op_num_threads = threads
     options.enable_mem_pattern = threads > 1  # A plan for each shape pays only for small batches.
     # Threads stay awake from one text to the next, but soon give their cores back.

@@ -18,6 +18,7 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from spebert_tf.core import children
+from spebert_tf.core.cores import usable_cores
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.parts.cache import ParseCache
 from spebert_tf.parts.tree import ParserInfo, Tree, Word
@@ -73,7 +74,7 @@ class ProcessParser:
         jobs = [texts[i : i + _TEXTS_IN_A_JOB] for i in range(0, len(texts), _TEXTS_IN_A_JOB)]
         if not jobs:
             return
-        count = min(children.usable_cores(), _MOST_WORKERS[self.info.name], -(-len(jobs) // 3))
+        count = min(usable_cores(), _MOST_WORKERS[self.info.name], -(-len(jobs) // 3))
         while len(self._workers) < count:
             self._workers.append(self._start_worker())
         idle: queue.SimpleQueue[children.Child] = queue.SimpleQueue()

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import config as tf_config  # The public API can only turn it on.
 
-from spebert_tf.core.children import usable_cores
+from spebert_tf.core.cores import keep_threads_within_quota, usable_cores
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.groups import RunSettings
 from spebert_tf.training.cluster import find_cluster
@@ -31,6 +31,7 @@ class Devices:
     """Must be made before any other TensorFlow operation runs."""
 
     def __init__(self, settings: RunSettings) -> None:
+        keep_threads_within_quota()
         self.cluster = find_cluster(settings)
         gpus = tf.config.list_physical_devices("GPU")
         if (settings.num_gpus or 0) > len(gpus):

@@ -8,7 +8,7 @@ import huggingface_hub
 import numpy as np
 import tokenizers
 
-from spebert_tf.core.children import usable_cores
+from spebert_tf.core.cores import usable_cores
 from spebert_tf.inference.predictor import unit
 from spebert_tf.onnx_graph.runtime import onnxruntime  # type: ignore[attr-defined]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from spebert_tf.core import files
-from spebert_tf.hub.stored import MODEL_FILE
+from spebert_tf.hub.stored import MODEL_FILE, damaged
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.onnx_graph.runtime import GRAPH_FILE, head_file, open_session, padded, thread_count
 from spebert_tf.text.batches import Embeddings, by_length
@@ -36,9 +36,10 @@ class OnnxBackend:
     def __init__(
         self,
         spec: ModelSpec,
-        encoder: Path,
-        heads: Mapping[str, Path | bytes],
+        encoder: Path | bytes,
+        heads: Mapping[str, bytes],
         *,
+        data: Mapping[str, bytes] | None = None,
         dtype: str,
         fingerprint: str,
         batch_size: int | None,
@@ -48,25 +49,34 @@ class OnnxBackend:
         self._no_mask = np.zeros(spec.max_seq_length, np.float32)
         self._batch_size = batch_size
         self._threads = thread_count()
-        self._one_core = self._all_cores = open_session(encoder, 1)
+        self._one_core = self._all_cores = open_session(encoder, 1, data)
         if self._threads > 1:
-            self._all_cores = open_session(encoder, self._threads)
-        self._heads = {name: open_session(graph, 1) for name, graph in heads.items()}
+            self._all_cores = open_session(encoder, self._threads, data)
+        self._heads = {name: open_session(graph, 1, data) for name, graph in heads.items()}
         self._outputs = [x.name for x in self._one_core.get_outputs() if x.name in _OUTPUTS]
         self._callers: set[int] = set()
         _BACKENDS.add(self)
 
     @classmethod
     def of_export(cls, folder: Path, spec: ModelSpec, batch_size: int | None) -> Self:
+        """Reads all of the export into memory, so that its files may change or be links."""
         quantize = files.read_versioned(folder / DESCRIPTION_FILE, FORMAT_VERSION).get("quantize")
-        return cls(
+        try:
+            graph = (folder / GRAPH_FILE).read_bytes()
+            heads = {h.name: (folder / head_file(h.name)).read_bytes() for h in spec.heads}
+        except FileNotFoundError as error:
+            raise damaged(folder / MODEL_FILE, f"there is no {error.filename}") from error
+        backend = cls(
             spec,
-            folder / GRAPH_FILE,
-            {head.name: folder / head_file(head.name) for head in spec.heads},
+            graph,
+            heads,
+            data={path.name: path.read_bytes() for path in folder.glob("*.onnx.data")},
             dtype="int8" if quantize == "int8" else "float32",
             fingerprint=files.file_sha256(folder / MODEL_FILE),  # It lists the graphs' checksums.
             batch_size=batch_size,
         )
+        backend._check_shapes(spec, folder)
+        return backend
 
     @classmethod
     def of_weights(cls, model: "StoredModel", batch_size: int | None = None) -> Self:
@@ -106,6 +116,15 @@ class OnnxBackend:
             self._callers.remove(threading.get_ident())
         vectors, gates, masks = zip(*map(results.__getitem__, keys), strict=True)
         return Embeddings(np.array(vectors), np.array(gates), list(masks))
+
+    def _check_shapes(self, spec: ModelSpec, folder: Path) -> None:
+        for head in spec.heads:
+            session = self._heads[head.name]
+            (vectors,), (output,) = session.get_inputs(), session.get_outputs()
+            stated = [spec.embedding_size], [len(head.labels)] if head.labels else []
+            if (vectors.shape[1:], output.shape[1:]) != stated:
+                symptom = f"its labels or sizes are not those of {head_file(head.name)}"
+                raise damaged(folder / MODEL_FILE, symptom)
 
     def _share_out(self, run: Callable[[Any, list[int]], None], groups: list[list[int]]) -> None:
         threads = max(self._threads // len(self._callers), 1)

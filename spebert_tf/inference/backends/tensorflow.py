@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.core import files
+from spebert_tf.core.cores import keep_threads_within_quota
 from spebert_tf.inference.forks import refuse_forked_tensorflow
 from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.modeling.dropout import Dropout
@@ -49,6 +50,7 @@ class TensorFlowBackend:
 
     @classmethod
     def of_weights(cls, model: StoredModel, batch_size: int | None, *, tag: bool) -> Self:
+        keep_threads_within_quota()
         share_gpus()
         return cls(keras_model(model), batch_size, tag=tag)
 
