@@ -27,6 +27,15 @@ EXAMPLES = [
     ("The staff were lovely.", "Were they not?"),
     ("it was a long day and " * 25,),  # Past MPNet's farthest offset.
 ]
+PAIRS = [("The staff were lovely.", "Were they not?"), ("a", "It broke in a day"), ("b", "c")]
+_NAMED = {"id2label": {0: "negative", 1: "positive", 2: "mixed"}}
+CLASSIFIERS = {  # The family, and changes to its configuration.
+    **{f"{name}-labels": (name, _NAMED) for name in KINDS},
+    "mean-pooled": ("modernbert", {"classifier_pooling": "mean", "classifier_bias": True}),
+    "several": ("roberta", _NAMED | {"problem_type": "multi_label_classification"}),
+    "number": ("distilbert", {"num_labels": 1, "problem_type": "regression"}),
+    "one-logit": ("bert", {"num_labels": 1}),
+}
 _scratch = tempfile.TemporaryDirectory()
 
 
@@ -61,7 +70,7 @@ def new_tokenizer(model_type):
     return tokenizer, dict(zip(("cls", "pad", "sep", "unk"), special, strict=True))
 
 
-def _job(folder, model_type, **options):
+def _job(folder, model_type, changes=(), **options):
     tokenizer, special = new_tokenizer(model_type)
     folder.mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -76,7 +85,7 @@ def _job(folder, model_type, **options):
         config |= {"local_attention": 8, "global_attn_every_n_layers": 2}
     if "roberta" in model_type:
         config["type_vocab_size"] = 1
-    job = {"folder": str(folder), "model_type": model_type, "config": config}
+    job = {"folder": str(folder), "model_type": model_type, "config": config | dict(changes)}
     return ("new_encoder", job | options)
 
 
@@ -94,6 +103,7 @@ def saved():
     for name, encoder, options in (
         ("cls", "bert", {"dense": True}),
         ("max", "modernbert", {"dense": False}),
+        ("truncated", "bert", {"dense": True, "truncate_dim": 5, "pooling": "mean"}),
         ("mean", "roberta", {"dense": True, **prompts}),
     ):
         job = {"folder": str(root / name), "encoder": str(root / encoder), "pooling": name}
@@ -101,6 +111,14 @@ def saved():
         jobs[f"embeddings {name}"] = ("embeddings", {"name": job["folder"], "texts": texts})
     query = {"name": str(root / "mean"), "texts": texts, "prompt_name": "query"}
     jobs["embeddings query"] = ("embeddings", query)
+    stripped = [[text.strip() for text in example] for example in EXAMPLES]  # As `predict` does.
+    for name, (family, changes) in CLASSIFIERS.items():
+        jobs[f"new {name}"] = _job(root / name, family, changes, task="SequenceClassification")
+        jobs[f"classify {name}"] = ("classify", {"folder": str(root / name), "examples": stripped})
+    cross = {"name": str(root / "one-logit"), "pairs": PAIRS}
+    jobs["scores one-logit"] = ("cross_scores", cross)
+    saving = {"save_to": str(root / "cross-encoder"), "activation": "Identity"}
+    jobs["scores cross-encoder"] = ("cross_scores", cross | saving)
     return root, dict(zip(jobs, toys.ask_peer(list(jobs.values())), strict=True))
 
 

@@ -36,11 +36,11 @@ def states_of(folder, examples):
     ]
 
 
-def new_encoder(folder, model_type, config, pickled=False):
-    """Saves a masked language model with random weights beside the folder's tokenizer."""
+def new_encoder(folder, model_type, config, pickled=False, task="MaskedLM"):
+    """Saves a model with random weights beside the folder's tokenizer."""
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **config)
-    model = transformers.AutoModelForMaskedLM.from_config(config)
+    model = getattr(transformers, f"AutoModelFor{task}").from_config(config)
     for name, weight in model.named_parameters():
         weight.normal_("norm" in name.lower() and "bias" not in name, 0.2)
     if pickled:
@@ -72,9 +72,20 @@ def embeddings(name, texts, save_to=None, **options):
 
 def classify(folder, examples):
     """Each label's score, by transformers' pipeline."""
-    pipeline = transformers.pipeline("text-classification", folder, device="cpu", top_k=None)
+    options = {"device": "cpu", "top_k": None, "truncation": True}
+    pipeline = transformers.pipeline("text-classification", folder, **options)
     inputs = [dict(zip(("text", "text_pair"), example, strict=False)) for example in examples]
     return [{row["label"]: row["score"] for row in rows} for rows in pipeline(inputs)]
+
+
+def cross_scores(name, pairs, save_to=None, activation=None):
+    import sentence_transformers
+
+    function = activation and getattr(torch.nn, activation)()
+    model = sentence_transformers.CrossEncoder(name, device="cpu", activation_fn=function)
+    if save_to:
+        model.save(save_to, create_model_card=False)
+    return model.predict(pairs).tolist()
 
 
 if __name__ == "__main__":

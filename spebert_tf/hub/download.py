@@ -21,8 +21,12 @@ _RECEIPT = "hub.json"  # Written last, when the folder has everything but the we
 _FORMAT_VERSION = 1
 _SETTINGS = re.compile(
     r"(tokenizer_config|added_tokens|modules|sentence_bert_config|config_sentence_transformers"
-    r"|\d+_\w+/config)\.json"
+    r"|spebert|\d+_\w+/config)\.json"
 )
+
+
+class _FetchError(SpebertError):
+    """The hub is out of reach, or refuses."""
 
 
 def hub_folder(hub_name: str) -> Path:
@@ -38,7 +42,9 @@ def hub_folder(hub_name: str) -> Path:
 
 
 def commit_of(folder: Path) -> str | None:
-    """The commit that a folder of the cache came from."""
+    """The commit that a folder of our cache, or of Hugging Face's, came from."""
+    if folder.parent.name == "snapshots":
+        return folder.name
     if (folder / _RECEIPT).is_file():
         return str(files.read_versioned(folder / _RECEIPT, _FORMAT_VERSION)["commit"])
     note = folder / ".cache/huggingface/download/config.json.metadata"  # huggingface_hub's own.
@@ -50,6 +56,20 @@ def fetch_description(hub_name: str) -> Path:
     folder = hub_folder(hub_name)
     if _is_described(folder):
         return folder
+    try:
+        _fetch_description(hub_name)
+    except _FetchError:
+        if not (config := _in_hub_cache(hub_name, "config.json")):
+            raise
+        _log.warning(
+            "Cannot fetch %s, so using as much of it as another program left in %s",
+            hub_name, config.parent,
+        )  # fmt: skip
+        return config.parent
+    return folder
+
+
+def _fetch_description(hub_name: str) -> None:
     with _repository(hub_name) as (commit, names, fetch):
         if "config.json" not in names:
             raise SpebertError(f"{hub_name} is not a transformers model: it has no config.json.")
@@ -59,20 +79,35 @@ def fetch_description(hub_name: str) -> Path:
         for name in (TOKENIZER_FILE, VOCAB_FILE):
             if name in names:
                 fetch(name)
-        files.write_json(folder / _RECEIPT, {"format_version": _FORMAT_VERSION, "commit": commit})
-    return folder
+        receipt = {"format_version": _FORMAT_VERSION, "commit": commit}
+        files.write_json(hub_folder(hub_name) / _RECEIPT, receipt)
 
 
-def fetch_weights(hub_name: str, module: str = "") -> None:
+def fetch_weights(hub_name: str, module: str = "") -> Path:
     """Fetches the weights of the encoder, or of the sentence encoder's module in this folder."""
     choices = [(Path(module) / name).as_posix() for name in (WEIGHTS_FILE, PICKLE_FILE)]
-    if any((hub_folder(hub_name) / name).is_file() for name in choices):
-        return
+    for name in choices:
+        if (hub_folder(hub_name) / name).is_file():
+            return hub_folder(hub_name) / name
+    for name in choices:
+        if cached := _in_hub_cache(hub_name, name):
+            return cached
     _log.info("Fetching the weights of %s", hub_name)
     with _repository(hub_name) as (_, names, fetch):
         if not (present := [name for name in choices if name in names]):
             raise SpebertError(f"{hub_name} has no {' or '.join(choices)}.")
-        fetch(present[0])
+        return Path(fetch(present[0]))
+
+
+def _in_hub_cache(hub_name: str, name: str) -> Path | None:
+    """A file of Hugging Face's own cache, from the commit that our other files came from."""
+    import huggingface_hub
+
+    repository, _, revision = hub_name.partition("@")
+    found = huggingface_hub.try_to_load_from_cache(
+        repository, name, revision=commit_of(hub_folder(hub_name)) or revision or None
+    )
+    return Path(found) if isinstance(found, str) else None
 
 
 def _is_described(folder: Path) -> bool:
@@ -109,7 +144,7 @@ def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
         # The library words a refused or unreachable file alike, and keeps the reason as the cause.
         is_vague = isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError)
         reason = " ".join(str((is_vague and error.__cause__) or error).split())
-        raise SpebertError(
+        raise _FetchError(
             f"Cannot fetch {hub_name} from the Hugging Face hub: "
             f"{reason.rstrip('.') or type(error).__name__}."
             f"{suggestion(hub_name, PRESETS, '--bert_model=')} Check the name and the network, or "

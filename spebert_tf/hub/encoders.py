@@ -1,10 +1,12 @@
 """Finds the architecture, vocabulary and weights that the encoder settings name."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.hub import download, families, pickles, presets, sentence_modules, stored
+from spebert_tf.hub.classifiers import Classifier, read_classifier
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.hub.stored import MODEL_FILE as MODEL_FILE
 from spebert_tf.hub.stored import WEIGHTS_FILE as WEIGHTS_FILE
@@ -48,7 +50,7 @@ class EncoderFiles:
     def weights(self, module: str = "") -> Path:
         """A safetensors file or a TensorFlow checkpoint's prefix, of the encoder or a module."""
         if self.hub_name:
-            download.fetch_weights(self.hub_name, module)
+            return _readable(download.fetch_weights(self.hub_name, module))
         names = (WEIGHTS_FILE, "bert_model.ckpt.index", pickles.PICKLE_FILE)
         return _readable(self.first(*(str(Path(module, name)) for name in names)))
 
@@ -75,8 +77,12 @@ class Encoder:
     @property
     def is_sentence_encoder(self) -> bool:
         """Whether it was trained to give one vector for a whole text, as every run was."""
-        modules = self.source.folder / sentence_modules.MODULES_FILE
-        return self.source.is_model_folder or modules.is_file()
+        return self.source.is_model_folder or sentence_modules.has_pooling(self.source.folder)
+
+    @functools.cached_property
+    def classifier(self) -> Classifier | None:
+        """Its head, if it is one of transformers' sequence classifiers."""
+        return read_classifier(self.source.folder, self.name, self.config)
 
 
 def model_folder(folder: Path) -> Path:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
@@ -13,6 +13,14 @@ _ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 _Json = dict[str, Any]
 
 
+class HeadLayers(NamedTuple):
+    """Of a sequence classifier in transformers: its two layers' names, and what is between them."""
+
+    hidden: str
+    activation: str
+    output: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Family:
     """The differences from BERT.
@@ -20,6 +28,7 @@ class Family:
     Attributes:
         class_name: how the names of its classes in transformers start.
         prefix: of its weights in a model with a task head.
+        head: the layers of its sequence classifier.
         keys: its `config.json` key for each of our fields that it names otherwise.
         derive: our fields that follow from its `config.json`, or that it fixes.
         describe: the inverse of `derive`, for the keys that `keys` does not give.
@@ -28,6 +37,7 @@ class Family:
 
     class_name: str
     prefix: str
+    head: HeadLayers
     keys: Mapping[str, str] = dataclasses.field(default_factory=dict)
     derive: Callable[[_Json], _Json] = lambda stated: {}
     describe: Callable[[EncoderConfig], _Json] = lambda config: {}
@@ -62,22 +72,29 @@ def _describe_modernbert(config: EncoderConfig) -> _Json:
     return {
         "layer_types": ["sliding_attention" if window else "full_attention" for window in windows],
         "local_attention": 2 * max(windows),
+        "global_attn_every_n_layers": [*windows[1:], 0].index(0) + 1,
         "global_rope_theta": thetas.get(False, 160_000.0),
         "local_rope_theta": thetas.get(True, 10_000.0),
+        "initializer_cutoff_factor": 2.0,
+        "classifier_activation": "gelu",
+        "attention_bias": False,
+        "norm_bias": False,
     }
 
 
 _ROBERTA = Family(
     "Roberta",
     "roberta.",
+    HeadLayers("classifier.dense", "tanh", "classifier.out_proj"),
     derive=lambda stated: {"position_offset": stated.get("pad_token_id", 1) + 1},
     describe=lambda config: {"pad_token_id": config.position_offset - 1},
 )
 FAMILIES = {
-    "bert": Family("Bert", "bert."),
+    "bert": Family("Bert", "bert.", HeadLayers("bert.pooler.dense", "tanh", "classifier")),
     "distilbert": Family(
         "DistilBert",
         "distilbert.",
+        HeadLayers("pre_classifier", "relu", "classifier"),
         keys={
             "hidden_size": "dim",
             "num_hidden_layers": "n_layers",
@@ -105,11 +122,13 @@ FAMILIES = {
     "mpnet": Family(
         "MPNet",
         "mpnet.",
+        _ROBERTA.head,
         derive=lambda stated: {
             "type_vocab_size": 0,
             "position_offset": 2,
             "relative_attention_num_buckets": 32,
         },
+        describe=lambda config: {"relative_attention_num_buckets": 32},
         names={
             "self.query": "attn.q",
             "self.key": "attn.k",
@@ -121,6 +140,7 @@ FAMILIES = {
     "modernbert": Family(
         "ModernBert",
         "model.",
+        HeadLayers("head.dense", "gelu", "classifier"),  # A layer norm follows the activation.
         keys={
             "hidden_act": "hidden_activation",
             "hidden_dropout_prob": "mlp_dropout",
@@ -188,10 +208,11 @@ def read_config(path: Path, name: str | None = None) -> EncoderConfig:
 
 
 def hub_config(config: EncoderConfig) -> _Json:
-    """The inverse of `read_config`."""
+    """The inverse of `read_config`, with the keys that text-embeddings-inference insists on."""
     family = FAMILIES[config.model_type]
     shared = {key: getattr(config, field) for field, key in _hub_keys(family).items()}
-    return {"model_type": config.model_type} | shared | family.describe(config)
+    usual = {"model_type": config.model_type, "initializer_range": 0.02}
+    return usual | shared | family.describe(config)
 
 
 def hub_names(config: EncoderConfig) -> dict[str, list[str]]:

@@ -65,7 +65,7 @@ def read_examples(
         source,
         settings,
         target=head.target,
-        pair=head.is_pair,
+        pair=head.reads_pairs(settings),
         text_columns=head.text_columns,
         file_layout=head.file_layout,
         label_column=label_column,

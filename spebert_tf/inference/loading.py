@@ -15,6 +15,7 @@ from spebert_tf.inference.forks import refuse_forked_tensorflow
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.folder import read_folder
 from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
+from spebert_tf.model_folder.trained import head_weights, trained_spec
 from spebert_tf.parts.extractor import reopen_extractor
 from spebert_tf.text.features import Featurizer
 
@@ -36,7 +37,8 @@ def load(
 
     Args:
         folder: a run's folder or its `model/`; an ONNX export; or the folder, hub name or preset
-            of an encoder, which embeds as sentence-transformers would.
+            of an encoder, which embeds as sentence-transformers would. A sequence classifier or
+            cross-encoder keeps its head.
         parser: "auto" is the parser that the model was trained with; "builtin" is the model's own
             tagger, which needs no parser; "stanza" and "spacy" choose that parser. An export
             always uses its tagger.
@@ -185,7 +187,10 @@ def open_model(name: str) -> "StoredModel":
     if folder.is_absolute() and (folder / MODEL_FILE).is_file():
         return StoredModel.read(folder)
     encoder = _encoder(name)
-    return pretrained_model(encoder, sentence_spec(encoder))
+    spec = trained_spec(encoder) or sentence_spec(encoder)
+    model = pretrained_model(encoder, spec)
+    weights = {**model.weights, **head_weights(encoder, spec, spec.heads[0])}
+    return StoredModel(spec, model.vocabulary, weights)
 
 
 def pretrained_model(encoder: encoders.Encoder, spec: ModelSpec) -> "StoredModel":

@@ -101,7 +101,7 @@ class Predictor:
     ) -> Iterator[Answers]:
         """Internal: `predict` by column, a chunk of rows at a time."""
         spec = self._spec.head(head)
-        for encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
+        for encoded, embeddings in self._run(texts, spec.arities):
             inferred = self._inferred(spec, encoded, embeddings)
             answers = Answers.of(
                 spec,
@@ -117,7 +117,7 @@ class Predictor:
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
         """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
         spec = self._spec.head(head)
-        for encoded, embeddings in self._run(texts, 2 if spec.is_pair else 1):
+        for encoded, embeddings in self._run(texts, spec.arities):
             yield self._inferred(spec, encoded, embeddings)
 
     def encode(self, texts: str | Iterable[str], *, prompt_name: str | None = None) -> np.ndarray:
@@ -136,7 +136,7 @@ class Predictor:
         self, texts: Iterable[Any], prompt_name: str | None
     ) -> Iterator[tuple[list[Encoded], np.ndarray]]:
         """Internal: the texts' tokens, and their vectors before any normalising, in chunks."""
-        for encoded, embeddings in self._run(texts, 1, self._spec.prompt(prompt_name)):
+        for encoded, embeddings in self._run(texts, (1,), self._spec.prompt(prompt_name)):
             yield encoded, embeddings.vectors
 
     def similarity(self, a: str | Iterable[str], b: str | Iterable[str]) -> Any:
@@ -186,11 +186,10 @@ class Predictor:
         )
 
     def _run(
-        self, texts: Iterable[Any], arity: int, prompt: str | None = None
+        self, texts: Iterable[Any], arities: tuple[int, ...], prompt: str | None = None
     ) -> Iterator[tuple[list[Encoded], Embeddings]]:
         refuse_table("texts", texts)
-        items = enumerate([texts] if _is_lone(texts) else texts, 1)
-        checked = (as_texts(item, arity, number) for number, item in items)
+        checked = _examples([texts] if _is_lone(texts) else texts, arities)
         for examples in chunks(checked, EXAMPLES_AT_ONCE, lambda example: example):
             encoded = self._featurizer.encode(examples, prompt)
             yield encoded, self._backend.embed([s for e in encoded for s in e.sequences])
@@ -199,6 +198,15 @@ class Predictor:
 def _is_lone(texts: object) -> bool:
     """A string, or what a data frame has in place of one, such as NaN."""
     return isinstance(texts, str | bytes) or not np.iterable(texts)
+
+
+def _examples(items: Iterable[Any], arities: tuple[int, ...]) -> Iterator[tuple[str, ...]]:
+    """Where texts and pairs would both do, the first item decides."""
+    for number, item in enumerate(items, 1):
+        if number == 1:
+            has_two = isinstance(item, tuple | list | np.ndarray) and len(item) == 2
+            arity = max(arities) if has_two else min(arities)
+        yield as_texts(item, arity, number)
 
 
 def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:

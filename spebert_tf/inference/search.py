@@ -27,7 +27,7 @@ def nearest(
     if spec.pair_encoding == "joint" and any(head.is_pair for head in spec.heads):
         raise SpebertError(
             "This model reads a pair as one text, so it has no embedding for each side. Train "
-            "with --pair_encoding=siamese to search."
+            "with --pair_encoding=siamese, or give it as --rerank_model beside --model_dir=minilm."
         )
     vectors, results = _corpus_vectors(predictor, corpus), []
     blank = np.array(list(map(is_blank, corpus)))

@@ -7,7 +7,7 @@ from typing import Any
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.hub.config import EncoderConfig
-from spebert_tf.hub.stored import MODEL_FILE, damaged
+from spebert_tf.hub.stored import damaged
 from spebert_tf.model_folder.heads import TARGETS, HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.settings.groups import FUSIONS
@@ -18,8 +18,8 @@ _Checks = Iterator[tuple[str, bool]]  # Fields, each with whether its value is p
 _SHORTEST = 5  # Tokens, as for --max_seq_length.
 
 
-def check_spec(spec: ModelSpec, folder: Path) -> None:
-    path = folder / MODEL_FILE
+def check_spec(spec: ModelSpec, path: Path) -> None:
+    """`path` is the file that described it."""
     owners: list[tuple[Any, _Checks]] = [
         (spec.encoder, _encoder_checks(spec.encoder)),
         (spec, _model_checks(spec)),
@@ -32,7 +32,7 @@ def check_spec(spec: ModelSpec, folder: Path) -> None:
     except (AttributeError, TypeError, ValueError) as error:
         raise damaged(path, f"a value has the wrong type ({error})") from error
     for head in spec.heads:
-        trained = _labels_of_run(folder, head.name)
+        trained = _labels_of_run(path.parent, head.name)
         if trained != head.labels and sorted(trained) == sorted(head.labels):
             raise damaged(path, "its labels are not in the order that its run recorded")
 

@@ -15,7 +15,7 @@ from spebert_tf.model_folder.spec import ModelSpec
 def read_folder(folder: Path) -> tuple[ModelSpec, Vocabulary]:
     """Refuses a folder in which any file is damaged."""
     spec = ModelSpec.read(folder)
-    check_spec(spec, folder)
+    check_spec(spec, folder / stored.MODEL_FILE)
     return spec, stored.checked_vocabulary(folder)
 
 

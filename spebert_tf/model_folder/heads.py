@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 from spebert_tf.data.columns import TextColumns
+from spebert_tf.settings.groups import TableSettings
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet
@@ -19,6 +20,7 @@ TARGETS: dict[str, type[Target]] = {
     "sigmoid": LabelSet,
     "bins": Number,
     "regression": Number,
+    "probability": Number,
     "cosine": Number,
     "cosine_regression": Number,
     "match": Match,
@@ -42,6 +44,18 @@ class HeadSpec:
     positive_label: str | None = None
     file_layout: dict[str, Any] | None = None  # How the training file was read.
     held_out: dict[str, Any] | None = None  # What `min_precision` goes by.
+    text_or_pair: bool = False  # It takes both, as a hub classifier does. `is_pair` is a guess.
+
+    def reads_pairs(self, settings: TableSettings) -> bool | None:
+        """Whether to read a table as pairs. None leaves it to the flags and the columns' names."""
+        if self.text_or_pair and (settings.text_column or not self.is_pair):
+            return None
+        return self.is_pair
+
+    @property
+    def arities(self) -> tuple[int, ...]:
+        """How many texts an example may have."""
+        return (1, 2) if self.text_or_pair else (1 + self.is_pair,)
 
     @functools.cached_property
     def target(self) -> Target:

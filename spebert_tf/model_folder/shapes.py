@@ -53,6 +53,7 @@ def _head_size(spec: ModelSpec, head: HeadSpec) -> tuple[int, int] | None:
         "bins": (features, len(score_bins(head.score_range or (0, 1)))),
         "logistic": (features, 1),
         "regression": (features, 1),
+        "probability": (features, 1),
         "cosine_logistic": (1, 1),
         "cosine_regression": (1, 1),
     }.get(head.kind)

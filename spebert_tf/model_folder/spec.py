@@ -98,7 +98,7 @@ def sentence_spec(encoder: Encoder) -> ModelSpec:
         modules = sentence_modules.read_modules(folder, encoder.name)
         own = {
             "pooling": modules.pooling,
-            "dense": tuple(modules.dense.values()),
+            "dense": tuple(layer for _, layer in modules.dense),
             "normalize": modules.normalize,
             "prompts": sentence_modules.read_prompts(folder)[1],
         }

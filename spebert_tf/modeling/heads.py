@@ -5,6 +5,7 @@ Targets are rows of a target's `gold`. Outputs are [B, labels] probabilities or 
 """
 
 import abc
+import functools
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ def new_dense(
 ) -> tf_keras.layers.Dense:
     """A built dense layer, initialised as BERT initialises its new layers."""
     initializer = tf_keras.initializers.TruncatedNormal(stddev=0.02, seed=seed)
-    layer = tf_keras.layers.Dense(units, activation, kernel_initializer=initializer)
+    function = (
+        functools.partial(tf.math.l2_normalize, axis=-1) if activation == "unit" else activation
+    )
+    layer = tf_keras.layers.Dense(units, function, kernel_initializer=initializer)
     layer.build([None, inputs])
     return layer
 
@@ -175,6 +179,13 @@ class RegressionHead(Head):
         return logits[:, 0]
 
 
+class ProbabilityHead(RegressionHead):
+    """A cross-encoder's score from 0 to 1: the sigmoid of one logit."""
+
+    def predictions(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(logits[:, 0])
+
+
 class CosineHead(RegressionHead):
     """Speedy SBERT's similarity: low + (high - low) * cos, which is 5 * cos on STS. No weights."""
 
@@ -229,6 +240,7 @@ HEAD_KINDS: dict[str, type[Head]] = {
     "logistic": LogisticHead,
     "cosine_logistic": CosineLogisticHead,
     "regression": RegressionHead,
+    "probability": ProbabilityHead,
     "cosine": CosineHead,
     "sigmoid": SigmoidHead,
     "cosine_regression": CosineRegressionHead,

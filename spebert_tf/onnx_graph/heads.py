@@ -6,12 +6,7 @@ from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.shapes import score_bins
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.onnx_graph.graph import Outputs, Value
-from spebert_tf.onnx_graph.weights import Weights
-
-
-def unit(vectors: Value) -> Value:
-    g = vectors.graph
-    return vectors / g.Max(g.ReduceL2(vectors, [-1]), 1e-6)
+from spebert_tf.onnx_graph.weights import Weights, unit
 
 
 class _Head:
@@ -41,6 +36,9 @@ class _Head:
 
     def regression(self) -> Value:
         return self._dense(self._features()).reshape(-1)
+
+    def probability(self) -> Value:
+        return self._g.Sigmoid(self.regression())
 
     def cosine(self) -> Value:
         low, high = map(float, self._head.score_range or (0, 1))

@@ -12,10 +12,10 @@ from spebert_tf.onnx_graph import calibration, runtime
 from spebert_tf.onnx_graph.arithmetic import Float32, Int8
 from spebert_tf.onnx_graph.encoder import Encoder
 from spebert_tf.onnx_graph.graph import Graph, Outputs, Value
-from spebert_tf.onnx_graph.heads import head_outputs, unit
+from spebert_tf.onnx_graph.heads import head_outputs
 from spebert_tf.onnx_graph.layout import Layout
 from spebert_tf.onnx_graph.parts import part_mask
-from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights
+from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights, unit
 
 
 def write_graphs(model: StoredModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:

@@ -6,6 +6,12 @@ import numpy as np
 
 from spebert_tf.onnx_graph.graph import Value
 
+
+def unit(vectors: Value) -> Value:
+    g = vectors.graph
+    return vectors / g.Max(g.ReduceL2(vectors, [-1]), 1e-6)
+
+
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "gelu": lambda x: x.graph.Gelu(x),
     "gelu_new": lambda x: x.graph.Gelu(x, approximate="tanh"),
@@ -13,6 +19,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "relu": lambda x: x.graph.Relu(x),
     "tanh": lambda x: x.graph.Tanh(x),
     "linear": lambda x: x,
+    "unit": unit,
 }
 
 

@@ -18,6 +18,10 @@ class _Job(NamedTuple):
     tokens: int
     results: "asyncio.Future[Sequence[Any]]"
 
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        return *self.call, len(self.examples[0])
+
 
 class Batcher:
     """A queue that lives in the event loop. The work itself runs in threads.
@@ -83,7 +87,7 @@ class Batcher:
         room = self._most_tokens - batch[0].tokens
         for _ in range(len(self._waiting)):
             job = self._waiting.popleft()
-            if job.call == batch[0].call and job.tokens <= room:
+            if job.kind == batch[0].kind and job.tokens <= room:
                 batch.append(job)
                 room -= job.tokens
             else:

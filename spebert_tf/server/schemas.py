@@ -22,7 +22,7 @@ class PredictRequest(TextRequest):
     inputs: str | Items[str] | Items[Items[str]] = Field(
         description='A text, a pair `["a", "b"]`, or a batch of either, `[["a"], ["b"]]`.'
     )
-    raw_scores: Literal[False] = False
+    raw_scores: bool = False
     head: str | None = Field(None, description="The task, for a model that has several.")
     min_precision: float | None = Field(
         None, gt=0, lt=1, description="Adds `accepted`, or `low` and `high`, to the first entry."
@@ -51,7 +51,7 @@ class RerankRequest(TextRequest):
     query: str
     texts: Items[str]
     positive_label: str | None = Field(None, description="The label that says a text matches.")
-    raw_scores: Literal[False] = False
+    raw_scores: bool = False
     return_text: bool = False
 
 

@@ -12,6 +12,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.inference.reranking import ranking_label, relevance
+from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.server import schemas, tokens
 from spebert_tf.server.answers import json_response, openai_list, scored_labels
 from spebert_tf.server.batching import Batcher, Example
@@ -67,6 +68,7 @@ class Service:
 
     async def rerank(self, request: schemas.RerankRequest) -> Response:
         """The texts by their score against the query, the best first."""
+        _check_raw_scores(request.raw_scores, self._head)
         label = ranking_label(self._head, request.positive_label or self._positive_label)
         pairs = [(request.query, text) for text in self._batch(request.texts)]
         predictions = await self._run(
@@ -164,10 +166,11 @@ class Service:
 
     async def _predict(self, request: schemas.PredictRequest, *, always_a_batch: bool) -> Any:
         head = self._spec.head(request.head or self._head.name)
+        _check_raw_scores(request.raw_scores, head)
         given: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
         is_batch = not given or isinstance(given[0], list)
         examples = list(map(tuple, self._batch(given if is_batch else [given])))
-        if any(len(example) != 1 + head.is_pair for example in examples):
+        if {len(example) for example in examples} not in ({arity} for arity in head.arities):
             raise SpebertError(
                 'This model takes pairs: ["a", "b"], or [["a", "b"], ["c", "d"]] for a batch.'
                 if head.is_pair
@@ -223,6 +226,11 @@ class Service:
             for encoded, vectors in self._predictor.raw_embeddings(examples, prompt)
             for example, vector in zip(encoded, vectors, strict=True)
         ]
+
+
+def _check_raw_scores(asked: bool, head: HeadSpec) -> None:
+    if asked and head.kind != "regression":  # That one's score is its logit.
+        raise SpebertError("This model gives no `raw_scores`. Leave that field out.")
 
 
 def _vectors(embedded: Sequence[_Embedded], dimensions: int | None = None) -> np.ndarray:

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import types
 
+import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
@@ -30,7 +31,7 @@ def hub(serve, toy_encoder, tmp_path, monkeypatch):
             if path.startswith("/api/"):
                 siblings = [{"rfilename": name} for name in state.files]
                 body = json.dumps({"id": "owner/toy", "sha": commit, "siblings": siblings}).encode()
-            elif (name := path.partition(f"{commit}/")[2]) in state.failing:
+            elif (name := path.split("/", 5)[-1]) in state.failing:
                 status, body = 403, b""
             else:
                 body = state.files[name]
@@ -51,6 +52,7 @@ def hub(serve, toy_encoder, tmp_path, monkeypatch):
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "ENDPOINT", url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "standard"))
     monkeypatch.setenv("SPEBERT_HOME", str(tmp_path / "home"))
     return state
 
@@ -70,6 +72,22 @@ def test_an_encoder_that_release_1_cached_needs_no_network(hub, toy_encoder):
     shutil.copytree(toy_encoder, hub.cache / "owner--toy")
     assert open_encoder("owner/toy").weights().is_file()
     assert hub.asked == []
+
+
+def test_offline_the_standard_cache_serves(hub, monkeypatch):
+    open_encoder("owner/toy@v2")  # Our own cache has all but its weights.
+    for name in hub.files:
+        for revision in COMMITS:
+            huggingface_hub.hf_hub_download("owner/toy", name, revision=revision)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    hub.asked.clear()
+    for name, commit in (("owner/toy", "main"), ("owner/toy@v2", "v2")):
+        encoder = open_encoder(name)
+        assert encoder.commit == encoder.weights().parent.name == COMMITS[commit]
+        assert encoder.weights().read_bytes() == hub.files["model.safetensors"]
+    assert hub.asked == []
+    with pytest.raises(SpebertError, match="Cannot fetch owner/other"):
+        open_encoder("owner/other")
 
 
 def test_a_failure_gives_the_hubs_reason_and_is_not_remembered(hub):

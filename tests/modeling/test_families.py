@@ -67,7 +67,7 @@ def test_every_weight_but_the_unused_pooler_has_a_gradient(name):
     ]
 
 
-@pytest.mark.parametrize("pooling", ["cls", "max", "mean"])
+@pytest.mark.parametrize("pooling", ["cls", "max", "mean", "truncated"])
 def test_a_sentence_encoder_keeps_its_modules_length_and_prompt(pooling, tmp_path):
     expected = families.answer(f"embeddings {pooling}")
     encoder = encoder_of(pooling)

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import spebert_tf
 from spebert_tf import SpebertError
 from spebert_tf.export import huggingface
 from spebert_tf.hub.encoders import open_encoder
+from spebert_tf.inference.loading import predictor_for
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import sentence_spec
 from spebert_tf.modeling.dropout import Dropout
@@ -34,6 +36,8 @@ CASES = {  # The encoder, the head, changes to its spec, and whether transformer
     "train": ("modernbert", HeadSpec("h", "softmax", False, LABELS, input_norm=16), {}, False),
     "dense": ("cls", HeadSpec("h", "sigmoid", False, LABELS), {}, False),
     "siamese": ("mean", HeadSpec("h", "cosine_regression", True), {}, False),
+    "truncated": ("truncated", HeadSpec("h", "regression", False, input_norm=4), {}, False),
+    "cross-encoder": ("bert", HeadSpec("h", "probability", True), CLS, True),
 }
 
 
@@ -86,10 +90,50 @@ def test_the_libraries_give_the_same_answers(tmp_path):
         assert_allclose(np.squeeze(answer), expected[case], atol=1e-5, err_msg=case)
 
 
+MORE = {
+    "bins": ("bert", HeadSpec("h", "bins", True, score_range=(0, 5)), CLS, True),
+    "thresholds": ("cls", HeadSpec("h", "softmax", False, LABELS, thresholds={"b": 0}), {}, False),
+    "cosine labels": ("max", HeadSpec("h", "cosine_logistic", True, LABELS[:2]), {}, False),
+    "cosine": ("cls", HeadSpec("h", "cosine", True, score_range=(1, 5)), {}, False),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "version"),
+    [*((case, 2) for case in CASES | MORE), *((c, 1) for c in ("number", "train", "thresholds"))],
+)
+def test_an_export_loads_back_with_the_same_answers(case, version, tmp_path):
+    name, head, changes, _ = (CASES | MORE)[case]
+    model, examples = build(name, head, changes), PAIRS if head.is_pair else TEXTS
+    huggingface.export(model, tmp_path)
+    if version == 1:
+        described = json.loads((tmp_path / "spebert.json").read_text()) | {"format_version": 1}
+        del described["model"]
+        (tmp_path / "spebert.json").write_text(json.dumps(described))
+    found, own = spebert_tf.load(tmp_path), predictor_for(model, "auto")
+    for ours, back in zip(own.predict(examples), found.predict(examples), strict=True):
+        assert (back.label, back.labels) == (ours.label, ours.labels)
+        assert back.probabilities == pytest.approx(ours.probabilities, abs=1e-5)
+        assert back.score == pytest.approx(ours.score, abs=1e-5)
+    if version == 2:
+        assert_allclose(found.encode("a text"), own.encode("a text"), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["bert", "modernbert"])
+def test_the_configuration_has_what_text_embeddings_inference_requires(name, tmp_path):
+    required = {"initializer_range", "pad_token_id", "hidden_size", "max_position_embeddings"}
+    if name == "modernbert":
+        required |= {"cls_token_id", "eos_token_id", "norm_bias", "classifier_activation"}
+    huggingface.export(build(name, HeadSpec("h", "regression", False), {}), tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert required <= config.keys()
+    assert config.get("global_attn_every_n_layers") == (2 if name == "modernbert" else None)
+
+
 def test_thresholds_go_with_the_export(tmp_path):
     head = HeadSpec("h", "softmax", False, ("ham", "spam"), thresholds={"spam": 0.2})
     usage = huggingface.export(build("bert", head, CLS), tmp_path / "out")
-    assert "apply the thresholds" in usage
+    assert "apply the thresholds" in usage and "truncation=True" in usage
     assert json.loads((tmp_path / "out" / "spebert.json").read_text())["thresholds"] == {
         "spam": 0.2
     }

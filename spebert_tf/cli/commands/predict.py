@@ -36,7 +36,7 @@ def run(flags: Flags, texts: list[str]) -> None:
     with flags.load() as predictor:
         head = predictor.spec.head(flags.head)
         given = open_input(flags, texts, flags.output_file, head=head)
-        table, columns = with_columns(given, flags, pair=head.is_pair, head=head)
+        table, columns = with_columns(given, flags, pair=head.reads_pairs(flags), head=head)
         kept = None
         if flags.keep_columns is not None:
             names = None if flags.keep_columns.lower() == "none" else flags.keep_columns

@@ -1,5 +1,6 @@
 """Finds the rows of a corpus that are nearest to each query. The corpus is embedded only once."""
 
+import contextlib
 import logging
 import sys
 from dataclasses import dataclass
@@ -29,10 +30,17 @@ class Flags(TableSettings, ParserFlag):
     )
     query_column: str | None = option(None, "The queries' column. Other flags are the corpus's.")
     top_k: int = option(5, "How many rows to give for each query.", low=1)
+    rerank_model: str | None = option(
+        None, "A cross-encoder or a pair model, which reorders the nearest rows and scores them."
+    )
+    rerank_candidates: int = option(50, "How many of the nearest rows it reads.", low=1)
+    positive_label: str | None = option(None, "For one with labels: the one that means a match.")
     output_file: str | None = option(None, "A table to write. Default: TSV on stdout.")
 
 
 def run(flags: Flags, queries: list[str]) -> None:
+    if not flags.rerank_model and flags.asked() & {"rerank_candidates", "positive_label"}:
+        raise SpebertError("--rerank_candidates and --positive_label need --rerank_model.")
     if queries and flags.query_file:
         raise SpebertError("Give queries as arguments or by --query_file, not both.")
     query_file = flags.query_file or (None if queries or sys.stdin.isatty() else "-")
@@ -47,9 +55,14 @@ def run(flags: Flags, queries: list[str]) -> None:
     for flag, file in (("corpus_file", flags.corpus_file), ("query_file", query_file)):
         if file and flags.output_file and Path(flags.output_file).resolve() == Path(file).resolve():
             raise SpebertError(f"--output_file would replace --{flag}. Choose another name.")
-    from spebert_tf.inference import loading, search
+    from spebert_tf.inference import loading, reranking, search
 
-    with loading.load(flags.model_dir, parser=flags.parser) as predictor:
+    with contextlib.ExitStack() as stack:
+        predictor = stack.enter_context(loading.load(flags.model_dir, parser=flags.parser))
+        reranker = None
+        if flags.rerank_model:
+            second = stack.enter_context(loading.load(flags.rerank_model, parser=flags.parser))
+            reranker = reranking.Reranker(second, flags.positive_label)
         names = predictor.spec.heads[0].text_columns
         if query_file:
             queries = _read_queries(query_file, flags.query_column, names[:1])
@@ -57,7 +70,13 @@ def run(flags: Flags, queries: list[str]) -> None:
         for number, text in enumerate(_read_texts(flags.corpus_file, flags, names[-1:]), 1):
             first_rows.setdefault(text, number)
         corpus = list(first_rows)
-        results = search.nearest(predictor, corpus, queries, flags.top_k)
+        count = max(flags.top_k, flags.rerank_candidates) if reranker else flags.top_k
+        results = search.nearest(predictor, corpus, queries, count)
+        if reranker:
+            results = [
+                reranker.best(query, corpus, [index for index, _ in hits], flags.top_k)
+                for query, hits in zip(queries, results, strict=True)
+            ]
     with row_writer(flags.output_file, ("query", "rank", "score", "row", "text")) as write:
         for query, hits in zip(queries, results, strict=True):
             for rank, (index, score) in enumerate(hits, 1):

@@ -1,0 +1,113 @@
+"""Sequence classifiers and cross-encoders keep their heads. The answers are the libraries'."""
+
+import json
+import shutil
+
+import pytest
+import safetensors.numpy
+
+import spebert_tf
+from spebert_tf import SpebertError
+from spebert_tf.cli.main import run
+from tests import families, toys
+from tests.families import PAIRS
+from tests.server.clients import post, serving
+
+QUERY = "The staff were lovely."
+
+
+def changed_copy(name, tmp_path, **changes):
+    folder = shutil.copytree(families.folder(name), tmp_path / "copy")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def scores_of(model, pairs=PAIRS):
+    return [prediction.score for prediction in model.predict(pairs)]
+
+
+@pytest.mark.parametrize("name", families.CLASSIFIERS)
+def test_a_classifier_answers_texts_and_pairs_as_transformers_does(name):
+    model = spebert_tf.load(families.folder(name))
+    for example, expected in zip(
+        families.EXAMPLES, families.answer(f"classify {name}"), strict=True
+    ):
+        (prediction,) = model.predict([example])
+        found = prediction.probabilities or {"LABEL_0": prediction.score}
+        assert found == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["one-logit", "cross-encoder"])
+def test_a_cross_encoder_keeps_its_activation_and_reranks(name):
+    model, expected = spebert_tf.load(families.folder(name)), families.answer(f"scores {name}")
+    assert scores_of(model) == pytest.approx(expected, abs=1e-5)
+    with serving(model) as url:
+        (rank,) = post(f"{url}/rerank", query=PAIRS[0][0], texts=[PAIRS[0][1]])
+    assert rank["score"] == pytest.approx(expected[0], abs=1e-5)
+
+
+def test_an_older_cross_encoder_names_its_activation_in_its_configuration(tmp_path):
+    stated = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    model = spebert_tf.load(changed_copy("one-logit", tmp_path, **stated))
+    assert scores_of(model) == pytest.approx(families.answer("scores cross-encoder"), abs=1e-5)
+    with pytest.raises(SpebertError, match="a pair of strings"):
+        model.predict(QUERY)
+
+
+def test_a_head_is_never_lost_without_a_word(tmp_path, caplog):
+    folder = changed_copy("bert-labels", tmp_path, problem_type="regression")
+    assert spebert_tf.load(folder).heads == ("similarity",)
+    assert "it gives 3 numbers" in caplog.text
+    shutil.copy(families.folder("bert-labels") / "config.json", folder)
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    for lost in ("classifier.weight", "bert.pooler."):
+        kept = {name: value for name, value in weights.items() if not name.startswith(lost)}
+        safetensors.numpy.save_file(kept, folder / "model.safetensors")
+        with pytest.raises(SpebertError, match="lacks the weights"):
+            spebert_tf.load(folder)
+
+
+@pytest.mark.parametrize("columns", [("text",), ("sentence1", "sentence2")])
+def test_the_commands_read_a_files_texts_or_pairs(columns, tmp_path, capsys):
+    folder, examples = families.folder("distilbert-labels"), [p[: len(columns)] for p in PAIRS]
+    expected = spebert_tf.load(folder).predict(examples)
+    rows = [(*example, p.label) for example, p in zip(examples, expected, strict=True)]
+    file = toys.write_csv(tmp_path / "rows.csv", [(*columns, "label"), *rows])
+    flags = [f"--model_dir={folder}", f"--input_file={file}"]
+    assert run(["evaluate", *flags, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == 1
+    assert run(["predict", *flags, f"--output_file={tmp_path / 'out.tsv'}"]) == 0
+    found = [float(row["p_mixed"]) for row in toys.read_tsv(tmp_path / "out.tsv")]
+    assert found == pytest.approx([p.probabilities["mixed"] for p in expected], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["mean-pooled", "one-logit"])
+def test_an_export_answers_as_its_classifier(name, tmp_path):
+    spebert_tf.export_model(families.folder(name), tmp_path / "export", format="onnx")
+    own, exported = map(spebert_tf.load, (families.folder(name), tmp_path / "export"))
+    for examples in (PAIRS, [QUERY]):
+        for ours, theirs in zip(own.predict(examples), exported.predict(examples), strict=True):
+            assert theirs.probabilities == pytest.approx(ours.probabilities, abs=1e-5)
+            assert theirs.score == pytest.approx(ours.score, abs=1e-5)
+
+
+def test_search_reranks_the_nearest_rows(toy_encoder, tmp_path, capsys):
+    corpus = [text for text, _ in toys.demo_rows()[:20]]
+    file = toys.write_csv(tmp_path / "corpus.csv", [("text",), *((text,) for text in corpus)])
+    reranker, out = families.folder("cross-encoder"), tmp_path / "out.tsv"
+    flags = [
+        "search",
+        f"--model_dir={toy_encoder}",
+        f"--corpus_file={file}",
+        f"--output_file={out}",
+    ]
+    assert run([*flags, "--top_k=8", QUERY]) == 0
+    nearest = [row["text"] for row in toys.read_tsv(out)]
+    scores = scores_of(spebert_tf.load(reranker), [(QUERY, text) for text in nearest])
+    best = sorted(zip(scores, nearest, strict=True), reverse=True)[:5]
+    assert run([*flags, f"--rerank_model={reranker}", "--rerank_candidates=8", QUERY]) == 0
+    found = [(float(row["score"]), row["text"]) for row in toys.read_tsv(out)]
+    assert found == [(pytest.approx(score, abs=1e-5), text) for score, text in best]
+    assert run([*flags, f"--rerank_model={families.folder('bert-labels')}", QUERY]) == 2
+    assert "--positive_label" in capsys.readouterr().err
