@@ -63,10 +63,16 @@ class TableSettings(Options):
     header_row: int | None = option(
         None, "The line that names the columns, or 0 if none does.", low=0, affects_result=False
     )
+    skip_rows: str | None = place(
+        "Lines to leave out, such as 2,3 or 2-5. In training, they are the training file's."
+    )
+    missing_values: str | None = place(
+        "Cells that mean no answer, such as -99,n/a. empty: a row without labels is unlabelled."
+    )
     input_format: str | None = option(
         None,
         "The file's format. Default: by its ending.",
-        choices=("csv", "tsv", "jsonl", "json", "xlsx", "parquet", "text"),
+        choices=("csv", "tsv", "jsonl", "json", "xlsx", "parquet", "text", "fasttext"),
         affects_result=False,
     )
 
