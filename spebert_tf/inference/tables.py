@@ -18,7 +18,7 @@ from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.tables.rows import Column, Row, cell_text
 from spebert_tf.tables.table import Table
-from spebert_tf.tables.writing import chunk_writer, matrix_writer
+from spebert_tf.tables.writing import chunk_writer, distinct_names, matrix_writer
 from spebert_tf.targets.label_set import spell_set
 from spebert_tf.targets.number import Number
 
@@ -49,9 +49,9 @@ def write_predictions(
     """
     marked = _in_file_order(head) if label_columns else []
     ours = ["prediction", *(f"p_{label}" for label in head.labels), *extras]
-    marked_names = _distinct(marked, ["row", *ours], "label_")
+    marked_names = distinct_names(marked, ["row", *ours], "label_")
     own_names = [name or f"column_{position}" for position, name in enumerate(own_names, 1)]
-    own_names = _distinct(own_names, ["row", *ours, *marked_names], "input_")
+    own_names = distinct_names(own_names, ["row", *ours, *marked_names], "input_")
     names = ["row", *own_names, ours[0], *marked_names, *ours[1:]]
     has_lists = Path(path or "").suffix.lower() in (".jsonl", ".parquet")
     written = 0
@@ -69,15 +69,6 @@ def _in_file_order(head: HeadSpec) -> list[str]:
         raise SpebertError("--label_columns needs a model for labels, and this one gives numbers.")
     names = (head.file_layout or {}).get("label_names", ())
     return list(dict.fromkeys([*(name for name in names if name in head.labels), *head.labels]))
-
-
-def _distinct(names: Sequence[str], taken: Sequence[str], prefix: str) -> list[str]:
-    result: list[str] = []
-    for name in names:
-        while name in result or name in taken:
-            name = prefix + name
-        result.append(name)
-    return result
 
 
 def _answer_columns(answers: Answers, marked: Sequence[str], has_lists: bool) -> list[Column]:

@@ -1,7 +1,6 @@
 """Decides whether a request gets in, before any work is spent on it."""
 
 import asyncio
-import hmac
 import logging
 import time
 import traceback
@@ -14,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spebert_tf.server.errors import error_response
 from spebert_tf.server.limits import Limits
+from spebert_tf.server.listening import KEY_NEEDED, has_key
 from spebert_tf.server.metrics import Metrics
 
 _log = logging.getLogger(__name__)
@@ -75,11 +75,8 @@ class Admission:
 
     def _check_key(self, request: Request) -> None:
         is_public = request.method in ("GET", "HEAD") and request.scope["path"] in _NEED_NO_KEY
-        if self._api_key and not is_public:
-            scheme, _, key = request.headers.get("authorization", "").partition(" ")
-            right = hmac.compare_digest(key.strip().encode("latin-1"), self._api_key.encode())
-            if scheme.lower() != "bearer" or not right:
-                raise HTTPException(401, "Send the API key as `Authorization: Bearer KEY`.")
+        if self._api_key and not is_public and not has_key(request, self._api_key):
+            raise HTTPException(401, KEY_NEEDED)
 
     async def _admit(self, request: Request, send: Send) -> None:
         if self._admitted >= self._limits.max_concurrent_requests:

@@ -21,6 +21,7 @@ from spebert_tf.server.admission import HEALTH_ROUTES, Admission
 from spebert_tf.server.batching import Batcher
 from spebert_tf.server.errors import OPENAI_ROUTES, error_response
 from spebert_tf.server.limits import Limits
+from spebert_tf.server.listening import url_of
 from spebert_tf.server.metrics import Metrics
 from spebert_tf.server.service import Service
 
@@ -113,18 +114,6 @@ def _first_fault(faults: list[Any]) -> tuple[int, str]:
     return 422, f"{field}: {'; or: '.join(reasons) or faults[0]['msg']}."
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family, *_ = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, UnicodeError) as error:
-        raise SpebertError(
-            f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def make_server(app: FastAPI) -> uvicorn.Server:
     """It keeps no access log, since a URL can hold a text."""
     config = uvicorn.Config(
@@ -140,8 +129,6 @@ def make_server(app: FastAPI) -> uvicorn.Server:
 
 def serve(app: FastAPI, listener: socket.socket) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests in progress have their answers."""
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    _log.info("Serving on %s; /docs describes the routes", url)
+    _log.info("Serving on %s; /docs describes the routes", url_of(listener))
     with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises the signal again when it is done.
         make_server(app).run([listener])

@@ -36,6 +36,16 @@ def as_text_cell(value: object) -> str:
     return "'" + text if _FORMULA.match(text) and parse_number(text) is None else text
 
 
+def distinct_names(names: Sequence[str], taken: Sequence[str], prefix: str) -> list[str]:
+    """Puts `prefix` before a column's name until neither `taken` nor an earlier column has it."""
+    result: list[str] = []
+    for name in names:
+        while name in result or name in taken:
+            name = prefix + name
+        result.append(name)
+    return result
+
+
 def check_output_name(path: str | Path | None) -> None:
     if path is not None and Path(path).suffix.lower() not in _ENDINGS:
         raise SpebertError(f"--output_file={path} must end in {', '.join(_ENDINGS)}.")

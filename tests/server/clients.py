@@ -5,7 +5,7 @@ import threading
 
 import requests
 
-from spebert_tf.server import app
+from spebert_tf.server import app, listening
 from spebert_tf.server.limits import Limits
 from tests.export.models import TEXTS
 
@@ -16,7 +16,7 @@ A, B, C = TEXTS[3:6]
 def serving(predictor, **options):
     limits = {each.name: options.pop(each.name, each.default) for each in Limits.options()}
     server = app.make_server(app.make_app(predictor, Limits(**limits), name="toy", **options))
-    with app.listen("127.0.0.1", 0) as listener:
+    with listening.listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -1,12 +1,10 @@
 """Serves a model over HTTP, in the API of text-embeddings-inference and OpenAI's embeddings."""
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from spebert_tf.cli.inputs import ParserFlag
-from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference import loading
 from spebert_tf.server.limits import Limits
 from spebert_tf.settings.options import option
@@ -29,13 +27,11 @@ class Flags(Limits, ParserFlag):
 
 
 def run(flags: Flags) -> None:
-    from spebert_tf.server import app
+    from spebert_tf.server import app, listening
 
-    api_key = os.environ.get("SPEBERT_API_KEY") if flags.api_key is None else flags.api_key
-    if api_key is not None and not (api_key := api_key.strip()):
-        raise SpebertError("The API key is empty. Give one, or unset it to serve without.")
+    api_key = listening.chosen_key(flags.api_key)
     with (
-        app.listen(flags.host, flags.port) as listener,
+        listening.listen(flags.host, flags.port) as listener,
         loading.load(flags.model_dir, parser=flags.parser) as predictor,
     ):
         routes = app.make_app(
@@ -48,6 +44,6 @@ def run(flags: Flags) -> None:
             api_key=api_key,
         )
         predictor.encode("The first call is the slow one.")
-        if not api_key and not listener.getsockname()[0].startswith(("127.", "::1")):
+        if not api_key and not listening.is_loopback(listener):
             _log.warning("Anyone who reaches this port can use the model. Set SPEBERT_API_KEY.")
         app.serve(routes, listener)
