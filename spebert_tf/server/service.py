@@ -179,7 +179,7 @@ class Service:
         predictions = await self._run(
             self._predictions, examples, request.truncate, head.name, request.min_precision
         )
-        top_k = request.parameters and request.parameters.top_k
+        top_k = request.parameters.top_k if request.parameters else None
         answers = [scored_labels(prediction, head.name)[:top_k] for prediction in predictions]
         return answers if is_batch or always_a_batch else answers[0]
 
