@@ -91,7 +91,7 @@ def read_labelled(
     settings: TableSettings,
     *,
     target: Target,
-    pair: bool,
+    pair: bool | None,
     text_columns: TextColumns,
     file_layout: Mapping[str, Any] | None,
     label_column: str | None = None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.hub import encoders, presets
+from spebert_tf.hub.families import FAMILIES
 from spebert_tf.hub.stored import MODEL_FILE
 from spebert_tf.inference.backends.base import Backend
 from spebert_tf.inference.forks import refuse_forked_tensorflow
@@ -91,6 +92,8 @@ def located(name: str) -> str:
             "finished run; an unfinished one resumes when its command is run again."
         )
     owner = name.partition("/")[0]
+    if "/" not in name and name.startswith(tuple(f"{family}-" for family in FAMILIES)):
+        return name  # The hub's oldest models, such as roberta-base, need no owner.
     if name.count("/") == 1 and owner not in _USUAL_FOLDERS and not path.parent.exists():
         return name
     nearby = [str(Path(name).with_name(other.name)) for other in path.parent.glob("*/")]
@@ -214,7 +217,7 @@ def _encoder(name: str) -> encoders.Encoder:
     try:
         return encoders.open_encoder(name)
     except SpebertError as error:
-        if os.path.isabs(name) or "/" not in name:
+        if os.path.isabs(name) or name.partition("@")[0] in presets.PRESETS:
             raise
         raise SpebertError(
             f"There is no folder {name}, so it was taken for a hub name. {error}"

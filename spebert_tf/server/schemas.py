@@ -10,7 +10,9 @@ Items = Annotated[list[_T], Field(fail_fast=True)]
 
 
 class TextRequest(BaseModel):
-    truncate: bool | None = Field(default=None, description="False refuses a text that is too long.")
+    truncate: bool | None = Field(
+        default=None, description="False refuses a text that is too long."
+    )
     truncation_direction: Literal["right", "Right"] | None = None
 
 

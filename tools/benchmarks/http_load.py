@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import concurrent.futures
 import itertools
 import json
 import re
@@ -12,12 +13,21 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import requests
 
 from spebert_tf.cli.scores import print_table
 from spebert_tf.core import children
 
 _CLIENTS = (32, 320, 320, 320)  # The overload is repeated, to show whether memory grows.
 _PAUSE_SECONDS = 0.1  # After a refusal.
+_HEAVY = {  # Each is within the limit on a body.
+    "950,000 numbers": ("/predict", [1] * 950_000),
+    "49,000 empty rows": ("/predict", [[]] * 49_000),
+    "a text of a million characters": ("/embed", "ab c " * 200_000),
+    "a word of a million characters": ("/embed", "a" * 1_000_000),
+    "256 long texts": ("/embed", [f"{number} " + "ab c " * 1500 for number in range(256)]),
+    "100,000 tokens to list": ("/tokenize", "." * 100_000),
+}
 
 
 async def _client(
@@ -51,6 +61,21 @@ async def _load(
     return rate, answered, len(refused), broken + sum(map(len, waits.values()))
 
 
+def _waits_beside_heavy_requests(url: str) -> list[list[object]]:
+    rows: list[list[object]] = [["heavy request", "status", "another client's longest wait, ms"]]
+    for name, (path, inputs) in _HEAVY.items():
+        body, longest = json.dumps({"inputs": inputs}, separators=(",", ":")), 0.0
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            headers = {"Content-Type": "application/json"}
+            heavy = pool.submit(requests.post, url + path, body, headers=headers)
+            while not (longest and heavy.done()):
+                began = time.perf_counter()
+                requests.post(f"{url}/embed", json={"inputs": "A short text."}).raise_for_status()
+                longest = max(longest, time.perf_counter() - began)
+        rows.append([name, heavy.result().status_code, f"{longest * 1e3:.0f}"])
+    return rows
+
+
 def measure(export: Path, texts: Sequence[str], seconds: float, bulk_rate: float) -> None:
     command = children.module_command("spebert_tf", "serve", f"--model_dir={export}", "--port=0")
     rows: list[list[object]] = [
@@ -68,6 +93,8 @@ def measure(export: Path, texts: Sequence[str], seconds: float, bulk_rate: float
                 memory = psutil.Process(server.pid).memory_info().rss // 10**6
                 share = f"{rate / bulk_rate:.0%}"
                 rows.append([clients, f"{rate:.0f}", share, *times, refused, errors, memory])
+            beside_heavy = _waits_beside_heavy_requests(f"http://127.0.0.1:{port}")
         finally:
             server.terminate()
     print_table(rows)
+    print_table(beside_heavy)
