@@ -73,6 +73,7 @@ def test_the_commands_read_a_files_texts_or_pairs(columns, tmp_path, capsys):
     folder, examples = families.folder("distilbert-labels"), [p[: len(columns)] for p in PAIRS]
     expected = spebert_tf.load(folder).predict(examples)
     rows = [(*example, p.label) for example, p in zip(examples, expected, strict=True)]
+    rows[0] = (*examples[0], list(expected[0].probabilities).index(expected[0].label))  # By its id.
     file = toys.write_csv(tmp_path / "rows.csv", [(*columns, "label"), *rows])
     flags = [f"--model_dir={folder}", f"--input_file={file}"]
     assert run(["evaluate", *flags, "--json"]) == 0
