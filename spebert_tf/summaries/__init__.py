@@ -1,0 +1,1 @@
+"""What a file of texts is about: shares, changes and new topics."""

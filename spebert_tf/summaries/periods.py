@@ -1,0 +1,54 @@
+"""The week, month or quarter that a cell's date falls in."""
+
+import datetime
+import functools
+import re
+from collections.abc import Callable, Iterable
+
+import dateutil.parser
+
+# Each name sorts as its period does. Weeks are those of ISO 8601, which start on Mondays.
+PERIODS: dict[str, Callable[[datetime.date], str]] = {
+    "day": lambda day: day.isoformat(),
+    "week": lambda day: "{}-W{:02}".format(*day.isocalendar()),
+    "month": lambda day: f"{day.year}-{day.month:02}",
+    "quarter": lambda day: f"{day.year}-Q{(day.month + 2) // 3}",
+    "year": lambda day: str(day.year),
+}
+_CLOCK = re.compile(r"T?\d\d?:\d\d[\d:.,]*(?: ?[AaPp][Mm])?(?: ?(?:Z|[A-Z]{3,4})?(?:[+-][\d:]+)?)")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d\d|\d{4})\b")
+_LONGEST_DATE = 60
+
+
+def is_day_first(cells: Iterable[str]) -> bool | None:
+    """Whether 03/04/2025 is in April, going by the first date that tells. None if it is open."""
+    is_open = False
+    for cell in cells:
+        if numbers := _YEAR_LAST.match(cell.strip()):
+            first, second = int(numbers[1]), int(numbers[3])
+            if max(first, second) > 12 or numbers[2] == ".":
+                return second <= 12
+            is_open = is_open or first != second
+    return None if is_open else False
+
+
+def date_of(cell: str, *, day_first: bool) -> datetime.date | None:
+    """The day as it is written, whatever its time zone. None if the cell holds no date."""
+    return _parsed(_CLOCK.sub("", cell[:_LONGEST_DATE]).strip(" ,"), day_first)
+
+
+@functools.lru_cache(maxsize=20_000)
+def _parsed(text: str, day_first: bool) -> datetime.date | None:
+    numbers = _YEAR_LAST.match(text)
+    try:
+        # The parser takes what is missing from `default`, so two defaults show what that is.
+        one, other = (
+            dateutil.parser.parse(
+                text, default=default, dayfirst=day_first and bool(numbers), ignoretz=True
+            )
+            for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 1))
+        )
+    except (ValueError, OverflowError):
+        return None
+    was_swapped = numbers and one.month != int(numbers[3 if day_first else 1])
+    return None if one != other or was_swapped else one.date()
