@@ -1,0 +1,138 @@
+"""Shares and means with no labelled sample, for a file whose labels are not as common as training's.
+
+A model's probabilities lean towards the shares that it was trained on. The EM algorithm of Saerens
+et al. (2002) finds the shares under which they agree with themselves. It assumes label shift: each
+label's texts read as they did in training, and only their numbers differ.
+
+Shapes: N rows, K columns (labels, or one number).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spebert_tf.targets.base import Target
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.label_set import LabelSet
+from spebert_tf.targets.number import Number
+from spebert_tf.trust.shares import Estimate, Moments, Z, wilson
+
+_ITERATIONS = 30
+_DAMPING = 0.9  # The whole correction would blow up the errors of a weak model.
+_PRIOR_ROWS = 2  # Imagined rows of each label, so that a few real ones move little.
+_CALIBRATION_ROWS = 5  # Imagined held-out rows of each label, on which the model has no bias.
+
+
+class Corrected(NamedTuple):
+    estimate: Estimate
+    noise: np.ndarray  # The standard error that is due to the number of rows alone.
+
+
+def known_errors(target: Target, gold: np.ndarray, outputs: np.ndarray) -> dict[str, Any] | None:
+    """What a model stores about its held-out rows for `corrected`: a few numbers for each label."""
+    gold, outputs = gold.astype(float), outputs.astype(float)
+    if isinstance(target, Number):
+        slope = np.mean((gold - gold.mean()) * outputs) / max(gold.var(), 1e-30)
+        return {
+            "rows": len(gold),
+            "mean": float(gold.mean()),
+            "mean_output": float(outputs.mean()),
+            "slope": float(np.clip(slope, 0, 1)),
+            "rmse": float(np.sqrt(np.mean((gold - outputs) ** 2))),
+        }
+    if not isinstance(target, Label | LabelSet):
+        return None
+    exclusive = isinstance(target, Label)
+    counts = (gold[:, None] == np.arange(len(target.labels)) if exclusive else gold).sum(axis=0)
+    # Bias-corrected calibration (Alexandari et al. 2020): odds that give the right totals.
+    odds = np.ones(len(counts))
+    for _ in range(_ITERATIONS):
+        totals = _reweighted(outputs, odds, exclusive).sum(axis=0)
+        odds *= (counts + _CALIBRATION_ROWS) / (totals + _CALIBRATION_ROWS * odds)
+    shares = (_reweighted(outputs, odds, exclusive).sum(axis=0) + 0.5) / (len(gold) + 1)
+    columns = {"counts": counts, "shares": shares, "odds": odds}
+    return {"rows": len(gold)} | {
+        name: [float(f"{value:.5g}") for value in values] for name, values in columns.items()
+    }
+
+
+def _reweighted(outputs: np.ndarray, odds: np.ndarray, exclusive: bool) -> np.ndarray:
+    """Bayes' rule, for labels that are `odds` times as likely as the model thinks."""
+    raised = outputs * odds
+    total = raised.sum(axis=1, keepdims=True) if exclusive else raised + 1 - outputs
+    return np.asarray(raised / np.maximum(total, 1e-30))
+
+
+def corrected(
+    target: Target,
+    known: dict[str, Any] | None,
+    whole: Moments,
+    outputs: np.ndarray,
+    weights: np.ndarray,
+) -> Corrected:
+    """`outputs`, [N, K], are all the rows that `whole` describes, or a sample with `weights`.
+
+    Without `known` errors, the estimate is the mean output.
+    """
+    if isinstance(target, Number):
+        return _corrected_mean(known, whole, target.score_range)
+    weights = (weights / weights.sum()).astype(outputs.dtype)
+    adjusted, value, held_out = outputs, whole.mean, np.inf
+    if known:
+        adjusted = _adjusted(known, outputs, weights, whole.rows, isinstance(target, Label))
+        value = np.clip(whole.mean + weights @ (adjusted - outputs), 0, 1)
+        # A label that has become commoner leans on fewer held-out rows for each of its own.
+        held_out = known["rows"] * np.minimum(1, known["shares"] / np.maximum(value, 1e-9))
+    # The share of a label's variance that the model explains. Its errors are magnified by 1 / that.
+    mean = weights @ adjusted
+    explained = (weights @ adjusted**2 - mean**2) / np.maximum(mean * (1 - mean), 1e-12)
+    explained = np.clip(explained, 0, 1)
+    gain = 1 / (1 - _DAMPING * (1 - explained))
+    from_rows = np.maximum(explained * gain**2, 1) / whole.rows
+    _, low, high = wilson(value, 1 / (from_rows + (1 - explained) * gain**2 / held_out))
+    doubt = np.abs(value - whole.mean) / 2  # The correction itself may be too much or too little.
+    low, high = value - np.hypot(value - low, doubt), value + np.hypot(high - value, doubt)
+    noise = np.sqrt(value * (1 - value) * from_rows)
+    return Corrected(Estimate(value, np.maximum(low, 0), np.minimum(high, 1)), noise)
+
+
+def _adjusted(
+    known: dict[str, Any], outputs: np.ndarray, weights: np.ndarray, rows: int, exclusive: bool
+) -> np.ndarray:
+    """The outputs under the shares that EM finds. A label with few held-out rows moves less."""
+    counts, trained, calibration = (np.array(known[key]) for key in ("counts", "shares", "odds"))
+    damping = _DAMPING * counts / (counts + _PRIOR_ROWS)
+
+    def growth(now: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return np.asarray(((rows * now + _PRIOR_ROWS) / (rows * before + _PRIOR_ROWS)) ** damping)
+
+    odds = calibration
+    for _ in range(_ITERATIONS):
+        adjusted = _reweighted(outputs, odds.astype(outputs.dtype), exclusive)
+        shares, before = np.minimum(weights @ adjusted, 1), odds
+        odds = calibration * growth(shares, trained)
+        if not exclusive:
+            odds /= growth(1 - shares, 1 - trained)
+        if np.allclose(odds, before, rtol=2e-3):
+            break
+    return adjusted
+
+
+def _corrected_mean(
+    known: dict[str, Any] | None, whole: Moments, ends: tuple[float, float] | None
+) -> Corrected:
+    """A regression's outputs move by only `slope` for each step of the true value."""
+    value, gain, unseen = whole.mean, 1.0, 0.0
+    variance = whole.variance
+    if known:
+        gain = 1 / (1 - _DAMPING * (1 - known["slope"]))
+        value = known["mean"] + gain * (whole.mean - known["mean_output"])
+        unseen = (gain * known["rmse"]) ** 2 / known["rows"]
+        variance = np.maximum(gain**2 * variance, variance + known["rmse"] ** 2)
+    span = np.ptp(ends or (0, 0))
+    noise = np.sqrt((variance + (span / 2) ** 2 / whole.rows) / whole.rows)  # One imagined row.
+    reach = np.hypot(Z * np.sqrt(noise**2 + unseen), value - whole.mean)
+    lowest, highest = ends or (-np.inf, np.inf)
+    return Corrected(
+        Estimate(*np.clip([value, value - reach, value + reach], lowest, highest)), noise
+    )

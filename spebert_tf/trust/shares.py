@@ -1,0 +1,129 @@
+"""Shares and means from a labelled random sample, with a model's outputs to narrow their intervals.
+
+This is prediction-powered inference with power tuning (Angelopoulos, Duchi and Zrnic 2023):
+
+    estimate = mean(gold) + slope * (mean(outputs, whole file) - mean(outputs, sample))
+
+The slope is that of the sample's gold on its outputs, so a useless model gets none and does no
+harm. The paper's normal intervals have no width for a label on which the sample shows no error.
+Ours come from the Bayesian bootstrap (Rubin 1981), with a fraction of an imagined row for each way
+of being right or wrong. With no model, that is close to Jeffreys' interval.
+
+Shapes: n labelled rows, K columns (labels, or one number), D draws.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+Z = 1.959964
+_DRAWS = 2000
+_ROWS_AT_ONCE = 2000
+# An imagined row's weight, if its gold lies towards the end that is being found, or away from it.
+_TOWARDS, _AWAY = 0.5, 0.25
+
+
+class Estimate(NamedTuple):
+    """Values with their 95% intervals."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Moments(NamedTuple):
+    """Of a model's outputs on all the rows that the sample was drawn from."""
+
+    rows: int
+    mean: np.ndarray  # [K]
+    variance: np.ndarray  # [K]
+
+
+def wilson(share: np.ndarray, rows: np.ndarray | float) -> Estimate:
+    """Wilson's interval. `rows` may be an effective number, and need not be whole."""
+    weight = Z**2 / np.maximum(rows, 1e-9)
+    middle, reach = share + weight / 2, np.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    low, high = ((middle + sign * reach) / (1 + weight) for sign in (-1, 1))
+    return Estimate(share, np.clip(low, 0, share), np.clip(high, share, 1))
+
+
+def powered_shares(gold: np.ndarray, outputs: np.ndarray, whole: Moments) -> Estimate:
+    """`gold` is [n, K] zeros and ones, and `outputs` the model's probabilities for those rows."""
+    if not len(gold):
+        return Estimate(whole.mean, np.zeros_like(whole.mean), np.ones_like(whole.mean))
+    # The mean output of the rows that the model takes to lack the label, and to have it.
+    lacks = whole.mean - whole.variance / np.maximum(1 - whole.mean, 1e-6)
+    has = np.maximum(whole.mean + whole.variance / np.maximum(whole.mean, 1e-6), 1e-3)
+    # Where the two are alike they are one kind of row, which must not be imagined twice.
+    kinds = [(lacks, np.ones_like(has)), (has, (1 + has - lacks) / 2)]
+    value, low, high = np.clip(_powered(gold, outputs, whole, (0.0, 1.0), kinds), 0, 1)
+    low = np.where(gold.any(axis=0), low, 0)
+    high = np.where(gold.all(axis=0), 1, high)
+    return Estimate(value, np.minimum(low, value), np.maximum(high, value))
+
+
+def powered_mean(
+    gold: np.ndarray, outputs: np.ndarray, whole: Moments, ends: tuple[float, float]
+) -> Estimate:
+    """The same for a number, [n, 1]. `ends` are the least and the greatest that it can be."""
+    lowest, highest = (np.full(1, end) for end in ends)
+    if len(gold) < 2:
+        return Estimate(np.clip(whole.mean, *ends), lowest, highest)
+    # The more rows there are, the more their own spread says about those that were not drawn.
+    centre, spread, doubt = gold.mean(), 2 * gold.std(), min(1.0, 10 / len(gold))
+    imagined = (
+        centre - max(spread, doubt * (centre - ends[0])),
+        centre + max(spread, doubt * (ends[1] - centre)),
+    )
+    kinds = [(whole.mean + sign * np.sqrt(whole.variance), np.ones(1)) for sign in (-1, 1)]
+    return Estimate(*np.clip(_powered(gold, outputs, whole, imagined, kinds), *ends))
+
+
+def _powered(
+    gold: np.ndarray,
+    outputs: np.ndarray,
+    whole: Moments,
+    imagined_gold: tuple[float, float],
+    imagined_outputs: list[tuple[np.ndarray, np.ndarray]],
+) -> np.ndarray:
+    """The value and the interval's ends, [3, K]. Each imagined output comes with a weight."""
+    random, sampled = np.random.default_rng(0), min(len(gold) / whole.rows, 1.0)
+    centred = outputs - whole.mean
+    plain, drawn = np.zeros((5, gold.shape[1])), np.zeros((5, _DRAWS, gold.shape[1]))
+    for start in range(0, len(gold), _ROWS_AT_ONCE):
+        terms = _terms(gold[start : start + _ROWS_AT_ONCE], centred[start : start + _ROWS_AT_ONCE])
+        plain += terms.sum(axis=1)
+        drawn += random.standard_exponential((_DRAWS, terms.shape[1])) @ terms
+    rows = [w * _terms(y, f - whole.mean) for y in imagined_gold for f, w in imagined_outputs]
+    imagined = np.stack(rows, axis=1)  # [5, 4, K]
+    # The imagined rows steady the value's slope, but do not count towards its means.
+    value = gold.mean(0) - _slope(plain + _AWAY * imagined.sum(axis=1)) * centred.mean(0)
+    # The file's mean output is uncertain too: by its unlabelled rows, and by the sample's weights.
+    unlabelled = np.sqrt(whole.variance * (1 - sampled) / whole.rows)
+    noise = unlabelled * random.standard_normal((_DRAWS, 1))
+    ends = []
+    for level, weights in ((0.025, (_TOWARDS, _AWAY)), (0.975, (_AWAY, _TOWARDS))):
+        sums = drawn + random.gamma(np.repeat(weights, 2), size=(_DRAWS, 4)) @ imagined
+        y, f = sums[1:3] / sums[0]
+        in_file = noise + sampled * (f - centred.mean(0))
+        ends.append(np.quantile(y + _slope(sums) * (in_file - f), level, axis=0))
+    return np.array([value, *ends])
+
+
+def _terms(y: np.ndarray | float, f: np.ndarray) -> np.ndarray:
+    """What a regression of gold y on outputs f sums over rows."""
+    return np.stack(np.broadcast_arrays(1.0, y, f, y * f, f * f))
+
+
+def _slope(sums: np.ndarray) -> np.ndarray:
+    y, f, yf, ff = sums[1:] / sums[0]
+    return np.asarray(np.maximum(yf - y * f, 0) / (ff - f * f + 1e-9 * ff + 1e-30))
+
+
+def rows_for_margin(margin: float, variance: np.ndarray, unexplained: np.ndarray, rows: int) -> int:
+    """About how many of a file's `rows` to label, for every interval to be within ±`margin`.
+
+    `variance` is that of each column's gold, and `unexplained` the part that the model misses.
+    """
+    room = (margin / Z) ** 2 - (variance - unexplained) / rows
+    return int(np.minimum(np.ceil(unexplained / np.maximum(room, 1e-30)).max(), rows))
