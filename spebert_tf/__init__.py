@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from spebert_tf.runs.folder import Run
     from spebert_tf.settings.automatic import TrainSettings
     from spebert_tf.settings.papers import ClassifierSettings, MultitaskSettings, SimilaritySettings
+    from spebert_tf.summaries.api import summarize
 
 __version__ = "0.2.0"
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "WeightedMeanFusion",
     "export_model",
     "load",
+    "summarize",
     "train",
 ]
 _MODULES = {
@@ -54,6 +56,7 @@ _MODULES = {
     "recipes.api": ("train",),
     "recipes.estimators": ("TextClassifier", "TextRegressor"),
     "export.api": ("export_model",),
+    "summaries.api": ("summarize",),
     "runs.folder": ("Run",),
 }
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "similarity": "fine-tune SpeBERT on scored pairs",
     "multitask": "train Speedy SBERT: similarity, sentiment and paraphrase",
     "predict": "predict texts or a table with a trained model",
+    "summarize": "say how common each label is in a file, what changed, and what is new",
     "evaluate": "score a model on a labelled file",
     "search": "find the rows of a corpus that are nearest to a query",
     "embed": "write sentence embeddings",

@@ -93,7 +93,7 @@ def _numbers(answers: Answers, values: Sequence[Any]) -> np.ndarray:
     return np.array(Number().spell(numbers))[:, None]
 
 
-def _row_chunks(table: Table, title: str) -> Iterator[list[Row]]:
+def row_chunks(table: Table, title: str) -> Iterator[list[Row]]:
     with progress_bar(title, None, "rows") as bar:
         for chunk in chunks(table.rows(), EXAMPLES_AT_ONCE, lambda row: map(cell_text, row.values)):
             yield chunk
@@ -117,7 +117,7 @@ def predict_table(
     counts: collections.Counter[str] = collections.Counter()
 
     def results() -> Iterator[tuple[Sequence[Column], Answers]]:
-        for rows in _row_chunks(table, "Predicting"):
+        for rows in row_chunks(table, "Predicting"):
             texts = list(map(columns.texts_of, rows))
             for answers in predictor.answers(
                 texts, head=head, explain=explain, min_precision=min_precision
@@ -156,6 +156,6 @@ def embed_table(
     """Writes a `.npy` file with one row for each of the table's, and returns its shape."""
     shape = (sum(1 for _ in table.rows()), predictor.encode([]).shape[1])
     with matrix_writer(path, shape) as write:
-        for chunk in _row_chunks(table, "Embedding"):
+        for chunk in row_chunks(table, "Embedding"):
             write(predictor.encode(columns.texts_of(row)[0] for row in chunk))
     return shape

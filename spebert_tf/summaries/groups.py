@@ -30,6 +30,7 @@ class ByColumn:
     period: str | None = None
     day_first: bool = False
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)
+    timeline: dict[str, int] = dataclasses.field(default_factory=dict)  # Each period's number.
     undated: int = 0  # The cells that hold something other than a date.
     first_undated: str = ""
 
@@ -38,8 +39,9 @@ class ByColumn:
         if self.period is None:
             spelling, key = _spelled(cell)
             return self.spellings.setdefault(key, spelling)
-        if day := periods.date_of(cell, day_first=self.day_first):
-            return periods.PERIODS[self.period](day)
+        if found := periods.period_of(cell, self.period, day_first=self.day_first):
+            name, self.timeline[name] = found
+            return name
         if cell.strip() not in NO_VALUE:
             self.undated += 1
             self.first_undated = self.first_undated or cell
@@ -55,14 +57,15 @@ def _spelled(cell: str) -> tuple[str, str]:
 class Grouping:
     """Numbers the combinations of values as they come. Without columns there is one group."""
 
-    def __init__(self, table: Table, by: Sequence[str], date_order: str) -> None:
-        self.columns = [_by_column(table, name.strip(), date_order) for name in by]
+    def __init__(self, table: Table, by: str, date_order: str) -> None:
+        names = [by] if by and by in table.columns else filter(str.strip, by.split(","))
+        self.columns = [_by_column(table, name.strip(), date_order) for name in names]
         self.ids: dict[tuple[str, ...], int] = {}
         self._table = table
         if len({column.position for column in self.columns}) < len(self.columns):
-            raise SpebertError(f"--by={','.join(by)} names a column twice.")
+            raise SpebertError(f"--by={by} names a column twice.")
         if sum(column.period is not None for column in self.columns) > 1:
-            raise SpebertError(f"--by={','.join(by)} names two columns of dates. Choose one.")
+            raise SpebertError(f"--by={by} names two columns of dates. Choose one.")
 
     def of(self, rows: Sequence[Row]) -> list[int]:
         by_column = [map(column.value_of, rows) for column in self.columns]
@@ -125,7 +128,7 @@ def _by_column(table: Table, given: str, date_order: str) -> ByColumn:
             f"{table.name}: the dates of {excerpt(column.name)}, such as {excerpt(first[0])}, may "
             "start with the day or with the month. Pass --date_order=dmy or --date_order=mdy."
         )
-    strays = [cell for cell in first if not periods.date_of(cell, day_first=day_first)]
+    strays = [cell for cell in first if not periods.period_of(cell, "day", day_first=day_first)]
     if 2 * len(strays) <= len(first):
         return dataclasses.replace(column, period=period or "month", day_first=day_first)
     if period is None:  # Times of day, or version numbers.
@@ -134,3 +137,8 @@ def _by_column(table: Table, given: str, date_order: str) -> ByColumn:
         f"{table.name}: --by={given} needs dates, such as 2025-03-31, but the column holds "
         f"{excerpt(strays[0])}."
     )
+
+
+def name_of(values: Sequence[str]) -> str:
+    """A group's name. Quotation marks keep ("a / b", "c") apart from ("a", "b / c")."""
+    return " / ".join(f'"{v}"' if len(values) > 1 and " / " in v else v for v in values)

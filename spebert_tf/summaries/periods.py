@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 
 import dateutil.parser
 
-# Each name sorts as its period does. Weeks are those of ISO 8601, which start on Mondays.
-PERIODS: dict[str, Callable[[datetime.date], str]] = {
-    "day": lambda day: day.isoformat(),
-    "week": lambda day: "{}-W{:02}".format(*day.isocalendar()),
-    "month": lambda day: f"{day.year}-{day.month:02}",
-    "quarter": lambda day: f"{day.year}-Q{(day.month + 2) // 3}",
-    "year": lambda day: str(day.year),
+# A day's period: its name, which sorts as the periods do, and its number, which rises by one.
+# Weeks are those of ISO 8601, which start on Mondays.
+PERIODS: dict[str, Callable[[datetime.date], tuple[str, int]]] = {
+    "day": lambda day: (day.isoformat(), day.toordinal()),
+    "week": lambda day: ("{}-W{:02}".format(*day.isocalendar()), (day.toordinal() - 1) // 7),
+    "month": lambda day: (f"{day.year}-{day.month:02}", 12 * day.year + day.month),
+    "quarter": lambda d: (f"{d.year}-Q{(d.month + 2) // 3}", 4 * d.year + (d.month + 2) // 3),
+    "year": lambda day: (str(day.year), day.year),
 }
 _CLOCK = re.compile(r"T?\d\d?:\d\d[\d:.,]*(?: ?[AaPp][Mm])?(?: ?(?:Z|[A-Z]{3,4})?(?:[+-][\d:]+)?)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d\d|\d{4})\b")
@@ -32,13 +33,13 @@ def is_day_first(cells: Iterable[str]) -> bool | None:
     return None if is_open else False
 
 
-def date_of(cell: str, *, day_first: bool) -> datetime.date | None:
-    """The day as it is written, whatever its time zone. None if the cell holds no date."""
-    return _parsed(_CLOCK.sub("", cell[:_LONGEST_DATE]).strip(" ,"), day_first)
+def period_of(cell: str, period: str, *, day_first: bool) -> tuple[str, int] | None:
+    """That of the day as it is written, whatever its time zone. None if the cell holds no date."""
+    return _period_of(_CLOCK.sub("", cell[:_LONGEST_DATE]).strip(" ,"), period, day_first)
 
 
 @functools.lru_cache(maxsize=20_000)
-def _parsed(text: str, day_first: bool) -> datetime.date | None:
+def _period_of(text: str, period: str, day_first: bool) -> tuple[str, int] | None:
     numbers = _YEAR_LAST.match(text)
     try:
         # The parser takes what is missing from `default`, so two defaults show what that is.
@@ -51,4 +52,4 @@ def _parsed(text: str, day_first: bool) -> datetime.date | None:
     except (ValueError, OverflowError):
         return None
     was_swapped = numbers and one.month != int(numbers[3 if day_first else 1])
-    return None if one != other or was_swapped else one.date()
+    return None if one != other or was_swapped else PERIODS[period](one.date())

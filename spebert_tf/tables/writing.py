@@ -46,9 +46,9 @@ def distinct_names(names: Sequence[str], taken: Sequence[str], prefix: str) -> l
     return result
 
 
-def check_output_name(path: str | Path | None) -> None:
+def check_output_name(path: str | Path | None, flag: str = "output_file") -> None:
     if path is not None and Path(path).suffix.lower() not in _ENDINGS:
-        raise SpebertError(f"--output_file={path} must end in {', '.join(_ENDINGS)}.")
+        raise SpebertError(f"--{flag}={path} must end in {', '.join(_ENDINGS)}.")
 
 
 @contextlib.contextmanager

@@ -1,12 +1,13 @@
 """Tests whether two sets of rows differ by more than chance."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 DOUBT = 0.05  # The chance that anything at all is marked, where nothing differs.
 
 
 def differences(
-    counts: np.ndarray, rows: np.ndarray, others: np.ndarray, other_rows: np.ndarray, doubt: float
+    counts: ArrayLike, rows: ArrayLike, others: ArrayLike, other_rows: ArrayLike, doubt: float
 ) -> np.ndarray:
     """+1 where `counts` of `rows` is clearly above `others` of `other_rows`, -1 below, or else 0.
 

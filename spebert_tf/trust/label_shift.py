@@ -1,4 +1,4 @@
-"""Shares and means with no labelled sample, for a file whose labels are not as common as training's.
+"""Shares and means with no labelled sample, for a file whose mix of labels is not training's.
 
 A model's probabilities lean towards the shares that it was trained on. The EM algorithm of Saerens
 et al. (2002) finds the shares under which they agree with themselves. It assumes label shift: each

@@ -120,10 +120,14 @@ def _slope(sums: np.ndarray) -> np.ndarray:
     return np.asarray(np.maximum(yf - y * f, 0) / (ff - f * f + 1e-9 * ff + 1e-30))
 
 
-def rows_for_margin(margin: float, variance: np.ndarray, unexplained: np.ndarray, rows: int) -> int:
+def rows_for_margin(
+    margin: float, variance: np.ndarray, unexplained: np.ndarray, *, rows: int, step: float
+) -> int:
     """About how many of a file's `rows` to label, for every interval to be within ±`margin`.
 
-    `variance` is that of each column's gold, and `unexplained` the part that the model misses.
+    `variance` is that of each column's gold, and `unexplained` the part that the model misses. The
+    imagined rows, which are `step` away from the others, add (step / n)² to a mean's variance.
     """
-    room = (margin / Z) ** 2 - (variance - unexplained) / rows
-    return int(np.minimum(np.ceil(unexplained / np.maximum(room, 1e-30)).max(), rows))
+    room = np.maximum((margin / Z) ** 2 - (variance - unexplained) / rows, 1e-30)
+    needed = (unexplained + np.sqrt(unexplained**2 + 4 * room * step**2)) / (2 * room)
+    return int(min(np.ceil(needed.max()), rows))

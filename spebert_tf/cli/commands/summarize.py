@@ -1,0 +1,114 @@
+"""Says how common each label is in a file, with 95% intervals, what changed, and what is new."""
+
+import json
+import logging
+import sys
+from dataclasses import dataclass
+
+from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
+from spebert_tf.cli.scores import print_table, printable
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.reports.pages import shortened
+from spebert_tf.settings.options import option
+from spebert_tf.settings.summary import SummarySettings
+from spebert_tf.summaries.api import summarize_table
+from spebert_tf.summaries.summary import Summary
+
+_log = logging.getLogger(__name__)
+_MOST_LABELS = 15
+_MOST_GROUPS = 15
+_MOST_COLUMNS = 3
+_MOST_CHANGES = 8
+_MOST_TOPICS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(SummarySettings, ModelFlags):
+    json: bool = option(False, "Print everything as JSON, in place of the short table.")
+
+
+def run(flags: Flags) -> None:
+    if not flags.input_file and sys.stdin.isatty():
+        raise SpebertError("Give --input_file, a table with the texts to summarize.")
+    with flags.load() as predictor:
+        head = predictor.spec.head(flags.head)
+        given = open_input(flags, [], head=head)
+        table, columns = with_columns(given, flags, pair=head.is_pair, head=head)
+        summary = summarize_table(predictor, table, columns, flags)
+    for note in summary.notes:
+        _log.warning("%s", note)
+    if flags.json:
+        print(json.dumps(summary.to_json()))
+    else:
+        _print_shares(summary)
+        _print_groups(summary)
+        _print_topics(summary)
+        print(f"\n{summary.assumption}")
+        if flags.sample_file or flags.margin or not summary.overall.labelled:
+            _print_sample_size(summary, drawn=bool(flags.sample_file))
+    for title, name in (("Table", flags.output_file), ("Report", flags.report_file)):
+        if name:
+            _log.info("%s: %s", title, name)
+
+
+def _print_shares(summary: Summary) -> None:
+    overall = summary.overall
+    blank = f", and {overall.blank:,} blank" if overall.blank else ""
+    print(f"{overall.rows:,} texts{blank}\n")
+    rows = [
+        (shortened(label, 50), summary.spell(share.value), summary.spell_interval(share))
+        for label, share in overall.shares.items()
+    ]
+    header = ("", "value") if summary.is_mean else ("label", "share")
+    print_table([(*header, "95% interval"), *rows[:_MOST_LABELS]])
+    _print_rest(len(rows) - _MOST_LABELS, "rarer labels")
+
+
+def _print_groups(summary: Summary) -> None:
+    if not summary.groups:
+        return
+    labels, marks = summary.featured_labels(_MOST_COLUMNS), summary.marks()
+    rows: list[list[object]] = [[summary.by_title, "texts", *(shortened(x, 24) for x in labels)]]
+    is_timeline = summary.by[0].period is not None  # The latest periods then matter most.
+    for group in summary.groups[-_MOST_GROUPS:] if is_timeline else summary.groups[:_MOST_GROUPS]:
+        cells = [
+            f"{marks.get((group.name, label), '')} {summary.spell(share.value)} "
+            f"({summary.spell_interval(share).replace('%', '')})"
+            for label in labels
+            if (share := group.shares.get(label))
+        ]
+        rows.append([shortened(group.name, 30), group.rows, *(cells or [""] * len(labels))])
+    print()
+    print_table(rows)
+    _print_rest(len(summary.groups) - _MOST_GROUPS, "more groups")
+    if summary.comparisons:
+        count = len(summary.changes) or "None"
+        print(f"\n{count} of {summary.comparisons:,} comparisons show more than chance.")
+    for change in summary.changes[:_MOST_CHANGES]:
+        print(f"  {printable(summary.tell(change))}")
+    _print_rest(len(summary.changes) - _MOST_CHANGES, "smaller differences")
+
+
+def _print_topics(summary: Summary) -> None:
+    if summary.is_mean:
+        return
+    print(f"\n{summary.about_topics}")
+    for topic in summary.topics[:_MOST_TOPICS]:
+        typical = f'row {topic.rows[0]}: "{shortened(" ".join(topic.texts[0].split()), 60)}"'
+        print(printable(f"{topic.size:>7,}  {', '.join(topic.phrases[:3]) or '-'} ({typical})"))
+
+
+def _print_sample_size(summary: Summary, *, drawn: bool) -> None:
+    size = summary.sample_size
+    margin = f"{size['margin']:g}" if summary.is_mean else f"{100 * size['margin']:g} points"
+    print(
+        f"A margin of ±{margin} takes about {size['rows']:,} labelled rows, or "
+        f"{size['rows_without_model']:,} if the model is no help."
+        + (" Each group takes as many for its own." if summary.groups else "")
+        + ("" if drawn else " --sample_file=sample.csv draws them.")
+    )
+
+
+def _print_rest(count: int, what: str) -> None:
+    if count > 0:
+        print(f"--output_file and --json have {count:,} {what}.")

@@ -1,0 +1,161 @@
+"""From a tally to each group's shares: by the model alone, and with a labelled sample.
+
+Shapes: G groups, K labels, C columns: the labels, then any that only the sample has. In an
+estimate, [1 + G, C], the whole file comes first.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.summaries.sample import Sample
+from spebert_tf.summaries.tally import Tally
+from spebert_tf.targets.label import Label
+from spebert_tf.trust import changes, label_shift, shares
+from spebert_tf.trust.shares import Estimate, Moments, Z
+
+_LEAST_CAUGHT = 0.6  # Of the texts that fit no label, the share that a model is taken to notice.
+
+
+class ByModel(NamedTuple):
+    """The last of its K + 1 columns is the share that fits no label."""
+
+    estimate: Estimate
+    noise: np.ndarray  # The standard error that is due to the number of rows.
+    uncorrected: np.ndarray  # The mean output.
+    finds_none: bool  # Clearly more texts fit no label than the model's false alarms explain.
+
+
+class Labelled(NamedTuple):
+    """The sample's rows."""
+
+    groups: np.ndarray  # [n]
+    fits_none: np.ndarray  # [n], going by the model.
+    outputs: np.ndarray  # [n, K]
+    gold: np.ndarray  # [n, C]
+
+
+def _spans(groups: int) -> list[slice]:
+    return [slice(0, groups), *(slice(group, group + 1) for group in range(groups))]
+
+
+def by_model(tally: Tally, groups: int) -> ByModel:
+    head = tally.head
+    known = (head.held_out or {}).get("errors")
+    none, finds_none = _none_shares(tally, groups)
+    cells, weights, outputs = tally.outputs.rows()
+    results: list[np.ndarray] = []
+    for index, span in enumerate(_spans(groups)):
+        if index and groups == 1:
+            results.append(results[0])
+            continue
+        rows, (share, low, high) = tally.rows[span].sum(axis=0), (end[index] for end in none)
+        # The rows that seem to fit no label still count, as far as they are false alarms.
+        weight = max(1 - share * rows.sum() / max(rows[1], 1), 1e-3)
+        whole = tally.moments(span, weight=weight)
+        own = (span.start <= cells // 2) & (cells // 2 < span.stop)
+        own_weights = weights[own] * np.where(cells[own] % 2, weight, 1)
+        found, noise = label_shift.corrected(head.target, known, whole, outputs[own], own_weights)
+        # What was set aside as fitting no label may have had one, and as much may have been missed.
+        aside = (1 - weight) * tally.sums[span, 1].sum(axis=0) / max(rows.sum(), 1)
+        value, least, most = ((1 - share) * end for end in found)
+        if finds_none:
+            least = np.maximum(value - np.hypot(value - least, aside), 0)
+            most = np.minimum(value + np.hypot(most - value, aside), 1)
+        own_noise = np.sqrt(share * (1 - share) / max(rows.sum(), 1))
+        labels = (value, least, most, noise, (1 - share) * whole.mean)
+        results.append(np.column_stack([labels, (share, low, high, own_noise, share)]))
+    value, low, high, noise, uncorrected = np.stack(results, axis=1)
+    return ByModel(Estimate(value, low, high), noise, uncorrected, finds_none)
+
+
+def _none_shares(tally: Tally, groups: int) -> tuple[Estimate, bool]:
+    """The share of rows that the model rejects, beyond those it rejected of its held-out rows."""
+    rows = np.array([tally.rows[span].sum(axis=0) for span in _spans(groups)])
+    rejected, total = rows[:, 1], rows.sum(axis=1)
+    usual, held_out = false_alarms(tally.head)
+    signs = changes.differences(rejected, total, round(usual * held_out), held_out, changes.DOUBT)
+    if not (signs > 0).any():
+        return Estimate(*np.zeros((3, len(rows)))), False
+    share, low, high = shares.wilson(rejected / np.maximum(total, 1), total)
+    _, least, most = shares.wilson(np.array(usual), held_out)
+    ends = (
+        (share - usual) / (1 - usual),
+        (share - usual - np.hypot(share - low, most - usual)) / (1 - usual),
+        (share - usual + np.hypot(high - share, usual - least)) / max(_LEAST_CAUGHT - usual, 0.1),
+    )
+    return Estimate(*np.clip(ends, 0, 1)), True
+
+
+def false_alarms(head: HeadSpec) -> tuple[float, int]:
+    """The share of its held-out rows that a model takes to fit no label, and their number."""
+    held_out = head.held_out or {}
+    return held_out.get("false_alarms", 0.1), held_out.get("rows", 1)
+
+
+def labelled_rows(tally: Tally, sample: Sample, names: Sequence[str]) -> Labelled:
+    """The answers' rows that are not blank. `names` are the columns' labels; a number has none."""
+    both = zip(sample.rows, sample.answers, strict=True)
+    found = [(*tally.sampled[row], answer.value) for row, answer in both if row in tally.sampled]
+    if not found:
+        raise SpebertError(f"Every labelled text of {sample.name} is blank.")
+    groups, fits_none, outputs, answers = zip(*found, strict=True)
+    gold = np.array(answers, float)[:, None] if not names else np.zeros((len(found), len(names)))
+    ids = {name: index for index, name in enumerate(names)}
+    for own, answer in zip(gold, answers if names else (), strict=False):
+        own[[ids[label] for label in (answer if isinstance(answer, tuple) else [answer])]] = 1
+    return Labelled(np.array(groups), np.array(fits_none), np.array(outputs), gold)
+
+
+def predictors(tally: Tally, sample: Labelled, span: slice) -> tuple[np.ndarray, Moments]:
+    """What predicts each column in the sample's rows, [n, C], and its moments in some groups.
+
+    A label that the model lacks is predicted by "fits no label".
+    """
+    width = sample.outputs.shape[1]
+    extra = sample.gold.shape[1] - width
+    false_alarm = sample.gold[sample.fits_none, :width].any(axis=1)
+    scale = (false_alarm.sum() + 1) / (sample.fits_none.sum() + 1)
+    outputs = sample.outputs * np.where(sample.fits_none, scale, 1)[:, None]
+    rows, mean, variance = tally.moments(span, scale=scale)
+    rejected = np.full(extra, tally.rows[span, 1].sum() / rows)
+    whole = Moments(rows, np.r_[mean, rejected], np.r_[variance, rejected * (1 - rejected)])
+    return np.column_stack([outputs, *[sample.fits_none] * extra]), whole
+
+
+def by_sample(tally: Tally, groups: int, sample: Labelled, model: np.ndarray) -> Estimate:
+    """Each interval rests on its own group's labelled rows. `model` has the values without them."""
+    head, results = tally.head, []
+    seen = np.r_[sample.gold.ravel(), head.score_range or ()]
+    for span in _spans(groups)[: 1 if groups == 1 else None]:
+        own = (span.start <= sample.groups) & (sample.groups < span.stop)
+        outputs, whole = predictors(tally, sample, span)
+        if head.labels:
+            results.append(shares.powered_shares(sample.gold[own], outputs[own], whole))
+        else:
+            ends = float(seen.min()), float(seen.max())
+            results.append(shares.powered_mean(sample.gold[own], outputs[own], whole, ends))
+    value, low, high = np.stack(results * 2 if groups == 1 else results, axis=1)
+    if groups > 1:
+        labelled = np.bincount(sample.groups, minlength=groups)
+        expected = value[0] + model[1:] - model[0]
+        steadied = _steadied(value[1:], (high - low)[1:] / (2 * Z), expected, labelled)
+        value[1:] = np.clip(steadied, low[1:], high[1:])
+    if isinstance(head.target, Label):
+        value /= np.maximum(value.sum(axis=1, keepdims=True), 1e-9)
+    return Estimate(value, np.minimum(low, value), np.maximum(high, value))
+
+
+def _steadied(
+    values: np.ndarray, errors: np.ndarray, expected: np.ndarray, labelled: np.ndarray
+) -> np.ndarray:
+    """Fay and Herriot's estimate: a group with few labelled rows stays near what is `expected`.
+
+    It moves away as far as the groups' own samples depart from that by more than their noise.
+    """
+    departure = np.maximum(labelled @ ((values - expected) ** 2 - errors**2) / labelled.sum(), 0)
+    trust = (labelled > 0)[:, None] * departure / (departure + errors**2 + 1e-30)
+    return np.asarray(expected + trust * (values - expected))

@@ -1,0 +1,186 @@
+"""The random sample of a table: drawing it to be labelled, and finding its labelled rows again."""
+
+import collections
+import dataclasses
+import heapq
+import random
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from spebert_tf.core.errors import SpebertError, excerpt
+from spebert_tf.data import projects
+from spebert_tf.data.columns import Columns
+from spebert_tf.data.files import open_table
+from spebert_tf.data.problems import read_labelled
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.settings.groups import TableSettings
+from spebert_tf.settings.summary import SummarySettings
+from spebert_tf.tables import headers
+from spebert_tf.tables.rows import Row, cell_text
+from spebert_tf.tables.table import Table
+from spebert_tf.tables.writing import row_writer
+from spebert_tf.targets.base import Value
+from spebert_tf.targets.cells import is_blank, label_key
+from spebert_tf.targets.label_set import LabelSet, spell_set
+
+_MOST_MISSING = 0.05  # Of a sample's texts, which whoever labelled them may have corrected.
+_ROW, _LABEL = "row", "label"
+
+
+class Answer(NamedTuple):
+    texts: tuple[str, ...]
+    value: Value
+    place: str  # For messages.
+    cells: dict[str, str]  # Its other columns, by their names' keys.
+
+
+@dataclasses.dataclass
+class Sample:
+    name: str
+    answers: list[Answer]
+    notes: list[str]
+    rows: list[int] = dataclasses.field(default_factory=list)  # Each answer's, once located.
+
+
+def read_sample(
+    source: str | Table, head: HeadSpec, settings: SummarySettings, *, like: Table, columns: Columns
+) -> Sample:
+    """Reads a table or a labelling project. `like` is the table that it was drawn from."""
+    if isinstance(source, str) and projects.is_project(source):
+        return _from_project(source, head)
+    names = columns.text_names(like) or head.text_columns
+    own = TableSettings()  # The flags describe the other file, and this one may be ours.
+    if isinstance(source, str) and source == like.name:
+        source, own = like, settings
+    table = open_table(source, own, trained_on=names) if isinstance(source, str) else source
+    keys = [headers.name_key(name) for name in table.columns]
+    is_ours = keys[:1] == [_ROW] and _LABEL in keys
+    if is_ours and not any(cell_text(r.values[keys.index(_LABEL)]).strip() for r in table.rows()):
+        raise SpebertError(f"{table.name} has no labels yet. Fill in its column {_LABEL!r}.")
+    split = read_labelled(
+        table,
+        own,
+        target=head.target,
+        pair=head.is_pair,
+        text_columns=names,
+        file_layout=head.file_layout,
+        label_column=settings.label_column or (_LABEL if is_ours else None),
+        label_separator=settings.label_separator,
+    )
+    rows = {row.line: row for row in table.rows() if any(map(_key, map(cell_text, row.values)))}
+    answers = [
+        Answer(e.texts, e.target, split.place(e), _cells(keys, rows[e.line]))
+        for e in split.examples
+        if e.target is not None
+    ]
+    notes = []
+    if unreached := _unreached([answer.value for answer in answers]):
+        del answers[-unreached:]
+        notes.append(f"The last {unreached:,} rows of {table.name} are taken to be unlabelled yet.")
+    skipped = sum(line <= split.examples[-1].line for line in rows) - len(split.examples)
+    if skipped > 0 and head.labels and table is not like:
+        notes.append(
+            f"{skipped:,} rows among those labelled in {table.name} have no answer, and were left "
+            "out. If they fit no label, write none: leaving them out makes the shares too high."
+        )
+    return Sample(table.name, answers, notes)
+
+
+def _cells(keys: Sequence[str], row: Row) -> dict[str, str]:
+    return {key: _key(cell_text(value)) for key, value in zip(keys, row.values, strict=True)}
+
+
+def _unreached(values: Sequence[Value]) -> int:
+    """With several labels a row, an empty cell is an answer. A long last run of them is not."""
+    filled = [index for index, value in enumerate(values, 1) if value != ()]
+    if not filled:
+        return 0
+    run, usual = len(values) - filled[-1], (filled[-1] - len(filled) + 1) / (filled[-1] + 2)
+    return run if run >= 5 and usual**run < 1e-4 else 0
+
+
+def _from_project(folder: str, head: HeadSpec) -> Sample:
+    project = projects.read_project(folder)
+    several = isinstance(head.target, LabelSet)
+    if not head.labels or head.is_pair or (project.multi_label and not several):
+        raise SpebertError(f"The answers in {folder} are not of the kind that this model gives.")
+    if not project.sample:
+        raise SpebertError(f"{folder} has no labelled row of its random sample yet. Label more.")
+    spelling = {label_key(label): label for label in head.labels}
+    answers = []
+    for row, (text, labels) in project.sample.items():
+        labels = labels or (() if several else (project.settings.get("none_label", "none"),))
+        own = tuple(spelling.get(label_key(label), label) for label in labels)
+        place = f"{folder}, row {row}"
+        answers.append(Answer((text,), own if several else own[0], place, {_ROW: str(row)}))
+    notes = [
+        f"{project.unanswered:,} rows of the project's random sample have no answer. If they were "
+        "skipped for being hard, the shares lean towards the easy texts."
+    ]
+    return Sample(folder, answers, notes if project.unanswered > len(answers) / 20 else [])
+
+
+def _key(*texts: str) -> str:
+    """What a text keeps through a spreadsheet, which may put an apostrophe before it."""
+    plain = " ".join(" ".join(text.split()).lstrip("' ") for text in texts).casefold()
+    return plain if plain.isascii() else unicodedata.normalize("NFC", plain)
+
+
+def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) -> None:
+    """Finds each answer's row. Of a text's copies, that is the one with the answer's number in
+    `row`, or else a random one, with the answer's cells in the columns at `by` if it has them.
+    """
+    keys = [headers.name_key(table.columns[position]) for position in by]
+    copies: dict[str, dict[tuple[str, ...], list[int]]] = {
+        _key(*answer.texts): collections.defaultdict(list) for answer in sample.answers
+    }
+    for number, row in enumerate(table.rows(), 1):
+        if (found := copies.get(_key(*columns.texts_of(row)))) is not None:
+            found[tuple(_key(cell_text(row.values[position])) for position in by)].append(number)
+    missing = [answer for answer in sample.answers if not copies[_key(*answer.texts)]]
+    if len(missing) > _MOST_MISSING * len(sample.answers):
+        raise SpebertError(
+            f"{sample.name} is not a sample of {table.name}: {len(missing):,} of its "
+            f"{len(sample.answers):,} texts are not there, such as {excerpt(missing[0].texts[0])} "
+            f"({missing[0].place}). Draw a random sample with --sample_file, and label that."
+        )
+    if missing:
+        sample.notes.append(
+            f"{len(missing):,} texts of the sample are not in {table.name}, and were left out. "
+            f"The first is at {missing[0].place}."
+        )
+    sample.answers = [answer for answer in sample.answers if copies[_key(*answer.texts)]]
+    choose = random.Random(0).choice
+    for answer in sample.answers:
+        found = copies[_key(*answer.texts)]
+        rows = found.get(tuple(answer.cells.get(key, "") for key in keys))
+        rows = rows or [number for numbers in found.values() for number in numbers]
+        stated = answer.cells.get(_ROW, "").removesuffix(".0")[:20]
+        sample.rows.append(
+            int(stated) if stated.isdecimal() and int(stated) in rows else choose(rows)
+        )
+
+
+def write_sample(
+    path: str, table: Table, columns: Columns, *, size: int, labelled: Sample | None
+) -> int:
+    """Writes random rows in a random order, and returns how many need a label.
+
+    It shows no prediction, which would sway the labels. The draw is always the same, so a larger
+    sample starts with a smaller one, whose answers it keeps.
+    """
+    draw = random.Random(0).random
+    keyed = ((draw(), n, columns.texts_of(row), row) for n, row in enumerate(table.rows(), 1))
+    drawn = heapq.nsmallest(size, (each for each in keyed if not any(map(is_blank, each[2]))))
+    known = {_key(*a.texts): a.value for a in (labelled.answers if labelled else ())}
+    positions = [position for joined in columns.texts for position in joined]
+    names = [table.columns[position] for position in positions]
+    if {_ROW, _LABEL, ""} & set(map(headers.name_key, names)) or not table.has_header:
+        names, positions = ["text", "text_pair"][: len(columns.texts)], []
+    with row_writer(path, [_ROW, *names, _LABEL]) as write:
+        for _, number, texts, row in drawn:
+            value = known.get(_key(*texts), "")
+            cells = [row.values[position] for position in positions] or texts
+            write([number, *cells, spell_set(value) if isinstance(value, tuple) else value])
+    return sum(_key(*texts) not in known for _, _, texts, _ in drawn)

@@ -1,0 +1,91 @@
+"""One pass of a model over a table, which keeps sums and small samples but not the rows.
+
+Shapes: G groups, K outputs. An axis of 2 parts the rows that fit a label from those that fit none.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import scipy.sparse
+
+from spebert_tf.data.columns import Columns
+from spebert_tf.inference.evaluating import Model
+from spebert_tf.inference.inferred import Inferred, joined
+from spebert_tf.inference.tables import row_chunks
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.summaries.groups import MOST_GROUPS, Grouping
+from spebert_tf.summaries.reservoir import Reservoir
+from spebert_tf.summaries.topics import Candidates
+from spebert_tf.tables.table import Table
+from spebert_tf.trust.shares import Moments
+
+_MOST_OUTPUTS = 5_000_000  # That are kept for the EM algorithm.
+
+
+class Tally:
+    """`wanted` are the rows, counted from 1, whose outputs are kept in `sampled`."""
+
+    def __init__(self, head: HeadSpec, wanted: Collection[int] = ()) -> None:
+        width = len(head.labels) or 1
+        self.head = head
+        self.blank = np.zeros(MOST_GROUPS, int)
+        self.rows = np.zeros((MOST_GROUPS, 2), int)
+        self.sums, self.squares = np.zeros((2, MOST_GROUPS, 2, width))
+        self.given = np.zeros((MOST_GROUPS, width), int)  # How often `events` were true.
+        self.outputs = Reservoir(int(np.clip(_MOST_OUTPUTS / width, 20 * MOST_GROUPS, 200_000)))
+        self.candidates = Candidates()
+        self.sampled: dict[int, tuple[int, bool, np.ndarray]] = {}  # Group, fits none, outputs.
+        self.knows_familiarity = False
+        self._wanted = np.array(sorted(wanted), int)
+        self._middle: float | None = None
+        self._read = 0
+
+    def add(self, groups: np.ndarray, inferred: Inferred, texts: list[tuple[str, ...]]) -> None:
+        self.blank += np.bincount(groups[inferred.blank], minlength=MOST_GROUPS)
+        kept = np.flatnonzero(~inferred.blank)
+        numbers, self._read = self._read + 1 + kept, self._read + len(groups)
+        if not len(kept):
+            return
+        self.knows_familiarity |= bool(np.isfinite(inferred.familiarity).any())
+        groups, fits_none = groups[kept], inferred.fits_none[kept]
+        outputs = inferred.outputs[kept].reshape(len(kept), -1)
+        given, cells = self.events(outputs, fits_none), 2 * groups + fits_none
+        used, own = np.unique(cells, return_inverse=True)
+        summing = scipy.sparse.csr_array((np.ones(len(kept)), (own, np.arange(len(kept)))))
+        at, precise = np.divmod(used, 2), outputs.astype(float)
+        self.rows[at] += np.bincount(own)
+        self.sums[at] += summing @ precise
+        self.squares[at] += summing @ precise**2
+        np.add.at(self.given, at[0], (summing @ given).astype(int))
+        self.outputs.add(cells, outputs)
+        for index in np.flatnonzero(np.isin(numbers, self._wanted)).tolist():
+            found = int(groups[index]), bool(fits_none[index]), precise[index].copy()
+            self.sampled[int(numbers[index])] = found
+        if self.head.labels:
+            own_texts = np.array([" / ".join(texts[index]) for index in kept.tolist()], object)
+            columns = numbers, groups, outputs.argmax(axis=1), own_texts, inferred.vectors[kept]
+            self.candidates.add(given.sum(axis=1) == 0, *columns)
+
+    def events(self, outputs: np.ndarray, fits_none: np.ndarray) -> np.ndarray:
+        """What tests count, [rows, K]: that a label is given, or that a number is high."""
+        if not self.head.labels:
+            self._middle = float(np.median(outputs)) if self._middle is None else self._middle
+            return outputs > self._middle
+        decoded = self.head.target.decode(outputs)
+        if decoded.ndim == 1:
+            decoded = decoded[:, None] == np.arange(outputs.shape[1])
+        return np.asarray(decoded & ~fits_none[:, None])
+
+    def moments(self, groups: slice, *, scale: float = 1.0, weight: float = 1.0) -> Moments:
+        """A row that fits no label counts `weight` times, and its outputs `scale` times."""
+        rows, sums, squares = (a[groups].sum(axis=0) for a in (self.rows, self.sums, self.squares))
+        count = max(rows @ [1, weight], 1e-9)
+        mean = [1, weight * scale] @ sums / count
+        variance = [1, weight * scale**2] @ squares / count - mean**2
+        return Moments(max(round(count), 1), mean, np.maximum(variance, 0))
+
+
+def scan(model: Model, table: Table, columns: Columns, grouping: Grouping, tally: Tally) -> None:
+    for rows in row_chunks(table, "Summarizing"):
+        groups, texts = np.array(grouping.of(rows)), list(map(columns.texts_of, rows))
+        tally.add(groups, joined(model.infer(texts, head=tally.head.name)), texts)

@@ -1,0 +1,100 @@
+"""Groups the texts that fit no label, as candidates for new labels."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.inference.predictor import unit
+from spebert_tf.learning.phrases import telling_phrases
+from spebert_tf.reports.pages import shortened
+from spebert_tf.summaries.reservoir import Reservoir
+
+_MOST_TOPICS = 10
+_LEAST_ROWS = 3
+_TYPICAL_ROWS = 8
+_MOST_CHARACTERS = 1000
+_TIGHTNESS = 0.7  # From the cosine of unrelated texts, 0, to that of near neighbours, 1.
+
+
+class Topic(NamedTuple):
+    size: int  # Estimated from a sample, where thousands of rows fit no label.
+    phrases: list[str]
+    rows: list[int]  # Typical rows, from 1, with different texts.
+    texts: list[str]  # Theirs.
+    nearest_label: str
+    groups: dict[str, int]  # Its size in each group that has it, the largest first.
+
+
+class Candidates:
+    """A sample of the rows that fit no label, and of the others to set them against."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._sample = Reservoir(6000)
+
+    def add(self, fits_none: np.ndarray, *columns: np.ndarray) -> None:
+        """The columns are the rows' numbers, groups, likeliest labels, texts and vectors."""
+        self.count += int(fits_none.sum())
+        *facts, texts, vectors = columns
+        if max(map(len, texts)) > _MOST_CHARACTERS:
+            texts = np.array([shortened(text, _MOST_CHARACTERS) for text in texts], object)
+        self._sample.add(fits_none.astype(int), *facts, texts, vectors)
+
+    def topics(self, labels: Sequence[str], group_names: Sequence[str]) -> list[Topic]:
+        """The largest first."""
+        if self.count < _LEAST_ROWS:
+            return []
+        strata, weights, numbers, groups, nearest, texts, vectors = self._sample.rows()
+        copies = collections.defaultdict(list)
+        for index in np.flatnonzero(strata).tolist():
+            copies[" ".join(texts[index].casefold().split())].append(index)
+        distinct = list(copies.values())
+        firsts = np.array([own[0] for own in distinct])
+        points = unit(vectors[firsts])
+        clusters = _clusters(points, unit(vectors[:: len(vectors) // 500 + 1]))
+        sizes = np.bincount(clusters, list(map(len, distinct)))
+        largest = [c for c in np.argsort(-sizes, kind="stable") if sizes[c] >= _LEAST_ROWS]
+        members = [np.flatnonzero(clusters == cluster) for cluster in largest[:_MOST_TOPICS]]
+        phrases = telling_phrases(
+            [texts[firsts[own]].tolist() for own in members], texts[strata == 0]
+        )
+        topics = []
+        for own, own_phrases in zip(members, phrases, strict=True):
+            rows = np.concatenate([distinct[index] for index in own])
+            centre = np.array([len(distinct[index]) for index in own]) @ points[own]
+            typical = firsts[own[np.argsort(-points[own] @ centre, kind="stable")[:_TYPICAL_ROWS]]]
+            by_group = collections.Counter(groups[rows].tolist() if group_names else ())
+            weight = float(weights[rows[0]])
+            topics.append(
+                Topic(
+                    round(weight * len(rows)),
+                    own_phrases,
+                    numbers[typical].tolist(),
+                    texts[typical].tolist(),
+                    labels[int(np.bincount(nearest[rows]).argmax())],
+                    {group_names[g]: round(weight * count) for g, count in by_group.most_common()},
+                )
+            )
+        return topics
+
+
+def _clusters(points: np.ndarray, everything: np.ndarray) -> np.ndarray:
+    """Average linkage, which leaves stray texts alone, where k-means would put them in groups.
+
+    Cosines have no scale that all encoders share, so the texts themselves give the cut.
+    """
+    import scipy.cluster.hierarchy
+    import scipy.spatial.distance
+
+    if len(points) < 2:
+        return np.zeros(len(points), int)
+    cosines = points @ points.T
+    neighbour = min(max(_LEAST_ROWS, len(points) // 100), len(points) // 2)
+    near = np.median(np.partition(cosines, -neighbour - 1)[:, -neighbour - 1])
+    unrelated = np.median(everything @ everything.T)
+    cut = unrelated + _TIGHTNESS * (near - unrelated)
+    distances = np.maximum(1 - scipy.spatial.distance.squareform(cosines, checks=False), 0)
+    tree = scipy.cluster.hierarchy.linkage(distances, "average")
+    return np.asarray(scipy.cluster.hierarchy.fcluster(tree, 1 - cut, "distance"))

@@ -1,0 +1,68 @@
+"""A model whose errors are known, for simulations. A text is its row's index in the arrays."""
+
+import dataclasses
+import types
+
+import numpy as np
+import scipy.special
+
+from spebert_tf.data.columns import Columns
+from spebert_tf.inference.inferred import Inferred
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.settings.summary import SummarySettings
+from spebert_tf.summaries.api import summarize_table
+from spebert_tf.tables.table import memory_table
+from spebert_tf.trust import label_shift
+
+LABELS = ("a", "b", "c", "d")
+NAMES = np.array([*LABELS, "none"])
+FALSE_ALARMS = 0.1
+
+
+def outputs_for(gold, random, skill):
+    """The true probabilities if the labels are equally common. Label 4 is none of them."""
+    evidence = skill * (gold[:, None] == np.arange(4)) + random.normal(size=(len(gold), 4))
+    return scipy.special.softmax(skill * evidence, axis=1).astype(np.float32)
+
+
+def trained_head(skill, rows=2000):
+    head, gold = HeadSpec("h", "softmax", False, LABELS), np.arange(rows) % 4
+    outputs = outputs_for(gold, np.random.default_rng(99), skill)
+    errors = label_shift.known_errors(head.target, gold, outputs)
+    held_out = {"rows": rows, "errors": errors, "false_alarms": FALSE_ALARMS}
+    return dataclasses.replace(head, held_out=held_out)
+
+
+class Model:
+    def __init__(self, head, outputs, fits_none=None, vectors=None):
+        self.spec = types.SimpleNamespace(head=lambda name=None: head)
+        self.outputs = outputs
+        self.fits_none = np.zeros(len(outputs), bool) if fits_none is None else fits_none
+        self.vectors = np.ones((len(outputs), 2), "f") if vectors is None else vectors
+
+    def infer(self, texts, head=None):
+        rows = np.array([int(text.split()[0]) if text else 0 for (text,) in texts])
+        never = np.zeros(len(rows), bool)
+        fields = dict.fromkeys(Inferred._fields, never) | {
+            "outputs": self.outputs[rows],
+            "vectors": self.vectors[rows],
+            "blank": np.array([not text for (text,) in texts]),
+            "familiarity": 1.0 - self.fits_none[rows],
+            "fits_none": self.fits_none[rows],
+        }
+        yield Inferred(**fields)
+
+
+def summary_of(model, *, groups=None, labelled=None, texts=None, **flags):
+    """`labelled` gives an answer for some rows' indices."""
+    texts = texts or list(map(str, range(len(model.outputs))))
+    cells = [""] * len(texts) if groups is None else list(map(str, groups))
+    table = memory_table("file.csv", ["text", "group"], list(zip(texts, cells, strict=True)))
+    answers = labelled and [(texts[row], answer) for row, answer in labelled.items()]
+    sample = memory_table("sample", ["text", "label"], answers) if answers else None
+    settings = SummarySettings(**{"by": None if groups is None else "group"} | flags)
+    return summarize_table(model, table, Columns(((0,),)), settings, labelled=sample)
+
+
+def sampled(gold, random, rows=200):
+    return {row: str(NAMES[gold[row]]) for row in random.choice(len(gold), rows, replace=False)}
