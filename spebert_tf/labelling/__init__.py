@@ -1,0 +1,1 @@
+"""`spebert label`: the store, the loop with the model in it, its routes and its page."""

@@ -1,0 +1,68 @@
+"""The model in the loop: a linear head on frozen embeddings.
+
+Shapes: N texts, F features, U units. It is a softmax for several labels too, with a text's weight
+shared among them, because a sigmoid for each label says no to everything until it has many rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.labelling.project import Answer
+from spebert_tf.learning.linear import LINKS, Linear, fit_linear
+from spebert_tf.targets.label import Label
+
+NONE = 0  # The unit for "none of these". Labels' ids start at 1.
+_LINK = LINKS[Label]
+_LEAST_SHARE = 0.2  # Of a further label, which also needs half of the best one's probability.
+_AT_ONCE = 8192
+
+
+class Guesses(NamedTuple):
+    answers: list[Answer]
+    confidence: np.ndarray  # [N]
+    margins: np.ndarray  # [N], from the least likely label given to the likeliest other.
+
+
+class Model(NamedTuple):
+    head: Linear
+    units: tuple[int, ...]  # The label of each.
+    multi_label: bool
+
+    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+        return _LINK.outputs(self.head.logits(vectors))
+
+    def guess(self, vectors: np.ndarray) -> Guesses:
+        starts = range(0, max(len(vectors), 1), _AT_ONCE)
+        answers, confidence, margins = zip(
+            *(self._guess(vectors[start : start + _AT_ONCE]) for start in starts), strict=True
+        )
+        flat = [answer for some in answers for answer in some]
+        return Guesses(flat, np.concatenate(confidence), np.concatenate(margins))
+
+    def _guess(self, vectors: np.ndarray) -> Guesses:
+        chances, units = self.probabilities(vectors), np.array(self.units)
+        best, top = chances.argmax(axis=1), chances.max(axis=1)
+        given = best[:, None] == np.arange(len(units))
+        answers: list[Answer] = [() if u == NONE else (u,) for u in units[best].tolist()]
+        if self.multi_label:
+            close = chances >= np.maximum(top / 2, _LEAST_SHARE)[:, None]
+            given |= close & (units != NONE) & (units[best] != NONE)[:, None]
+            for row in np.flatnonzero(given.sum(axis=1) > 1):
+                answers[row] = tuple(units[given[row]].tolist())
+        margins = np.where(given, chances, 1).min(axis=1) - np.where(given, 0, chances).max(axis=1)
+        return Guesses(answers, margins if self.multi_label else top, margins)
+
+
+def fit_model(vectors: np.ndarray, answers: Sequence[Answer], *, multi_label: bool) -> Model | None:
+    """There is none until the answers differ."""
+    units = sorted({unit for answer in answers for unit in answer or (NONE,)})
+    if len(units) < 2:
+        return None
+    columns = {unit: column for column, unit in enumerate(units)}
+    targets = np.zeros((len(answers), len(units)), np.float32)
+    for row, answer in zip(targets, answers, strict=True):
+        row[[columns[unit] for unit in answer or (NONE,)]] = 1 / max(len(answer), 1)
+    weights, bias = fit_linear(_LINK, vectors, targets, np.ones(len(answers), np.float32))
+    return Model(Linear(weights.astype(np.float32), bias.astype(np.float32)), tuple(units), multi_label)

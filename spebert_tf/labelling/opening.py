@@ -1,0 +1,115 @@
+"""From the command's arguments to an open project, which goes on where it stopped."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.data import projects
+from spebert_tf.data.languages import detect_language
+from spebert_tf.inference.loading import load, located
+from spebert_tf.labelling.corpus import Corpus
+from spebert_tf.labelling.learner import Learner
+from spebert_tf.labelling.project import Answer, Project
+from spebert_tf.labelling.reading import GivenLabels, given_labels, read_corpus
+from spebert_tf.labelling.review import open_review
+from spebert_tf.labelling.session import Session
+from spebert_tf.labelling.settings import LabelSettings
+from spebert_tf.labelling.store import Store
+from spebert_tf.labelling.vectors import Vectors
+from spebert_tf.settings.groups import TableSettings
+
+_log = logging.getLogger(__name__)
+_READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
+
+
+@contextlib.contextmanager
+def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]:
+    """`file` may be a project's folder too."""
+    review = open_review(file, settings) if settings.model_dir else None
+    if review:
+        file, settings = review.file, review.settings
+    if not file:
+        raise SpebertError("Give the file to label, or a run to review with --model_dir.")
+    if projects.is_project(file):
+        file, settings = _as_last_opened(file, settings)
+    corpus = review.read_corpus() if review and file == review.file else read_corpus(file, settings)
+    given = given_labels(corpus)
+    with contextlib.closing(Store(_project_folder(file, settings))) as store:
+        _store_settings(store, file, settings, corpus)
+        project = Project(store, corpus)
+        with project.changing():
+            _add_labels(project, settings)
+            _add_given(project, given)
+        _log.info("%s labels so far, kept in %s", f"{len(project.answers):,}", store.folder)
+        suspects = review.suspects(corpus) if review else None
+        with load(project.settings["encoder"]) as encoder:
+            vectors = Vectors(corpus, encoder, store.folder)
+            learner = Learner(project, vectors, first=list(suspects or ()))
+            learner.start()
+            with contextlib.closing(Session(learner, given, suspects)) as session:
+                yield session
+
+
+def _as_last_opened(folder: str, settings: LabelSettings) -> tuple[str, LabelSettings]:
+    stored = projects.read_project(folder).settings
+    reading = {name: getattr(settings, name) or stored["reading"][name] for name in _READING}
+    return stored["file"], dataclasses.replace(settings, project_dir=folder, **reading)
+
+
+def _project_folder(file: str, settings: LabelSettings) -> Path:
+    if settings.project_dir:
+        return Path(settings.project_dir)
+    if not (Path(file).is_file() or Path(file).is_dir()):
+        raise SpebertError("Give --project_dir, the folder in which to keep the labels.")
+    return Path(file).with_suffix(".labels")
+
+
+def _store_settings(store: Store, file: str, settings: LabelSettings, corpus: Corpus) -> None:
+    """A flag that is left out keeps the value that it last had."""
+    stored = store.read().settings
+    chosen = located(settings.bert_model) if settings.bert_model else stored.get("bert_model")
+    with store.transaction():
+        store.put_settings(
+            {
+                "file": str(Path(file).absolute()),
+                "reading": {name: getattr(settings, name) for name in _READING},
+                "text_columns": corpus.columns.text_names(corpus.table),
+                "is_pair": len(corpus.columns.texts) == 2,
+                "bert_model": chosen,
+                "encoder": chosen or stored.get("encoder") or _usual_encoder(corpus),
+                "multi_label": settings.multi_label or stored.get("multi_label", False),
+                "none_label": settings.none_label or stored.get("none_label", "none"),
+                "seed": stored.get("seed", settings.seed),
+            }
+        )
+
+
+def _usual_encoder(corpus: Corpus) -> str:
+    language = detect_language([(text,) for text in corpus.texts])
+    return "minilm" if language == "en" else "multilingual-minilm"
+
+
+def _add_labels(project: Project, settings: LabelSettings) -> None:
+    for name, description in settings.described_labels():
+        for label_id in project.labels.ids([name], revive=False):
+            entry = project.labels.entries[label_id]
+            if description and entry.in_use and not entry.description:
+                project.labels.edit(entry, entry.name, description)
+
+
+def _add_given(project: Project, given: GivenLabels) -> None:
+    """A decision on the page outranks the file. Copies that disagree get their commonest label."""
+    ids = {names: project.labels.ids(names, revive=False) for names in dict.fromkeys(given.values())}
+    votes: dict[int, collections.Counter[Answer]] = collections.defaultdict(collections.Counter)
+    for row, names in given.items():
+        votes[project.corpus.text_at(row)][ids[names]] += 1
+    new = []
+    for text, own in votes.items():
+        answer, log = own.most_common(1)[0][0], project.log.get(text)
+        if not log or (project.is_from_file(text) and log[-1].labels != answer):
+            new.append((text, answer, "file"))
+    project.decide(new)

@@ -1,0 +1,142 @@
+"""The labels and the decisions of a project. Each change is stored before it is acknowledged."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.projects import Decision, current_labels
+from spebert_tf.labelling.corpus import Corpus
+from spebert_tf.labelling.label_list import LabelList
+from spebert_tf.labelling.sampling import RandomOrder
+from spebert_tf.labelling.store import Store
+
+Answer = tuple[int, ...]  # The ids of a text's labels. It is empty for "none of these".
+QUESTIONS = ("chosen", "random", "review")  # The sources of decisions that were asked for.
+
+
+class Project:
+    """Texts are indexes of the corpus. Hold `lock` to read, and be in `changing` to write."""
+
+    def __init__(self, store: Store, corpus: Corpus) -> None:
+        self.store = store
+        self.corpus = corpus
+        self.lock = threading.Condition()
+        self.version = 0  # Counts the changes. Each one notifies `lock`.
+        self._load()
+        self.order = RandomOrder(corpus.keys, corpus.rows_of, self.settings["seed"])
+        self.sample_size = 0
+        with self.changing():  # The rows may have moved since the sample was stored.
+            store.put_sample(0, [])
+
+    def _load(self) -> None:
+        stored = self.store.read()
+        self.settings, self.sample_size = stored.settings, len(stored.sample)
+        self.labels = LabelList(self.store, stored.labels, stored.settings["none_label"])
+        self.log: dict[int, list[Decision]] = {}
+        self.answers: dict[int, Answer] = {}  # In the order in which they were first given.
+        self.skipped: set[int] = set()
+        self.asked_at_random: set[int] = set()
+        self.questions_answered = 0
+        self._add(stored.decisions)
+
+    def _add(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            text = self.corpus.index_of(decision.key, decision.text)
+            self.log.setdefault(text, []).append(decision)
+            self.questions_answered += decision.source in QUESTIONS
+            self._refresh(text)
+
+    def _refresh(self, text: int) -> None:
+        self.skipped.discard(text)
+        self.asked_at_random.discard(text)
+        log, answer = self.log.get(text, []), None
+        if any(decision.source == "random" for decision in log):
+            self.asked_at_random.add(text)
+        if log and log[-1].labels is None:
+            self.skipped.add(text)
+        elif log:
+            answer = current_labels(self.labels.entries, log[-1].labels or ())
+        if answer is None:
+            self.answers.pop(text, None)
+        else:
+            self.answers[text] = answer
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """One transaction. If it fails, the project goes back to what is stored."""
+        with self.lock:
+            try:
+                with self.store.transaction():
+                    yield
+                    if self.labels.take_regrouped():
+                        for text in self.log:
+                            self._refresh(text)
+                    self._store_sample()
+            except BaseException:
+                self._load()
+                raise
+            self.version += 1
+            self.lock.notify_all()
+
+    def _store_sample(self) -> None:
+        size = self.order.sample_size(self.asked_at_random, self.answers)
+        start, keys = min(size, self.sample_size), self.corpus.keys
+        draws = zip(self.order.rows[start:size], self.order.texts[start:size], strict=True)
+        self.store.put_sample(start, [(row, keys[text]) for row, text in draws])
+        self.sample_size = size
+
+    def decide(self, answers: Sequence[tuple[int, Answer | None, str]]) -> int:
+        """Takes each text with its answer, None to skip it, and its source. Returns the action."""
+        action, corpus = self.store.next_action(), self.corpus
+        decisions = [
+            Decision(action, corpus.keys[text], corpus.texts[text], answer, source)
+            for text, answer, source in answers
+        ]
+        self.store.add_decisions(decisions)
+        self._add(decisions)
+        return action
+
+    def undo(self, action: int | None) -> list[tuple[int, Decision]]:
+        """Takes back an action, by default the last. Returns its texts and decisions."""
+        undoable = [(text, d) for text, log in self.log.items() for d in log if d.source != "file"]
+        action = action or max((decision.action for _, decision in undoable), default=0)
+        undone = [(text, decision) for text, decision in undoable if decision.action == action]
+        if not undone:
+            raise SpebertError("There is nothing to undo.")
+        self.store.remove_action(action)
+        for text, decision in undone:
+            self.log[text].remove(decision)
+            self.questions_answered -= decision.source in QUESTIONS
+            self._refresh(text)
+        return undone
+
+    def set_multi_label(self, wanted: bool) -> None:
+        if not wanted and (count := self._with_several_labels()):
+            raise SpebertError(f"Some texts have several labels ({count:,}). Give them one first.")
+        self.settings["multi_label"] = wanted
+        self.store.put_settings(self.settings)
+
+    def _with_several_labels(self) -> int:
+        return sum(len(answer) > 1 for answer in self.answers.values())
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.settings["multi_label"] or self._with_several_labels())
+
+    @property
+    def sample(self) -> list[int]:
+        """The text of each row that has been drawn."""
+        return self.order.texts[: self.sample_size]
+
+    @property
+    def held_out(self) -> set[int]:
+        """The texts that are never trained on."""
+        return self.asked_at_random.union(self.sample)
+
+    def is_open(self, text: int) -> bool:
+        return text not in self.answers and text not in self.skipped
+
+    def is_from_file(self, text: int) -> bool:
+        """Whether nobody has decided on the text on the page."""
+        return all(decision.source == "file" for decision in self.log.get(text, ()))

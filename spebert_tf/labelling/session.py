@@ -1,0 +1,144 @@
+"""An open project, and what the routes say about it."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.labelling.browsing import Browser
+from spebert_tf.labelling.corpus import BLANK
+from spebert_tf.labelling.learner import Learner
+from spebert_tf.labelling.model import NONE
+from spebert_tf.labelling.project import QUESTIONS
+from spebert_tf.labelling.questions import Questions
+from spebert_tf.labelling.reading import GivenLabels
+from spebert_tf.labelling.training import Training
+
+Json = dict[str, Any]
+_SUGGESTIONS = 9  # One for each digit.
+_NEIGHBOURS = 5
+
+
+class Session:
+    """`suspects` make it a review: each is a text, with the labels that a run suggests for it."""
+
+    def __init__(
+        self, learner: Learner, given: GivenLabels, suspects: Mapping[int, Sequence[str]] | None
+    ) -> None:
+        self.learner = learner
+        self.project = learner.project
+        self.given = given
+        self.suspects = suspects
+        self.questions = Questions(learner, suspects)
+        self.browser = Browser(learner)
+        self.training = Training(self.project.store.folder)
+        self._copies = np.array(list(map(len, self.project.corpus.rows_of)))
+
+    def close(self) -> None:
+        self.training.stop()
+        self.learner.close()
+
+    def next(self, tab: str | None) -> Json:
+        with self.project.lock:
+            question = self.questions.next(tab)
+        if question is None:
+            return {"row": None, "text": None, "suggestions": []}
+        text, source = question
+        ranked = {} if source == "random" else self._ranked(text)
+        shown = self.describe(text) | {"random": source == "random"}
+        if self.suspects is not None:
+            suggested = list(self.suspects[text])
+            neighbours = self.browser.neighbours(text, _NEIGHBOURS)
+            shown |= {"suggested": suggested, "neighbours": list(map(self.describe, neighbours))}
+            ranked = dict.fromkeys([*suggested, *(shown["labels"] or ()), *ranked])
+        best = list(ranked)[:_SUGGESTIONS]
+        return shown | {"suggestions": best, "probabilities": [ranked[name] for name in best]}
+
+    def _ranked(self, text: int) -> dict[str, float | None]:
+        """The labels' probabilities by name, the likeliest first."""
+        model, vectors = self.learner.fit.model, self.learner.vectors
+        entries = self.project.labels.entries
+        if model is None:
+            return dict.fromkeys(entry.name for entry in self.project.labels.in_use)
+        chances = model.probabilities(vectors.of_text(text)[None])[0].tolist()
+        ranked = sorted(zip(chances, model.units, strict=True), reverse=True)
+        return {entries[u].name: round(p, 4) for p, u in ranked if u != NONE and entries[u].in_use}
+
+    def describe(self, text: int) -> Json:
+        """A text at its first row, with the labels that a person gave it, or null."""
+        corpus, answer = self.project.corpus, self.project.answers.get(text)
+        rows = corpus.rows_of[text]
+        return {
+            "row": rows[0],
+            "text": corpus.texts[text],
+            "copies": len(rows),
+            "columns": corpus.other_cells(rows[0]),
+            "labels": None if answer is None else self.project.labels.names(answer),
+            "skipped": text in self.project.skipped,
+        }
+
+    def label(self, rows: Sequence[int], names: Sequence[str] | None) -> Json:
+        """Without `names` it skips the rows, and one that has a label keeps it."""
+        project = self.project
+        texts = {project.corpus.text_at(row): row for row in rows}
+        if BLANK in texts:
+            raise SpebertError(f"Row {texts[BLANK]} has no text to label.")
+        with project.changing():
+            answer = None if names is None else project.labels.ids(names)
+            answers = [project.answers.get(text) if names is None else answer for text in texts]
+            sources = map(self.questions.source_of, texts)
+            action = project.decide(list(zip(texts, answers, sources, strict=True)))
+            return {"action": action, "labelled": len(project.answers)}
+
+    def undo(self, action: int | None, tab: str | None) -> Json:
+        """An undone question is the next one, and the tab's own comes after it."""
+        with self.project.changing():
+            undone = self.project.undo(action)
+            for text, decision in undone:
+                if decision.source in QUESTIONS and self.project.corpus.rows_of[text]:
+                    self.questions.take_back(text, decision.source, tab)
+        return {"undone": len(undone)}
+
+    def status(self) -> Json:
+        project, corpus = self.project, self.project.corpus
+        with project.lock:
+            fit, sample, answers = self.learner.fit, project.sample, project.answers
+            counts: collections.Counter[int] = collections.Counter()
+            for answer, texts in collections.Counter(answers.values()).items():
+                counts.update(dict.fromkeys(answer or (NONE,), texts))
+            answered = sum(text in answers for text in sample)
+            return {
+                "rows": len(corpus.rows),
+                "embedded": corpus.blank_rows + int(self._copies @ self.learner.vectors.is_ready),
+                "labelled": len(answers),
+                "accuracy": fit.accuracy,
+                "curve": fit.curve,
+                "acceptance": fit.acceptance,
+                "sample": {"answered": answered, "unanswered": len(sample) - answered},
+                "texts": corpus.texts_in_file,
+                "labelled_rows": int(self._copies[list(answers)].sum()),
+                "blank_rows": corpus.blank_rows,
+                "skipped": len(project.skipped),
+                "labels": [
+                    {"id": e.id, "name": e.name, "description": e.description, "count": counts[e.id]}
+                    for e in project.labels.in_use
+                ],
+                "none": {"name": project.labels.none_label, "count": counts[NONE]},
+                "multi_label": project.multi_label,
+                "learning": fit.version != self.learner.version,
+                "failure": self.learner.failure,
+                "file": Path(project.settings["file"]).name,
+                "project_dir": str(project.store.folder),
+                "review": self._review_status(),
+            }
+
+    def _review_status(self) -> Json | None:
+        if self.suspects is None:
+            return None
+        log = self.project.log
+        done = [text for text in self.suspects if not self.questions.is_due(text)]
+        changed = sum(log[t][-1].labels != log[t][-2].labels for t in done if len(log[t]) > 1)
+        return {"suspects": len(self.suspects), "done": len(done), "changed": changed}

@@ -1,0 +1,94 @@
+// The frame around the views: their links, the tally, the progress bar and any trouble.
+
+import { count, fill, h, number, submitting } from "./dom.js";
+import { finishView } from "./finish.js";
+import { groupsView } from "./groups.js";
+import { labelsView } from "./labels.js";
+import { progressView } from "./progress.js";
+import { questionView } from "./question.js";
+import { rowsView } from "./rows.js";
+import { post, refresh, send, state, tab } from "./server.js";
+
+// A view has an `element`. `enter` is called when it is shown, and `update` with each status.
+const LABELLING = {
+  label: ["Label", questionView],
+  rows: ["Rows", rowsView],
+  groups: ["Groups", groupsView],
+  labels: ["Labels", labelsView],
+  progress: ["Progress", progressView],
+  finish: ["Finish", finishView],
+};
+const { rows, labels, finish } = LABELLING;
+const REVIEWING = { label: ["Review", questionView], rows, labels, finish };
+
+const byId = (id) => document.getElementById(id);
+const made = {};
+let views, current;
+let isTroubled = false;
+
+function show() {
+  const name = Object.hasOwn(views, location.hash.slice(1)) ? location.hash.slice(1) : "label";
+  for (const link of byId("views").children) {
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  }
+  document.title = `${views[name][0]} · ${state.status.file}`;
+  current = made[name] ??= views[name][1]();
+  fill(byId("view"), current.element);
+  current.update?.(state.status);
+  current.element.querySelector("h2[tabindex]")?.focus({ preventScroll: true });
+  current.enter?.();
+}
+
+function start(status) {
+  views = status.review ? REVIEWING : LABELLING;
+  fill(byId("file"), status.file);
+  fill(byId("views"), Object.entries(views).map(([name, [title]]) => h("a", { href: `#${name}` }, title)));
+  if (!location.hash && !status.labels.length) history.replaceState(null, "", "#groups");
+  addEventListener("hashchange", show);
+  show();
+}
+
+function warn(words) {
+  byId("alert").hidden = !words;
+  if (words && byId("alert").textContent !== words) fill(byId("alert"), words);
+}
+
+state.onStatus = (status) => {
+  byId("login").hidden = true;
+  byId("view").hidden = false;
+  warn(status.failure && `The model has stopped learning, but labels are still saved. ${status.failure}`);
+  fill(byId("tally"), status.review
+    ? `${number(status.review.done)} of ${count(status.review.suspects, "suspect")} reviewed`
+    : `${number(status.labelled)} of ${count(status.texts, "text")} labelled`);
+  byId("embedding").hidden = status.embedded === status.rows;
+  byId("embedded").value = status.embedded / status.rows;
+  fill(byId("embedded-count"), `${number(status.embedded)} of ${count(status.rows, "row")}`);
+  if (!views) start(status);
+  else if (isTroubled) show();
+  else current.update?.(status);
+  isTroubled = false;
+};
+
+state.onTrouble = (error) => {
+  isTroubled = true;
+  if (error.status !== 401) return warn(error.message);
+  if (!byId("login").hidden) return;
+  warn(null);
+  byId("view").hidden = true;
+  byId("login").hidden = false;
+  byId("key").focus();
+};
+
+byId("login").addEventListener("submit", submitting(async () => {
+  try {
+    await send(`status?tab=${tab}`, { headers: { Authorization: `Bearer ${byId("key").value}` } });
+    byId("key").value = "";
+    await refresh();
+  } catch {
+    warn("That key was not accepted.");
+  }
+}));
+
+addEventListener("pagehide", () => post("release", { tab }, { keepalive: true }).catch(() => {}));
+addEventListener("pageshow", (event) => event.persisted && show());
+refresh();

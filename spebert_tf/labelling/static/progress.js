@@ -1,0 +1,106 @@
+// What the spot checks say: accuracy, its curve, and how much the model could label alone.
+
+import { count, drawer, empty, h, intro, meter, number, percent } from "./dom.js";
+
+const FEW_CHECKS = 20;
+const REAL_GAIN = 0.03;
+const GOOD_ENOUGH = 0.9;
+
+/** Compares the model with the one that had half as many labels, on the same spot checks. */
+function advice(accuracy, curve, sample) {
+  const now = curve.at(-1);
+  const before = now && curve.findLast((point) => point.labelled <= now.labelled / 2);
+  if (accuracy.low >= GOOD_ENOUGH) return ["good", "You could stop here. Even the low end is over 90%."];
+  if (sample.answered < FEW_CHECKS || !before) return ["warning", "Keep going. It is too early to see a trend."];
+  const gain = now.value - before.value;
+  const last = `The last ${count(now.labelled - before.labelled, "label")}`;
+  if (gain >= REAL_GAIN) return ["warning", `Keep going. ${last} added about ${Math.round(100 * gain)} points.`];
+  return ["good", `${last} added nothing that ${number(sample.answered)} spot checks can show. If this range is good enough, stop.`];
+}
+
+export function accuracySummary(accuracy, curve, sample) {
+  const title = h("h2.eyebrow", null, "The model's accuracy");
+  if (!accuracy) {
+    return [title, h("p.small", null,
+      "Every fifth text is a spot check, which the model never learns from. Its accuracy shows here after five of them."),
+    meter(Math.min(sample.answered / 5, 1))];
+  }
+  const { value, low, high } = accuracy;
+  const [tone, words] = advice(accuracy, curve, sample);
+  return [
+    title,
+    h("p.figure", null, percent(value)),
+    h("span.meter.interval", { "aria-hidden": "true" },
+      h("span", { style: { left: percent(low), width: percent(high - low) } }),
+      h("span", { style: { left: percent(value) } })),
+    h("p.small", null, `Between ${Math.floor(100 * low)}% and ${Math.ceil(100 * high)}%, with 95% confidence, from ${count(sample.answered, "spot check")}.`),
+    h(`p.note.${tone}`, null, words),
+  ];
+}
+
+function chart(curve) {
+  const [width, height, left, bottom] = [480, 270, 42, 44];
+  const most = Math.max(curve.at(-1).labelled, 1);
+  const x = (labelled) => left + (labelled / most) * (width - left - 18);
+  const y = (share) => 10 + (1 - share) * (height - bottom - 10);
+  const path = (points, key) => points.map((point) => `${x(point.labelled)},${y(point[key])}`).join(" ");
+  const magnitude = 10 ** Math.floor(Math.log10(Math.max(most / 5, 1)));
+  const gap = [1, 2, 5, 10].map((n) => n * magnitude).find((n) => most / n <= 6);
+  const spoken = curve.map((point) => `${percent(point.value)} at ${count(point.labelled, "label")}`).join(", ");
+  return h("svg.chart", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `Accuracy was ${spoken}.` },
+    [0, 0.25, 0.5, 0.75, 1].map((share) => [
+      h("line.rule", { x1: left, x2: x(most), y1: y(share), y2: y(share) }),
+      h("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share)),
+    ]),
+    Array.from({ length: Math.floor(most / gap) + 1 }, (_, n) =>
+      h("text", { x: x(n * gap), y: y(0) + 18, "text-anchor": "middle" }, number(n * gap))),
+    h("text", { x: x(most / 2), y: height - 6, "text-anchor": "middle" }, "Labels given"),
+    h("polygon.band", { points: `${path(curve, "high")} ${path(curve.toReversed(), "low")}` }),
+    h("polyline.curve", { points: path(curve, "value") }),
+    curve.map((point) => h("circle.point", { cx: x(point.labelled), cy: y(point.value), r: 3.5 })));
+}
+
+function shares(acceptance, sample) {
+  const reason = (needed) => (sample.answered < needed ? `Needs ${number(needed)} spot checks or more` : "Not yet");
+  return h("table.shares", null,
+    h("thead", null, h("tr", null, h("th", null, "If it must be right"), h("th", { colspan: 2 }, "It can label"))),
+    h("tbody", null, acceptance.map(({ precision, share, rows_needed }) => h("tr", null,
+      h("td", null, `${percent(precision)} of the time`),
+      share
+        ? [h("td", null, `${percent(share)} of the file`), h("td", null, meter(share))]
+        : h("td.muted", { colspan: 2 }, reason(rows_needed))))));
+}
+
+function figures({ accuracy, curve, acceptance, sample, multi_label }) {
+  if (!accuracy) {
+    return h("div.card", null, empty("Nothing to measure yet",
+      "The first figures come after five spot checks, which is about 25 labels.",
+      h("a.button.primary", { href: "#label" }, "Label some texts")));
+  }
+  return [
+    sample.unanswered > 0 && h("p.note.warning", null,
+      `${count(sample.unanswered, "spot check")} ${sample.unanswered === 1 ? "is" : "are"} skipped or still to come, ` +
+      "which widens the range. Rows lists the texts that you skipped."),
+    h("div.columns.even", null,
+      h("section.card", null, accuracySummary(accuracy, curve, sample),
+        multi_label && h("p.small", null, "A text counts as right only if all of its labels are."),
+        curve.length > 1 ? chart(curve) : h("p.small", null, "The curve is being drawn.")),
+      h("section.card", null, h("h2.eyebrow", null, "What it could label alone"),
+        h("p", null, "The model can keep the texts that it is surest of, and leave the rest to a person."),
+        shares(acceptance, sample),
+        h("p.small", null, "Each promise holds with 95% confidence. More spot checks usually raise these shares, " +
+          "even when the accuracy no longer rises."))),
+  ];
+}
+
+export function progressView() {
+  const body = h("div");
+  const draw = drawer(body, figures);
+  return {
+    element: h("div", null, intro("When can you stop?",
+      "Every figure here comes from the spot checks: texts that were drawn at random, shown with no suggestion, " +
+      "and never learnt from."), body),
+    update: ({ accuracy, curve, acceptance, sample, multi_label }) =>
+      draw({ accuracy, curve, acceptance, sample, multi_label }),
+  };
+}
