@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from spebert_tf.inference.answers import Prediction
     from spebert_tf.inference.loading import load
     from spebert_tf.inference.predictor import Predictor
+    from spebert_tf.labelling.api import label
+    from spebert_tf.labelling.settings import LabelSettings
     from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
     from spebert_tf.modeling.pooling import PartPooling
     from spebert_tf.recipes.api import train
@@ -27,6 +29,7 @@ __version__ = "0.2.0"
 __all__ = [
     "ClassifierSettings",
     "ConcatFusion",
+    "LabelSettings",
     "MeanFusion",
     "MultitaskSettings",
     "PartPooling",
@@ -40,6 +43,7 @@ __all__ = [
     "TrainSettings",
     "WeightedMeanFusion",
     "export_model",
+    "label",
     "load",
     "summarize",
     "train",
@@ -51,6 +55,8 @@ _MODULES = {
     "inference.loading": ("load",),
     "inference.answers": ("Prediction",),
     "inference.predictor": ("Predictor",),
+    "labelling.api": ("label",),
+    "labelling.settings": ("LabelSettings",),
     "modeling.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
     "modeling.pooling": ("PartPooling",),
     "recipes.api": ("train",),

@@ -15,6 +15,7 @@ from spebert_tf.core.cores import keep_threads_within_quota
 from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, printable, suggestion
 
 COMMANDS = {
+    "label": "label a file in a browser, with a model that helps and says when to stop",
     "train": "train the best model that a file of your own allows",
     "classifier": "fine-tune SpeBERT on labelled texts or pairs",
     "similarity": "fine-tune SpeBERT on scored pairs",

@@ -59,7 +59,9 @@ def serving(
                 f"--host={settings.host} lets others read the texts, so it needs a key. Set "
                 "SPEBERT_API_KEY, or pass --api_key."
             )
-        guard = Guard(local_address=listener.getsockname()[0] if is_local else None, api_key=api_key)
+        guard = Guard(
+            local_address=listener.getsockname()[0] if is_local else None, api_key=api_key
+        )
         with open_session(os.path.expanduser(file) if file else None, settings) as session:
             session.learner.wait(2)  # For the first suggestions.
             config = uvicorn.Config(

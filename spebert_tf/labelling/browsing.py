@@ -71,7 +71,7 @@ class Browser:
         return lambda answer: wanted in (answer or ())
 
     def groups(self) -> list[tuple[float, list[str], list[int]]]:
-        """Of the unlabelled texts: each group's share of them, its phrases and its typical texts."""
+        """Each group's share of the unlabelled texts, its phrases and its typical texts."""
         corpus, order = self._project.corpus, self._project.order
         with self._project.lock:
             is_free = self._vectors.is_ready.copy()
@@ -84,7 +84,11 @@ class Browser:
         members = [texts[clusters.members(group)] for group in range(len(clusters.centres))]
         phrases = telling_phrases([[corpus.texts[text] for text in own] for own in members])
         return [
-            (len(own) / len(texts), words, own[~order.is_reserved[own]][:_SHOWN_OF_A_GROUP].tolist())
+            (
+                len(own) / len(texts),
+                words,
+                own[~order.is_reserved[own]][:_SHOWN_OF_A_GROUP].tolist(),
+            )
             for own, words in zip(members, phrases, strict=True)
         ]
 

@@ -30,7 +30,13 @@ def write_labelled(
             if labels is None:
                 write([*row.values, None, None])
             else:
-                write([*row.values, labels if has_lists else _cell(project, labels, multi_label), source])
+                write(
+                    [
+                        *row.values,
+                        labels if has_lists else _cell(project, labels, multi_label),
+                        source,
+                    ]
+                )
 
 
 def write_corrected(path: Path, project: Project, given: GivenLabels) -> None:
@@ -46,8 +52,12 @@ def write_corrected(path: Path, project: Project, given: GivenLabels) -> None:
     with row_writer(path, _own_names(project), warn=False) as write:
         for number, (row, labels) in enumerate(zip(corpus.rows, people, strict=True), 1):
             values = list(row.values)
-            if labels is not None and (number not in given or _keys(labels) != _keys(given[number])):
-                new = cells.get(_keys(labels)) or _new_cells(project, labels, multi_label, row.values)
+            if labels is not None and (
+                number not in given or _keys(labels) != _keys(given[number])
+            ):
+                new = cells.get(_keys(labels)) or _new_cells(
+                    project, labels, multi_label, row.values
+                )
                 for position, value in zip(positions, new, strict=True):
                     values[position] = value
             write(values)

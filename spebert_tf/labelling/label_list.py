@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data.projects import LabelEntry, current_labels
 from spebert_tf.labelling.store import Store
-from spebert_tf.targets.cells import NO_VALUE, label_key, label_spelling
+from spebert_tf.tables.cells import NO_VALUE
+from spebert_tf.targets.cells import label_key, label_spelling
 
 MAX_LABELS = 1000
 MAX_NAME_CHARACTERS = 200
@@ -23,7 +24,9 @@ class LabelList:
 
     def _index(self) -> None:
         self.in_use = [entry for entry in self.entries.values() if entry.in_use]
-        self._by_name = {_key(entry.name): entry for entry in (*self.entries.values(), *self.in_use)}
+        self._by_name = {
+            _key(entry.name): entry for entry in (*self.entries.values(), *self.in_use)
+        }
 
     def _put(self, entry: LabelEntry) -> LabelEntry:
         self._store.put_label(entry)

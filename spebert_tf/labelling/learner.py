@@ -128,7 +128,9 @@ class Learner:
             inputs = self._inputs()
         model = self._fit_model(tuple(inputs.labels), tuple(inputs.training), inputs.multi_label)
         queue = self._choose(model, inputs)
-        self._publish(version=inputs.version, model=model, queue=queue, **self._score(model, inputs))
+        self._publish(
+            version=inputs.version, model=model, queue=queue, **self._score(model, inputs)
+        )
         if curve := self._curve(inputs):
             self._publish(curve=curve)
         return True
@@ -142,7 +144,9 @@ class Learner:
         project, is_ready = self.project, self.vectors.is_ready.copy()
         held_out = project.held_out
         numbered = enumerate(project.answers.items())
-        training = {n: item for n, item in numbered if item[0] not in held_out and is_ready[item[0]]}
+        training = {
+            n: item for n, item in numbered if item[0] not in held_out and is_ready[item[0]]
+        }
         is_free = is_ready & ~project.order.is_reserved
         is_free[[*project.answers, *project.skipped, *held_out]] = False
         is_free[project.corpus.texts_in_file :] = False
@@ -179,7 +183,9 @@ class Learner:
         if model is None:
             return None
         guesses = model.guess(self.vectors.matrix[inputs.sample_texts])
-        return progress.accuracy(progress.are_right(guesses, inputs.sample), inputs.sample.count(None))
+        return progress.accuracy(
+            progress.are_right(guesses, inputs.sample), inputs.sample.count(None)
+        )
 
     def _score(self, model: Model | None, inputs: Inputs) -> dict[str, Any]:
         if model is None or not (accuracy := self._accuracy(model, inputs)):

@@ -65,4 +65,6 @@ def fit_model(vectors: np.ndarray, answers: Sequence[Answer], *, multi_label: bo
     for row, answer in zip(targets, answers, strict=True):
         row[[columns[unit] for unit in answer or (NONE,)]] = 1 / max(len(answer), 1)
     weights, bias = fit_linear(_LINK, vectors, targets, np.ones(len(answers), np.float32))
-    return Model(Linear(weights.astype(np.float32), bias.astype(np.float32)), tuple(units), multi_label)
+    return Model(
+        Linear(weights.astype(np.float32), bias.astype(np.float32)), tuple(units), multi_label
+    )

@@ -17,13 +17,11 @@ from spebert_tf.labelling.project import Answer, Project
 from spebert_tf.labelling.reading import GivenLabels, given_labels, read_corpus
 from spebert_tf.labelling.review import open_review
 from spebert_tf.labelling.session import Session
-from spebert_tf.labelling.settings import LabelSettings
+from spebert_tf.labelling.settings import READING, LabelSettings
 from spebert_tf.labelling.store import Store
 from spebert_tf.labelling.vectors import Vectors
-from spebert_tf.settings.groups import TableSettings
 
 _log = logging.getLogger(__name__)
-_READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
 
 
 @contextlib.contextmanager
@@ -56,8 +54,9 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
 
 def _as_last_opened(folder: str, settings: LabelSettings) -> tuple[str, LabelSettings]:
     stored = projects.read_project(folder).settings
-    reading = {name: getattr(settings, name) or stored["reading"][name] for name in _READING}
-    return stored["file"], dataclasses.replace(settings, project_dir=folder, **reading)
+    return stored["file"], dataclasses.replace(
+        settings.reading_as(stored["reading"]), project_dir=folder
+    )
 
 
 def _project_folder(file: str, settings: LabelSettings) -> Path:
@@ -76,7 +75,7 @@ def _store_settings(store: Store, file: str, settings: LabelSettings, corpus: Co
         store.put_settings(
             {
                 "file": str(Path(file).absolute()),
-                "reading": {name: getattr(settings, name) for name in _READING},
+                "reading": {name: getattr(settings, name) for name in READING},
                 "text_columns": corpus.columns.text_names(corpus.table),
                 "is_pair": len(corpus.columns.texts) == 2,
                 "bert_model": chosen,
@@ -103,7 +102,9 @@ def _add_labels(project: Project, settings: LabelSettings) -> None:
 
 def _add_given(project: Project, given: GivenLabels) -> None:
     """A decision on the page outranks the file. Copies that disagree get their commonest label."""
-    ids = {names: project.labels.ids(names, revive=False) for names in dict.fromkeys(given.values())}
+    ids = {
+        names: project.labels.ids(names, revive=False) for names in dict.fromkeys(given.values())
+    }
     votes: dict[int, collections.Counter[Answer]] = collections.defaultdict(collections.Counter)
     for row, names in given.items():
         votes[project.corpus.text_at(row)][ids[names]] += 1

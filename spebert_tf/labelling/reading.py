@@ -41,7 +41,9 @@ def _label_columns(table: Table, settings: LabelSettings) -> tuple[int, ...]:
     for name in ("label", "labels"):
         if name in keys:
             return (keys.index(name),)
-    usual = [i for i, key in enumerate(keys) if key in headers.LABEL_NAMES + headers.LABEL_SET_NAMES]
+    usual = [
+        i for i, key in enumerate(keys) if key in headers.LABEL_NAMES + headers.LABEL_SET_NAMES
+    ]
     if len(usual) == 1:
         gaps = sum(not cell_text(row.values[usual[0]]).strip() for row in table.rows())
         if gaps:

@@ -74,12 +74,9 @@ def open_review(file: str | None, settings: LabelSettings) -> Review:
         raise SpebertError(f"{lost}. Name the training file: spebert label FILE --model_dir=RUN.")
     head = read_folder(folder / "model")[0].heads[0]
     if not projects.is_project(file):
-        names = [*(o.name for o in TableSettings.options()), "label_column", "label_separator"]
-        trained = {name: getattr(settings, name) or config.settings.get(name) for name in names}
         settings = dataclasses.replace(
-            settings,
+            settings.reading_as(config.settings),
             bert_model=settings.bert_model or (config.recipe or {}).get("bert_model"),
             multi_label=isinstance(head.target, LabelSet),
-            **trained,
         )
     return Review(folder, head, file, settings)

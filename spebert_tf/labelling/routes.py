@@ -22,14 +22,21 @@ from spebert_tf.tables.cells import clean_text
 _FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 _FILES["style.css"] = Path(reports.__file__).with_name("style.css")
 # Some systems' own tables of media types are wrong, and a browser then refuses a script.
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _ROWS_A_PAGE = 50
 _CHARACTERS_LISTED = 1000
 _WAIT_SECONDS = 5.0
 
 # Each of these is one key of a request's JSON object.
-Text = Annotated[str, StringConstraints(max_length=1000), AfterValidator(clean_text), Body(embed=True)]
+Text = Annotated[
+    str, StringConstraints(max_length=1000), AfterValidator(clean_text), Body(embed=True)
+]
 Number = Annotated[StrictInt, Body(embed=True)]
 Switch = Annotated[bool, Body(embed=True)]
 Ending = Literal["csv", "tsv", "xlsx", "jsonl", "parquet"]
@@ -157,7 +164,9 @@ def _browsing(session: Session, api: APIRouter) -> APIRouter:
         start: Annotated[int, Query(ge=0)] = 0,
     ) -> Json:
         session.learner.wait(0.5)
-        found = session.browser.find(query.strip(), by_meaning=by == "meaning", label=label, state=state)
+        found = session.browser.find(
+            query.strip(), by_meaning=by == "meaning", label=label, state=state
+        )
         guesses, names = session.browser.guesses(), session.project.labels.names
         page = [
             listed(text) | {"guess": None if (guess := guesses[text]) is None else names(guess)}

@@ -48,7 +48,7 @@ class Session:
             return {"row": None, "text": None, "suggestions": []}
         text, source = question
         ranked = {} if source == "random" else self._ranked(text)
-        shown = self.describe(text) | {"random": source == "random"}
+        shown: Json = self.describe(text) | {"random": source == "random"}
         if self.suspects is not None:
             suggested = list(self.suspects[text])
             neighbours = self.browser.neighbours(text, _NEIGHBOURS)
@@ -123,7 +123,12 @@ class Session:
                 "blank_rows": corpus.blank_rows,
                 "skipped": len(project.skipped),
                 "labels": [
-                    {"id": e.id, "name": e.name, "description": e.description, "count": counts[e.id]}
+                    {
+                        "id": e.id,
+                        "name": e.name,
+                        "description": e.description,
+                        "count": counts[e.id],
+                    }
                     for e in project.labels.in_use
                 ],
                 "none": {"name": project.labels.none_label, "count": counts[NONE]},

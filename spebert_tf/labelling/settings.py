@@ -1,15 +1,19 @@
 """The settings of `spebert label`."""
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.groups import MAX_SEED, TableSettings
 from spebert_tf.settings.options import option
 
 USUAL_PORT = 8765
+# The settings that say how a file is read.
+READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelSettings(TableSettings):
     labels: str | None = option(
         None, "The labels, as a,b,c. A description may follow a name: 'refund=wants money back'."
@@ -38,6 +42,11 @@ class LabelSettings(TableSettings):
     def check(self) -> None:
         if self.none_label is not None and not self.none_label.strip():
             raise SpebertError("--none_label is blank. Give a name, such as none.")
+
+    def reading_as(self, earlier: Mapping[str, Any]) -> "LabelSettings":
+        """Reads the file as a run or a project did, where these settings do not say how."""
+        reading: Any = {n: earlier.get(n) for n in READING if getattr(self, n) is None}
+        return dataclasses.replace(self, **reading)
 
     def described_labels(self) -> list[tuple[str, str]]:
         """Each name of `labels`, with its description."""
