@@ -84,10 +84,14 @@ def _print_splits(splits: dict[str, Scores]) -> None:
         print(printable(line))
 
 
+def _folds(count: int) -> str:
+    return "1 fold" if count == 1 else f"{count} folds"
+
+
 def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
     print(f"\nModel: {run.folder}")
     for name, scores in splits.items():
-        title = f"{scores['folds']} folds" if name == "cv" else name
+        title = _folds(scores["folds"]) if name == "cv" else name
         print(printable(f"On {title}, {scores['examples']:,} rows: {assessment.headline(scores)}"))
     *_, last = splits.values()
     for line in (*assessment.cautions(last), *assessment.acceptance_lines(last)):

@@ -148,6 +148,7 @@ def calibrate(
     """
     heads, _, units = by_head.shape
     shifts = 0.5 * prior_logits(link, targets)[None] if link.coupled else 2 * np.eye(units)
+    shifts = shifts * targets.any(axis=0)  # Rows say nothing of a label that none of them has.
     own_spread = 0.0 if link.coupled else 0.3
 
     def unpack(flat: np.ndarray) -> Calibration:

@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.lists import table_of
 from spebert_tf.recipes.automatic.start import train_automatically
@@ -37,6 +39,7 @@ def train(
     *,
     dev_texts: _Texts | None = None,
     dev_labels: Iterable[object] | None = None,
+    sample_weight: Iterable[float] | None = None,
 ) -> Run:
     """Trains and evaluates a model, as the command with the same flags would.
 
@@ -49,6 +52,8 @@ def train(
         labels: their labels, lists of labels or numbers. Matching pairs have none.
         dev_texts: the dev set. Without one, a share of the training set is held out.
         dev_labels: its labels or scores.
+        sample_weight: with `TrainSettings`, how much each of `texts` counts in training and in
+            calibration. The scores count every row alike.
 
     Raises:
         SpebertError: for a fault in the settings, the data or the environment.
@@ -64,8 +69,9 @@ def train(
         if any(x is not None for x in both)
     }
     settings = dataclasses.replace(settings, given=settings.asked())
+    weights = None if sample_weight is None else _checked_weights(sample_weight, settings, tables)
     if isinstance(settings, TrainSettings):
-        return train_automatically(settings, tables)
+        return train_automatically(settings, tables, weights)
     cluster, plan = find_cluster(settings), make_plan(settings, tables)
     _announce(plan)
     with claim(plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief) as folder:
@@ -77,6 +83,21 @@ def train(
             if not predicts and (folder.metrics() or not plan.settings.do_eval):
                 return Run(folder.path, folder.metrics())
         return Run(folder.path, _run(plan, folder, add_tagger=wants_tagger))
+
+
+def _checked_weights(
+    sample_weight: Iterable[float], settings: RunSettings, tables: Mapping[str, Table]
+) -> np.ndarray:
+    if not isinstance(settings, TrainSettings) or "train" not in tables:
+        raise SpebertError("sample_weight needs TrainSettings, and the texts as a list.")
+    try:
+        weights = np.array(list(sample_weight), float)
+    except (TypeError, ValueError) as error:
+        raise SpebertError(f"sample_weight must be a list of numbers: {error}.") from error
+    rows = sum(1 for _ in tables["train"].rows())
+    if weights.shape != (rows,) or not np.isfinite(weights).all() or (weights < 0).any():
+        raise SpebertError(f"sample_weight must be {rows} numbers, none of them negative.")
+    return weights
 
 
 def make_plan(settings: RunSettings, tables: Mapping[str, Table] | None = None) -> Plan[Any]:

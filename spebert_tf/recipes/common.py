@@ -77,6 +77,24 @@ def class_weighted(
     return objective.balanced(records.targets) if balanced else objective
 
 
+def prepare_to_save(
+    scorer: Scorer,
+    trainer: Trainer,
+    *,
+    settings: RunSettings,
+    records: RecordFile,
+    rows: np.ndarray,
+) -> None:
+    """Checks the model, and if it needs parts, fits its tagger on `rows` of `records`."""
+    model = scorer.model
+    scorer.embed(records, rows[:8])  # The loop cannot see that its last step diverged.
+    if model.spec.needs_parts and settings.tagger_tokens:
+        seen = sum(progress.examples for progress in trainer.progress.values())
+        tagging.fit_tagger(
+            model, trainer, records, rows=rows, examples_seen=seen, settings=settings
+        )
+
+
 def save_model(
     scorer: Scorer,
     trainer: Trainer,
@@ -86,16 +104,9 @@ def save_model(
     records: RecordFile,
     rows: np.ndarray,
 ) -> None:
-    """Writes `model/`. If it needs parts, a tagger is first fitted on `rows` of `records`."""
-    model = scorer.model
-    scorer.embed(records, rows[:8])  # The loop cannot see that its last step diverged.
-    if model.spec.needs_parts and settings.tagger_tokens:
-        seen = sum(progress.examples for progress in trainer.progress.values())
-        tagging.fit_tagger(
-            model, trainer, records, rows=rows, examples_seen=seen, settings=settings
-        )
+    prepare_to_save(scorer, trainer, settings=settings, records=records, rows=rows)
     if folder.writable:
-        storage.save_model(model, folder.model)
+        storage.save_model(scorer.model, folder.model)
 
 
 def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings import released
 from spebert_tf.settings.options import PATH_ENDINGS, Options
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG_FILE = "config.json"
 _LIBRARIES = (
     "tensorflow", "tensorflow-text", "tf-models-official", "tokenizers", "stanza", "spacy", "numpy",
@@ -68,7 +68,7 @@ def read_config(folder: Path) -> Config | None:
 
 
 def _from_format_1(config: Config) -> Config:
-    settings = released.ASSUMED | config.settings
+    settings = {"adam_bias_correction": released.ASSUMED["adam_bias_correction"]} | config.settings
     defaults = released.first_defaults(config.command, settings)
     return dataclasses.replace(
         config,

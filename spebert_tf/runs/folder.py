@@ -25,7 +25,8 @@ METRICS = (
     "sentiment_accuracy", "paraphrase_accuracy", "similarity_pearson", "overall",
 )  # fmt: skip
 _CHECKPOINTS = tuple(
-    f"checkpoints/*/{name}" for name in ("step-*", "outputs.json", "encoder.safetensors")
+    f"checkpoints/*/{name}"
+    for name in ("step-*", "outputs.json", "encoder.safetensors", "vectors.safetensors")
 )
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (

@@ -22,6 +22,9 @@ class TrainSettings(RunSettings, DataSettings):
     UNUSED: ClassVar[tuple[str, ...]] = ("task", "do_train", "do_eval", "padding")
 
     problem_type: str = option("auto", "What to predict.", choices=PROBLEM_TYPES)
+    fine_tune: bool = option(
+        True, "false fits a linear head on the frozen encoder, in seconds and without TensorFlow."
+    )
     label_separator: str | None = option(
         None, "What stands between several labels in a cell.", affects_result=False
     )
@@ -69,6 +72,11 @@ class TrainSettings(RunSettings, DataSettings):
     def check(self) -> None:
         if self.threshold is not None and self.positive_label is None:
             raise SpebertError("--threshold needs --positive_label, the class that it is for.")
+        if not self.fine_tune and self.fusion != "none":
+            raise SpebertError(
+                f"--fusion={self.fusion} has weights that only fine-tuning can learn. Drop it, or "
+                "--fine_tune=false."
+            )
         for declared in self.options():
             unused = declared.name in ("task", "do_eval", "padding")
             if unused and getattr(self, declared.name) != declared.default:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.encoders.operations import written_gradients
 from spebert_tf.modeling.weights import Weight
 from spebert_tf.settings.optimizer import OptimizerSettings
 from spebert_tf.training import optimizer
@@ -151,7 +152,7 @@ class Stepper:
             tf.cast(x, tf.float32)
             for x in (controls.learning_rate, controls.loss_scale, controls.wants_stop)
         )
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, written_gradients():
             loss = tf.reduce_sum(
                 objective.losses(batch.inputs, batch.targets, Dropout(seed)) * batch.weights
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import spebert_tf
-from spebert_tf.recipes.automatic.tuner import Tuner
+from spebert_tf.recipes.automatic.fine_tuner import FineTuner
 from spebert_tf.runs.config import read_config
 from tests import toys
 from tests.training.test_resume import interrupt_at
@@ -26,15 +26,15 @@ def settings(quick, tmp_path_factory):
 @pytest.fixture(scope="module")
 def encoders(settings):
     """Trains, and gives what each fine-tuning made."""
-    made, tune = [], Tuner.tune
+    made, tune = [], FineTuner.tune
 
     def watched(tuner, *arguments):
-        progress = tune(tuner, *arguments)
-        made.append(tuner.tuned)
-        return progress
+        tuned = tune(tuner, *arguments)
+        made.append(tuned.weights)
+        return tuned
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tuner, "tune", watched)
+        patch.setattr(FineTuner, "tune", watched)
         spebert_tf.train(settings)
     return made
 

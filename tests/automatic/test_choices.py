@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from spebert_tf import TrainSettings
 from spebert_tf.data.examples import Dataset, Example, Split
 from spebert_tf.hub.encoders import open_encoder
+from spebert_tf.learning.learner import label_names
 from spebert_tf.recipes.automatic import choices
 from spebert_tf.recipes.automatic.choices import Machine
-from spebert_tf.recipes.automatic.rounds import make_rounds
-from spebert_tf.recipes.automatic.tuner import label_names
+from spebert_tf.recipes.automatic.rows import Rows
 from spebert_tf.targets.label import Label
 
 CPU, GPU = Machine(False, "bfloat16", 2e11), Machine(True, "none", 2e13)
@@ -52,7 +52,9 @@ def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
         ({"rows": 200}, 4.3, 1.5e-4),
         ({"rows": 1000}, 2, 1.5e-4),
         ({"rows": 1001}, 3, 1e-4),
-        ({"rows": 1000, "language": "de"}, 3, 1e-4),
+        ({"rows": 1000, "language": "de"}, 2, 1.5e-4),
+        ({"rows": 1000, "bert_model": "mpnet"}, 2, 4.5e-5),
+        ({"rows": 1000, "bert_model": "base"}, 3, 3e-5),
         ({"rows": 1000, "learning_rate": 0.0}, 3, 0),
         ({"rows": 1000, "num_train_epochs": 5}, 5, 1e-4),
         ({"rows": 1000, "train_batch_size": 8}, 3, 1e-4),
@@ -101,11 +103,11 @@ def test_only_a_large_file_gives_up_rows(rows, expected):
 def test_no_text_is_both_trained_on_and_held_out(rows, in_folds):
     rows = [(f"Text {n}{'!' * i}", label) for i, (n, label) in enumerate([(31, "a"), *rows])]
     own = {"num_folds": 3, "dev_share": 0.0} if in_folds else {"num_folds": 1, "dev_share": 0.2}
-    rounds = make_rounds(dataset(rows), TrainSettings(**own))
-    for each in rounds:
+    folds = Rows.of(dataset(rows), pin_stock_answers=False).folds(**own, seed=0)
+    for each in folds:
         trained, held = (
             {rows[i][0].rstrip("!") for i in side} for side in (each.trained, each.held)
         )
         assert trained and held and not trained & held
     if in_folds:
-        assert sorted(np.concatenate([each.held for each in rounds])) == list(range(len(rows)))
+        assert sorted(np.concatenate([each.held for each in folds])) == list(range(len(rows)))

@@ -17,6 +17,7 @@ from spebert_tf.hub.encoders import open_encoder
 from spebert_tf.model_folder.spec import sentence_spec
 from spebert_tf.modeling import storage
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.encoders.operations import written_gradients
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.pretrained import load_pretrained, pretrained_model
@@ -58,7 +59,7 @@ def test_ids_and_states_are_those_of_transformers(name):
 def test_every_weight_but_the_unused_pooler_has_a_gradient(name):
     model = pretrained_model(encoder_of(name))
     variables = {key: weight.variable for key, weight in model.named_weights().items()}
-    with tf.GradientTape() as tape:
+    with tf.GradientTape() as tape, written_gradients():
         loss = tf.reduce_sum(embed(model) ** 3)
     missing = [key for key, gradient in tape.gradient(loss, variables).items() if gradient is None]
     assert missing == ["pooler.dense.weight", "pooler.dense.bias"]

@@ -14,7 +14,7 @@ from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.shapes import score_bins
 from spebert_tf.modeling.bins import distributions_to_scores, scores_to_distributions
 from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.encoders.operations import gelu, standardize
+from spebert_tf.modeling.encoders.operations import gelu, standardize, written_gradients
 from spebert_tf.modeling.heads import HEAD_KINDS
 
 CLE, SPE = tf.constant([[1.0, 2.0]]), tf.constant([[3.0, -2.0]])
@@ -135,7 +135,7 @@ def test_dropout_is_a_function_of_seed_and_site_at_the_stated_rate():
 @pytest.mark.parametrize(("dtype", "rounding"), [("float32", 1e-6), ("bfloat16", 2**-8)])
 def test_gelu_and_its_slope_are_the_exact_ones_rounded(dtype, rounding):
     inputs = tf.cast(tf.linspace(-6.0, 6.0, 193), dtype)  # Sixteenths, which both types hold.
-    with tf.GradientTape() as tape:
+    with tf.GradientTape() as tape, written_gradients():
         tape.watch(inputs)
         outputs = gelu(inputs)
     x, normal = np.linspace(-6, 6, 193), scipy.stats.norm
@@ -149,7 +149,7 @@ def test_standardize_has_the_values_and_gradient_of_keras_layer_norm():
     keras_norm = tf_keras.layers.LayerNormalization(epsilon=0.1, center=False, scale=False)
     results = []
     for norm in (lambda x: standardize(x, 0.1), keras_norm):
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, written_gradients():
             tape.watch(inputs)
             outputs = norm(inputs) * weights
         results.append([outputs, tape.gradient(outputs, inputs)])

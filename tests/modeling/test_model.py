@@ -12,6 +12,7 @@ from spebert_tf.hub.encoders import find_encoder
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.encoders.operations import written_gradients
 from spebert_tf.modeling.layout import Layout
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.pretrained import load_pretrained
@@ -91,7 +92,7 @@ def test_the_flat_path_has_the_padded_paths_loss_and_gradients(spec, toy_encoder
     for padded in (False, True):
         model = build(toy_encoder, padded=padded, **spec)
         head = model.heads["head"]
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, written_gradients():
             logits = head.logits(model.embed(batch, Dropout()).vectors, Dropout())
             loss = tf.reduce_sum(head.example_losses(logits, tf.range(7.0) % 2))
         gradients = tape.gradient(loss, {k: w.variable for k, w in model.named_weights().items()})

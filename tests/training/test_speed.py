@@ -1,19 +1,30 @@
 import pytest
 
+from spebert_tf import TrainSettings
 from spebert_tf.training import speed
+from spebert_tf.training.devices import Devices
 
 
-@pytest.mark.parametrize(("half_seconds", "rounds"), [(0.01, 6), (3.0, 2)])
-def test_a_processor_that_is_slow_at_bfloat16_is_not_measured_for_long(
-    half_seconds, rounds, monkeypatch
+@pytest.mark.parametrize(
+    ("flags", "precision"),
+    [
+        ("avx2 avx512f avx512_vnni", "none"),
+        ("avx512f avx512_bf16", "bfloat16"),
+        ("amx_tile amx_bf16 amx_int8", "bfloat16"),
+        (None, "none"),
+    ],
+)
+def test_the_precision_goes_by_the_processors_features_and_no_clock(
+    flags, precision, tmp_path, monkeypatch
 ):
-    timed = []
+    if flags:
+        (tmp_path / "cpuinfo").write_text(f"model name\t: A processor\nflags\t\t: fpu {flags}\n")
+    monkeypatch.setattr(speed, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.delattr(speed, "_seconds")
+    assert speed.fastest_precision(Devices(TrainSettings())) == precision
 
-    def seconds(left, right):
-        timed.append(left.dtype.name)
-        return half_seconds if left.dtype.name == "bfloat16" else 0.02
 
-    monkeypatch.setattr(speed, "_seconds", seconds)
-    flops = speed._flops(("float32", "bfloat16"), 10)
-    assert timed == ["float32", "bfloat16"] * rounds
-    assert flops == pytest.approx([8000 / 0.02, 8000 / half_seconds])
+def test_the_speed_is_that_of_the_fastest_round(monkeypatch):
+    seconds = iter([3.0, 0.02, 0.01, 0.03])
+    monkeypatch.setattr(speed, "_seconds", lambda left, right: next(seconds))
+    assert speed.flops(Devices(TrainSettings()), "none") == pytest.approx(8 * 768**3 / 0.01)

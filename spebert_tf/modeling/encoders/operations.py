@@ -3,20 +3,30 @@
 The gradients that TensorFlow derives make more passes over memory, and take longer to trace.
 """
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
-from tensorflow.python.eager import record  # The public API cannot say whether a tape is on.
 
 _WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]
+_TRAINING = contextvars.ContextVar("training", default=False)
+
+
+@contextlib.contextmanager
+def written_gradients() -> Iterator[None]:
+    """For a training step. Outside it the operations stay plain, as inference and exports need."""
+    token = _TRAINING.set(True)
+    try:
+        yield
+    finally:
+        _TRAINING.reset(token)
 
 
 def _own_gradient(forward: Callable[[tf.Tensor], _WithGradient]) -> Callable[..., tf.Tensor]:
-    """tf.custom_gradient, but only under a tape, so that inference and exports stay plain."""
-
     def apply(x: tf.Tensor) -> tf.Tensor:
-        return tf.custom_gradient(forward)(x) if record.could_possibly_record() else forward(x)[0]
+        return tf.custom_gradient(forward)(x) if _TRAINING.get() else forward(x)[0]
 
     return apply
 

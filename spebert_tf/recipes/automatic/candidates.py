@@ -1,39 +1,60 @@
-"""The models that `train` chooses among, each judged on rows that it did not train on."""
+"""The models that `train` chooses among, each scored on rows that it did not train on.
+
+A candidate's encoder is a blend of weights: 0 is the frozen encoder, 1 the fine-tuned one, and 0.5
+their mean, which often beats both on few rows (Wortsman et al., 2022).
+"""
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from spebert_tf.learning import linear, thresholds
-from spebert_tf.learning.linear import Calibration
+from spebert_tf.learning.folds import Fold
+from spebert_tf.learning.linear import Calibration, Linear
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.recipes.automatic.planning import HEAD
-from spebert_tf.recipes.automatic.rounds import Round
-from spebert_tf.recipes.automatic.tuner import Tuner
+from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.recipes.automatic.heads import Heads
+from spebert_tf.recipes.automatic.vectors import Vectors
+from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.targets import match
 from spebert_tf.targets.base import gain
 from spebert_tf.targets.label_set import LabelSet
 
 _NAMES = {0.0: "frozen encoder", 0.5: "half-tuned encoder", 1.0: "fine-tuned encoder"}
 
 
+class FoldResult(NamedTuple):
+    """What one encoder made of one fold. A fold that release 0.2 finished has no vectors."""
+
+    logits: np.ndarray  # [heads, held rows, units]; for matching pairs, [1, held rows] ranks.
+    held_vectors: np.ndarray | None = None  # [held rows, sequences, size]
+    trained_vectors: np.ndarray | None = None  # Of `Heads.sampled(fold.trained)`.
+
+
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    tuner: Tuner
+    """`gold`, `outputs` and `losses` are those of the folds' held-out rows, in the folds' order."""
+
+    spec: ModelSpec  # Its head has its thresholds.
     blend: float
-    calibration: Calibration | None
-    head: HeadSpec  # With its thresholds.
+    results: Sequence[FoldResult]
+    calibration: Calibration | None  # None for matching pairs.
     gold: np.ndarray
     outputs: np.ndarray
     losses: np.ndarray
     averaged: bool = False  # The model will be the mean of the folds' encoders and the final one.
 
     @property
+    def head(self) -> HeadSpec:
+        return self.spec.heads[0]
+
+    @property
     def name(self) -> str:
         if self.averaged:
             return "mean of the fine-tuned encoders"
-        spec = self.tuner.model.spec
-        pairs = "siamese, " if spec.pair_encoding == "separate" else "joint, "
+        pairs = "siamese, " if self.spec.pair_encoding == "separate" else "joint, "
         return (pairs if self.head.is_pair else "") + _NAMES[self.blend]
 
     def score(self, metric: str) -> float:
@@ -41,67 +62,84 @@ class Candidate:
         return float(target.score(self.gold, target.decode(self.outputs))[metric])
 
 
-def held_out_logits(tuner: Tuner, own: Round, blend: float) -> np.ndarray:
-    """[heads, rows, units] of the model that was just tuned; for matching pairs, ranks."""
-    tuner.blend(blend)
-    if tuner.link is None:
-        return tuner.scorer.evaluate(HEAD, tuner.records[own.split], own.held).outputs[None]
-    features = tuner.features(own.split, own.held)
-    return np.stack([head.logits(features) for head in tuner.heads(own.trained)])
+def run_fold(heads: Heads, vectors: Vectors, fitted: Sequence[Linear], fold: Fold) -> FoldResult:
+    """`fitted` are the heads that the fold's training rows gave; matching pairs have none."""
+    held = vectors.of(fold.split, fold.held)
+    if not fitted:
+        gold = heads.rows.gold[fold.split][fold.held]
+        return FoldResult(match.ranks(gold, held[:, 0], held[:, 1])[None])
+    features = heads.features(vectors, fold.split, fold.held)
+    logits = np.stack([head.logits(features) for head in fitted])
+    return FoldResult(logits, held, vectors.of("train", heads.sampled(fold.trained)))
 
 
-def judge(
-    tuner: Tuner, blend: float, by_head: np.ndarray, split: str, rows: np.ndarray
+def calibrated(
+    spec: ModelSpec,
+    blend: float,
+    results: Sequence[FoldResult],
+    *,
+    heads: Heads,
+    folds: Sequence[Fold],
+    settings: TrainSettings,
 ) -> Candidate:
-    """Calibrates a blend's held-out logits, and tunes its thresholds."""
-    head, gold = tuner.head.spec, tuner.records[split].targets[rows]
-    if tuner.link is None:
-        return Candidate(tuner, blend, None, head, gold, by_head[0], 1 - 1 / by_head[0])
-    targets, weights = tuner.targets(split, rows)
-    if tuner.link.coupled:  # A class's only row is never in training when it is scored.
-        counts = np.bincount(tuner.gold["train"].astype(int), minlength=len(head.labels))
-        weights = weights * (counts[gold.astype(int)] > 1)
-    calibrate = linear.calibrate_on_trial if tuner.ordinal else linear.calibrate
-    calibration = calibrate(tuner.link, by_head, targets, weights)
+    """Calibrates an encoder's held-out logits, and tunes its thresholds."""
+    split, held = folds[0].split, np.concatenate([fold.held for fold in folds])
+    by_head, gold = np.hstack([result.logits for result in results]), heads.rows.gold[split][held]
+    if isinstance(heads.spec.target, match.Match):
+        return Candidate(spec, blend, results, None, gold, by_head[0], 1 - 1 / by_head[0])
+    learner = heads.learner
+    evidence = heads.rows.evidence_weights(split, held)
+    class_weights = heads.rows.class_weights(split, held)
+    weights = evidence * class_weights
+    if learner.link.coupled:  # A class's only row is never in training when it is scored.
+        weights *= heads.label_counts[gold.astype(int)] > 1
+    calibration = learner.calibrate(by_head, gold, weights)
     logits = calibration.logits(by_head)
-    outputs = tuner.link.outputs(logits)
-    if not head.labels:
-        outputs = tuner.mean + tuner.spread * outputs[:, 0]
-    head = dataclasses.replace(head, thresholds=_thresholds(tuner, targets, outputs))
-    losses = tuner.link.losses(logits, targets) * weights
-    return Candidate(tuner, blend, calibration, head, gold, outputs, losses)
+    outputs = learner.outputs(logits)
+    tuned = _thresholds(
+        heads.spec, settings, learner.targets(gold), outputs, weights=(evidence, class_weights)
+    )
+    spec = dataclasses.replace(spec, heads=(dataclasses.replace(heads.spec, thresholds=tuned),))
+    losses = learner.losses(logits, gold) * weights
+    return Candidate(spec, blend, results, calibration, gold, outputs, losses)
 
 
-def _thresholds(tuner: Tuner, targets: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
-    settings, head, tuned = tuner.plan.settings, tuner.head.spec, {}
+def _thresholds(
+    head: HeadSpec,
+    settings: TrainSettings,
+    targets: np.ndarray,
+    outputs: np.ndarray,
+    *,
+    weights: tuple[np.ndarray, np.ndarray],
+) -> dict[str, float]:
+    (evidence, class_weights), tuned = weights, {}
+    positive = getattr(head.target, "positive", None)
     if isinstance(head.target, LabelSet):
-        values = thresholds.for_label_set(targets, outputs, str(settings.metric))
+        values = thresholds.for_label_set(targets, outputs, str(settings.metric), evidence)
         tuned = dict(zip(head.labels, values, strict=True))
-    elif (
-        settings.metric == "f1" and (positive := getattr(head.target, "positive", None)) is not None
-    ):
-        best = thresholds.best_threshold(targets[:, positive], outputs[:, positive])
-        tuned[head.labels[positive]] = best
+    elif settings.metric == "f1" and positive is not None:
+        true = targets[:, positive]
+        best = thresholds.best_threshold(true, outputs[:, positive], evidence)
+        tuned[head.labels[positive]] = thresholds.under_class_weights(best, true, class_weights)
     if head.positive_label is not None and settings.threshold is not None:
         tuned[head.positive_label] = settings.threshold
     return tuned
 
 
-def best(candidates: Sequence[Candidate], metric: str | None) -> Candidate:
+def best(candidates: Sequence[Candidate], metric: str | None, *, can_average: bool) -> Candidate:
     """By the user's metric if one is named, and else by the loss, which is far less noisy.
 
-    A hedge stands unless another's loss is lower by a standard error. It is the half-tuned
+    A default stands unless another's loss is lower by a standard error. It is the half-tuned
     encoder, or for matching pairs the frozen one, which was trained for that very task. Where the
-    folds' encoders were gathered, their mean is the better hedge. It has seen every row, so it
+    folds' encoders can be averaged, their mean is the better default. It has seen every row, so it
     takes the scores and the calibration that they have one by one.
     """
     if metric:
         return max(candidates, key=lambda c: (gain(metric, c.score(metric)), -c.losses.mean()))
     lowest = min(candidates, key=lambda c: float(c.losses.mean()))
-    safe = 0.5 if lowest.calibration else 0.0
-    hedge = next((c for c in candidates if c.tuner is lowest.tuner and c.blend == safe), lowest)
-    chosen = lowest if linear.clearly_lower(lowest.losses, hedge.losses) else hedge
-    if chosen.blend == 0.5 and chosen.tuner.encoders.count:
-        tuned = next(c for c in candidates if c.tuner is chosen.tuner and c.blend == 1)
-        return dataclasses.replace(tuned, averaged=True)
+    by_blend = {c.blend: c for c in candidates if c.spec.pair_encoding == lowest.spec.pair_encoding}
+    default = by_blend.get(0.5 if lowest.calibration else 0.0, lowest)
+    chosen = lowest if linear.clearly_lower(lowest.losses, default.losses) else default
+    if chosen.blend == 0.5 and can_average:
+        return dataclasses.replace(by_blend[1.0], averaged=True)
     return chosen

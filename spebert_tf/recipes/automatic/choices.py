@@ -10,29 +10,26 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
-from spebert_tf.recipes.automatic import continuing
+from spebert_tf.recipes.automatic import continuing, held_out
+from spebert_tf.runs.config import Config
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.tables.cells import parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
 
-SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
-_FOLDS = 3
-_FEWEST_DEV_ROWS = 200
-_MOST_HELD_OUT = 5000
 _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
 _EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
 _SHORT_ROWS = range(120, 1001)  # They train for a share of the epochs, at a higher learning rate.
-_SHORT_SHARE = 2 / 3
-_SHORT_LEARNING_RATE = 1.5e-4
+_SHORT_SPEED = 1.5
 _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
 _SET_UP_SECONDS = 20  # Loading, tracing, saving and reporting.
+_FROZEN_SET_UP_SECONDS = 5
 _SHARE_OF_PEAK = 0.5  # Of a large matrix multiplication's speed, which a whole step reaches.
 _TOKENS_IN_AN_UPDATE = 150  # The optimiser's work, as tokens.
 
@@ -61,6 +58,13 @@ class Choices:
     expected_seconds: float
     contrastive: bool = False  # The encoder learns from pairs of rows, and not through the head.
     ordinal: bool = False  # The labels may be in order, so an ordinal head is tried too.
+    # The defaults are what a run of release 0.2 did.
+    scored_folds: int | None = None  # How many of the folds are trained. None is all.
+    pins_stock_answers: bool = False  # See `learning.folds.dominant`.
+
+    @classmethod
+    def of(cls, config: Config) -> "Choices":
+        return cls(**config.recipe or {})
 
 
 def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machine) -> Choices:
@@ -70,6 +74,8 @@ def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machin
     name = settings.bert_model or ("minilm" if english else "multilingual-minilm")
     choices = _for_encoder(name, settings, problem, data, machine)
     seconds = settings.time_limit and 0.8 * 60 * settings.time_limit
+    if not settings.fine_tune:
+        return choices
     if english and not (settings.bert_model or settings.init_checkpoint):
         work = _LARGER_ENCODER * (choices.expected_seconds - _SET_UP_SECONDS)
         roomy = machine.on_gpu and rows <= _MOST_ROWS_FOR_IT
@@ -108,14 +114,17 @@ def _for_encoder(
     epochs, learning_rate = _schedule(
         settings, data, encoder, batch_size=batch_size, contrastive=contrastive
     )
-    folds, dev_share = _held_out(settings, data)
+    folds, scored_folds, dev_share = held_out.choose(settings, data)
 
     steps = settings.max_steps or epochs * math.ceil(rows / batch_size)
     tokens = float(np.minimum(lengths, length).mean()) * len(lengths[0])
-    fits = folds if folds > 1 else 1  # Each fold is short by a share; the final fit makes it up.
+    fits = 1 + scored_folds * (1 - 1 / folds)
     trained = fits * steps * (min(batch_size, rows) * tokens + _TOKENS_IN_AN_UPDATE)
     others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")
-    embedded = tokens * (others + (2 * folds + 2 if folds > 1 else 2) * min(rows, 20_000))
+    embedded = tokens * (others + (2 * scored_folds + 2 if folds > 1 else 2) * min(rows, 20_000))
+    set_up = _SET_UP_SECONDS
+    if not settings.fine_tune:
+        trained, embedded, set_up = 0, tokens * (others + rows), _FROZEN_SET_UP_SECONDS
     flop = len(encodings) * config.multiplications * (6 * trained + 2 * embedded)
     return Choices(
         problem_type=problem,
@@ -126,12 +135,14 @@ def _for_encoder(
         learning_rate=learning_rate,
         num_folds=folds,
         dev_share=dev_share,
-        mixed_precision=settings.mixed_precision or machine.precision,
+        mixed_precision=(settings.fine_tune and settings.mixed_precision) or machine.precision,
         pair_encodings=encodings,
         share_cut=float(np.mean((lengths > length).any(axis=1))),
-        expected_seconds=_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * machine.flops),
+        expected_seconds=set_up + flop / (_SHARE_OF_PEAK * machine.flops),
         contrastive=contrastive,
         ordinal=_may_be_ordinal(data, encoder),
+        scored_folds=scored_folds,
+        pins_stock_answers=True,
     )
 
 
@@ -146,7 +157,7 @@ def _schedule(
     # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
     learning_rate = float(f"{1e-4 * (384 / encoder.config.hidden_size) ** 1.7:.1g}")
     if _suits_short_schedule(settings, data, encoder):
-        return round(epochs * _SHORT_SHARE, 1), _SHORT_LEARNING_RATE
+        return round(epochs / _SHORT_SPEED, 1), float(f"{learning_rate * _SHORT_SPEED:.2g}")
     return (
         round(epochs, 1) if settings.num_train_epochs is None else settings.num_train_epochs,
         learning_rate if settings.learning_rate is None else settings.learning_rate,
@@ -154,10 +165,11 @@ def _schedule(
 
 
 def _suits_short_schedule(settings: TrainSettings, data: Dataset, encoder: Encoder) -> bool:
-    """Only where hold-outs scored it as well as the usual one, and no flag shapes the schedule."""
+    """For an encoder that was pretrained to embed texts, unless a flag shapes the schedule."""
     flags = ("num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "time_limit")
     return (
-        encoder.name == "minilm"
+        encoder.is_sentence_encoder
+        and not encoder.source.is_model_folder
         and len(data.splits["train"].examples) in _SHORT_ROWS
         and isinstance(data.target, Label | Number)
         and not data.is_pair
@@ -180,7 +192,7 @@ def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) ->
     has_pairs = (settings.train_batch_size or math.inf) >= 2 * labels
     needs_head = settings.watches_epochs or continuing.earlier_head(encoder, data.target)
     is_text_and_label = isinstance(data.target, Label) and not data.is_pair
-    return is_text_and_label and few and has_pairs and not needs_head
+    return settings.fine_tune and is_text_and_label and few and has_pairs and not needs_head
 
 
 def _token_counts(data: Dataset, encoder: Encoder, *, joint: bool) -> np.ndarray:
@@ -202,27 +214,9 @@ def _pair_encodings(settings: TrainSettings, data: Dataset) -> list[str]:
         if asked == "joint":
             raise SpebertError("Matching pairs need a siamese model. Drop --pair_encoding.")
         return ["separate"]
+    if asked == "auto" and not settings.fine_tune:  # A frozen encoder cannot compare joined texts.
+        return ["separate"]
     return {"auto": ["separate", "joint"], "joint": ["joint"], "siamese": ["separate"]}[asked]
-
-
-def _held_out(settings: TrainSettings, data: Dataset) -> tuple[int, float]:
-    """The number of folds, and the share to hold out where that is 1 and there is no dev file."""
-    rows = len(data.splits["train"].examples)
-    dev = data.splits["dev"].examples if "dev" in data.splits else ()
-    dev_rows = sum(example.target is not None for example in dev)
-    folds, watches = settings.num_folds, settings.watches_epochs
-    if folds is None:
-        is_small = rows <= SMALL_FILE and dev_rows < _FEWEST_DEV_ROWS
-        keeps_all = settings.dev_share == 0 and not dev_rows
-        folds = _FOLDS if keeps_all or (is_small and not settings.dev_share and not watches) else 1
-    if folds > 1 and watches:
-        raise SpebertError(
-            "--keep=best and --early_stopping_patience need a dev set, not folds. Give --dev_file "
-            "or a --dev_share."
-        )
-    if folds > 1 or dev_rows:
-        return folds, 0.0
-    return 1, settings.dev_share or round(min(0.1, _MOST_HELD_OUT / rows), 6)
 
 
 def leading_metric(settings: TrainSettings, data: Dataset) -> str:

@@ -3,14 +3,14 @@
 import dataclasses
 import logging
 
-import safetensors
-
 from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data import targets
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder
+from spebert_tf.hub.tensors import open_safetensors
 from spebert_tf.learning.linear import Linear
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.shapes import weight_shapes
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.base import Target
@@ -59,16 +59,16 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
     return dataclasses.replace(data, splits=splits, target=type(data.target)(labels))
 
 
-def kept_head(encoder: Encoder, head: HeadSpec, features: int) -> Linear | None:
+def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
     """The earlier head's weights, if they fit the new model. It says what was kept."""
-    if not encoder.source.is_model_folder:
+    (head,) = spec.heads
+    shape = weight_shapes(spec).get(f"heads.{head.name}.weight")
+    if not (shape and encoder.source.is_model_folder):
         return None
-    earlier, kept = earlier_head(encoder, head.target), None
+    earlier, kept, features = earlier_head(encoder, head.target), None, shape[1]
     if earlier and (earlier.kind, earlier.is_pair) == (head.kind, head.is_pair):
-        with safetensors.safe_open(encoder.weights(), "numpy") as file:
-            kept = Linear(
-                *(file.get_tensor(f"heads.{earlier.name}.{n}") for n in ("weight", "bias"))
-            )
+        with open_safetensors(encoder.weights()) as stored:
+            kept = Linear(*(stored[f"heads.{earlier.name}.{n}"]() for n in ("weight", "bias")))
     if kept is None or kept.weights.shape[1] != features:
         _log.info("Kept the encoder of %s. Its head is for another task, or pooling", encoder.name)
         return None

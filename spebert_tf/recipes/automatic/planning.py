@@ -2,9 +2,13 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
+
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.problems import read_problem
@@ -30,10 +34,17 @@ _log = logging.getLogger(__name__)
 HEAD = "train"
 _FEWEST_ROWS = 4
 _INPUT_NORM = 16.0
+_OF_FINE_TUNING = (
+    "num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "keep",
+    "early_stopping_patience", "num_gpus",
+)  # fmt: skip
 
 
 def plan_automatic(
-    given: TrainSettings, tables: Mapping[str, Table], machine: Callable[[], Machine]
+    given: TrainSettings,
+    tables: Mapping[str, Table],
+    machine: Callable[[], Machine],
+    sample_weight: np.ndarray | None = None,
 ) -> Plan[TrainSettings]:
     """The run's identity is what was given. `machine` is called only if a choice is due."""
     problem, data = read_problem(
@@ -44,6 +55,10 @@ def plan_automatic(
         tables=tables,
     )
     _check(given, data)
+    weights, checksums = None, data.checksums
+    if sample_weight is not None:
+        weights = _row_weights(sample_weight, data)
+        checksums = checksums | {"weights": files.fingerprint(weights.tolist())}
     usual_parts = "main" if data.is_pair else "other"
     settings = dataclasses.replace(
         given,
@@ -60,7 +75,7 @@ def plan_automatic(
         "train",
         given,
         name=data.name,
-        data=data.checksums,
+        data=checksums,
         parser=extractor.parser.info if extractor else None,
         rules=extractor.rules if extractor else None,
         encoder=encoder,
@@ -83,13 +98,23 @@ def plan_automatic(
         planning.with_parts(spec, settings, usual_parts, extractor), choices.pair_encodings[0]
     )
     config = dataclasses.replace(planning.with_model(config, spec, encoder), recipe=chosen)
-    return Plan(settings, spec, encoder, {HEAD: data}, extractor, config, folder)
+    return Plan(
+        settings, spec, encoder, {HEAD: data}, extractor, config, folder, row_weights=weights
+    )
+
+
+def _row_weights(sample_weight: np.ndarray, data: Dataset) -> np.ndarray:
+    """Of the rows that were kept as examples, with a mean of 1."""
+    weights = sample_weight[[example.id - 1 for example in data.splits["train"].examples]]
+    if not weights.any():
+        raise SpebertError("sample_weight is zero for every row.")
+    return np.asarray(weights / weights.mean())
 
 
 def _stored_choices(folder: Path, config: Config, *, overwrite: bool) -> Choices | None:
     saved = None if overwrite else read_config(folder)
     if saved and saved.recipe and has_begun(folder, saved):
-        return None if identity.differences(saved, config) else Choices(**saved.recipe)
+        return None if identity.differences(saved, config) else Choices.of(saved)
     return None
 
 
@@ -103,6 +128,9 @@ def _check(settings: TrainSettings, data: Dataset) -> None:
     if settings.class_weight != "none" and not isinstance(data.target, Label):
         raise SpebertError("--class_weight is for one label a row. Drop it.")
     _positive_label(settings, data)
+    idle = [f"--{name}" for name in _OF_FINE_TUNING if getattr(settings, name) is not None]
+    if idle and not settings.fine_tune:
+        _log.warning("With --fine_tune=false, these have no effect: %s", ", ".join(idle))
 
 
 def _positive_label(settings: TrainSettings, data: Dataset) -> str | None:
@@ -151,13 +179,19 @@ def encoded_as(spec: ModelSpec, pair_encoding: str) -> ModelSpec:
     return dataclasses.replace(spec, heads=(head,), pair_encoding=pair_encoding)
 
 
+def steps_for(settings: TrainSettings, rows: int) -> int:
+    if settings.max_steps is not None:
+        return settings.max_steps
+    return math.ceil(settings.num_train_epochs * math.ceil(rows / settings.train_batch_size))
+
+
 def learning_rate_of(spec: ModelSpec, usual: float) -> float:
     """Half for a cosine: a sentence encoder is already near its best at comparing texts."""
     return usual / 2 if spec.heads[0].kind in ("match", "cosine_regression") else usual
 
 
 def announce(plan: Plan[TrainSettings]) -> None:
-    choices = Choices(**plan.config.recipe or {})
+    choices = Choices.of(plan.config)
     arithmetic = choices.mixed_precision.replace("none", "float32")
     _log.info(
         "Encoder: %s in %s, up to %d tokens (%.1f%% of rows are cut)",
@@ -165,16 +199,24 @@ def announce(plan: Plan[TrainSettings]) -> None:
     )  # fmt: skip
     held_out = f"{choices.dev_share:.1%} of the rows" if choices.dev_share else "the dev file"
     if choices.num_folds > 1:
-        held_out = f"{choices.num_folds} folds, then fitted on every row"
+        is_partial = (choices.scored_folds or choices.num_folds) < choices.num_folds
+        some_of = f"{choices.scored_folds} of " if is_partial else ""
+        held_out = f"{some_of}{choices.num_folds} folds, then fitted on every row"
+    recipe = "a linear head on the frozen encoder"
+    if plan.settings.fine_tune:
+        recipe = _schedule(plan, choices)
+    _log.info("Recipe: %s; scored on %s", recipe, held_out)
+    seconds = choices.expected_seconds
+    expected = f"{seconds / 60:.0f} minutes" if seconds >= 90 else f"{round(seconds + 4, -1):.0f} s"
+    _log.info("Expect about %s. Run folder: %s", expected, plan.folder)
+
+
+def _schedule(plan: Plan[TrainSettings], choices: Choices) -> str:
     steps = plan.settings.max_steps
     count, unit = (choices.num_train_epochs, "epoch") if steps is None else (steps, "step")
     specs = (encoded_as(plan.spec, encoding) for encoding in choices.pair_encodings)
     rates = dict.fromkeys(f"{learning_rate_of(spec, choices.learning_rate):g}" for spec in specs)
-    _log.info(
-        "Recipe: %.10g %s in batches of %d at a learning rate of %s; scored on %s",
-        count, unit if count == 1 else f"{unit}s", choices.train_batch_size,
-        " (siamese) and ".join(rates), held_out,
-    )  # fmt: skip
-    minutes = choices.expected_seconds / 60
-    expected = f"{minutes:.0f} minutes" if minutes >= 1.5 else f"{round(60 * minutes, -1):.0f} s"
-    _log.info("Expect about %s. Run folder: %s", expected, plan.folder)
+    return (
+        f"{count:.10g} {unit if count == 1 else f'{unit}s'} in batches of "
+        f"{choices.train_batch_size} at a learning rate of {' (siamese) and '.join(rates)}"
+    )

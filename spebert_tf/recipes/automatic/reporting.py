@@ -2,60 +2,70 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spebert_tf.data import duplicates
 from spebert_tf.data.examples import Dataset
 from spebert_tf.learning import thresholds
+from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.probe import Probe
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.modeling import storage
 from spebert_tf.recipes.automatic.candidates import Candidate
-from spebert_tf.recipes.automatic.planning import HEAD
-from spebert_tf.recipes.automatic.rounds import Round, deal
-from spebert_tf.recipes.automatic.tuner import Tuner
+from spebert_tf.recipes.automatic.choices import Choices
+from spebert_tf.recipes.automatic.heads import Heads
+from spebert_tf.recipes.automatic.rows import Rows
+from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.reports.report import Report
 from spebert_tf.runs import results
 from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
 from spebert_tf.runs.outputs import Evaluation
+from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.training.devices import Devices
-from spebert_tf.training.scoring import Scorer
 from spebert_tf.trust import suspects
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
 _TITLES = {"cv": "cross-validation", "dev": "the dev rows", "test": "the test file"}
+_MOST_PROBED_ROWS = 20_000
+_Source = tuple[str, np.ndarray]  # A split, and rows of it.
+
+
+class Outcome(NamedTuple):
+    head: HeadSpec  # The saved model's.
+    chosen: Candidate
+    tried: Sequence[Candidate]
+    folds: Sequence[Fold]
+    heads: Heads  # Its frozen embeddings give the learning curve.
 
 
 def score_and_report(
-    chosen: Candidate,
-    tried: Sequence[Candidate],
-    rounds: Sequence[Round],
+    plan: Plan[TrainSettings],
+    outcome: Outcome,
+    evaluate: Callable[[str, np.ndarray], Evaluation],
     *,
     folder: RunFolder,
-    devices: Devices,
     step: int,
-) -> dict[str, Any]:
-    tuner = chosen.tuner
-    data, metric = tuner.plan.datasets[HEAD], str(tuner.plan.settings.metric)
-    held_split, held = rounds[0].split, np.concatenate([own.held for own in rounds])
-    held_name = "cv" if len(rounds) > 1 else "dev"
-    evaluations = {held_name: _held_out(chosen, rounds)}
-    sources = {held_name: (held_split, held)}
-    files = {k: f for k, f in tuner.records.items() if k not in ("train", held_name)}
-    if labelled := {name: file for name, file in files.items() if len(file.labelled_rows)}:
-        devices.wait_for_workers()  # The chief has then saved.
-        saved = storage.load_model(folder.model)  # In float32, as it will be served.
-        scorer = Scorer(saved, devices, tuner.scorer.summaries, tuner.plan.settings.eval_batch_size)
-        for name, file in labelled.items():
-            evaluations[name] = scorer.report(HEAD, file, file.labelled_rows, title=name, step=step)
-            sources[name] = (name, file.labelled_rows)
+) -> tuple[dict[str, Any], tuple[str, Evaluation]]:
+    """Returns the metrics, and the held-out rows' name and evaluation.
+
+    `evaluate` scores the saved model on rows of a split.
+    """
+    head, chosen, tried, folds, heads = outcome
+    rows, metric, choices = heads.rows, str(plan.settings.metric), Choices.of(plan.config)
+    held = folds[0].split, np.concatenate([fold.held for fold in folds])
+    files = {name: rows.labelled(name) for name in rows.gold if name not in ("train", held[0])}
+    sources = {name: (name, own) for name, own in files.items() if len(own)}
+    held_name = "cv" if choices.num_folds > 1 or "dev" in sources else "dev"
+    held_out = evaluation(head, rows, held, chosen.outputs, chosen.losses)
+    if held_name == "cv":
+        numbers = np.repeat(np.arange(len(folds)) + 1, [len(fold.held) for fold in folds])
+        held_out = dataclasses.replace(held_out, folds=numbers)
+    evaluations = {held_name: held_out} | {name: evaluate(*own) for name, own in sources.items()}
     assessments = {
-        name: _assessed(_TITLES[name], each.head, metric, data, sources[name], each.outputs)
+        name: _assessed(_TITLES[name], head, metric, rows, sources.get(name, held), each.outputs)
         for name, each in evaluations.items()
     }
     scores = {
@@ -63,60 +73,50 @@ def score_and_report(
         for name, assessed in assessments.items()
     }
     if held_name == "cv":
-        scores["cv"]["folds"] = len(rounds)
+        scores["cv"]["folds"] = len(folds)
     if not folder.writable:
-        return scores
+        return scores, (held_name, held_out)
 
-    tuner.scorer.summaries.evaluation(held_name, evaluations[held_name], step)
-    for name, evaluation in evaluations.items():
-        results.write_examples(folder, name, [evaluation])
+    for name, each in evaluations.items():
+        results.write_examples(folder, name, [each])
     report = Report(
-        data.name,
+        rows.data.name,
         assessments=list(assessments.values()),
         candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
-        **_repeats(data),
+        **_repeats(rows.data),
     )
-    # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve. For
-    # labelled pairs the first model is the siamese one, whose frozen embeddings say the most.
-    if tuner.link and (chosen.head.labels or not data.is_pair):
-        report = _with_probe(report, tried[0].tuner, every_row_held=held_name == "cv")
+    # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
+    if chosen.calibration and (head.labels or not head.is_pair):
+        every_row_held = len(folds) == choices.num_folds > 1
+        report = _with_probe(report, heads, plan.settings.data_seed, every_row_held=every_row_held)
     if report.suspects is not None:
         suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
     report.write(folder.path / REPORT_FILE)
     results.write_metrics(folder, scores, step)
-    return scores
+    return scores, (held_name, held_out)
 
 
-def _held_out(chosen: Candidate, rounds: Sequence[Round]) -> Evaluation:
-    held = np.concatenate([own.held for own in rounds])
-    numbers = np.arange(1, len(rounds) + 1) if len(rounds) > 1 else [0]
-    return Evaluation(
-        chosen.tuner.head.spec,
-        chosen.tuner.records[rounds[0].split].ids[held],
-        chosen.gold,
-        chosen.outputs,
-        chosen.losses,
-        np.full(len(held), np.nan),
-        np.repeat(numbers, [len(own.held) for own in rounds]),
-    )
+def evaluation(
+    head: HeadSpec, rows: Rows, source: _Source, outputs: np.ndarray, losses: np.ndarray
+) -> Evaluation:
+    split, own = source
+    ids = np.array([rows.data.splits[split].examples[row].id for row in own])
+    no_gates, no_folds = np.full(len(own), np.nan), np.zeros(len(own), np.int64)
+    return Evaluation(head, ids, rows.gold[split][own], outputs, losses, no_gates, no_folds)
 
 
 def _assessed(
-    title: str,
-    head: HeadSpec,
-    metric: str,
-    data: Dataset,
-    source: tuple[str, np.ndarray],
-    outputs: np.ndarray,
+    title: str, head: HeadSpec, metric: str, rows: Rows, source: _Source, outputs: np.ndarray
 ) -> Assessment:
-    examples = [data.splits[source[0]].examples[row] for row in source[1]]
+    split, own = source
+    examples = [rows.data.splits[split].examples[row] for row in own]
     return Assessment(
         title,
         head,
         metric,
         np.array([example.id for example in examples]),
         [example.texts for example in examples],
-        head.target.encode([example.target for example in examples]),
+        rows.gold[split][own],
         outputs,
     )
 
@@ -133,25 +133,23 @@ def _repeats(data: Dataset) -> dict[str, Any]:
     return {"conflicts": conflicts, "shared": shared}
 
 
-def _with_probe(report: Report, tuner: Tuner, *, every_row_held: bool) -> Report:
+def _with_probe(report: Report, heads: Heads, seed: int, *, every_row_held: bool) -> Report:
     """Adds the learning curve, and the suspects."""
-    assert tuner.link
-    data, held, rows = tuner.plan.datasets[HEAD], report.assessments[0], tuner.sample
+    rows, held = heads.rows, report.assessments[0]
+    own = np.intersect1d(heads.sample, rows.sample(_MOST_PROBED_ROWS))
     probe = Probe(
-        tuner.link,
-        tuner.frozen_features(rows),
-        tuner.targets("train", rows)[0],
-        deal(data, 3, tuner.plan.settings.data_seed)[rows],
+        dataclasses.replace(heads.learner, ordinal=False),
+        heads.features(heads.frozen, "train", own),
+        rows.gold["train"][own],
+        rows.fold_of(3, seed)[own],
     )
-    curve = {}
+    scored, curve = ("train", own[probe.scored]), {}
     for share, size in probe.sizes().items():
         outputs, head = probe.outputs(share), held.head
         if isinstance(head.target, LabelSet):
-            tuned = thresholds.for_label_set(probe.targets, outputs, held.metric)
+            tuned = thresholds.for_label_set(probe.gold[probe.scored], outputs, held.metric)
             head = dataclasses.replace(head, thresholds=dict(zip(head.labels, tuned, strict=True)))
-        elif not head.labels:
-            outputs = tuner.mean + tuner.spread * outputs[:, 0]
-        probed = _assessed("", head, held.metric, data, ("train", rows), outputs)
+        probed = _assessed("", head, held.metric, rows, scored, outputs)
         curve[size] = head.target.score(probed.gold, probed.predicted)[held.metric]
     ranked = suspects.find_suspects(held if every_row_held else probed) if head.labels else None
     return dataclasses.replace(report, curve=curve, suspects=ranked)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.examples import Dataset
@@ -33,6 +35,7 @@ class Plan(Generic[_S]):
     config: Config
     folder: Path
     new_files: bool = False  # The data is not the run's own, and its scores are not stored.
+    row_weights: np.ndarray | None = None  # Of the training examples, where a program gave any.
 
     def wants_tagger(self, folder: RunFolder) -> bool:
         """Whether a finished run without a tagger is asked to train again with one."""
