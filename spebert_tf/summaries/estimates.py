@@ -17,7 +17,8 @@ from spebert_tf.targets.label import Label
 from spebert_tf.trust import changes, label_shift, shares
 from spebert_tf.trust.shares import Estimate, Moments, Z
 
-_LEAST_CAUGHT = 0.6  # Of the texts that fit no label, the share that a model is taken to notice.
+# Of the texts that fit no label, the share that a model is taken to notice, and the least.
+_CAUGHT, _LEAST_CAUGHT = 0.9, 0.7
 
 
 class ByModel(NamedTuple):
@@ -54,7 +55,7 @@ def by_model(tally: Tally, groups: int) -> ByModel:
             continue
         rows, (share, low, high) = tally.rows[span].sum(axis=0), (end[index] for end in none)
         # The rows that seem to fit no label still count, as far as they are false alarms.
-        weight = max(1 - share * rows.sum() / max(rows[1], 1), 1e-3)
+        weight = max(1 - _CAUGHT * share * rows.sum() / max(rows[1], 1), 1e-3)
         whole = tally.moments(span, weight=weight)
         own = (span.start <= cells // 2) & (cells // 2 < span.stop)
         own_weights = weights[own] * np.where(cells[own] % 2, weight, 1)
@@ -83,7 +84,7 @@ def _none_shares(tally: Tally, groups: int) -> tuple[Estimate, bool]:
     share, low, high = shares.wilson(rejected / np.maximum(total, 1), total)
     _, least, most = shares.wilson(np.array(usual), held_out)
     ends = (
-        (share - usual) / (1 - usual),
+        (share - usual) / max(_CAUGHT - usual, 0.1),
         (share - usual - np.hypot(share - low, most - usual)) / (1 - usual),
         (share - usual + np.hypot(high - share, usual - least)) / max(_LEAST_CAUGHT - usual, 0.1),
     )

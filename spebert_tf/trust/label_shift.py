@@ -90,7 +90,11 @@ def corrected(
     gain = 1 / (1 - _DAMPING * (1 - explained))
     from_rows = np.maximum(explained * gain**2, 1) / whole.rows
     _, low, high = wilson(value, 1 / (from_rows + (1 - explained) * gain**2 / held_out))
-    doubt = np.abs(value - whole.mean) / 2  # The correction itself may be too much or too little.
+    # The correction may be needless, or half enough. A label that the model cannot see may treble.
+    doubt = (
+        np.abs(value - whole.mean)
+        + 2 * value * (1 - value) * (1 - np.minimum(explained * gain, 1)) ** 2
+    )
     low, high = value - np.hypot(value - low, doubt), value + np.hypot(high - value, doubt)
     noise = np.sqrt(value * (1 - value) * from_rows)
     return Corrected(Estimate(value, np.maximum(low, 0), np.minimum(high, 1)), noise)
