@@ -1,4 +1,4 @@
-"""Draws files with shifted shares from a test file, and scores their summaries against the truth."""
+"""Draws files with shifted shares from a test file, and scores their summaries."""
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
