@@ -1,35 +1,16 @@
-"""`spebert summarize`, and its counterpart in Python."""
+"""`spebert_tf.summarize`."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from spebert_tf.core.errors import SpebertError, suggestion
-from spebert_tf.data.columns import Columns, Schema, find_columns
-from spebert_tf.data.files import open_table
-from spebert_tf.data.layout import FileLayout
 from spebert_tf.inference import loading
-from spebert_tf.inference.evaluating import Model
 from spebert_tf.inference.lists import table_of
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries import findings, page, sample
-from spebert_tf.summaries.comparing import comparisons
-from spebert_tf.summaries.groups import Grouping, name_of
-from spebert_tf.summaries.summary import Group, Share, Summary
-from spebert_tf.summaries.tally import Tally, scan
+from spebert_tf.summaries.running import summarize_table
 from spebert_tf.tables.table import Table, memory_table
-from spebert_tf.tables.writing import check_output_name
-from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.targets.match import Match
-
-_log = logging.getLogger(__name__)
-_FEW_LABELLED = 50  # In a group.
 
 
 def summarize(
@@ -55,19 +36,10 @@ def summarize(
     if isinstance(labelled, str | os.PathLike):
         flags["labelled_file"], labelled = labelled, None
     settings = SummarySettings(**flags)
-    head = model.spec.head(settings.head)
-    layout = FileLayout.from_json(head.file_layout)
-    if isinstance(data, str | os.PathLike):
-        name = os.path.expanduser(data)
-        table = open_table(
-            name, settings, plain_text=True, trained_on=head.text_columns, layout=layout
-        )
-    else:
-        table = _as_table("data", data)
-    schema = Schema(head.is_pair, trained_on=head.text_columns, layout=layout)
-    columns = find_columns(table, settings, schema)
+    is_file = isinstance(data, str | os.PathLike)
+    source = os.path.expanduser(data) if is_file else _as_table("data", data)
     given = None if labelled is None else _as_table("labelled", labelled)
-    return summarize_table(model, table, columns, settings, labelled=given).to_json()
+    return summarize_table(model, source, settings, labelled=given).to_json()
 
 
 def _as_table(name: str, data: Any) -> Table:
@@ -79,111 +51,3 @@ def _as_table(name: str, data: Any) -> Table:
     if len(set(map(len, columns.values()))) > 1:
         raise SpebertError(f"The columns of {name} differ in length.")
     return memory_table(name, list(columns), list(zip(*columns.values(), strict=True)))
-
-
-def summarize_table(
-    model: Model,
-    table: Table,
-    columns: Columns,
-    settings: SummarySettings,
-    *,
-    labelled: Table | None = None,
-) -> Summary:
-    """Checks all that it can before the model runs, and writes the files that `settings` name."""
-    head = model.spec.head(settings.head)
-    _check(head, table, settings)
-    grouping = Grouping(table, settings.by or "", settings.date_order)
-    answers = None
-    if source := labelled or settings.labelled_file:
-        answers = sample.read_sample(source, head, settings, like=table, columns=columns)
-        sample.locate(answers, table, columns, [column.position for column in grouping.columns])
-    tally = Tally(head, answers.rows if answers else ())
-    scan(model, table, columns, grouping, tally)
-    if not tally.rows.any():
-        raise SpebertError(f"{table.name} has no texts to summarize: {columns.describe(table)}.")
-    summary = _summary(tally, grouping, answers, settings, Path(table.name).name)
-    if settings.output_file:
-        summary.write_table(settings.output_file)
-    if settings.report_file:
-        page.write(summary, Path(settings.report_file))
-    if settings.sample_file:
-        size = settings.sample_rows or int(summary.sample_size["rows"])
-        size = max(size, summary.overall.labelled)
-        left = sample.write_sample(
-            settings.sample_file, table, columns, size=size, labelled=answers
-        )
-        _log.info(
-            "Drew a random sample into %s. Fill in its column 'label' for %s rows, from the top, "
-            "and pass it as --labelled_file.", settings.sample_file, f"{left:,}",
-        )  # fmt: skip
-    return summary
-
-
-def _check(head: HeadSpec, table: Table, settings: SummarySettings) -> None:
-    if isinstance(head.target, Match):
-        raise SpebertError("This model matches texts, so it has no labels or numbers to summarize.")
-    if head.labels and (settings.margin or 0) >= 0.5:
-        raise SpebertError(f"--margin={settings.margin:g} is a share: 0.03 is 3 points either way.")
-    taken = {Path(name).resolve() for name in (table.name, settings.labelled_file) if name}
-    for flag in ("output_file", "sample_file", "report_file"):
-        if name := getattr(settings, flag):
-            if flag != "report_file":
-                check_output_name(name, flag)
-            if Path(name).resolve() in taken:
-                raise SpebertError(f"--{flag}={name} is already in use here. Choose another name.")
-            taken.add(Path(name).resolve())
-    if settings.sample_file and Path(settings.sample_file).exists():
-        raise SpebertError(
-            f"--sample_file={settings.sample_file} exists, and may hold labels. Pass it as "
-            "--labelled_file, or choose another name."
-        )
-
-
-def _summary(
-    tally: Tally,
-    grouping: Grouping,
-    answers: sample.Sample | None,
-    settings: SummarySettings,
-    file: str,
-) -> Summary:
-    head, count = tally.head, len(grouping.ids)
-    found = findings.find(tally, count, answers, settings.none_label)
-    rows, blank = tally.rows[:count].sum(axis=1), tally.blank[:count]
-    labelled = np.bincount(
-        found.sample.groups if found.sample else np.zeros(0, int), minlength=count
-    )
-    order = np.argsort(-found.estimate.value[0], kind="stable")
-
-    def group(values: tuple[str, ...], index: int, own: slice) -> Group:
-        ends = np.array([end[index] for end in found.estimate]).T.tolist()
-        shares = {found.names[c]: Share(*ends[c]) for c in order} if rows[own].any() else {}
-        texts, blanks, answered = (int(each[own].sum()) for each in (rows, blank, labelled))
-        return Group(values, texts, blanks, answered, shares)
-
-    keys = grouping.in_order(rows.tolist()) if grouping.columns else []
-    names = list(map(name_of, grouping.ids)) if keys else []
-    ids = [grouping.ids[key] for key in keys]
-    pairs = comparisons(grouping, [key for key in keys if rows[grouping.ids[key]]])
-    notes = [*found.notes, *grouping.notes()]
-    if answers and keys and np.median(labelled) < _FEW_LABELLED:
-        notes.append(
-            "A group's interval rests on its own labelled rows, of which the median group has "
-            f"{np.median(labelled):.0f}. Label more, or use fewer groups, to narrow them."
-        )
-    by_model = "corrected" if (head.held_out or {}).get("errors") else "uncorrected"
-    can_tell = isinstance(head.target, LabelSet) or tally.knows_familiarity
-    return Summary(
-        file=file,
-        is_mean=not head.labels,
-        method="labelled_sample" if answers else by_model,
-        overall=group((), 0, slice(None)),
-        by=grouping.columns,
-        groups=[group(key, 1 + g, slice(g, g + 1)) for key, g in zip(keys, ids, strict=True)],
-        changes=findings.marked_changes(tally, found, pairs, names),
-        comparisons=len(pairs) * len(found.names),
-        unfamiliar=tally.candidates.count if can_tell else None,
-        has_new_texts=found.model.finds_none or isinstance(head.target, LabelSet),
-        topics=tally.candidates.topics(head.labels, names),
-        notes=notes,
-        sample_size=findings.sample_size(tally, found, settings.margin),
-    )

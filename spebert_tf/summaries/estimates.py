@@ -35,6 +35,7 @@ class Labelled(NamedTuple):
 
     groups: np.ndarray  # [n]
     fits_none: np.ndarray  # [n], going by the model.
+    is_sure: np.ndarray  # [n]
     outputs: np.ndarray  # [n, K]
     gold: np.ndarray  # [n, C]
 
@@ -103,12 +104,14 @@ def labelled_rows(tally: Tally, sample: Sample, names: Sequence[str]) -> Labelle
     found = [(*tally.sampled[row], answer.value) for row, answer in both if row in tally.sampled]
     if not found:
         raise SpebertError(f"Every labelled text of {sample.name} is blank.")
-    groups, fits_none, outputs, answers = zip(*found, strict=True)
+    groups, fits_none, is_sure, outputs, answers = zip(*found, strict=True)
     gold = np.array(answers, float)[:, None] if not names else np.zeros((len(found), len(names)))
     ids = {name: index for index, name in enumerate(names)}
     for own, answer in zip(gold, answers if names else (), strict=False):
         own[[ids[label] for label in (answer if isinstance(answer, tuple) else [answer])]] = 1
-    return Labelled(np.array(groups), np.array(fits_none), np.array(outputs), gold)
+    return Labelled(
+        np.array(groups), np.array(fits_none), np.array(is_sure), np.array(outputs), gold
+    )
 
 
 def predictors(tally: Tally, sample: Labelled, span: slice) -> tuple[np.ndarray, Moments]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.core.errors import excerpt, some
 from spebert_tf.summaries import estimates
 from spebert_tf.summaries.comparing import Change, Comparison, Counts, Sides
 from spebert_tf.summaries.estimates import ByModel, Labelled
@@ -41,9 +41,7 @@ def find(tally: Tally, groups: int, sample: Sample | None, none_label: str | Non
     elif sample is None and model.finds_none:
         none_label = none_label or NO_LABEL
     if sample and head.labels:
-        values = (answer.value for answer in sample.answers)
-        given = (label for v in values for label in (v if isinstance(v, tuple) else [str(v)]))
-        names = list(dict.fromkeys([*names, *given]))
+        names = list(dict.fromkeys([*names, *sample.labels]))
     keys = list(map(label_key, names))
     if none_label and label_key(none_label) not in keys:
         names, keys = [*names, none_label], [*keys, label_key(none_label)]
@@ -57,12 +55,6 @@ def find(tally: Tally, groups: int, sample: Sample | None, none_label: str | Non
         return Findings(names, model.estimate, model, None, _model_notes(tally, model))
     labelled = estimates.labelled_rows(tally, sample, names if head.labels else ())
     unknown = labelled.gold[:, width:].sum(axis=0)
-    if head.labels and unknown.sum() and not labelled.gold[:, :width].any():
-        theirs, ours = (some(map(excerpt, own), 4) for own in (names[width:], head.labels))
-        raise SpebertError(
-            f"{sample.name} has none of the model's labels, but {theirs}. The model's are {ours}. "
-            "Check --label_column."
-        )
     none_parts[width:] = unknown / max(unknown.sum(), 1)
     model = _in_columns(model, width, none_parts)
     estimate = estimates.by_sample(tally, groups, labelled, model.estimate.value)
@@ -97,12 +89,18 @@ def _sample_notes(tally: Tally, sample: Labelled, names: Sequence[str]) -> list[
     own = np.r_[events, sample.fits_none.sum(), in_groups]
     whole = np.r_[tally.given.sum(axis=0), tally.rows[:, 1].sum(), tally.rows[used].sum(axis=1)]
     rest, size = np.maximum(whole - own, 0), len(sample.gold)
-    rest_size = max(tally.rows.sum() - size, rest.max())
+    rest_size = max(tally.rows.sum() - size, rest.max(), tally.sure)
     notes = []
     if changes.differences(own, size, rest, rest_size, _SAMPLE_DOUBT).any():
         notes.append(
             "The labelled rows do not look like a random sample: they differ from the rest of the "
             "file by more than chance. If they were picked, these intervals do not hold."
+        )
+    sure, all_sure = sample.is_sure.sum(), tally.sure
+    if changes.differences([sure], size, max(all_sure - sure, 0), rest_size, _SAMPLE_DOUBT)[0] > 0:
+        notes.append(
+            "The model is surer of the labelled rows than of the others, as if it had been trained "
+            "on them. If it was, these intervals are too narrow: label a new sample."
         )
     if unknown := [name for name in names[sample.outputs.shape[1] :] if name.lower() != "none"]:
         notes.append(f"The model lacks these labels of the sample: {some(map(excerpt, unknown))}.")

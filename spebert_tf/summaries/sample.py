@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spebert_tf.core.errors import SpebertError, excerpt
+from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import projects
 from spebert_tf.data.columns import Columns
 from spebert_tf.data.files import open_table
@@ -41,6 +41,12 @@ class Sample:
     answers: list[Answer]
     notes: list[str]
     rows: list[int] = dataclasses.field(default_factory=list)  # Each answer's, once located.
+
+    @property
+    def labels(self) -> list[str]:
+        values = (answer.value for answer in self.answers)
+        given = (label for v in values for label in (v if isinstance(v, tuple) else [str(v)]))
+        return list(dict.fromkeys(given))
 
 
 def read_sample(
@@ -119,6 +125,15 @@ def _from_project(folder: str, head: HeadSpec) -> Sample:
         "skipped for being hard, the shares lean towards the easy texts."
     ]
     return Sample(folder, answers, notes if project.unanswered > len(answers) / 20 else [])
+
+
+def check_labels(sample: Sample, head: HeadSpec) -> None:
+    if head.labels and sample.labels and set(head.labels).isdisjoint(sample.labels):
+        theirs, ours = (some(map(excerpt, own), 4) for own in (sample.labels, head.labels))
+        raise SpebertError(
+            f"{sample.name} has none of the model's labels, but {theirs}. The model's are {ours}. "
+            "Check --label_column."
+        )
 
 
 def _key(*texts: str) -> str:

@@ -4,6 +4,7 @@ Shapes: G groups, K outputs. An axis of 2 parts the rows that fit a label from t
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -22,6 +23,13 @@ from spebert_tf.trust.shares import Moments
 _MOST_OUTPUTS = 5_000_000  # That are kept for the EM algorithm.
 
 
+class Sampled(NamedTuple):
+    group: int
+    fits_none: bool
+    is_sure: bool
+    outputs: np.ndarray
+
+
 class Tally:
     """`wanted` are the rows, counted from 1, whose outputs are kept in `sampled`."""
 
@@ -34,10 +42,12 @@ class Tally:
         self.given = np.zeros((MOST_GROUPS, width), int)  # How often `events` were true.
         self.outputs = Reservoir(int(np.clip(_MOST_OUTPUTS / width, 20 * MOST_GROUPS, 200_000)))
         self.candidates = Candidates()
-        self.sampled: dict[int, tuple[int, bool, np.ndarray]] = {}  # Group, fits none, outputs.
+        self.sampled: dict[int, Sampled] = {}
+        self.sure = 0  # The rows that the model is surest of, about a quarter.
         self.knows_familiarity = False
         self._wanted = np.array(sorted(wanted), int)
         self._middle: float | None = None
+        self._sure_from: float | None = None
         self._read = 0
 
     def add(self, groups: np.ndarray, inferred: Inferred, texts: list[tuple[str, ...]]) -> None:
@@ -58,9 +68,11 @@ class Tally:
         self.squares[at] += summing @ precise**2
         np.add.at(self.given, at[0], (summing @ given).astype(int))
         self.outputs.add(cells, outputs)
-        for index in np.flatnonzero(np.isin(numbers, self._wanted)).tolist():
-            found = int(groups[index]), bool(fits_none[index]), precise[index].copy()
-            self.sampled[int(numbers[index])] = found
+        is_sure = self._is_sure(outputs, inferred.familiarity[kept])
+        self.sure += int(is_sure.sum())
+        for i in np.flatnonzero(np.isin(numbers, self._wanted)).tolist():
+            found = Sampled(groups[i], fits_none[i], is_sure[i], precise[i].copy())
+            self.sampled[int(numbers[i])] = found
         if self.head.labels:
             own_texts = np.array([" / ".join(texts[index]) for index in kept.tolist()], object)
             columns = numbers, groups, outputs.argmax(axis=1), own_texts, inferred.vectors[kept]
@@ -75,6 +87,15 @@ class Tally:
         if decoded.ndim == 1:
             decoded = decoded[:, None] == np.arange(outputs.shape[1])
         return np.asarray(decoded & ~fits_none[:, None])
+
+    def _is_sure(self, outputs: np.ndarray, familiarity: np.ndarray) -> np.ndarray:
+        """Training rows stand out by their familiarity, or else by their confidence."""
+        if not self.head.labels:
+            return np.zeros(len(outputs), bool)
+        scores = familiarity if self.knows_familiarity else outputs.max(axis=1)
+        if self._sure_from is None:
+            self._sure_from = float(np.quantile(scores, 0.75))
+        return scores >= self._sure_from
 
     def moments(self, groups: slice, *, scale: float = 1.0, weight: float = 1.0) -> Moments:
         """A row that fits no label counts `weight` times, and its outputs `scale` times."""

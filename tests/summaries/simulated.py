@@ -6,11 +6,10 @@ import types
 import numpy as np
 import scipy.special
 
-from spebert_tf.data.columns import Columns
 from spebert_tf.inference.inferred import Inferred
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries.api import summarize_table
+from spebert_tf.summaries.running import summarize_table
 from spebert_tf.tables.table import memory_table
 from spebert_tf.trust import label_shift
 
@@ -38,6 +37,7 @@ class Model:
         self.spec = types.SimpleNamespace(head=lambda name=None: head)
         self.outputs = outputs
         self.fits_none = np.zeros(len(outputs), bool) if fits_none is None else fits_none
+        self.familiarity = 1.0 - self.fits_none
         self.vectors = np.ones((len(outputs), 2), "f") if vectors is None else vectors
 
     def infer(self, texts, head=None):
@@ -47,7 +47,7 @@ class Model:
             "outputs": self.outputs[rows],
             "vectors": self.vectors[rows],
             "blank": np.array([not text for (text,) in texts]),
-            "familiarity": 1.0 - self.fits_none[rows],
+            "familiarity": self.familiarity[rows],
             "fits_none": self.fits_none[rows],
         }
         yield Inferred(**fields)
@@ -61,7 +61,7 @@ def summary_of(model, *, groups=None, labelled=None, texts=None, **flags):
     answers = labelled and [(texts[row], answer) for row, answer in labelled.items()]
     sample = memory_table("sample", ["text", "label"], answers) if answers else None
     settings = SummarySettings(**{"by": None if groups is None else "group"} | flags)
-    return summarize_table(model, table, Columns(((0,),)), settings, labelled=sample)
+    return summarize_table(model, table, settings, labelled=sample)
 
 
 def sampled(gold, random, rows=200):

@@ -156,6 +156,14 @@ def test_a_sample_that_was_picked_is_pointed_out(random):
     assert "not look like a random sample" in summary_of(model, labelled=picked).notes[0]
 
 
+def test_a_sample_that_the_model_was_trained_on_is_pointed_out(random):
+    model, gold = world(random, EVEN)
+    model.familiarity, labelled = random.random(1000), sampled(gold, random)
+    assert not summary_of(model, labelled=labelled).notes
+    model.familiarity[list(labelled)] **= 0.2
+    assert "as if it had been trained" in summary_of(model, labelled=labelled).notes[0]
+
+
 def test_labelling_as_many_rows_as_it_says_gives_the_margin(random):
     model, gold = world(random, [0.5, 0.2, 0.2, 0.1, 0], rows=10_000)
     size = summary_of(model, labelled=sampled(gold, random, 300), margin=0.02).sample_size

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.data.columns import Columns
 from spebert_tf.inference.inferred import Inferred, joined
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries.api import summarize_table
+from spebert_tf.summaries.running import summarize_table
 from spebert_tf.summaries.summary import Summary
 from spebert_tf.tables.table import memory_table
 from spebert_tf.trust.shares import wilson
@@ -60,7 +59,7 @@ class Draws:
         if sample is not None:
             labelled = memory_table("sample", ["text", "label"], [self.rows[r] for r in sample])
         settings = SummarySettings(by="group", none_label="none" if "none" in self.names else None)
-        return summarize_table(self.model, table, Columns(((0,),)), settings, labelled=labelled)
+        return summarize_table(self.model, table, settings, labelled=labelled)
 
     def counted(self, rows: np.ndarray, *, rejecting: bool) -> np.ndarray:
         """The shares of `predict`'s answers, with or without --none_label."""

@@ -5,13 +5,13 @@ import logging
 import sys
 from dataclasses import dataclass
 
-from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
+from spebert_tf.cli.inputs import ModelFlags
 from spebert_tf.cli.scores import print_table, printable
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.reports.pages import shortened
 from spebert_tf.settings.options import option
 from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries.api import summarize_table
+from spebert_tf.summaries.running import summarize_table
 from spebert_tf.summaries.summary import Summary
 
 _log = logging.getLogger(__name__)
@@ -31,10 +31,7 @@ def run(flags: Flags) -> None:
     if not flags.input_file and sys.stdin.isatty():
         raise SpebertError("Give --input_file, a table with the texts to summarize.")
     with flags.load() as predictor:
-        head = predictor.spec.head(flags.head)
-        given = open_input(flags, [], head=head)
-        table, columns = with_columns(given, flags, pair=head.is_pair, head=head)
-        summary = summarize_table(predictor, table, columns, flags)
+        summary = summarize_table(predictor, flags.input_file or "-", flags)
     for note in summary.notes:
         _log.warning("%s", note)
     if flags.json:
