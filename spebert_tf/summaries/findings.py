@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spebert_tf.core.errors import excerpt, some
 from spebert_tf.summaries import estimates
@@ -88,16 +89,20 @@ def _sample_notes(tally: Tally, sample: Labelled, names: Sequence[str]) -> list[
     in_groups = np.bincount(sample.groups, minlength=used[-1] + 1)[used]
     own = np.r_[events, sample.fits_none.sum(), in_groups]
     whole = np.r_[tally.given.sum(axis=0), tally.rows[:, 1].sum(), tally.rows[used].sum(axis=1)]
-    rest, size = np.maximum(whole - own, 0), len(sample.gold)
-    rest_size = max(tally.rows.sum() - size, rest.max(), tally.sure)
+    size = len(sample.gold)
+    rest = max(tally.rows.sum() - size, 0)
+
+    def departs(own: ArrayLike, whole: ArrayLike) -> np.ndarray:
+        others = np.clip(np.subtract(whole, own), 0, rest)
+        return changes.differences(own, size, others, rest, _SAMPLE_DOUBT)
+
     notes = []
-    if changes.differences(own, size, rest, rest_size, _SAMPLE_DOUBT).any():
+    if departs(own, whole).any():
         notes.append(
             "The labelled rows do not look like a random sample: they differ from the rest of the "
             "file by more than chance. If they were picked, these intervals do not hold."
         )
-    sure, all_sure = sample.is_sure.sum(), tally.sure
-    if changes.differences([sure], size, max(all_sure - sure, 0), rest_size, _SAMPLE_DOUBT)[0] > 0:
+    if departs([sample.is_sure.sum()], [tally.sure])[0] > 0:
         notes.append(
             "The model is surer of the labelled rows than of the others, as if it had been trained "
             "on them. If it was, these intervals are too narrow: label a new sample."
