@@ -36,7 +36,7 @@ def trained_spec(encoder: Encoder) -> ModelSpec | None:
 
 
 def head_weights(encoder: Encoder, spec: ModelSpec, head: HeadSpec) -> dict[str, np.ndarray]:
-    """Of one head of what `trained_spec` gave, by their stored names."""
+    """Of one head of what `trained_spec` gave, by their stored names: a kernel, a bias."""
     from spebert_tf.hub import pretrained, tensors
     from spebert_tf.model_folder.shapes import weight_shapes
 

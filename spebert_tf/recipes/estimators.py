@@ -1,20 +1,24 @@
 """`spebert train` as scikit-learn estimators."""
 
+import dataclasses
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn import base
+from sklearn import base, metrics
 from sklearn.utils.validation import check_is_fitted
 
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core import cache
+from spebert_tf.core.errors import suggestion
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.loading import load
+from spebert_tf.recipes import estimator_inputs as inputs
 from spebert_tf.recipes.api import train
+from spebert_tf.runs.folder import ESTIMATOR_MARK, OtherRunError, Run
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.cells import label_key
-from spebert_tf.targets.label import Label
 
 
 class _TextEstimator(base.BaseEstimator):
@@ -22,51 +26,77 @@ class _TextEstimator(base.BaseEstimator):
         self,
         bert_model: str | None = None,
         *,
+        fine_tune: bool = True,
         time_limit: float | None = None,
         seed: int = 42,
         output_dir: str | None = None,
         settings: dict[str, Any] | None = None,
     ) -> None:
         self.bert_model = bert_model
+        self.fine_tune = fine_tune
         self.time_limit = time_limit
         self.seed = seed
         self.output_dir = output_dir
         self.settings = settings
 
-    def _fit(self, texts: list[Any], answers: list[Any], problem_type: str) -> Self:
-        scratch = tempfile.TemporaryDirectory(prefix="spebert-")
-        own = {name: value for name, value in self.get_params().items() if name != "settings"}
-        own |= {"output_dir": self.output_dir or scratch.name, "problem_type": problem_type}
-        run = train(TrainSettings(**own | (self.settings or {})), texts, answers)
-        self._scratch, self.run_, self.predictor_ = scratch, run, load(run.folder)
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own: dict[str, Any] = super().get_params(deep)
+        nested = self.settings if deep and isinstance(self.settings, dict) else {}
+        return own | {f"settings__{name}": value for name, value in nested.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """`settings__NAME` sets one field of `TrainSettings`, so that a search can try it."""
+        keys = [key for key in params if key.startswith("settings__")]
+        nested = {key.removeprefix("settings__"): params.pop(key) for key in keys}
+        _check_names(nested)
+        super().set_params(**params)
+        if nested:
+            self.settings = (self.settings or {}) | nested  # The caller may share the old one.
         return self
 
+    def _fit(self, X: Any, answers: list[Any], problem_type: str, sample_weight: Any) -> None:
+        texts, scratch = inputs.texts_of(X), tempfile.TemporaryDirectory(prefix="spebert-")
+        if len(texts) != len(answers):
+            raise inputs.InputError(f"X has {len(texts)} rows, and y has {len(answers)}.")
+        _check_names(self.settings or {})
+        own = {name: value for name, value in self.get_params(False).items() if name != "settings"}
+        given = own | {"problem_type": problem_type} | (self.settings or {})
+        kept = given["output_dir"]
+        settings = TrainSettings(**given | {"output_dir": kept or scratch.name})
+        rows = {"texts": texts, "labels": answers, "sample_weight": sample_weight}
+        run = _train_kept(settings, rows, Path(scratch.name)) if kept else train(settings, **rows)
+        self._scratch, self.run_, self.predictor_ = scratch, run, load(scratch.name)
+        self.n_features_in_ = max(self.predictor_.spec.heads[0].arities)
+        vars(self).pop("feature_names_in_", None)
+        if names := inputs.column_names(X):
+            self.feature_names_in_ = np.array(names, dtype=object)
+
     def _predict(self, X: Any) -> list[Prediction]:
-        check_is_fitted(self)
-        return self.predictor_.predict(_texts(X))
+        check_is_fitted(self, "predictor_")
+        return self.predictor_.predict(inputs.texts_of(X, getattr(self, "feature_names_in_", None)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle carries the model's files, since the run's folder may be a temporary one."""
         state = {k: v for k, v in vars(self).items() if k not in ("_scratch", "predictor_")}
         if "run_" in state:
-            model = (path for path in (self.run_.folder / "model").iterdir() if path.is_file())
+            model = filter(Path.is_file, Path(self._scratch.name, "model").iterdir())
             state["_files"] = {path.name: path.read_bytes() for path in model}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         contents = state.pop("_files", None)
-        self.__dict__.update(state)
+        self.__dict__.update({"fine_tune": True} | state)  # Earlier releases' pickles lack it.
         if contents:
             self._scratch = tempfile.TemporaryDirectory(prefix="spebert-")
             folder = Path(self._scratch.name)
             (folder / "model").mkdir()
             for name, content in contents.items():
                 (folder / "model" / name).write_bytes(content)
-            self.run_, self.predictor_ = type(self.run_)(folder, self.run_.metrics), load(folder)
+            self.run_, self.predictor_ = Run(folder, self.run_.metrics), load(folder)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = True
+        tags.input_tags.string = tags.input_tags.one_d_array = True
         return tags
 
 
@@ -75,67 +105,100 @@ class TextClassifier(base.ClassifierMixin, _TextEstimator):
 
     Args:
         bert_model: the encoder. By default it is chosen.
+        fine_tune: False fits a linear model to the frozen encoder, in seconds.
         time_limit: in minutes.
         seed: decides new weights, data order and dropout.
-        output_dir: where the run is kept. By default it lasts as long as the estimator.
+        output_dir: where the latest fit's run is kept. By default it lasts as long as the
+            estimator.
         settings: any other fields of `TrainSettings`.
 
     Attributes:
-        classes_: the sorted labels, in their own type.
+        classes_: the sorted labels, in their own type; for a matrix `y`, its columns' numbers.
+        feature_names_in_: the columns of `X`, if it was a data frame.
         run_: the `Run`, with its held-out scores and its report.
         predictor_: the `Predictor`.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """`y` has a label for each text, or is a matrix of zeros and ones for several labels."""
-        y = np.asarray(y)
-        y = y[:, 0] if y.shape[1:] == (1,) else y
-        if y.ndim == 2:
-            self.classes_, self._is_multi = np.arange(y.shape[1]), True
-            self._names = list(map(str, self.classes_))
-            rows = [list(map(str, np.flatnonzero(row))) for row in y]
-            return self._fit(_texts(X), rows, "multi_label")
-        if any(label is None or label != label for label in y.tolist()):
-            raise SpebertError("y has missing labels. Drop those rows.")
-        (self.classes_, indexes), self._is_multi = np.unique(y, return_inverse=True), False
-        names = [Label.read_cell(str(label)) for label in self.classes_]
-        # A file's reader takes "Spam" for "spam", where a program means two classes.
-        distinct = None not in names and len(set(map(label_key, names))) == len(names)
-        self._names = list(map(str, names if distinct else range(len(names))))
-        return self._fit(_texts(X), [self._names[index] for index in indexes], "single_label")
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`y` has a label for each text. For several labels, it is a matrix of zeros and ones, or
+        has a list of labels for each text; either way `predict` then gives a matrix.
+        """
+        classes = inputs.classes_of(y)
+        problem = "multi_label" if classes.is_multi else "single_label"
+        self._fit(X, classes.answers, problem, sample_weight)
+        self.classes_, self._names, self._is_multi = classes.values, classes.names, classes.is_multi
+        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[texts, classes], in the order of `classes_`."""
-        rows = [[p.probabilities.get(name, 0.0) for name in self._names] for p in self._predict(X)]
-        return np.reshape(rows, (-1, len(self._names)))
+        predictions, names = self._predict(X), self._spellings()
+        rows = [[p.probabilities.get(name, 0.0) for name in names] for p in predictions]
+        chances = np.reshape(rows, (-1, len(names)))
+        # A run that this fit continued may have further labels, which take a share.
+        return chances if self._is_multi else chances / chances.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        predictions = self._predict(X)
+        predictions, names = self._predict(X), self._spellings()
         if self._is_multi:
-            rows = [[name in (p.labels or ()) for name in self._names] for p in predictions]
-            return np.reshape(rows, (-1, len(self._names))).astype(int)
-        # scikit-learn wants a class for every row, so a blank text gets the likeliest.
-        names = (
-            p.label or max(p.probabilities, key=p.probabilities.__getitem__) for p in predictions
+            rows = [[name in (p.labels or ()) for name in names] for p in predictions]
+            return np.reshape(rows, (-1, len(names))).astype(int)
+        # scikit-learn wants one of `classes_` for every row. The likeliest stands in for a blank
+        # text's label, and for one that only the run that this fit continued has.
+        chosen = (
+            p.label if p.label in names else max(names, key=lambda n: p.probabilities.get(n, 0))
+            for p in predictions
         )
-        return np.asarray(self.classes_[list(map(self._names.index, names))])
+        return np.asarray(self.classes_[[names.index(str(name)) for name in chosen]])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are wholly right. `y` has any form that `fit` takes."""
+        predicted = self.predict(X)
+        gold = inputs.indicators(y, self.classes_) if self._is_multi else y
+        return float(metrics.accuracy_score(gold, predicted, sample_weight=sample_weight))
+
+    def _spellings(self) -> list[str]:
+        """The model's own, for `classes_`. A run that it continued may have had another case."""
+        own = {label_key(label): label for label in self.predictor_.labels()}
+        return [own.get(label_key(name), name) for name in self._names]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
 
 class TextRegressor(base.RegressorMixin, _TextEstimator):
     """A number for each text or pair. Its arguments are `TextClassifier`'s."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        texts = _texts(X)
-        problem = "similarity" if texts and isinstance(texts[0], list) else "regression"
-        return self._fit(texts, np.asarray(y, float).ravel().tolist(), problem)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        is_pair = any(isinstance(item, list | tuple) for item in inputs.texts_of(X))
+        self._fit(X, inputs.numbers_of(y), "similarity" if is_pair else "regression", sample_weight)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return np.array([prediction.score for prediction in self._predict(X)])
 
 
-def _texts(X: Any) -> list[Any]:
-    """Of a list, a Series, or an array or DataFrame with one column or two."""
-    array = np.asarray(X, dtype=object)
-    if array.ndim not in (1, 2):
-        raise SpebertError("X must be a list of texts, or a table of one or two columns of text.")
-    return list((array[:, 0] if array.shape[1:] == (1,) else array).tolist())
+def _check_names(settings: dict[str, Any]) -> None:
+    known = [option.name for option in TrainSettings.options()]
+    for name in settings.keys() - known:
+        raise inputs.InputError(f"There is no setting {name!r}.{suggestion(name, known)}")
+
+
+def _train_kept(settings: TrainSettings, rows: dict[str, Any], scratch: Path) -> Run:
+    """Trains in an `output_dir` that other fits may share, and copies the model to `scratch`.
+
+    The same fit resumes its run. Another fit replaces it, but never a run that no estimator made.
+    """
+    folder = Path(str(settings.output_dir)).absolute()
+    with cache.building(folder):  # Parallel fits take turns.
+        is_ours = (folder / ESTIMATOR_MARK).exists()
+        try:
+            run = train(settings, **rows)
+        except OtherRunError:
+            if not is_ours:
+                raise
+            run = train(dataclasses.replace(settings, overwrite=True), **rows)
+        (folder / ESTIMATOR_MARK).touch()
+        shutil.copytree(folder / "model", scratch / "model")
+    return run

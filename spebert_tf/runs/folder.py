@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 SUSPECTS_FILE = "suspect_labels.csv"
+ESTIMATOR_MARK = ".estimator"  # In a run that the estimator's next fit may replace.
 METRICS = (
     "accuracy", "macro_f1", "micro_f1", "precision", "recall", "f1", "pearson", "spearman",
     "recall_at_1", "mrr_at_10", "ndcg_at_10",
@@ -31,10 +32,14 @@ _CHECKPOINTS = tuple(
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
-    "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE,
+    "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE, ESTIMATOR_MARK,
     "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
     *_CHECKPOINTS, "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,
 )  # fmt: skip
+
+
+class OtherRunError(SpebertError):
+    """The folder holds a run with other data or settings."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,7 +160,7 @@ def _check_same(path: Path, saved: Config, config: Config, settings: RunSettings
             if settings.do_train
             else ", or drop these flags"
         )
-        raise SpebertError(
+        raise OtherRunError(
             "\n  ".join([f"{path} holds a run with other data or settings:", *differences])
             + f"\nChoose another --output_dir{remedy}."
         )

@@ -1,5 +1,6 @@
 """Sequence classifiers and cross-encoders keep their heads. The answers are the libraries'."""
 
+import dataclasses
 import json
 import shutil
 
@@ -9,6 +10,10 @@ import safetensors.numpy
 import spebert_tf
 from spebert_tf import SpebertError
 from spebert_tf.cli.main import run
+from spebert_tf.inference import loading
+from spebert_tf.inference.lists import table_of
+from spebert_tf.recipes.automatic import continuing, planning
+from spebert_tf.recipes.automatic.choices import Machine
 from tests import families, toys
 from tests.families import PAIRS
 from tests.server.clients import post, serving
@@ -91,6 +96,27 @@ def test_an_export_answers_as_its_classifier(name, tmp_path):
         for ours, theirs in zip(own.predict(examples), exported.predict(examples), strict=True):
             assert theirs.probabilities == pytest.approx(ours.probabilities, abs=1e-5)
             assert theirs.score == pytest.approx(ours.score, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["roberta-labels", "modernbert-labels"])
+def test_training_starts_from_the_head_of_its_own_task_alone(name):
+    texts, labels = zip(*toys.demo_rows()[:24], strict=True)
+    settings = spebert_tf.TrainSettings(bert_model=families.folder(name), fine_tune=False)
+
+    def planned(labels):
+        tables = {"train": table_of(texts, labels)}
+        return planning.plan_automatic(settings, tables, lambda: Machine(False, "none", 1e10))
+
+    plan = planned([label.upper() for label in labels])
+    assert plan.spec.heads[0].labels == ("negative", "positive", "mixed")
+    start = loading.pretrained_model(plan.encoder, plan.spec)
+    kernel, bias = continuing.kept_head(plan.encoder, plan.spec)
+    weights = start.weights | {"heads.train.weight": kernel, "heads.train.bias": bias}
+    model = loading.predictor_for(dataclasses.replace(start, weights=weights), "auto")
+    expected = spebert_tf.load(families.folder(name)).predict(QUERY)[0].probabilities
+    assert model.predict(QUERY)[0].probabilities == pytest.approx(expected, abs=1e-5)
+    other = planned([label[0] for label in labels])
+    assert (other.spec.pooling, continuing.kept_head(other.encoder, other.spec)) == ("mean", None)
 
 
 def test_search_reranks_the_nearest_rows(toy_encoder, tmp_path, capsys):

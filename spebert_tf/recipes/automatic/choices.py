@@ -181,7 +181,7 @@ def _may_be_ordinal(data: Dataset, encoder: Encoder) -> bool:
     """Numbers may be ratings or mere ids, which the held-out rows will tell apart."""
     labels = data.target.labels
     numbered = len(labels) > 2 and None not in map(parse_number, labels)
-    inherited = continuing.earlier_head(encoder, data.target)
+    inherited = continuing.earlier_head(encoder, data.target, is_pair=data.is_pair)
     return isinstance(data.target, Label) and numbered and not inherited
 
 
@@ -190,7 +190,9 @@ def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) ->
     rows, labels = len(data.splits["train"].examples), len(data.target.labels)
     few = rows <= _CONTRASTIVE_ROWS and labels <= _CONTRASTIVE_LABELS
     has_pairs = (settings.train_batch_size or math.inf) >= 2 * labels
-    needs_head = settings.watches_epochs or continuing.earlier_head(encoder, data.target)
+    needs_head = settings.watches_epochs or continuing.earlier_head(
+        encoder, data.target, is_pair=data.is_pair
+    )
     is_text_and_label = isinstance(data.target, Label) and not data.is_pair
     return settings.fine_tune and is_text_and_label and few and has_pairs and not needs_head
 

@@ -1,4 +1,4 @@
-"""`--bert_model=RUN`: what a new run keeps of a trained one."""
+"""`--bert_model=RUN`: what a new run keeps of a trained one, or of a hub classifier."""
 
 import dataclasses
 import logging
@@ -7,11 +7,11 @@ from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data import targets
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder
-from spebert_tf.hub.tensors import open_safetensors
 from spebert_tf.learning.linear import Linear
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.shapes import weight_shapes
-from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
+from spebert_tf.model_folder.trained import head_weights, trained_spec
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.cells import label_key
@@ -20,23 +20,30 @@ _log = logging.getLogger(__name__)
 _LINEAR_HEADS = ("softmax", "sigmoid", "regression", "cosine_regression")
 
 
-def _earlier(encoder: Encoder | None) -> ModelSpec | None:
-    is_run = encoder and encoder.source.is_model_folder
-    return ModelSpec.read(encoder.source.folder) if encoder and is_run else None
+def starting_spec(encoder: Encoder, data: Dataset) -> ModelSpec:
+    """A hub classifier keeps its head's pooling only for its own task, or for pairs like its own.
+
+    Otherwise it is mean-pooled, as any plain encoder is.
+    """
+    reads_alike = data.is_pair and encoder.classifier and encoder.classifier.is_pair
+    goes_on = reads_alike or earlier_head(encoder, data.target, is_pair=data.is_pair)
+    return (trained_spec(encoder) if goes_on else None) or sentence_spec(encoder)
 
 
 def pair_encoding(settings: TrainSettings, encoder: Encoder | None) -> str:
     """A trained pair model goes on reading pairs in its own way."""
-    spec = _earlier(encoder)
+    spec = trained_spec(encoder) if encoder else None
     if settings.pair_encoding != "auto" or not spec or not all(h.is_pair for h in spec.heads):
         return settings.pair_encoding
     return "siamese" if spec.pair_encoding == "separate" else "auto"
 
 
-def earlier_head(encoder: Encoder, target: Target) -> HeadSpec | None:
+def earlier_head(encoder: Encoder, target: Target, *, is_pair: bool) -> HeadSpec | None:
     """The trained run's head for the same task: the same kind of answer, and a shared label."""
-    spec, keys = _earlier(encoder), set(map(label_key, target.labels))
+    spec, keys = trained_spec(encoder), set(map(label_key, target.labels))
     for head in spec.heads if spec else ():
+        if encoder.classifier and 1 + is_pair not in head.arities:
+            continue
         same_labels = not keys or keys.intersection(map(label_key, head.labels))
         if type(head.target) is type(target) and head.kind in _LINEAR_HEADS and same_labels:
             return head
@@ -45,7 +52,7 @@ def earlier_head(encoder: Encoder, target: Target) -> HeadSpec | None:
 
 def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
     """The earlier labels stay, in their order and spelling, and new ones follow."""
-    head = earlier_head(encoder, data.target)
+    head = earlier_head(encoder, data.target, is_pair=data.is_pair)
     if not head or not head.labels:
         return data
     known = set(map(label_key, head.labels))
@@ -63,13 +70,12 @@ def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
     """The earlier head's weights, if they fit the new model. It says what was kept."""
     (head,) = spec.heads
     shape = weight_shapes(spec).get(f"heads.{head.name}.weight")
-    if not (shape and encoder.source.is_model_folder):
+    if not (shape and (trained := trained_spec(encoder))):
         return None
-    earlier, kept, features = earlier_head(encoder, head.target), None, shape[1]
-    if earlier and (earlier.kind, earlier.is_pair) == (head.kind, head.is_pair):
-        with open_safetensors(encoder.weights()) as stored:
-            kept = Linear(*(stored[f"heads.{earlier.name}.{n}"]() for n in ("weight", "bias")))
-    if kept is None or kept.weights.shape[1] != features:
+    earlier, kept = earlier_head(encoder, head.target, is_pair=head.is_pair), None
+    if earlier and earlier.kind == head.kind and 1 + head.is_pair in earlier.arities:
+        kept = Linear(*head_weights(encoder, trained, earlier).values())
+    if kept is None or kept.weights.shape[1] != shape[1]:
         _log.info("Kept the encoder of %s. Its head is for another task, or pooling", encoder.name)
         return None
     new = head.labels[len(kept.bias) :]

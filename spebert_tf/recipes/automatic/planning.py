@@ -14,7 +14,7 @@ from spebert_tf.data.examples import Dataset
 from spebert_tf.data.problems import read_problem
 from spebert_tf.hub.encoders import Encoder
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
+from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.parts import names
 from spebert_tf.recipes.automatic import choices as choosing
 from spebert_tf.recipes.automatic import continuing
@@ -160,13 +160,16 @@ def _spec(settings: TrainSettings, data: Dataset, encoder: Encoder) -> ModelSpec
         positive_label=_positive_label(settings, data),
         file_layout=data.file_layout,
     )
-    if earlier := continuing.earlier_head(encoder, data.target):
+    if earlier := continuing.earlier_head(encoder, data.target, is_pair=data.is_pair):
         head = dataclasses.replace(
             head, pair_features=earlier.pair_features, input_norm=earlier.input_norm
         )
     # Prompts are left out: the model learns from the texts as they are.
     return dataclasses.replace(
-        sentence_spec(encoder), heads=(head,), max_seq_length=settings.max_seq_length, prompts={}
+        continuing.starting_spec(encoder, data),
+        heads=(head,),
+        max_seq_length=settings.max_seq_length,
+        prompts={},
     )
 
 
