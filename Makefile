@@ -7,6 +7,8 @@ TORCH_INDEX ?= $(if $(filter Linux,$(shell uname -s)),https://download.pytorch.o
 PIP_INSTALL := $(BIN)/python -m pip install --prefer-binary --constraint requirements.lock
 INSTALLED := .venv/.installed$(if $(WITH_GPU),-gpu)
 EXTRAS := dev$(if $(WITH_GPU),$(shell echo ,gpu))
+# For each test worker. On toy models, more threads only wait for each other.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1
 
 .PHONY: setup demo test lint lock
 
@@ -33,7 +35,7 @@ demo: setup
 
 test: setup
 	@$(BIN)/spebert download --parser=spacy --language=en,zh
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -43,7 +43,7 @@ def interrupt_at(step, monkeypatch, settings):
 def test_sigkill_at_several_points_changes_no_bit(toy_settings, demo_run, tmp_path):
     settings = toy_settings(tmp_path, save_checkpoints_steps=5, tagger_tokens=1000)
     in_step = {"module": "training.step", "owner": "Stepper", "function": "step"}
-    in_write = {"module": "modeling", "owner": "weights", "function": "save_safetensors"}
+    in_write = {"module": "hub", "owner": "tensors", "function": "save_safetensors"}
     for point, call, resumed_at in ((in_step, 8, None), (in_write, 5, 5), (in_step, 21, 10)):
         done = toys.spebert(*toys.as_arguments(settings), prelude=KILL.format(**point, call=call))
         assert done.returncode == -signal.SIGKILL
