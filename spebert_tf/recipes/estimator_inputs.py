@@ -34,6 +34,8 @@ def texts_of(X: Any, fitted_names: Sequence[str] | None = None) -> list[Any]:
 
     Columns that have the names of those in `fit` are taken by name, in whatever order they come.
     """
+    if scipy.sparse.issparse(X):
+        raise InputError("X must be the texts themselves, not a sparse matrix of features.")
     array, names = np.asarray(X, dtype=object), column_names(X)
     if names and fitted_names is not None and names != (fitted := list(fitted_names)):
         mismatch = f"X has the columns {some(names)}, but fit had {some(fitted)}."
@@ -88,6 +90,15 @@ def numbers_of(y: Any) -> list[float]:
         return [np.nan if _is_missing(value) else float(value) for value in array]
     except (TypeError, ValueError) as error:
         raise InputError(f"y must have one number for each text, but {error}.") from error
+
+
+def weights_of(sample_weight: Any, rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, float)
+    if weights.shape != (rows,) or not weights.any():
+        raise InputError(f"sample_weight must be {rows} numbers, and not all weights may be zero.")
+    return weights
 
 
 def _as_array(y: Any) -> np.ndarray:

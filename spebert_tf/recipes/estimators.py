@@ -63,7 +63,8 @@ class _TextEstimator(base.BaseEstimator):
         given = own | {"problem_type": problem_type} | (self.settings or {})
         kept = given["output_dir"]
         settings = TrainSettings(**given | {"output_dir": kept or scratch.name})
-        rows = {"texts": texts, "labels": answers, "sample_weight": sample_weight}
+        weights = inputs.weights_of(sample_weight, len(texts))
+        rows: dict[str, Any] = {"texts": texts, "labels": answers, "sample_weight": weights}
         run = _train_kept(settings, rows, Path(scratch.name)) if kept else train(settings, **rows)
         self._scratch, self.run_, self.predictor_ = scratch, run, load(scratch.name)
         self.n_features_in_ = max(self.predictor_.spec.heads[0].arities)
@@ -96,7 +97,7 @@ class _TextEstimator(base.BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.one_d_array = True
+        tags.input_tags.string = True
         return tags
 
 
