@@ -1,14 +1,13 @@
 """Which predictions can be used without a person, going by rows that the model did not see.
 
-A model stores a few figures about those rows, as `HeadSpec.held_out`. A rule turns them and a
-wanted precision into thresholds.
+A model stores frontiers of those rows in `HeadSpec.held_out`. A rule turns them and a wanted
+precision into thresholds. The thresholds apply to the head's raw outputs, which were fixed before
+`calibrate` saw any label, as the proof of Learn then Test requires.
 """
 
 import abc
 import functools
 import logging
-import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,55 +18,37 @@ from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.number import Number
+from spebert_tf.trust import familiarity, risk_control
+from spebert_tf.trust.risk_control import Frontier
 
 _log = logging.getLogger(__name__)
-DOUBT = 0.05  # The chance that the held-out rows flatter a threshold.
-_MOST_STORED = 200
 
 
-class Verdict(NamedTuple):
-    accepted: bool
-    confidence: float | None = None
-    interval: tuple[float, float] | None = None
+class Evidence(NamedTuple):
+    """What the rules know of some rows."""
 
+    head: HeadSpec
+    outputs: np.ndarray
+    raw_outputs: np.ndarray  # Before any recalibration.
+    familiarity: np.ndarray  # NaN if unknown.
+    unreadable: np.ndarray
 
-def rows_needed(precision: float) -> int:
-    """The fewest rows that support a precision, if none of them is wrong."""
-    return math.ceil(math.log(DOUBT) / math.log(precision))
+    @classmethod
+    def of(
+        cls, head: HeadSpec, outputs: np.ndarray, cosines: np.ndarray | None = None
+    ) -> "Evidence":
+        """For readable rows, and a head that was not recalibrated."""
+        familiar = familiarity.of(head, outputs, cosines)
+        return cls(head, outputs, outputs, familiar, np.zeros(len(outputs), bool))
 
-
-def _lower_bound(right: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Clopper and Pearson's, one-sided."""
-    import scipy.special
-
-    return np.asarray(np.nan_to_num(scipy.special.betaincinv(right, rows - right + 1, DOUBT)))
-
-
-def _frontier(confidence: np.ndarray, right: np.ndarray) -> list[list[float]]:
-    """[threshold, supported precision] pairs: the lower the threshold, the lower the precision."""
-    order = np.argsort(-confidence, kind="stable")
-    confidence = confidence[order]
-    ends = np.flatnonzero(np.diff(confidence, append=-1))  # Equal confidences go together.
-    bounds = _lower_bound(np.cumsum(right[order])[ends], ends + 1)
-    best_below = np.append(np.maximum.accumulate(bounds[::-1])[-2::-1], 0)
-    kept = np.flatnonzero(bounds > best_below[: len(bounds)])
-    return _thinned(np.column_stack([confidence[ends[kept]], bounds[kept]]))
-
-
-def _thinned(points: np.ndarray) -> list[list[float]]:
-    chosen = np.linspace(0, len(points) - 1, min(len(points), _MOST_STORED)).round().astype(int)
-    return list(points[chosen].tolist())
-
-
-def _least(points: Sequence[Sequence[float]], precision: float) -> float:
-    """The least value that supports the precision, or infinity."""
-    return min((value for value, bound in points if bound >= precision), default=math.inf)
+    def take(self, rows: np.ndarray) -> "Evidence":
+        return Evidence(self.head, *(column[rows] for column in self[1:]))
 
 
 class Rule(abc.ABC):
-    def __init__(self, target: Any, held_out: dict[str, Any], precision: float) -> None:
-        self.target = target
-        self.limits = np.array([_least(points, precision) for points in held_out["frontiers"]])
+    def __init__(self, head: HeadSpec, precision: float) -> None:
+        frontiers = (head.held_out or {})["frontiers"]
+        self.limits = np.array([risk_control.least(points, precision) for points in frontiers])
 
     @property
     def is_supported(self) -> bool:
@@ -75,70 +56,145 @@ class Rule(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def frontiers(target: Any, gold: np.ndarray, outputs: np.ndarray) -> list[list[list[float]]]:
+    def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
         """What the model stores."""
 
     @abc.abstractmethod
-    def verdicts(self, outputs: np.ndarray) -> list[Verdict]: ...
+    def fields(self, rows: Evidence) -> dict[str, list[Any]]:
+        """Attributes of `Prediction`, with a value for each row."""
 
     @abc.abstractmethod
-    def right(self, gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """For each row, the share of the promise that it keeps."""
+    def outcome(self, rows: Evidence, gold: np.ndarray) -> dict[str, Any]:
+        """The share of the rows that is accepted, and the share of its claims that are right."""
 
 
 class LabelRule(Rule):
-    """Accepts a label whose probability reaches one threshold."""
+    """Accepts a text that fits a label, if its score reaches one threshold.
+
+    The score is the label's probability. For traffic of which some fits no label, it is that times
+    the familiarity.
+    """
 
     @staticmethod
-    def frontiers(target: Any, gold: np.ndarray, outputs: np.ndarray) -> list[list[list[float]]]:
-        return [_frontier(target.confidence(outputs), target.decode(outputs) == gold)]
+    def _scores(rows: Evidence) -> np.ndarray:
+        scores = _label(rows).confidence(rows.raw_outputs).astype(float)
+        return scores * rows.familiarity if _is_open(rows.head) else scores
 
-    def verdicts(self, outputs: np.ndarray) -> list[Verdict]:
-        least = float(self.limits[0])
-        return [Verdict(c >= least, c) for c in self.target.confidence(outputs).tolist()]
+    @staticmethod
+    def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
+        scores, right = LabelRule._scores(rows), _label(rows).decode(rows.raw_outputs) == gold
+        kept = ~rows.unreadable
+        if not _is_open(rows.head):
+            kept &= ~familiarity.fits_none(rows.head, rows.familiarity)
+            return [risk_control.precision_frontier(scores[kept], right[kept])]
+        # The sample's labels set the threshold of "none", so it may not choose the rows to test.
+        # No score exceeds its familiarity, so a floor keeps those rows out just as well.
+        frontier = risk_control.precision_frontier(
+            scores[kept],
+            right[kept],
+            floor=(familiarity.rule_of(rows.head) or {})["threshold"],
+            hopeful=np.count_nonzero(rows.familiarity[kept] >= familiarity.USUAL_THRESHOLD),
+        )
+        return [frontier]
 
-    def right(self, gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return np.asarray(self.target.decode(outputs) == gold)
+    def accepted(self, rows: Evidence) -> np.ndarray:
+        target = _label(rows)
+        accepted = (self._scores(rows) >= self.limits[0]) & ~rows.unreadable
+        if rows.outputs is not rows.raw_outputs:
+            accepted &= target.decode(rows.outputs) == target.decode(rows.raw_outputs)
+        return np.asarray(accepted & ~familiarity.fits_none(rows.head, rows.familiarity))
+
+    def fields(self, rows: Evidence) -> dict[str, list[Any]]:
+        confidence = _label(rows).confidence(rows.outputs)
+        if (fits := familiarity.chance_of_a_label(rows.head, rows.familiarity)) is not None:
+            confidence = confidence * fits
+        return {"confidence": confidence.tolist(), "accepted": self.accepted(rows).tolist()}
+
+    def outcome(self, rows: Evidence, gold: np.ndarray) -> dict[str, Any]:
+        accepted, predicted = self.accepted(rows), _label(rows).decode(rows.outputs)
+        claimed, hits = (
+            np.bincount(predicted[own], minlength=len(rows.head.labels))
+            for own in (accepted, accepted & (predicted == gold))
+        )
+        return {"share": float(accepted.mean()), **_by_label(rows.head, claimed, hits)}
+
+
+def _label(rows: Evidence) -> Label:
+    assert isinstance(rows.head.target, Label)
+    return rows.head.target
+
+
+def _is_open(head: HeadSpec) -> bool:
+    return "curve" in (familiarity.rule_of(head) or {})
 
 
 class LabelSetRule(Rule):
-    """Accepts a row that has labels, if each reaches its own threshold. More may be missing."""
+    """Accepts each given label that reaches its own threshold, and a row if all of them do."""
 
     @staticmethod
-    def frontiers(target: Any, gold: np.ndarray, outputs: np.ndarray) -> list[list[list[float]]]:
-        columns = zip(outputs.T, gold.T, target.decode(outputs).T, strict=True)
-        return [_frontier(chances[given], true[given]) for chances, true, given in columns]
+    def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
+        given = rows.head.target.decode(rows.raw_outputs) & ~rows.unreadable[:, None]
+        return [
+            risk_control.precision_frontier(chances[own], true[own] > 0)
+            for chances, true, own in zip(rows.raw_outputs.T, gold.T, given.T, strict=False)
+        ]
 
-    def verdicts(self, outputs: np.ndarray) -> list[Verdict]:
-        given = self.target.decode(outputs)
-        accepted = given.any(axis=1) & (~given | (outputs >= self.limits)).all(axis=1)
-        weakest = np.where(given, outputs, 1).min(axis=1)
-        confidence = np.where(given.any(axis=1), weakest, 1 - outputs.max(axis=1))
-        return list(map(Verdict, accepted.tolist(), confidence.tolist()))
+    def _accepted(self, rows: Evidence) -> tuple[np.ndarray, np.ndarray]:
+        """The labels, [rows, labels], and the whole rows."""
+        given = rows.head.target.decode(rows.outputs)
+        labels = given & (rows.raw_outputs >= self.limits) & ~rows.unreadable[:, None]
+        return labels, given.any(axis=1) & (labels == given).all(axis=1)
 
-    def right(self, gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        given = self.target.decode(outputs)
-        return np.asarray((given * gold).sum(axis=1) / np.maximum(given.sum(axis=1), 1))
+    def fields(self, rows: Evidence) -> dict[str, list[Any]]:
+        given, (labels, whole) = rows.head.target.decode(rows.outputs), self._accepted(rows)
+        weakest = np.where(given, rows.outputs, 1).min(axis=1)
+        confidence = np.where(given.any(axis=1), weakest, 1 - rows.outputs.max(axis=1))
+        names = [tuple(rows.head.labels[index] for index in np.flatnonzero(own)) for own in labels]
+        return {
+            "confidence": confidence.tolist(),
+            "accepted": whole.tolist(),
+            "accepted_labels": names,
+        }
+
+    def outcome(self, rows: Evidence, gold: np.ndarray) -> dict[str, Any]:
+        labels, whole = self._accepted(rows)
+        hits = (labels * gold[:, : labels.shape[1]]).sum(axis=0)
+        return {
+            "share": float(whole.mean()),
+            "share_with_a_label": float(labels.any(axis=1).mean()),
+            **_by_label(rows.head, labels.sum(axis=0), hits),
+        }
+
+
+def _by_label(head: HeadSpec, claimed: np.ndarray, hits: np.ndarray) -> dict[str, Any]:
+    return {
+        "precision": float(hits.sum() / claimed.sum()) if claimed.any() else None,
+        "per_class": {
+            label: {"accepted": int(count), "precision": float(right / count)}
+            for label, count, right in zip(head.labels, claimed, hits, strict=True)
+            if count
+        },
+    }
 
 
 class NumberRule(Rule):
     """Gives every number an interval of one width, which holds the true value that often."""
 
     @staticmethod
-    def frontiers(target: Any, gold: np.ndarray, outputs: np.ndarray) -> list[list[list[float]]]:
-        errors = np.sort(np.abs(gold - outputs))
-        within = np.arange(1, len(errors) + 1)
-        bounds = _lower_bound(within, np.full(len(errors), len(errors)))
-        return [_thinned(np.column_stack([errors, bounds]))]
+    def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
+        return [risk_control.coverage_frontier(np.abs(gold - rows.outputs)[~rows.unreadable])]
 
-    def verdicts(self, outputs: np.ndarray) -> list[Verdict]:
-        if not self.is_supported:
-            return [Verdict(False)] * len(outputs)
-        reach = float(self.limits[0])
-        return [Verdict(True, interval=(v - reach, v + reach)) for v in outputs.tolist()]
+    def fields(self, rows: Evidence) -> dict[str, list[Any]]:
+        reach, has_one = float(self.limits[0]), self.is_supported
+        intervals = [(v - reach, v + reach) if has_one else None for v in rows.outputs.tolist()]
+        return {"accepted": (~rows.unreadable & has_one).tolist(), "interval": intervals}
 
-    def right(self, gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return np.asarray(np.abs(gold - outputs) <= self.limits[0])
+    def outcome(self, rows: Evidence, gold: np.ndarray) -> dict[str, Any]:
+        accepted, reach = ~rows.unreadable, float(self.limits[0])
+        if not (self.is_supported and accepted.any()):
+            return {"share": 0.0, "precision": None}
+        held = np.abs(gold - rows.outputs)[accepted] <= reach
+        return {"share": float(accepted.mean()), "precision": float(held.mean()), "reach": reach}
 
 
 RULES: dict[type[Target], type[Rule]] = {
@@ -148,49 +204,35 @@ RULES: dict[type[Target], type[Rule]] = {
 }
 
 
-def summarise(target: Target, gold: np.ndarray, outputs: np.ndarray) -> dict[str, Any] | None:
-    """`HeadSpec.held_out`, for a kind of answer that has a rule."""
-    rule = RULES.get(type(target))
-    return {"rows": len(gold), "frontiers": rule.frontiers(target, gold, outputs)} if rule else None
-
-
 def rule_of(head: HeadSpec, precision: float) -> Rule:
     if not 0 < precision < 1:
         raise SpebertError(f"--min_precision={precision} must lie between 0 and 1, such as 0.9.")
     if head.held_out is None:
         raise SpebertError(
-            "--min_precision needs a model for labels or numbers that `spebert train` made, since "
-            "only those store how they did on held-out rows."
+            "--min_precision needs a model for labels or numbers that `spebert train` or `spebert "
+            "calibrate` made, since only those store how they did on held-out rows."
         )
-    rule = RULES[type(head.target)](head.target, head.held_out, precision)
+    rule = RULES[type(head.target)](head, precision)
     if not rule.is_supported:
-        _warn_once(shortfall(head.held_out["rows"], precision))
+        warn_once(
+            f"Nothing is accepted at a precision of {percent(precision)}: that takes "
+            f"{risk_control.rows_needed(precision):,} confident held-out rows without an error, or "
+            f"more with some. The most that the model's {head.held_out['rows']:,} rows can promise "
+            f"is {percent(highest_precision(head))}; `spebert calibrate` takes more of them."
+        )
     return rule
 
 
-def shortfall(rows: int, precision: float) -> str:
-    return (
-        f"Nothing is accepted at a precision of {100 * precision:g}%: that takes "
-        f"{rows_needed(precision):,} confident held-out rows without an error, or more with some, "
-        f"and the model's {rows:,} do not show it."
-    )
+def highest_precision(head: HeadSpec) -> float:
+    """The highest at which anything is accepted, rounded down so that it can be typed back."""
+    highest = max(map(risk_control.highest, (head.held_out or {})["frontiers"]))
+    return int(highest * 10_000 + 1e-9) / 10_000
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     _log.warning("%s", message)
-
-
-def outcome(head: HeadSpec, gold: np.ndarray, outputs: np.ndarray) -> dict[str, dict[str, Any]]:
-    """For metrics.json: at the usual precisions, the share accepted and the share of that right."""
-    if head.held_out is None:
-        return {}
-    table = {}
-    for precision in (0.9, 0.95):
-        rule = RULES[type(head.target)](head.target, head.held_out, precision)
-        accepted = np.array([verdict.accepted for verdict in rule.verdicts(outputs)])
-        kept = float(rule.right(gold, outputs)[accepted].mean()) if accepted.any() else None
-        table[str(precision)] = {"share": float(accepted.mean()), "precision": kept}
-        if isinstance(rule, NumberRule) and rule.is_supported:
-            table[str(precision)]["reach"] = float(rule.limits[0])
-    return table

@@ -34,33 +34,34 @@ def highest(frontier: Sequence[Sequence[float]]) -> float:
 
 
 def precision_frontier(
-    scores: np.ndarray, right: np.ndarray, *, floor: float = -math.inf
+    scores: np.ndarray, right: np.ndarray, *, floor: float = -math.inf, hopeful: int | None = None
 ) -> Frontier:
     """The lowest threshold, of `floor` or more, that Learn then Test certifies at each precision.
 
     The method is that of Angelopoulos et al. (2021). Since every certified threshold holds at
-    once, the `floor` may depend on the labels.
+    once, the `floor` may depend on the labels. `hopeful` may not: it is the number of rows that
+    could be right, where that is far from all.
     """
     if not len(scores):
         return []
     order = np.argsort(-scores, kind="stable")
-    thresholds, rows, shares = candidates(scores[order])
+    thresholds, rows, shares = candidates(scores[order], len(scores) if hopeful is None else hopeful)
     valid = certified(rows, np.cumsum(right[order])[rows - 1], shares, _LEVELS)
     lowest = np.where(valid & (thresholds >= floor), thresholds, np.inf).min(axis=1)
     # A promise is never easier to keep than a lower one.
     return _frontier(np.maximum.accumulate(lowest), _LEVELS)
 
 
-def candidates(descending: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def candidates(descending: np.ndarray, hopeful: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The thresholds to test, strictest first, with the rows that reach each and its share of
     `DOUBT`. They depend on the scores alone.
 
     A sequence of tests ends at its first failure, and a test on few rows fails at its first error.
-    So a sequence starts at the top third of the rows, another at the top ninth, and so on, for as
-    long as that leaves rows enough.
+    So a sequence starts at the top third of the hopeful rows, another at the top ninth, and so on,
+    for as long as that leaves rows enough.
     """
     total = len(descending)
-    starts = [total // 3**n for n in range(1, 20) if total // 3**n >= _FEWEST_AT_A_START]
+    starts = [hopeful // 3**n for n in range(1, 20) if hopeful // 3**n >= _FEWEST_AT_A_START]
     starts = starts or [min(total, _FEWEST_AT_A_START)]
     counts = [starts[-1]]
     while counts[-1] < total:

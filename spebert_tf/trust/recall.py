@@ -1,0 +1,84 @@
+"""The rows that a person must read, so as to catch a wanted share of one label."""
+
+import math
+
+import numpy as np
+
+from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.targets.cells import label_key, label_spelling
+from spebert_tf.trust import risk_control
+from spebert_tf.trust.acceptance import Evidence, percent, warn_once
+from spebert_tf.trust.risk_control import Frontier
+
+
+def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
+    """For each label, minus the thresholds that each share of its rows reaches."""
+    return [
+        risk_control.coverage_frontier(-chances[has_label(gold, index)], lowest_level=0.5)
+        for index, chances in enumerate(rows.raw_outputs.T.astype(float))
+    ]
+
+
+def has_label(gold: np.ndarray, index: int) -> np.ndarray:
+    return np.asarray(gold == index if gold.ndim == 1 else gold[:, index] > 0)
+
+
+class Queue:
+    """Flags the rows whose probability of the label reaches a threshold, and unreadable ones.
+
+    With too few held-out rows of the label, only flagging every row keeps the promise.
+    """
+
+    def __init__(self, head: HeadSpec, recall: float, label: str | None) -> None:
+        if not 0 < recall < 1:
+            raise SpebertError(f"--min_recall={recall} must lie between 0 and 1, such as 0.95.")
+        if not head.labels:
+            raise SpebertError("--min_recall needs a model for labels, and this one gives numbers.")
+        held_out = head.held_out or {}
+        if "recall" not in held_out:
+            raise SpebertError(
+                "--min_recall needs figures on held-out rows that this model does not hold. Give "
+                "it some with `spebert calibrate`."
+            )
+        self.label = _label_of(head, label)
+        self._index = head.labels.index(self.label)
+        self._threshold = -risk_control.least(held_out["recall"][self._index], recall)
+        if math.isinf(self._threshold):
+            has, rows = held_out["label_rows"][self._index], held_out["rows"]
+            warn_once(_shortfall(self.label, recall, has, rows))
+
+    def flagged(self, rows: Evidence) -> np.ndarray:
+        return np.asarray((rows.raw_outputs[:, self._index] >= self._threshold) | rows.unreadable)
+
+    def outcome(self, rows: Evidence, gold: np.ndarray) -> dict[str, str | float | None]:
+        flagged, true = self.flagged(rows), has_label(gold, self._index)
+        return {
+            "label": self.label,
+            "share": float(flagged.mean()),
+            "recall": float(flagged[true].mean()) if true.any() else None,
+        }
+
+
+def _label_of(head: HeadSpec, label: str | None) -> str:
+    wanted = head.positive_label if label is None else str(label)
+    by_key = {label_key(own): own for own in head.labels}
+    if wanted in head.labels:
+        return wanted
+    if wanted is None or (key := label_key(label_spelling(wanted))) not in by_key:
+        raise SpebertError(
+            "--min_recall needs --positive_label, the label to catch, as one of "
+            f"{some(map(excerpt, head.labels))}."
+        )
+    return by_key[key]
+
+
+def _shortfall(label: str, recall: float, has: int, rows: int) -> str:
+    needed = risk_control.rows_needed(recall)
+    more = max(needed - has, 1)
+    in_all = f", or about {math.ceil(more * rows / has):,} more random rows" if has else ""
+    return (
+        f"Every row is flagged: a recall of {percent(recall)} takes {needed:,} held-out rows of "
+        f"{excerpt(label)}, and the model has {has:,}. It needs {more:,} more labelled rows of it"
+        f"{in_all}. Give `spebert calibrate` a sample that holds all {needed:,}."
+    )
