@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from spebert_tf.core.errors import SpebertError
     from spebert_tf.export.api import export_model
     from spebert_tf.inference.answers import Prediction
+    from spebert_tf.inference.calibrating import calibrate
     from spebert_tf.inference.loading import load
     from spebert_tf.inference.predictor import Predictor
     from spebert_tf.labelling.api import label
@@ -42,6 +43,7 @@ __all__ = [
     "TextRegressor",
     "TrainSettings",
     "WeightedMeanFusion",
+    "calibrate",
     "export_model",
     "label",
     "load",
@@ -53,6 +55,7 @@ _MODULES = {
     "settings.automatic": ("TrainSettings",),
     "settings.papers": ("ClassifierSettings", "MultitaskSettings", "SimilaritySettings"),
     "inference.loading": ("load",),
+    "inference.calibrating": ("calibrate",),
     "inference.answers": ("Prediction",),
     "inference.predictor": ("Predictor",),
     "labelling.api": ("label",),

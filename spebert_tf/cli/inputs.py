@@ -7,9 +7,10 @@ from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns import Columns, Schema, find_columns
+from spebert_tf.data.examples import Example
 from spebert_tf.data.files import open_table
 from spebert_tf.data.layout import FileLayout
-from spebert_tf.inference import loading
+from spebert_tf.inference import evaluating, loading
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
@@ -53,6 +54,28 @@ class ModelFlags(InputFlags, ParserFlag):
             parser=self.parser,
             parses=self.parses,
             batch_size=self.predict_batch_size,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledFlags(ModelFlags):
+    input_file: str | None = option(None, "The labelled table; - is standard input.")
+    label_column: str | None = option(None, "The label's or number's column. Default: training's.")
+    label_separator: str | None = option(None, "What stands between several labels in a cell.")
+    head: str | None = option(None, "For a multitask model: sentiment, paraphrase or similarity.")
+
+    def check(self) -> None:
+        super().check()
+        if not self.input_file:
+            raise SpebertError("Give --input_file, a table with texts and their labels.")
+
+    def examples(self, head: HeadSpec) -> list[Example]:
+        return evaluating.read_examples(
+            str(self.input_file),
+            self,
+            head,
+            label_column=self.label_column,
+            label_separator=self.label_separator,
         )
 
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "classifier": "fine-tune SpeBERT on labelled texts or pairs",
     "similarity": "fine-tune SpeBERT on scored pairs",
     "multitask": "train Speedy SBERT: similarity, sentiment and paraphrase",
+    "calibrate": "make a model's promises hold on a labelled sample of real traffic",
     "predict": "predict texts or a table with a trained model",
     "summarize": "say how common each label is in a file, what changed, and what is new",
     "evaluate": "score a model on a labelled file",

@@ -7,7 +7,7 @@ from spebert_tf.reports import sections
 from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import METRICS, REPORT_FILE, Run
 from spebert_tf.targets.base import Scores
-from spebert_tf.trust import assessment
+from spebert_tf.trust import assessment, promises
 
 if TYPE_CHECKING:
     from spebert_tf.experiments.report import Report
@@ -94,7 +94,7 @@ def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
         title = _folds(scores["folds"]) if name == "cv" else name
         print(printable(f"On {title}, {scores['examples']:,} rows: {assessment.headline(scores)}"))
     *_, last = splits.values()
-    for line in (*assessment.cautions(last), *assessment.acceptance_lines(last)):
+    for line in (*assessment.cautions(last), *promises.lines(last)):
         print(printable(line))
     print(f"Report: {run.folder / REPORT_FILE}")
 
@@ -108,9 +108,16 @@ def print_assessment(assessed: assessment.Assessment) -> None:
         print_table([header, *rows[:_MOST_CLASSES]])
         if len(rows) > _MOST_CLASSES:
             print(f"These are the weakest of {len(rows):,} labels; --json has them all.")
+        if absent := len(assessed.target.labels) - len(rows):
+            print(f"No row has {absent:,} of the labels, so the macro averages leave them out.")
+    if accepted := sections.accepted_table(assessed):
+        print()
+        print_table([accepted.header, *accepted.rows[:_MOST_CLASSES]])
     scores = assessed.scores
     print("\n" + printable(f"On {scores['examples']:,} rows: {assessment.headline(scores)}"))
-    for line in (*assessment.cautions(scores), *assessment.acceptance_lines(scores)):
+    if (auroc := scores.get("familiarity_auroc")) is not None:
+        print(f"Familiarity tells the rows that fit no label with an AUROC of {auroc:.3f}")
+    for line in (*assessment.cautions(scores), *promises.lines(scores)):
         print(printable(line))
 
 

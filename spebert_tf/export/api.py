@@ -6,6 +6,7 @@ from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference import loading
+from spebert_tf.trust import recalibration
 
 FORMATS = ("savedmodel", "onnx", "huggingface")
 QUANTIZATIONS = ("none", "int8")
@@ -48,6 +49,7 @@ def export_model(
     model = loading.open_model(source)
     from spebert_tf.export import huggingface, notes, onnx_folder
 
+    model = model if format == "onnx" else recalibration.in_weights(model)
     if format == "huggingface":
         return {
             "usage": huggingface.export(model, folder, head=head, overwrite=overwrite),

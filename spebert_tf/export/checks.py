@@ -17,7 +17,8 @@ PROBES = (
 # By the file that marks an export of ours, the others that it may hold.
 _OURS = {
     "assets.extra/spebert.json": "saved_model.pb fingerprint.pb variables assets assets.extra",
-    "export.json": "export.json model.json tokenizer.json vocab.txt model.onnx* head_*.onnx*",
+    "export.json": "export.json model.json tokenizer.json vocab.txt model.onnx* head_*.onnx* "
+    "references.npy",
 }
 
 

@@ -15,8 +15,10 @@ from spebert_tf.inference import loading
 from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.model_folder.folder import write_folder
+from spebert_tf.model_folder.references import write_references
 from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.onnx_graph.model import write_graphs
+from spebert_tf.trust import held_out
 
 _LEAST_COSINE = 0.9  # On average, between int8's embeddings and the model's. Sound ones pass 0.99.
 
@@ -38,7 +40,9 @@ def export(
     with files.atomic(folder.absolute()) as scratch, _reference(model) as reference:
         scratch.mkdir()
         write_graphs(model, scratch, default, int8=int8)
+        write_references(scratch, model.references)
         heads = (default, *(other for other in model.spec.heads if other != default))
+        heads = tuple(map(held_out.quantized, heads)) if int8 else heads
         spec = dataclasses.replace(model.spec, heads=heads)  # The server's default is the first.
         write_folder(scratch, spec, model.vocabulary, sorted(p.name for p in scratch.iterdir()))
         files.write_json(scratch / backend.DESCRIPTION_FILE, description)

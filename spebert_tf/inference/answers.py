@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from spebert_tf.inference.policy import Policy
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.trust import acceptance
+from spebert_tf.trust import acceptance, familiarity, recall
+from spebert_tf.trust.acceptance import Evidence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Prediction:
         unreadable: whether a text is blank or mostly unknown tokens. It is never accepted.
         blank: whether a text is empty, or holds only markup or a dash. It gets no label, and its
             probabilities or score mean nothing.
+        familiarity: with `none_label`, from 0 to 1: high for a text like the training rows.
+        accepted_labels: with `min_precision`, those of `labels` that can be used without a person.
+        flagged: with `min_recall`, whether a person must read the text.
     """
 
     label: str | None
@@ -42,6 +47,9 @@ class Prediction:
     interval: tuple[float, float] | None = None
     unreadable: bool = False
     blank: bool = False
+    familiarity: float | None = None
+    accepted_labels: tuple[str, ...] | None = None
+    flagged: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,14 +80,23 @@ class Answers:
     def adding(self, **fields: Sequence[Any]) -> Self:
         return dataclasses.replace(self, fields={**self.fields, **fields})
 
-    def with_acceptance(self, min_precision: float) -> Self:
-        verdicts = acceptance.rule_of(self.head, min_precision).verdicts(self.outputs)
-        both = zip(verdicts, self.fields["unreadable"], strict=True)
-        return self.adding(
-            confidence=[verdict.confidence for verdict in verdicts],
-            accepted=[verdict.accepted and not unreadable for verdict, unreadable in both],
-            interval=[verdict.interval for verdict in verdicts],
-        )
+    def under(self, policy: Policy, rows: Evidence) -> Self:
+        """With the fields that a checked policy asks for."""
+        head, fields = self.head, {}
+        if policy.min_precision is not None:
+            fields |= acceptance.rule_of(head, policy.min_precision).fields(rows)
+        if policy.min_recall is not None:
+            queue = recall.Queue(head, policy.min_recall, policy.positive_label)
+            fields["flagged"] = queue.flagged(rows).tolist()
+        if policy.none_label is not None or policy.wants_familiarity:
+            fields["familiarity"] = rows.familiarity.tolist()
+        if policy.none_label is not None:
+            rejected = familiarity.fits_none(head, rows.familiarity) & ~np.array(
+                self.fields["blank"]
+            )
+            both = zip(self.fields["label"], rejected, strict=True)
+            fields["label"] = [policy.none_label if is_none else own for own, is_none in both]
+        return self.adding(**fields)
 
     def predictions(self) -> list[Prediction]:
         labels, nothing = self.head.labels, [None] * len(self.outputs)

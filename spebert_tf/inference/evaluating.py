@@ -14,13 +14,17 @@ from spebert_tf.data.examples import Example
 from spebert_tf.data.problems import read_labelled
 from spebert_tf.inference.inferred import Inferred, joined
 from spebert_tf.inference.lists import table_of
+from spebert_tf.inference.policy import Policy
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables.table import Table
 from spebert_tf.targets import match
 from spebert_tf.targets.base import Scores
+from spebert_tf.targets.cells import label_key
 from spebert_tf.targets.label import Label
+from spebert_tf.trust import familiarity, promises, recall
+from spebert_tf.trust.acceptance import Evidence
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
@@ -37,20 +41,12 @@ class Model(Protocol):
     def encode(self, texts: Iterable[str]) -> np.ndarray: ...
 
 
-def evaluate(
-    predictor: Model,
-    texts: Iterable[str | Sequence[str]],
-    labels: Iterable[object] | None,
-    *,
-    head: str | None = None,
-) -> Scores:
-    """A split's entry of metrics.json, with `unseen_labels`."""
-    spec = predictor.spec.head(head)
-    table = table_of(texts, labels, needs_labels=not isinstance(spec.target, match.Match))
-    examples = read_examples(table, TableSettings(), dataclasses.replace(spec, file_layout=None))
-    return assess(predictor, spec, examples, "the rows").scores | {
-        "unseen_labels": unseen_labels(spec, examples)
-    }
+def given_examples(
+    head: HeadSpec, texts: Iterable[str | Sequence[str]], labels: Iterable[object] | None
+) -> list[Example]:
+    """The rows of a program's lists."""
+    table = table_of(texts, labels, needs_labels=not isinstance(head.target, match.Match))
+    return read_examples(table, TableSettings(), dataclasses.replace(head, file_layout=None))
 
 
 def read_examples(
@@ -81,27 +77,79 @@ def unseen_labels(head: HeadSpec, examples: Sequence[Example]) -> dict[str, int]
     return {label: count for label, count in counts.items() if label not in head.target.label_ids}
 
 
+def with_spelling(examples: Sequence[Example], label: str | None) -> Sequence[Example]:
+    """The examples, with this label in place of its other spellings."""
+    if label is None:
+        return examples
+    key = label_key(label)
+    return [e._replace(target=label) if label_key(e.target) == key else e for e in examples]
+
+
 def unseen_note(unseen: dict[str, int]) -> str:
     named = some(f"{excerpt(label)} ({count:,})" for label, count in unseen.items())
     return f"Labels that the model never saw count as errors: {named}."
 
 
-def assess(predictor: Model, head: HeadSpec, examples: Sequence[Example], title: str) -> Assessment:
-    texts = [example.texts for example in examples]
-    if unseen := unseen_labels(head, examples):
+def assess(
+    predictor: Model,
+    head: HeadSpec,
+    examples: Sequence[Example],
+    title: str,
+    policy: Policy = Policy(),  # noqa: B008
+) -> Assessment:
+    """Its scores also have `unseen_labels`, and what the policy asks for."""
+    min_precision, none_label, min_recall, positive_label, _ = policy.checked(head)
+    examples = with_spelling(examples, none_label)
+    unseen = unseen_labels(head, examples)
+    unseen.pop(none_label or "", None)
+    if unseen:
         _log.warning("%s", unseen_note(unseen))
-        head = _with_labels(head, list(unseen))
-    gold = head.target.encode([example.target for example in examples])
+    new = [] if none_label is None or none_label in head.labels else [none_label]
+    scored = _with_labels(head, [*new, *unseen]) if new or unseen else head
+    texts, ids = [e.texts for e in examples], np.array([e.id for e in examples])
+    gold = scored.target.encode([example.target for example in examples])
+    more: Scores = {"unseen_labels": unseen}
     if isinstance(head.target, match.Match):
         questions, answers = (predictor.encode(side) for side in zip(*texts, strict=True))
-        outputs = match.ranks(gold, questions, answers)
-    else:
-        outputs = joined(predictor.infer(texts, head=head.name), vectors=False).outputs
-        outputs = (
-            np.pad(outputs, ((0, 0), (0, len(unseen)))) if head.labels else outputs.astype(float)
-        )
-    rows = np.array([example.id for example in examples])
-    return Assessment(title, head, usual_metric(head), rows, texts, gold, outputs)
+        ranks = match.ranks(gold, questions, answers)
+        return Assessment(title, head, usual_metric(head), ids, texts, gold, ranks, more=more)
+
+    rows = joined(predictor.infer(texts, head=head.name), vectors=False).evidence(head)
+    added = len(scored.labels) - len(head.labels)
+    outputs = (
+        np.pad(rows.outputs, ((0, 0), (0, added))) if head.labels else rows.outputs.astype(float)
+    )
+    if none_label is not None:
+        none_id = scored.labels.index(none_label)
+        _reject(outputs, rows, none_id)
+        more["familiarity_auroc"] = _auroc(rows.familiarity, gold != none_id)
+    if min_recall is not None:
+        queue = recall.Queue(head, min_recall, positive_label)
+        more["flagged"] = {"min_recall": min_recall} | queue.outcome(rows, gold)
+    precisions = (*promises.USUAL_PRECISIONS, *filter(None, [min_precision]))
+    return Assessment(
+        title, scored, usual_metric(head), ids, texts, gold, outputs,
+        evidence=rows, precisions=precisions, more=more,
+    )  # fmt: skip
+
+
+def _reject(outputs: np.ndarray, rows: Evidence, none_id: int) -> None:
+    """Gives the rows that fit no label that label alone, as likely as the model takes it to be."""
+    fits = familiarity.chance_of_a_label(rows.head, rows.familiarity)
+    if fits is not None and not rows.head.thresholds:
+        outputs *= fits[:, None]
+    rejected = familiarity.fits_none(rows.head, rows.familiarity)
+    outputs[rejected] = 0
+    outputs[rejected, none_id] = 1 - (rows.familiarity if fits is None else fits)[rejected] + 1e-9
+
+
+def _auroc(scores: np.ndarray, true: np.ndarray) -> float | None:
+    import scipy.stats
+
+    if true.all() or not true.any():
+        return None
+    wins = scipy.stats.mannwhitneyu(scores[true], scores[~true], method="asymptotic").statistic
+    return float(wins / true.sum() / (~true).sum())
 
 
 def usual_metric(head: HeadSpec) -> str:
@@ -112,11 +160,9 @@ def usual_metric(head: HeadSpec) -> str:
 
 def _with_labels(head: HeadSpec, more: list[str]) -> HeadSpec:
     """The same head, which gives these labels a probability of 0."""
-    target, held_out, positive = head.target, head.held_out, head.positive_label
+    target, positive = head.target, head.positive_label
     if isinstance(target, Label):
         positive = None if target.positive is None else head.labels[target.positive]
-    elif held_out:
-        held_out = held_out | {"frontiers": held_out["frontiers"] + [[]] * len(more)}
     return dataclasses.replace(
-        head, labels=(*head.labels, *more), positive_label=positive, held_out=held_out
+        head, labels=(*head.labels, *more), positive_label=positive, held_out=None
     )

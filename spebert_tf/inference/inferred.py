@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.trust.acceptance import Evidence
+
 
 class Inferred(NamedTuple):
     """Every field has one entry for each row."""
@@ -16,6 +19,10 @@ class Inferred(NamedTuple):
     truncated: np.ndarray
     familiarity: np.ndarray  # From 0 to 1; NaN if the model has no measure of it.
     fits_none: np.ndarray  # The text fits no label. All false if the model cannot tell.
+    raw_outputs: np.ndarray  # `outputs` before any recalibration.
+
+    def evidence(self, head: HeadSpec) -> Evidence:
+        return Evidence(head, self.outputs, self.raw_outputs, self.familiarity, self.unreadable)
 
 
 def joined(chunks: Iterable[Inferred], *, vectors: bool = True) -> Inferred:

@@ -15,6 +15,7 @@ from spebert_tf.inference.backends.base import Backend
 from spebert_tf.inference.forks import refuse_forked_tensorflow
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.folder import read_folder
+from spebert_tf.model_folder.references import read_references
 from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
 from spebert_tf.model_folder.trained import head_weights, trained_spec
 from spebert_tf.parts.extractor import reopen_extractor
@@ -119,7 +120,8 @@ def _load_export(
             "out --parser and --parses, or give its run."
         )
     featurizer = Featurizer(vocabulary, spec.max_seq_length, spec.pair_encoding, None)
-    return Predictor(spec, vocabulary, featurizer, OnnxBackend.of_export(folder, spec, batch_size))
+    backend = OnnxBackend.of_export(folder, spec, batch_size)
+    return Predictor(spec, vocabulary, featurizer, backend, read_references(folder, spec))
 
 
 def predictor_for(
@@ -157,7 +159,7 @@ def predictor_for(
 
         backend = OnnxBackend.of_weights(model, batch_size)
     featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, extractor)
-    return Predictor(spec, model.vocabulary, featurizer, backend)
+    return Predictor(spec, model.vocabulary, featurizer, backend, model.references)
 
 
 def has_tensorflow() -> bool:

@@ -16,6 +16,7 @@ from spebert_tf.inference import evaluating
 from spebert_tf.inference.answers import Answers, Prediction
 from spebert_tf.inference.backends.base import Backend
 from spebert_tf.inference.inferred import Inferred
+from spebert_tf.inference.policy import Policy
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.tables import limits
@@ -23,6 +24,7 @@ from spebert_tf.tables.rows import cell_text, refuse_table
 from spebert_tf.targets.cells import clean_text, is_blank
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer
+from spebert_tf.trust import familiarity, recalibration
 
 EXAMPLES_AT_ONCE = 4096
 
@@ -34,12 +36,18 @@ class Predictor:
     """
 
     def __init__(
-        self, spec: ModelSpec, vocabulary: Vocabulary, featurizer: Featurizer, backend: Backend
+        self,
+        spec: ModelSpec,
+        vocabulary: Vocabulary,
+        featurizer: Featurizer,
+        backend: Backend,
+        references: np.ndarray | None = None,
     ) -> None:
         self._spec = spec
         self._vocabulary = vocabulary
         self._featurizer = featurizer
         self._backend = backend
+        self._references = references
         self.reload: Callable[[str], Predictor] | None = None  # Internal. Takes the fingerprint.
 
     @property
@@ -79,6 +87,9 @@ class Predictor:
         head: str | None = None,
         explain: bool = False,
         min_precision: float | None = None,
+        none_label: str | None = None,
+        min_recall: float | None = None,
+        positive_label: str | None = None,
     ) -> list[Prediction]:
         """Predicts each text, or each pair of texts, in order. A lone string counts as one text.
 
@@ -87,38 +98,41 @@ class Predictor:
             head: the task, if the model has several.
             explain: also give `pooled_words` and `gate_weight`.
             min_precision: also give `confidence` and `accepted`, or for a number `interval`.
+            none_label: the label for a text that fits none of the model's. Also give `familiarity`.
+            min_recall: also give `flagged`, which catches this share of `positive_label`.
+            positive_label: by default the one that training named.
         """
-        answers = self.answers(texts, head=head, explain=explain, min_precision=min_precision)
+        policy = Policy(min_precision, none_label, min_recall, positive_label)
+        answers = self.answers(texts, policy, head=head, explain=explain)
         return [prediction for chunk in answers for prediction in chunk.predictions()]
 
     def answers(
         self,
         texts: Iterable[Any],
+        policy: Policy,
         *,
         head: str | None = None,
         explain: bool = False,
-        min_precision: float | None = None,
     ) -> Iterator[Answers]:
         """Internal: `predict` by column, a chunk of rows at a time."""
         spec = self._spec.head(head)
+        policy = policy.checked(spec)
         for encoded, embeddings in self._run(texts, spec.arities):
-            inferred = self._inferred(spec, encoded, embeddings)
+            inferred = self._inferred(spec, encoded, embeddings, compare=policy.needs_familiarity)
             answers = Answers.of(
                 spec,
                 inferred.outputs,
                 blank=inferred.blank,
                 truncated=inferred.truncated,
                 unreadable=inferred.unreadable,
-            )
-            if min_precision is not None:
-                answers = answers.with_acceptance(min_precision)
+            ).under(policy, inferred.evidence(spec))
             yield answers.adding(**_pooling(encoded, embeddings)) if explain else answers
 
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
         """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
         spec = self._spec.head(head)
         for encoded, embeddings in self._run(texts, spec.arities):
-            yield self._inferred(spec, encoded, embeddings)
+            yield self._inferred(spec, encoded, embeddings, compare=True)
 
     def encode(self, texts: str | Iterable[str], *, prompt_name: str | None = None) -> np.ndarray:
         """The float32 embedding of each text, [texts, size], or of a lone string, [size].
@@ -152,10 +166,25 @@ class Predictor:
         return cosines if cosines.ndim else float(cosines)
 
     def evaluate(
-        self, texts: Iterable[Any], labels: Iterable[Any] | None = None, *, head: str | None = None
+        self,
+        texts: Iterable[Any],
+        labels: Iterable[Any] | None = None,
+        *,
+        head: str | None = None,
+        min_precision: float | None = None,
+        none_label: str | None = None,
+        min_recall: float | None = None,
+        positive_label: str | None = None,
     ) -> dict[str, Any]:
-        """Scores the model on labelled texts, with the keys of a split in `metrics.json`."""
-        return evaluating.evaluate(self, texts, labels, head=head)
+        """Scores the model on labelled texts, with the keys of a split in `metrics.json`.
+
+        A row that has the `none_label` is right when it is rejected. `min_precision` and
+        `min_recall` also score those promises.
+        """
+        spec = self._spec.head(head)
+        policy = Policy(min_precision, none_label, min_recall, positive_label)
+        examples = evaluating.given_examples(spec, texts, labels)
+        return evaluating.assess(self, spec, examples, "the rows", policy).scores
 
     def close(self) -> None:
         """Ends the parser's worker processes."""
@@ -172,17 +201,25 @@ class Predictor:
             raise SpebertError("Only a Predictor that `load` returned can be pickled.")
         return self.reload, (self.fingerprint,)
 
-    def _inferred(self, head: HeadSpec, encoded: list[Encoded], embeddings: Embeddings) -> Inferred:
-        rows = len(encoded)
+    def _inferred(
+        self, head: HeadSpec, encoded: list[Encoded], embeddings: Embeddings, *, compare: bool
+    ) -> Inferred:
+        """Without `compare`, the rows' familiarity is left unknown."""
         blank = np.array([any(is_blank(text.text) for text in each.texts) for each in encoded])
+        raw_outputs = self._backend.outputs(head.name, embeddings.vectors)
+        vectors, cosines = embeddings.vectors.reshape(len(encoded), -1), None
+        if compare and self._references is not None:
+            cosines = familiarity.nearest_cosines(vectors, self._references)
+        familiar = familiarity.of(head, raw_outputs, cosines)
         return Inferred(
-            self._backend.outputs(head.name, embeddings.vectors),
-            embeddings.vectors.reshape(rows, -1),
-            blank | [example.unreadable for example in encoded],
-            blank,
-            np.array([example.truncated for example in encoded]),
-            np.full(rows, np.nan),
-            np.zeros(rows, bool),
+            outputs=recalibration.applied(head, raw_outputs),
+            vectors=vectors,
+            unreadable=blank | [example.unreadable for example in encoded],
+            blank=blank,
+            truncated=np.array([example.truncated for example in encoded]),
+            familiarity=familiar,
+            fits_none=familiarity.fits_none(head, familiar) & ~blank,
+            raw_outputs=raw_outputs,
         )
 
     def _run(

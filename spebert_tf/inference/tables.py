@@ -14,13 +14,16 @@ from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
 from spebert_tf.inference.answers import Answers
+from spebert_tf.inference.policy import Policy
 from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.tables.rows import Column, Row, cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.tables.writing import chunk_writer, distinct_names, matrix_writer
-from spebert_tf.targets.label_set import spell_set
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.label_set import LabelSet, spell_set
 from spebert_tf.targets.number import Number
+from spebert_tf.trust import familiarity, held_out
 
 _log = logging.getLogger(__name__)
 # The optional columns that are not simply a field of `Answers`.
@@ -30,6 +33,7 @@ _COLUMNS: dict[str, Callable[[Answers], Column]] = {
     "pooled_words": lambda a: list(map(" ".join, a.fields["pooled_words"])),
     "gate_weight": lambda a: _numbers(a, a.fields["gate_weight"]),
     "confidence": lambda a: _numbers(a, a.fields["confidence"]),
+    "familiarity": lambda a: _numbers(a, a.fields["familiarity"]),
 }
 
 
@@ -58,9 +62,15 @@ def write_predictions(
     with chunk_writer(path, names) as write:
         for own, answers in results:
             numbers = range(written + 1, written + len(answers.outputs) + 1)
-            more = [_COLUMNS[e](answers) if e in _COLUMNS else answers.fields[e] for e in extras]
+            more = [_extra_column(answers, name, has_lists) for name in extras]
             write([numbers, *own, *_answer_columns(answers, marked, has_lists), *more])
             written += len(numbers)
+
+
+def _extra_column(answers: Answers, name: str, has_lists: bool) -> Column:
+    if name == "accepted_labels" and not has_lists:
+        return list(map(spell_set, answers.fields[name]))
+    return _COLUMNS[name](answers) if name in _COLUMNS else answers.fields[name]
 
 
 def _in_file_order(head: HeadSpec) -> list[str]:
@@ -108,29 +118,29 @@ def predict_table(
     *,
     head: str | None,
     explain: bool = False,
-    min_precision: float | None = None,
+    policy: Policy,
     kept: Sequence[int] | None = None,
     label_columns: bool = False,
 ) -> None:
     """`kept` are the positions of the input's columns to repeat; by default all."""
     positions = range(len(table.columns)) if kept is None else kept
     counts: collections.Counter[str] = collections.Counter()
+    spec = predictor.spec.head(head)
+    policy = policy.checked(spec)._replace(wants_familiarity=True)
 
     def results() -> Iterator[tuple[Sequence[Column], Answers]]:
         for rows in row_chunks(table, "Predicting"):
             texts = list(map(columns.texts_of, rows))
-            for answers in predictor.answers(
-                texts, head=head, explain=explain, min_precision=min_precision
-            ):
+            for answers in predictor.answers(texts, policy, head=head, explain=explain):
                 own, rows = rows[: len(answers.outputs)], rows[len(answers.outputs) :]
                 counts["rows"] += len(own)
-                for name in ("accepted", "unreadable", "blank"):
+                for name in ("accepted", "flagged", "unreadable", "blank"):
                     counts[name] += sum(answers.fields.get(name, ()))
+                familiar = np.delete(answers.fields["familiarity"], answers.fields["blank"])
+                counts["unfamiliar"] += int(familiarity.is_unfamiliar(spec, familiar).sum())
                 yield [[row.values[position] for row in own] for position in positions], answers
 
-    spec, extras = predictor.spec.head(head), ["truncated"]
-    if min_precision is not None:
-        extras += ["confidence", "accepted"] if spec.labels else ["low", "high"]
+    extras = ["truncated", *_policy_columns(spec, policy)]
     if explain:
         extras += ["pooled_words", "gate_weight"]
     own_names = [table.columns[position] for position in positions]
@@ -138,10 +148,42 @@ def predict_table(
     if not counts:
         _log.warning("%s has no rows, so nothing was predicted", table.name)
         return
+    _log_counts(counts, spec, policy)
+    _warn_of_drift(counts, spec, table.name)
+
+
+def _policy_columns(head: HeadSpec, policy: Policy) -> list[str]:
+    names = ["familiarity"] if policy.none_label is not None else []
+    if policy.min_precision is not None:
+        names += ["confidence", "accepted"] if head.labels else ["low", "high"]
+        names += ["accepted_labels"] if isinstance(head.target, LabelSet) else []
+    return [*names, "flagged"] if policy.min_recall is not None else names
+
+
+def _warn_of_drift(counts: collections.Counter[str], head: HeadSpec, name: str) -> None:
+    rows, rule = counts["rows"] - counts["blank"], familiarity.rule_of(head)
+    if rule and familiarity.has_drifted(head, counts["unfamiliar"], rows):
+        _log.warning(
+            "The texts of %s are unlike the model's held-out ones: %.0f%% are unfamiliar, against "
+            "%.0f%%. Its scores and promises may not hold here. Label about 200 of them, drawn at "
+            "random, and run: spebert calibrate --model_dir=MODEL --input_file=SAMPLE "
+            "--output_dir=CALIBRATED%s",
+            name, 100 * counts["unfamiliar"] / rows, 100 * rule["share"],
+            " --none_label=none" if isinstance(head.target, Label) else "",
+        )  # fmt: skip
+
+
+def _log_counts(counts: collections.Counter[str], head: HeadSpec, policy: Policy) -> None:
     counts["unreadable"] -= counts["blank"]
     shares = {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
-    if "accepted" in extras:
-        _log.info("Accepted %s at --min_precision=%g", shares["accepted"], min_precision)
+    if policy.none_label is not None:
+        _log.info("%s fit no label", shares["unfamiliar"])
+    if policy.min_precision is not None and head.labels:
+        _log.info("Accepted %s at --min_precision=%g", shares["accepted"], policy.min_precision)
+    if policy.min_recall is not None:
+        _log.info("Flagged %s at --min_recall=%g", shares["flagged"], policy.min_recall)
+    if (policy.min_precision, policy.min_recall) != (None, None):
+        _log.info("%s", held_out.standing(head))
     if counts["blank"]:
         _log.warning("%s have a blank text, so their predictions are empty", shares["blank"])
     if counts["unreadable"]:

@@ -16,6 +16,7 @@ from spebert_tf.hub.stored import MODEL_FILE, WEIGHTS_FILE
 from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.model_folder.folder import read_folder, write_folder
+from spebert_tf.model_folder.references import REFERENCES_FILE, read_references, write_references
 from spebert_tf.model_folder.shapes import weight_shapes
 from spebert_tf.model_folder.spec import ModelSpec
 
@@ -25,6 +26,7 @@ class StoredModel:
     spec: ModelSpec
     vocabulary: Vocabulary
     weights: Mapping[str, np.ndarray]  # By their stored names. A kernel is [outputs, inputs].
+    references: np.ndarray | None = None  # See trust/familiarity.py.
 
     @classmethod
     def read(cls, folder: Path) -> "StoredModel":
@@ -32,7 +34,7 @@ class StoredModel:
         path = folder / WEIGHTS_FILE
         with tensors.open_safetensors(path) as stored:
             weights = dict(tensors.read_strictly(weight_shapes(spec), stored, path))
-        return cls(spec, vocabulary, weights)
+        return cls(spec, vocabulary, weights, read_references(folder, spec))
 
     def save(self, folder: Path) -> None:
         """Replaces the folder as a whole, since its files must match their checksums."""
@@ -44,11 +46,14 @@ class StoredModel:
                 )
         with files.atomic(folder.absolute()) as scratch:
             if folder.is_dir():  # Keeps what the user put there.
-                ours = shutil.ignore_patterns(MODEL_FILE, WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE)
+                ours = shutil.ignore_patterns(
+                    MODEL_FILE, WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE, REFERENCES_FILE
+                )
                 shutil.copytree(folder, scratch, symlinks=True, ignore=ours)
             scratch.mkdir(exist_ok=True)
             tensors.save_safetensors(scratch / WEIGHTS_FILE, self.weights)
-            write_folder(scratch, self.spec, self.vocabulary, [WEIGHTS_FILE])
+            names = [WEIGHTS_FILE, *write_references(scratch, self.references)]
+            write_folder(scratch, self.spec, self.vocabulary, names)
 
     @functools.cached_property
     def checksums(self) -> dict[str, str]:

@@ -13,8 +13,9 @@ from spebert_tf.targets.label import Label, reliability
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
-from spebert_tf.trust import acceptance
-from spebert_tf.trust.assessment import Assessment, acceptance_lines, title_of
+from spebert_tf.trust import promises
+from spebert_tf.trust.acceptance import percent
+from spebert_tf.trust.assessment import Assessment, title_of
 
 _SHOWN = 15
 _MOST_CLASSES = 300
@@ -64,22 +65,42 @@ def scores(assessments: Sequence[Assessment]) -> Section:
 
 
 def accepted(assessments: Sequence[Assessment]) -> Section | None:
-    rows = [(each.title, line) for each in assessments for line in acceptance_lines(each.scores)]
+    rows = [(each.title, line) for each in assessments for line in promises.lines(each.scores)]
     if not rows:
         return None
     return Section(
         "What can be trusted without a person",
-        f"What predict --min_precision does. Its thresholds hold with {1 - acceptance.DOUBT:.0%} "
-        "confidence, and only for texts like the training data.",
+        "What predict --min_precision does. A text that fits no label is never accepted.",
         Table(("rows", "outcome"), rows),
     )
 
 
+def accepted_table(assessed: Assessment) -> Table | None:
+    """Each label's precision among the accepted rows, at the lowest precision that accepts any."""
+    scores = assessed.scores
+    outcomes = [(float(key), own) for key, own in scores["accepted"].items()]
+    if promise := scores.get("promise"):
+        outcomes.append((promise["highest_precision"], promise["at_highest"]))
+    for precision, outcome in outcomes:
+        if classes := outcome.get("per_class"):
+            rows = [(label, own["accepted"], own["precision"]) for label, own in classes.items()]
+            header = ("label", f"accepted at {percent(precision)}", "precision")
+            return Table(header, sorted(rows, key=lambda row: row[2])[:_MOST_CLASSES])
+    return None
+
+
+def accepted_by_class(assessed: Assessment) -> Section | None:
+    text = "The least precise first."
+    if assessed.chose_thresholds:
+        text += " These rows chose the thresholds, so new rows may do somewhat worse."
+    table = accepted_table(assessed)
+    return table and Section("Accepted rows by class", text, table)
+
+
 def class_table(assessed: Assessment) -> Table:
-    """The weakest first."""
-    classes = sorted(
-        assessed.scores["per_class"].items(), key=lambda c: (not c[1]["examples"], c[1]["f1"])
-    )
+    """The labels that have rows, the weakest first."""
+    with_rows = (item for item in assessed.scores["per_class"].items() if item[1]["examples"])
+    classes = sorted(with_rows, key=lambda item: item[1]["f1"])
     rows = [(label, *own.values()) for label, own in classes]
     return Table(("label", "precision", "recall", "F1", "rows"), rows)
 
@@ -202,8 +223,8 @@ def _recall(assessed: Assessment) -> Section:
 
 
 FOR_KIND: dict[type[Target], tuple[Callable[[Assessment], Section | None], ...]] = {
-    Label: (_precision, _calibration, _by_class, _confused, _worst_labels),
-    LabelSet: (_precision, _calibration, _by_class, _confused, _worst_sets),
+    Label: (accepted_by_class, _precision, _calibration, _by_class, _confused, _worst_labels),
+    LabelSet: (accepted_by_class, _precision, _calibration, _by_class, _confused, _worst_sets),
     Number: (_scatter, _worst_numbers),
     Match: (_recall, _worst_ranks),
 }

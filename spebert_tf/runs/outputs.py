@@ -21,9 +21,14 @@ class Evaluation:
     losses: np.ndarray
     gates: np.ndarray
     folds: np.ndarray  # From 1, or 0 outside cross-validation.
+    vectors: np.ndarray | None = None  # The embeddings, where they are needed. Never stored.
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "head"}
+        return {
+            f.name: getattr(self, f.name)
+            for f in dataclasses.fields(self)
+            if f.name not in ("head", "vectors")
+        }
 
     @classmethod
     def joined(cls, parts: Sequence["Evaluation"]) -> "Evaluation":

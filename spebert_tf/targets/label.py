@@ -61,7 +61,7 @@ class Label(Target):
         gold, size = gold.astype(int), len(self.labels)
         true, claimed = (np.bincount(ids, minlength=size) for ids in (gold, predicted))
         table = class_scores(np.bincount(gold[gold == predicted], minlength=size), claimed, true)
-        present = np.flatnonzero(true + claimed)
+        present = np.flatnonzero(true)  # A label without rows has no recall, and so no F1.
         chosen = present if self.positive is None else [self.positive]
         return {
             "accuracy": float(np.mean(gold == predicted)),

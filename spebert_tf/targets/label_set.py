@@ -63,11 +63,11 @@ class LabelSet(Target):
         return list(self._names(self.decode(outputs)))
 
     def score(self, gold: np.ndarray, predicted: np.ndarray) -> Scores:
-        """The macro average is over the labels that occur or are predicted."""
+        """The macro average is over the labels that occur in `gold`."""
         hits, claimed, true = (gold * predicted).sum(0), predicted.sum(0), gold.sum(0)
         table = class_scores(hits, claimed, true)
         return {
-            "macro_f1": float(table["f1"].sum() / max(np.count_nonzero(claimed + true), 1)),
+            "macro_f1": float(table["f1"].sum() / max(np.count_nonzero(true), 1)),
             "micro_f1": float(2 * hits.sum() / max(claimed.sum() + true.sum(), 1)),
             "per_class": per_class(self.labels, table, true),
         }

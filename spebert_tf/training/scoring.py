@@ -1,5 +1,7 @@
 """Runs a model over records and scores the result."""
 
+import dataclasses
+
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
@@ -53,10 +55,22 @@ class Scorer:
         return evaluate_vectors(self.model.heads[head], records, rows, *self.embed(records, rows))
 
     def report(
-        self, head: str, records: RecordFile, rows: np.ndarray, *, title: str, step: int
+        self,
+        head: str,
+        records: RecordFile,
+        rows: np.ndarray,
+        *,
+        title: str,
+        step: int,
+        keep_vectors: bool = False,
     ) -> Evaluation:
         """Evaluates, and shows the result and a few samples in TensorBoard under `title`."""
-        evaluation = self.evaluate(head, records, rows)
+        vectors, gates = self.embed(records, rows)
+        evaluation = evaluate_vectors(self.model.heads[head], records, rows, vectors, gates)
+        if keep_vectors:
+            evaluation = dataclasses.replace(
+                evaluation, vectors=np.reshape(vectors, (len(rows), -1))
+            )
         self.summaries.evaluation(title, evaluation, step)
         sequences, count = records.sequences(rows[:_SAMPLES]), self.model.heads[head].sequences
         masks = self.embedder(sequences).masks

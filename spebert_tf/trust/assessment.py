@@ -11,7 +11,8 @@ from spebert_tf.core.errors import excerpt, some
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.targets.base import Scores, Target, gain
 from spebert_tf.targets.label import positive_class
-from spebert_tf.trust import acceptance
+from spebert_tf.trust import promises
+from spebert_tf.trust.acceptance import Evidence
 
 _Z = 1.959964
 
@@ -25,6 +26,10 @@ class Assessment:
     texts: Sequence[tuple[str, ...]]
     gold: np.ndarray
     outputs: np.ndarray
+    evidence: Evidence | None = None  # For the promises, where the outputs are not all there is.
+    chose_thresholds: bool = False  # These rows gave the model its thresholds.
+    precisions: Sequence[float] = promises.USUAL_PRECISIONS
+    more: Scores = dataclasses.field(default_factory=dict)  # Other scores.
 
     @property
     def target(self) -> Target:
@@ -39,6 +44,7 @@ class Assessment:
         """A split's entry in metrics.json."""
         target, gold = self.target, self.gold
         trivial = [target.score(gold, predicted) for predicted in target.trivial(gold)]
+        evidence = self.evidence or Evidence.of(self.head, self.outputs)
         return {
             "examples": len(gold),
             **target.score_outputs(gold, self.outputs),
@@ -48,7 +54,10 @@ class Assessment:
                 name: max((each[name] for each in trivial), key=functools.partial(gain, name))
                 for name in target.metrics
             },
-            "accepted": acceptance.outcome(self.head, gold, self.outputs),
+            **promises.scores(
+                evidence, gold, self.precisions, chose_thresholds=self.chose_thresholds
+            ),
+            **self.more,
         }
 
 
@@ -98,23 +107,6 @@ def headline(scores: Scores) -> str:
         f"{title_of(scores, name)} {scores[name]:.3f} (95% interval {low:.3f} to {high:.3f}; "
         f"trivial baseline {scores['baselines'][name]:.3f})"
     )
-
-
-def acceptance_lines(scores: Scores) -> list[str]:
-    lines = []
-    for key, outcome in scores.get("accepted", {}).items():
-        level, right = f"{float(key):.0%}", outcome["precision"]
-        if right is None:
-            needed = acceptance.rows_needed(float(key))
-            lines.append(f"At {level} precision: none accepted (it takes {needed} right in a row)")
-        elif "reach" in outcome:
-            lines.append(
-                f"{level} interval: ±{outcome['reach']:.3g}, which held {right:.1%} of rows"
-            )
-        else:
-            share = outcome["share"]
-            lines.append(f"At {level} precision: {share:.0%} of rows accepted, {right:.1%} right")
-    return lines
 
 
 def cautions(scores: Scores) -> list[str]:

@@ -46,6 +46,12 @@ def with_figures(head: HeadSpec, **figures: Any) -> HeadSpec:
     return dataclasses.replace(head, held_out=(head.held_out or {}) | figures)
 
 
+def quantized(head: HeadSpec) -> HeadSpec:
+    """A guarantee is for the very model that scored the rows, and not for its int8 export."""
+    is_guarantee = (head.held_out or {}).get("source") in ("sample", "dev")
+    return with_figures(head, source="unquantized") if is_guarantee else head
+
+
 def trained(
     head: HeadSpec,
     gold: np.ndarray,

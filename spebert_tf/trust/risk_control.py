@@ -45,7 +45,9 @@ def precision_frontier(
     if not len(scores):
         return []
     order = np.argsort(-scores, kind="stable")
-    thresholds, rows, shares = candidates(scores[order], len(scores) if hopeful is None else hopeful)
+    thresholds, rows, shares = candidates(
+        scores[order], len(scores) if hopeful is None else hopeful
+    )
     valid = certified(rows, np.cumsum(right[order])[rows - 1], shares, _LEVELS)
     lowest = np.where(valid & (thresholds >= floor), thresholds, np.inf).min(axis=1)
     # A promise is never easier to keep than a lower one.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.data.columns import given_columns
 from spebert_tf.inference import tables
+from spebert_tf.inference.policy import Policy
 from spebert_tf.settings.options import option
 from spebert_tf.tables.writing import check_output_name
 
@@ -25,6 +26,16 @@ class Flags(ModelFlags):
         low=0,
         high=1,
     )
+    none_label: str | None = option(
+        None, "The prediction for a text that fits no label. Adds familiarity, from 0 to 1."
+    )
+    min_recall: float | None = option(
+        None,
+        "Add flagged: the rows that a person must read to catch this share of --positive_label.",
+        low=0,
+        high=1,
+    )
+    positive_label: str | None = option(None, "The label to catch. Default: training's.")
     label_columns: bool = option(False, "Add a column of zeros and ones for each label.")
     keep_columns: str | None = option(
         None, "The input's columns to repeat, by name or position from 1, or none. Default: all."
@@ -48,7 +59,9 @@ def run(flags: Flags, texts: list[str]) -> None:
             flags.output_file,
             head=head.name,
             explain=flags.explain,
-            min_precision=flags.min_precision,
+            policy=Policy(
+                flags.min_precision, flags.none_label, flags.min_recall, flags.positive_label
+            ),
             kept=kept,
             label_columns=flags.label_columns,
         )

@@ -88,7 +88,7 @@ def run(
     trained = rows.every if refits else folds[0].trained
     final = _refit(trial, chosen, budget.deadline(final_steps)) if refits else None
     final = final or trial.last[chosen.blend]
-    model = steps.finished_model(
+    model, evidence = steps.finished_model(
         tuner.stored(final.weights, trained),
         chosen,
         final.heads,
@@ -103,7 +103,7 @@ def run(
     step = sum(progress.step for progress in trainer.progress.values())
     # For labelled pairs the first model is the siamese one, whose frozen embeddings say the most.
     probed = next(iter(trials.values())).heads
-    outcome = reporting.Outcome(model.spec.heads[0], chosen, tried, folds, probed)
+    outcome = reporting.Outcome(model, evidence, chosen, tried, folds, probed)
     scores, (name, held_out) = reporting.score_and_report(
         plan, outcome, tuner.evaluator(model, step), folder=folder, step=step
     )

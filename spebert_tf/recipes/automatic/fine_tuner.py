@@ -130,7 +130,7 @@ class FineTuner:
             )
 
         return lambda split, rows: scorer().report(
-            HEAD, self._records[split], rows, title=split, step=step
+            HEAD, self._records[split], rows, title=split, step=step, keep_vectors=True
         )
 
     def _load(self, weights: Snapshot) -> None:

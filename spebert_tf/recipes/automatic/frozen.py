@@ -53,7 +53,7 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
     )
     trained = rows.every if choices.num_folds > 1 else folds[0].trained
     fitted = _fit(heads, trained)
-    model = steps.finished_model(
+    model, held_out = steps.finished_model(
         encoder, chosen, fitted, heads=heads, vectors=vectors, folds=folds, trained=trained
     )
     if folder.writable:
@@ -67,9 +67,10 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
             outputs, losses = heads.learner.outputs(logits), heads.learner.losses(logits, gold)
         else:
             losses = 1 - 1 / outputs
-        return reporting.evaluation(model.spec.heads[0], rows, (split, own), outputs, losses)
+        scored = reporting.evaluation(model.spec.heads[0], rows, (split, own), outputs, losses)
+        return dataclasses.replace(scored, vectors=result.held_vectors)
 
-    outcome = reporting.Outcome(model.spec.heads[0], chosen, [chosen], folds, heads)
+    outcome = reporting.Outcome(model, held_out, chosen, [chosen], folds, heads)
     scores, _ = reporting.score_and_report(plan, outcome, evaluate, folder=folder, step=0)
     parameters = sum(weight.size for weight in model.weights.values())
     summary = {"global_step": 0, "parameters": parameters, "stages": {}, "model": chosen.name}

@@ -13,6 +13,7 @@ from spebert_tf.learning import thresholds
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.probe import Probe
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.recipes.automatic.candidates import Candidate
 from spebert_tf.recipes.automatic.choices import Choices
 from spebert_tf.recipes.automatic.heads import Heads
@@ -24,7 +25,8 @@ from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
 from spebert_tf.runs.outputs import Evaluation
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.trust import suspects
+from spebert_tf.trust import familiarity, suspects
+from spebert_tf.trust.acceptance import Evidence
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
@@ -34,7 +36,8 @@ _Source = tuple[str, np.ndarray]  # A split, and rows of it.
 
 
 class Outcome(NamedTuple):
-    head: HeadSpec  # The saved model's.
+    model: StoredModel  # The saved one.
+    held_out: Evidence
     chosen: Candidate
     tried: Sequence[Candidate]
     folds: Sequence[Fold]
@@ -53,7 +56,8 @@ def score_and_report(
 
     `evaluate` scores the saved model on rows of a split.
     """
-    head, chosen, tried, folds, heads = outcome
+    model, held_evidence, chosen, tried, folds, heads = outcome
+    head = model.spec.heads[0]
     rows, metric, choices = heads.rows, str(plan.settings.metric), Choices.of(plan.config)
     held = folds[0].split, np.concatenate([fold.held for fold in folds])
     files = {name: rows.labelled(name) for name in rows.gold if name not in ("train", held[0])}
@@ -65,7 +69,11 @@ def score_and_report(
         held_out = dataclasses.replace(held_out, folds=numbers)
     evaluations = {held_name: held_out} | {name: evaluate(*own) for name, own in sources.items()}
     assessments = {
-        name: _assessed(_TITLES[name], head, metric, rows, sources.get(name, held), each.outputs)
+        name: dataclasses.replace(
+            _assessed(_TITLES[name], head, metric, rows, sources.get(name, held), each.outputs),
+            evidence=_evidence(model, each) if name in sources else held_evidence,
+            chose_thresholds=name not in sources,
+        )
         for name, each in evaluations.items()
     }
     scores = {
@@ -103,6 +111,13 @@ def evaluation(
     ids = np.array([rows.data.splits[split].examples[row].id for row in own])
     no_gates, no_folds = np.full(len(own), np.nan), np.zeros(len(own), np.int64)
     return Evaluation(head, ids, rows.gold[split][own], outputs, losses, no_gates, no_folds)
+
+
+def _evidence(model: StoredModel, scored: Evaluation) -> Evidence:
+    cosines = None
+    if model.references is not None and scored.vectors is not None:
+        cosines = familiarity.nearest_cosines(scored.vectors, model.references)
+    return Evidence.of(model.spec.heads[0], scored.outputs, cosines)
 
 
 def _assessed(

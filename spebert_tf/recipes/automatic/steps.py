@@ -19,7 +19,8 @@ from spebert_tf.recipes.automatic.rows import Rows
 from spebert_tf.recipes.automatic.vectors import Vectors
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.settings.automatic import TrainSettings
-from spebert_tf.trust import acceptance
+from spebert_tf.trust import familiarity, held_out
+from spebert_tf.trust.acceptance import Evidence
 
 
 def rows_and_folds(plan: Plan[TrainSettings], choices: Choices) -> tuple[Rows, list[Fold]]:
@@ -62,8 +63,8 @@ def finished_model(
     vectors: Vectors,
     folds: Sequence[Fold],
     trained: np.ndarray,
-) -> StoredModel:
-    """The chosen encoder, with one calibrated head and its held-out figures.
+) -> tuple[StoredModel, Evidence]:
+    """The chosen encoder, with one calibrated head and its held-out figures; and those rows.
 
     Args:
         fitted: the heads to merge, which were fitted on the rows `trained`.
@@ -74,7 +75,36 @@ def finished_model(
         merged = heads.learner.to_own_scale(chosen.calibration.merged(fitted))
         weights[f"heads.{HEAD}.weight"] = merged.weights.astype(np.float32)
         weights[f"heads.{HEAD}.bias"] = merged.bias.astype(np.float32)
-    held_out = acceptance.summarise(chosen.head.target, chosen.gold, chosen.outputs)
-    head = dataclasses.replace(chosen.head, held_out=held_out)
+    cosines = _held_out_cosines(chosen, heads, folds)
+    references = None
+    if cosines is not None:
+        references = _references(heads, vectors.of("train", heads.sampled(trained)), trained)
+    head = held_out.trained(
+        chosen.head,
+        chosen.gold,
+        chosen.outputs,
+        groups=np.concatenate([heads.rows.groups[fold.split][fold.held] for fold in folds]),
+        cosines=cosines,
+        source="dev" if folds[0].name == "train" else "folds",
+    )
     spec = dataclasses.replace(encoder.spec, heads=(head,))
-    return dataclasses.replace(encoder, spec=spec, weights=weights)
+    model = dataclasses.replace(encoder, spec=spec, weights=weights, references=references)
+    return model, Evidence.of(head, chosen.outputs, cosines)
+
+
+def _held_out_cosines(chosen: Candidate, heads: Heads, folds: Sequence[Fold]) -> np.ndarray | None:
+    """Of each held-out row to the nearest reference of its own fold, if the folds have vectors."""
+    cosines = []
+    for fold, (_, held, trained) in zip(folds, chosen.results, strict=True):
+        if held is None or trained is None:
+            return None
+        cosines.append(familiarity.nearest_cosines(held, _references(heads, trained, fold.trained)))
+    return np.concatenate(cosines)
+
+
+def _references(heads: Heads, vectors: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """`vectors` are those of `heads.sampled(trained)`. Copies of a text count once."""
+    rows = heads.sampled(trained)
+    own = held_out.one_of_each(heads.rows.groups["train"][rows])
+    strata = heads.spec.target.strata(heads.rows.gold["train"][rows[own]])
+    return familiarity.references(vectors[own], strata)

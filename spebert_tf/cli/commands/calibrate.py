@@ -1,0 +1,38 @@
+"""Writes a copy of a model whose promises hold on a labelled random sample of real traffic."""
+
+import json
+from dataclasses import dataclass
+
+from spebert_tf.cli.inputs import LabelledFlags
+from spebert_tf.core.errors import SpebertError, printable
+from spebert_tf.inference import calibrating
+from spebert_tf.settings.options import option
+from spebert_tf.trust import promises
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(LabelledFlags):
+    output_dir: str | None = option(None, "The folder for the calibrated copy.")
+    overwrite: bool = option(False, "Replace an earlier calibrated copy.")
+    none_label: str | None = option(None, "The label of the rows that fit none of the model's.")
+    json: bool = option(False, "Print what can be promised as JSON.")
+
+
+def run(flags: Flags) -> None:
+    if not flags.output_dir:
+        raise SpebertError("Give --output_dir, the folder for the calibrated copy.")
+    source, folder = calibrating.checked_folders(
+        flags.model_dir, flags.output_dir, overwrite=flags.overwrite
+    )
+    with flags.load() as predictor:
+        head = predictor.spec.head(flags.head)
+        scores = calibrating.calibrate_on(
+            predictor, head, flags.examples(head), source, folder, none_label=flags.none_label
+        )
+    if flags.json:
+        print(json.dumps(scores))
+        return
+    print(printable(f"Model: {folder}"))
+    print(f"Calibrated on {scores['examples']:,} texts")
+    for line in promises.lines(scores):
+        print(printable(line))

@@ -1,0 +1,72 @@
+"""How a model's promises fare on labelled rows: for metrics.json, and in words."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from spebert_tf.core.errors import excerpt
+from spebert_tf.targets.base import Scores
+from spebert_tf.trust import acceptance, held_out, risk_control
+from spebert_tf.trust.acceptance import Evidence, percent
+
+USUAL_PRECISIONS = (0.9, 0.95)
+
+
+def scores(
+    rows: Evidence, gold: np.ndarray, precisions: Iterable[float], *, chose_thresholds: bool
+) -> Scores:
+    """`accepted` and `promise`. `chose_thresholds` says that these rows gave the thresholds."""
+    head = rows.head
+    if head.held_out is None:
+        return {"accepted": {}}
+
+    def outcome(precision: float) -> Scores:
+        return acceptance.RULES[type(head.target)](head, precision).outcome(rows, gold)
+
+    highest = acceptance.highest_precision(head)
+    return {
+        "accepted": {str(precision): outcome(precision) for precision in sorted(set(precisions))},
+        "promise": {
+            "highest_precision": highest,
+            "at_highest": outcome(highest),
+            "standing": held_out.standing(head),
+            "chose_thresholds": chose_thresholds,
+        },
+    }
+
+
+def lines(scores: Scores) -> list[str]:
+    """The rows that chose a threshold flatter it, so the precision on them is left unsaid."""
+    promise = scores.get("promise", {})  # The metrics of release 0.2 have none.
+    is_fair = not promise.get("chose_thresholds")
+    said = [_line(float(key), own, is_fair) for key, own in scores.get("accepted", {}).items()]
+    if highest := promise.get("highest_precision"):
+        best = _line(highest, promise["at_highest"], is_fair)
+        said += [
+            f"The most that can be promised is {percent(highest)}. {best}",
+            promise["standing"],
+        ]
+    elif promise:
+        said.append("No precision can be promised.")
+    if flagged := scores.get("flagged"):
+        recall = flagged["recall"]
+        caught = "no rows" if recall is None else f"{recall:.1%}"
+        said.append(
+            f"At {percent(flagged['min_recall'])} recall: {flagged['share']:.0%} of rows flagged, "
+            f"with {caught} of {excerpt(flagged['label'])}"
+        )
+    return said
+
+
+def _line(precision: float, outcome: Scores, is_fair: bool) -> str:
+    level, right = percent(precision), outcome["precision"]
+    if right is None:
+        needed = risk_control.rows_needed(precision)
+        return f"At {level} precision: none accepted (it takes {needed} right in a row)"
+    if "reach" in outcome:
+        held = f", which held {right:.1%} of rows" if is_fair else ""
+        return f"{level} interval: ±{outcome['reach']:.3g}{held}"
+    line = f"At {level} precision: {outcome['share']:.0%} of rows accepted"
+    if "share_with_a_label" in outcome:
+        line += f", and some label of {outcome['share_with_a_label']:.0%}"
+    return f"{line}, {right:.1%} right" if is_fair else line
