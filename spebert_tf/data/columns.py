@@ -1,25 +1,49 @@
-"""Decides which of a table's columns hold the text, the second text and the target."""
+"""Finds the columns of a table's text, second text and target, for every command."""
 
 import dataclasses
 import logging
 from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
+from spebert_tf.data.column_errors import train_command, unclear
+from spebert_tf.data.guessing import Guesser
+from spebert_tf.data.label_sets import key_of
 from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.profiles import Profile, Role, are_dates, are_numbers, holds_label_sets
+from spebert_tf.data.profiles import Profile, Role, profiles
 from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables import headers
-from spebert_tf.tables.cells import clean_text, parse_number
+from spebert_tf.tables.cells import clean_text
+from spebert_tf.tables.hints import name_key
 from spebert_tf.tables.rows import Row, cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
-from spebert_tf.targets.cells import label_spelling
-from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
 TextColumns = tuple[tuple[str, ...], ...]  # For each text, the names of the columns that it joins.
+BLANK = "blank"  # What `--missing_values` calls an empty cell.
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """What the caller needs from a table, and what training's file was like.
+
+    Attributes:
+        pair: whether a row has two texts. None leaves it to the columns.
+        target: the kind of answer. `Target` itself is any kind, and None asks for no answer.
+        automatic: as in `train`, the contents decide which texts are joined or paired.
+        labels: those that a model has already.
+    """
+
+    pair: bool | None = None
+    target: type[Target] | None = None
+    label_column: str | None = None
+    target_optional: bool = False
+    trained_on: TextColumns = ()
+    layout: FileLayout | None = None
+    separator: str | None = None
+    automatic: bool = False
+    labels: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +53,22 @@ class Columns:
     texts: tuple[tuple[int, ...], ...]
     targets: tuple[int, ...] = ()  # Several are a column for each label.
     separator: str | None = None  # Of several labels in a cell.
+    missing: tuple[str, ...] = ()  # The keys of `--missing_values`.
+    unused: tuple[str, ...] = ()  # The names of those that might have been meant.
 
     def texts_of(self, row: Row) -> tuple[str, ...]:
-        return tuple(
-            clean_text(" ".join(filter(None, (cell_text(row.values[i]).strip() for i in joined))))
-            for joined in self.texts
-        )
+        texts = []
+        for joined in self.texts:
+            cells = [cell_text(row.values[position]).strip() for position in joined]
+            texts.append(clean_text(" ".join([c for c in cells if c and not self._is_missing(c)])))
+        return tuple(texts)
+
+    def target_cells(self, row: Row) -> tuple[str, ...]:
+        cells = (cell_text(row.values[position]).strip() for position in self.targets)
+        return tuple("#N/A" if self._is_missing(cell) else cell for cell in cells)
+
+    def _is_missing(self, cell: str) -> bool:
+        return bool(self.missing) and key_of(cell) in set(self.missing) - {BLANK}
 
     def text_names(self, table: Table) -> TextColumns:
         if not table.has_header:
@@ -49,200 +83,103 @@ class Columns:
         roles = [f"{role} from {' + '.join(names(joined))}" for role, joined in texts]
         if self.targets:
             roles.append(f"target from {some(names(self.targets), 3)}")
-        return ", ".join(roles)
-
-
-@dataclasses.dataclass(frozen=True)
-class Schema:
-    """What the caller needs from a table."""
-
-    pair: bool | None = None  # None: a pair if the columns say so.
-    target: type[Target] | None = None
-    label_column: str | None = None
-    target_optional: bool = False
-    trained_on: TextColumns = ()  # Preferred to the usual names.
-    layout: FileLayout | None = None  # Training's.
-    separator: str | None = None
+        return ", ".join(roles) + (f"; not used: {some(self.unused, 4)}" if self.unused else "")
 
 
 def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Columns:
-    """Goes by the flags, training's columns, the usual names, and last by unmistakable content."""
-    if not table.columns or (schema.target and not schema.target_optional and not table.sample()):
+    """Goes by the flags, then training's columns, then the usual names, and last the contents."""
+    kind, layout = None if schema.target is Match else schema.target, schema.layout
+    # Files often come sorted by label, so a guess at the target needs rows from all over.
+    columns = profiles(table, whole=schema.automatic or bool(kind and not schema.label_column))
+    needs_rows = schema.target and not schema.target_optional
+    if not columns or (needs_rows and not any(column.values for column in columns)):
         raise SpebertError(f"{table.name} has no rows.")
-    if schema.target is Match:
-        schema = dataclasses.replace(schema, target=None, label_column=None)
-    layout = schema.layout
-    no_pair = schema.pair is False or (settings.text_pair_column or "").lower() == "none"
+    may_pair = schema.pair is not False and (settings.text_pair_column or "").lower() != "none"
     text = given_columns(table, "text_column", settings.text_column)
-    pair = () if no_pair else given_columns(table, "text_pair_column", settings.text_pair_column)
+    pair = given_columns(table, "text_pair_column", settings.text_pair_column) if may_pair else ()
+    in_place = layout if layout and _is_laid_out(table, columns, layout) else None
     if not (text or pair):
-        trained_on = schema.trained_on or (layout.text_names if layout else ())
-        text, pair = _as_trained(table, trained_on, no_pair)
-    in_place = layout is not None and _is_laid_out(table, layout)
-    if layout and in_place and not (text or pair):
-        text, pair, *_ = [*map(tuple, layout.text_positions), ()]
-        pair = () if no_pair else pair
+        names = schema.trained_on or (layout.text_names if layout else ())
+        trained = _texts_by_name(table, names) if may_pair or len(names) == 1 else []
+        text, pair, *_ = [
+            *map(tuple, trained or (in_place.text_positions if in_place else ())),
+            (),
+            (),
+        ]
+        pair = pair if may_pair else ()
     try:
-        target = given_columns(table, "label_column", schema.label_column)
+        target = given_columns(table, "label_column", schema.label_column) if kind else ()
     except SpebertError:
         if not schema.target_optional:
             raise
-        target, schema = (), dataclasses.replace(schema, target=None)
-    if layout and schema.target and not target:
-        target = tuple(layout.label_positions) if in_place else _labels_as_trained(table, layout)
-        target = () if set(target) & {*text, *pair} else target
-    takes_several = schema.target is LabelSet or (layout and len(layout.label_positions) > 1)
-    if (len(target) > 1 and not takes_several) or set(target) & {*text, *pair}:
-        raise _unclear(table, "--label_column must name one column that is not a text's")
+        target, kind = (), None
+    # A model's own answers are never its text, even where nobody asks for them.
+    gold = (
+        tuple(in_place.label_positions)
+        if in_place
+        else _by_name(table, layout.label_names if layout else ())
+    )
+    gold = () if {*gold} & {*text, *pair} else gold
+    if kind and layout and not target and 0 < len(gold) < len(layout.label_names):
+        absent = (excerpt(name) for name in layout.label_names if not _by_name(table, [name]))
+        raise unclear(table, f"it needs one column each for {some(absent)}")
+    target = target or (gold if kind else ())
+    if {*target} & {*text, *pair} or (kind is Number and len(target) > 1):
+        raise unclear(table, "--label_column must name one column that is not a text's")
 
-    def usual(flag: str, names: Sequence[str]) -> tuple[int, ...]:
-        return _by_name(table, flag, names, taken={*text, *pair, *target})
-
-    if not pair and not no_pair and (schema.pair or not text):
-        pair = usual("text_pair_column", headers.PAIR_NAMES)
-    if schema.pair and not pair:
-        pair = usual("text_pair_column", headers.ANSWER_NAMES[:4])
-    text = text or (pair and usual("text_column", headers.FIRST_TEXT_NAMES))
-    text = text or usual("text_column", headers.TEXT_NAMES)
-    if schema.target and not target:
-        order = (headers.LABEL_NAMES, headers.SCORE_NAMES)[:: -1 if schema.target is Number else 1]
-        target = usual("label_column", order[0]) or usual("label_column", order[1])
-    if schema.target is LabelSet and not target:
-        target = usual("label_column", headers.LABEL_SET_NAMES)
-
-    needs_target = schema.target is not None and not schema.target_optional
-    if not text or (schema.pair and not pair) or (schema.target and not target):
-        gold = {i for i, name in enumerate(table.columns) if layout and name in layout.label_names}
-        prose, short = _by_content(table, taken={*text, *pair, *target, *gold})
-        missing = (not text) + bool(schema.pair and not pair)
-        if missing and len(prose) != missing and len(prose) + len(short) == missing:
-            prose, short = sorted(prose + short), []  # Nothing else is left to be the text.
-        if missing and len(prose) != missing:
-            flag = "--text_column and --text_pair_column" if schema.pair else "--text_column"
-            raise _unclear(table, f"cannot tell where the text is. Pass {flag}")
-        _check_guess(table, prose[:missing])
-        text = text or (prose.pop(0),)
-        pair = pair or ((prose.pop(0),) if schema.pair else ())
-        if schema.target and not target:
-            # Nothing says that a stray column of a test file is its label, unless none has a name.
-            candidates = (short or prose) if needs_target else ([] if table.has_header else short)
-            target = tuple(candidates) if len(candidates) == 1 else ()
-    if schema.target and needs_target and not target:
-        raise _unclear(table, f"cannot tell where the {schema.target.noun} is. Pass --label_column")
-    separator = schema.separator
-    if schema.target is LabelSet and target and not separator:
-        cells = [cell_text(row.values[target[0]]).strip() for row in table.sample()]
-        separator = layout.label_separator if layout else None
-        if not (separator and any(separator in cell for cell in cells)):
-            separator = holds_label_sets(list(filter(None, cells)), "") or separator
-    return Columns((text, pair) if pair else (text,), target, separator)
-
-
-def _is_laid_out(table: Table, layout: FileLayout) -> bool:
-    """Whether a table without names to go by has its texts where training had them."""
-    if table.has_header or len(table.columns) != layout.width:
-        return False
-    prose, _ = _by_content(table, taken=set())
-    return not prose or any(i in prose for joined in layout.text_positions for i in joined)
-
-
-def _labels_as_trained(table: Table, layout: FileLayout) -> tuple[int, ...]:
-    keys = [headers.name_key(name) for name in table.columns]
-    names = [headers.name_key(name) for name in layout.label_names]
-    missing = [n for n, key in zip(layout.label_names, names, strict=True) if keys.count(key) != 1]
-    if missing and len(missing) < len(names):
-        raise _unclear(table, f"it needs one column each for {some(map(excerpt, missing))}")
-    return () if missing else tuple(map(keys.index, names))
+    free = [column for column in columns if column.position not in {*text, *pair, *target, *gold}]
+    command = train_command(settings) if schema.automatic else ""
+    guesser = Guesser(
+        table, free, kind, schema.automatic, schema.target_optional, may_pair, command
+    )
+    given = ([columns[position] for position in own] for own in (text, pair, target))
+    groups = guesser.complete(*given, needs_pair=bool(schema.pair))
+    text, pair, target = (tuple(column.position for column in own) for own in groups)
+    missing = tuple(filter(None, map(key_of, (settings.missing_values or "").split(","))))
+    missing = missing or tuple(layout.missing_values if layout else ())
+    unused = guesser.unused() if schema.automatic else ()
+    return Columns((text, pair) if pair else (text,), target, schema.separator, missing, unused)
 
 
 def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
+    """The positions of the columns that a flag names or counts."""
     if not value:
         return ()
-    keys = [headers.name_key(name) for name in table.columns]
+    keys = [name_key(name) for name in table.columns]
     positions = []
     for name in [value] if value in table.columns else value.split(","):
         matches = [i for i, column in enumerate(table.columns) if column == name]
-        matches = matches or [i for i, key in enumerate(keys) if key == headers.name_key(name)]
+        matches = matches or [i for i, key in enumerate(keys) if key == name_key(name)]
         if not matches and name.strip().isdecimal() and 1 <= int(name) <= len(keys):
             matches = [int(name) - 1]
         if len(matches) != 1:
             problem = "names several columns" if matches else "is not a column"
             hint = "" if matches else suggestion(name, table.columns)
-            raise _unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
+            raise unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
         positions += matches
     return tuple(positions)
 
 
-def _as_trained(
-    table: Table, names: Sequence[Sequence[str]], no_pair: bool
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The columns of the text and of the second text, if the table has those of training."""
-    keys = [headers.name_key(name) for name in table.columns]
-    wanted = [[headers.name_key(name) for name in joined] for joined in names]
-    if names and all(keys.count(key) == 1 for joined in wanted for key in joined):
-        text, pair, *_ = [*(tuple(map(keys.index, joined)) for joined in wanted), (), ()]
-        return ((), ()) if pair and no_pair else (text, pair)
-    if joined := next((joined for joined in names if len(joined) > 1), None):
+def _by_name(table: Table, names: Sequence[str]) -> tuple[int, ...]:
+    """Of those of the names that exactly one column has."""
+    keys = [name_key(name) for name in table.columns]
+    return tuple(keys.index(key) for key in map(name_key, names) if keys.count(key) == 1)
+
+
+def _texts_by_name(table: Table, names: Sequence[Sequence[str]]) -> list[tuple[int, ...]]:
+    texts = [_by_name(table, joined) for joined in names]
+    if list(map(len, texts)) == list(map(len, names)):
+        return texts
+    for joined in (some(map(repr, own)) for own in names if len(own) > 1):
         _log.warning(
-            "Training joined the columns %s, which %s does not all have",
-            some(map(repr, joined)),
-            table.name,
+            "Training joined the columns %s, which %s does not all have", joined, table.name
         )
-    return (), ()
+    return []
 
 
-def _by_name(table: Table, flag: str, names: Sequence[str], taken: set[int]) -> tuple[int, ...]:
-    """The one column with a usual name. The first of `names` outranks the rest."""
-    keys = {i: headers.name_key(name) for i, name in enumerate(table.columns) if i not in taken}
-    matches = [i for i, key in keys.items() if key == names[0]]
-    matches = matches or [i for i, key in keys.items() if key in names]
-    if len(matches) > 1:
-        rivals = " or ".join(repr(table.columns[i]) for i in matches)
-        raise _unclear(table, f"either of {rivals} could be meant. Pass --{flag}")
-    return tuple(matches)
-
-
-def _by_content(table: Table, taken: set[int]) -> tuple[list[int], list[int]]:
-    """Sorts the free columns into those of prose, and those of numbers or repeated values."""
-    rows = table.sample()
-    prose: list[int] = []
-    short: list[int] = []
-    for index, name in enumerate(table.columns):
-        values = [text for row in rows if (text := cell_text(row.values[index]).strip())]
-        empty = not values and len(table.columns) > 1
-        if index in taken or empty or headers.name_key(name) in headers.ID_NAMES:
-            continue
-        numbers = [parse_number(value) for value in values]
-        if len(values) > 5 and any(numbers == list(range(s, s + len(values))) for s in (0, 1)):
-            continue  # Row numbers.
-        repeats = len({label_spelling(v).casefold() for v in values}) * 2 <= len(values)
-        wordy = sum(len(v.split()) > 2 or (len(v) > 5 and not v.isascii()) for v in values)
-        is_short = None not in numbers or (
-            wordy * 2 < len(values) and (repeats or len(values) < 10)
-        )
-        (short if is_short else prose).append(index)
-    return prose, short
-
-
-def _check_guess(table: Table, positions: Sequence[int]) -> None:
-    """A table whose text is missing must not have its dates or codes read in its place."""
-    rows = table.sample() if positions and len(table.columns) > 1 else []
-    for position in positions:
-        values = [text for row in rows if (text := cell_text(row.values[position]).strip())]
-        if are_numbers(values) or are_dates(values):
-            held = Role.NUMBER if are_numbers(values) else Role.DATE
-            problem = f"cannot tell where the text is: column {position + 1} holds {held}"
-            raise _unclear(table, f"{problem}. Add the text, or pass --text_column")
-        # A model may well be for addresses or product codes, so these only get a warning.
-        if Profile(position, "", values, filled=1.0).role() == Role.ID:
-            _log.warning(
-                "%s: column %d is read as the text, but looks like ids. Check --text_column",
-                table.name, position + 1,
-            )  # fmt: skip
-
-
-def _unclear(table: Table, problem: str) -> SpebertError:
-    listing = some((f"{i} {name!r}" for i, name in enumerate(table.columns, 1)), 30)
-    return SpebertError(
-        f"{table.name}: {problem}. Read as {table.description}, its columns are {listing}."
-    )
+def _is_laid_out(table: Table, columns: Sequence[Profile], layout: FileLayout) -> bool:
+    """Whether a table without names to go by has its texts where training had them."""
+    if table.has_header or len(columns) != layout.width:
+        return False
+    prose = {column.position for column in columns if column.role is Role.PROSE}
+    return not prose or any(prose.intersection(own) for own in layout.text_positions)

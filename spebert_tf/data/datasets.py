@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError, printable, some
+from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.data import checks, languages, targets, tasks
 from spebert_tf.data import splits as splitting
-from spebert_tf.data import targets, tasks
-from spebert_tf.data.columns import Schema, find_columns
-from spebert_tf.data.examples import Dataset, Example, Split, read_split
-from spebert_tf.data.files import open_table
-from spebert_tf.data.languages import warn_unless_english
-from spebert_tf.settings.groups import DataSettings, TableSettings
+from spebert_tf.data.columns import Schema
+from spebert_tf.data.examples import Dataset, Split
+from spebert_tf.data.reading import read_split
+from spebert_tf.settings.groups import DataSettings
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label
@@ -34,24 +33,30 @@ def load_dataset(
     language: str | None = None,
     tables: Mapping[str, Table] | None = None,
     labels: Sequence[str] | None = None,
+    automatic: bool = False,
+    separator: str | None = None,
 ) -> Dataset:
     """Reads a task or a user's files. Every fault in the data is raised here.
 
     Args:
         settings: which data to read, and how.
-        kind: what the targets are.
+        kind: what the targets are. `Target` itself leaves it to the file.
         pair: whether each example must have two texts. None leaves it to the columns.
         language: the `--language` flag.
         tables: tables by split that stand in for the settings' files.
         labels: a stored run's labels, whose order is kept if they are the data's. The checksums
             do not depend on it.
+        automatic: for `train`, which takes any language and holds out rows itself. The papers'
+            commands are stricter.
+        separator: what stands between several labels in a cell.
     """
-    sources = sources_of(settings, tables)
-    if bool(settings.task) == ("train" in sources):
+    sources = {s: (tables or {}).get(s) or getattr(settings, f"{s}_file") for s in _SPLITS}
+    if automatic and (settings.task or not sources["train"]):
+        raise SpebertError("Give the file to train on: spebert train FILE.")
+    if bool(settings.task) == bool(sources["train"]):
         raise SpebertError(
             f"Give either --task ({', '.join(tasks.TASKS)}) or --train_file, and not both."
         )
-    splits: dict[str, Split] = {}
     score_range, num_folds = settings.score_range, settings.num_folds
     if settings.task:
         task = tasks.find_task(settings.task)
@@ -63,56 +68,47 @@ def load_dataset(
         score_range, num_folds = score_range or task.score_range, num_folds or task.num_folds
         splits = tasks.read_task(task, settings.data_dir, language)
     else:
-        name = name_of(settings)
-    if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
-        pair = True
-    schema = Schema(pair, kind, settings.label_column)
-    for split_name, source in sources.items():
-        if train := splits.get("train"):
-            is_pair = len(train.examples[0].texts) == 2
-            schema = dataclasses.replace(
-                schema, pair=is_pair, trained_on=train.text_columns, layout=train.layout
-            )
-        splits[split_name] = read_own(source, split_name, settings, schema)
+        name = Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
+        if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
+            pair = True
+        schema = Schema(pair, kind, settings.label_column, separator=separator, automatic=automatic)
+        splits = {"train": read_split(sources["train"], settings, schema)}
 
-    splits, target = targets.settle(kind, splits, score_range, labels)
-    num_folds = num_folds or 1
-    if "dev" not in splits and num_folds == 1 and settings.dev_share:
+    train = splits["train"]
+    target = targets.target_of(train, score_range, strict=not automatic, stored_labels=labels or ())
+    for split in ("dev", "test"):
+        if sources[split]:
+            schema = _schema_like(train, target, settings.label_column, is_test=split == "test")
+            other = dataclasses.replace(settings, skip_rows=None)
+            splits[split] = read_split(sources[split], other, schema)
+    splits = targets.conform(splits, target, strict=not automatic)
+    if not settings.task:
+        checks.check_training_rows(splits["train"])
+    if not automatic and "dev" not in splits and (num_folds or 1) == 1 and settings.dev_share:
         splits |= _with_hold_out(splits["train"], settings, target)
-    splits["train"] = sampled(splits["train"], settings, target)
-    splits = {split_name: splits[split_name] for split_name in _SPLITS if split_name in splits}
-    language = language or _guess_language(splits["train"].examples)
-    dataset = Dataset(name, splits, target, language, num_folds)
-    _describe(dataset)
+    splits["train"] = _sampled(splits["train"], settings, target)
+    splits = {split: splits[split] for split in _SPLITS if split in splits}
+    checks.shared_rows(splits)
+    guess = languages.detect_language if automatic else languages.chinese_or_english
+    language = language or guess([example.texts for example in train.examples])
+    dataset = Dataset(name, splits, target, language, num_folds or 1)
+    if not automatic:
+        sizes = (f"{split}: {len(own.examples):,} rows" for split, own in splits.items())
+        _log.info("%s; %s", ", ".join(sizes), summary(dataset))
     return dataset
 
 
-def sources_of(
-    settings: DataSettings, tables: Mapping[str, Table] | None
-) -> dict[str, str | Table]:
-    """The files and tables that were given, by split."""
-    given = {
-        name: (tables or {}).get(name) or getattr(settings, f"{name}_file") for name in _SPLITS
-    }
-    return {name: source for name, source in given.items() if source}
-
-
-def name_of(settings: DataSettings) -> str:
-    return Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
-
-
-def read_own(source: str | Table, split: str, settings: TableSettings, schema: Schema) -> Split:
-    """Reads one of a user's files. A test set may lack its targets."""
-    table = (
-        open_table(source, settings, trained_on=schema.trained_on, layout=schema.layout)
-        if isinstance(source, str)
-        else source
-    )
-    columns = find_columns(
-        table, settings, dataclasses.replace(schema, target_optional=split == "test")
-    )
-    return read_split(
-        table, columns, kind=schema.target or Label, keep_all=split == "test", trained=schema.layout
+def _schema_like(
+    train: Split, target: Target, label_column: str | None, *, is_test: bool
+) -> Schema:
+    return Schema(
+        len(train.examples[0].texts) == 2,
+        train.kind,
+        label_column,
+        target_optional=is_test,
+        trained_on=train.text_columns,
+        layout=train.layout,
+        labels=target.labels,
     )
 
 
@@ -136,7 +132,7 @@ def _with_hold_out(train: Split, settings: DataSettings, target: Target) -> dict
     return {"train": _take(train, kept), "dev": _take(train, held)}
 
 
-def sampled(train: Split, settings: DataSettings, target: Target) -> Split:
+def _sampled(train: Split, settings: DataSettings, target: Target) -> Split:
     count = settings.max_train_examples
     if count is None or count >= len(train.examples):
         return train
@@ -147,36 +143,14 @@ def sampled(train: Split, settings: DataSettings, target: Target) -> Split:
     )
 
 
-def _guess_language(examples: Sequence[Example]) -> str:
-    """Chinese or English, as in the papers. The language is part of a run's identity."""
-    letters = [c for example in examples[:200] for c in example.texts[0][:200] if c.isalpha()]
-    if sum("\u4e00" <= c <= "\u9fff" for c in letters) * 3 > len(letters) * 2:
-        _log.info("The text looks Chinese: using --language=zh")
-        return "zh"
-    remedy = "Pass --language=%s and a multilingual --bert_model, or use `spebert train`."
-    warn_unless_english([example.texts for example in examples], remedy)
-    return "en"
-
-
-def _describe(dataset: Dataset) -> None:
-    for name, split in dataset.splits.items():
-        counts = collections.Counter(example.target for example in split.examples)
-        listing = some(
-            (f"{printable(label)} {counts[label]:,}" for label in dataset.target.labels), 20
-        )
-        labelled = dataset.target.labels and set(counts) != {None}
-        _log.info(
-            "%s: %s rows%s", name, f"{len(split.examples):,}", f" ({listing})" if labelled else ""
-        )
-    warn_of_shared_rows(dataset)
-
-
-def warn_of_shared_rows(dataset: Dataset) -> None:
-    seen = {example.texts for example in dataset.splits["train"].examples}
-    for name, split in dataset.splits.items():
-        shared = [e.line for e in split.examples if e.texts in seen] if name != "train" else []
-        if shared:
-            _log.warning(
-                "%d %s rows also occur in training, which flatters their score (%s)",
-                len(shared), name, f"{split.table.name}, {split.table.grid.unit} {some(shared)}",
-            )  # fmt: skip
+def summary(dataset: Dataset) -> str:
+    """What the training rows' answers are."""
+    examples, target = dataset.splits["train"].examples, dataset.target
+    if target.score_range:
+        return "numbers from {:g} to {:g}".format(*target.score_range)
+    if not target.labels:
+        return f"{len({example.texts[1] for example in examples}):,} distinct answers"
+    counts = collections.Counter(label for e in examples for label in targets.labels_of(e))
+    shown = [f"{excerpt(label, 24)} {count:,}" for label, count in counts.most_common()]
+    listing = some(shown) if len(shown) <= 4 else f"from {shown[0]} to {shown[-1]}"
+    return f"{len(counts):,} labels{' of pairs' if dataset.is_pair else ''} (rows: {listing})"

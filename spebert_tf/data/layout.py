@@ -1,6 +1,7 @@
 """How a training file was read, so that a file of the same form is read in the same way."""
 
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,14 +23,11 @@ class FileLayout:
     label_separator: str | None = None
     decimal_mark: str | None = None
     class_names: Sequence[str] = ()  # Of the class ids, where the file gave both.
+    missing_values: Sequence[str] = ()  # The cells that meant no answer.
 
     def to_json(self) -> dict[str, Any]:
-        return {name: _as_lists(value) for name, value in vars(self).items()}
+        return dict(json.loads(json.dumps(vars(self))))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "FileLayout | None":
         return cls(**stored) if stored else None
-
-
-def _as_lists(value: object) -> object:
-    return list(map(_as_lists, value)) if isinstance(value, tuple | list) else value

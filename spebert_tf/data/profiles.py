@@ -1,22 +1,24 @@
 """What a column holds, judged by its values."""
 
-import collections
 import dataclasses
 import enum
+import functools
 import heapq
 import itertools
 import random
 import re
 import statistics
 from collections.abc import Sequence
+from typing import Self
 
-from spebert_tf.tables import headers
+from spebert_tf.core.errors import excerpt
+from spebert_tf.data import label_sets, names
 from spebert_tf.tables.cells import NO_VALUE, parse_number
+from spebert_tf.tables.hints import name_key
+from spebert_tf.tables.json_tables import OTHER_KEYS
 from spebert_tf.tables.rows import cell_text
 from spebert_tf.tables.table import Table
-from spebert_tf.targets.base import CellError
-from spebert_tf.targets.cells import label_key, label_spelling, parse_mark
-from spebert_tf.targets.label_set import SEPARATOR, LabelSet
+from spebert_tf.targets.cells import parse_mark
 
 _MOST_ROWS = 5000
 _MOST_CELLS = 100_000
@@ -43,52 +45,69 @@ class Role(enum.StrEnum):
     PROSE = "texts"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Profile:
     position: int
     name: str  # Empty if it has none.
     values: Sequence[str]  # Those that are not missing.
     filled: float  # Their share of the rows.
 
-    @property
+    @classmethod
+    def of(cls, table: Table, position: int, values: Sequence[str], rows: int) -> Self:
+        name = table.columns[position]
+        is_named = table.has_header and not re.fullmatch(r"Unnamed: \d+", name)
+        return cls(position, name if is_named else "", values, len(values) / max(rows, 1))
+
+    @functools.cached_property
     def key(self) -> str:
-        return headers.name_key(self.name)
+        return name_key(self.name)
+
+    @property
+    def title(self) -> str:
+        return excerpt(self.name, 40) if self.name else f"column {self.position + 1}"
+
+    @property
+    def has_fractions(self) -> bool:
+        return any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", value) for value in self.values)
 
     @property
     def name_words(self) -> list[str]:
         return re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).casefold())
 
-    @property
+    @functools.cached_property
     def words(self) -> float:
         """The mean length of a value."""
         counts = (len(_UNSPACED.sub(" x ", value[:2000]).split()) for value in self.values[:500])
         return statistics.fmean(counts) if self.values else 0.0
 
+    @functools.cached_property
     def role(self) -> Role:
         count = len(self.values)
-        distinct = {label_key(label_spelling(value[:200])) for value in self.values}
-        if not count or self.name == headers.OTHER_KEYS or (not self.name and self.filled < 0.1):
+        distinct = {label_sets.key_of(value[:200]) for value in self.values}
+        if not count or self.name == OTHER_KEYS or (not self.name and self.filled < 0.1):
             return Role.EMPTY
         strays = sum(parse_mark(value) is None for value in self.values)
         if strays <= min(2, count // 10):  # Reading will name their lines.
             return Role.MARK
+        dates = sum(bool(_DATE.fullmatch(value[:100])) for value in self.values)
+        if dates > 0.9 * count and not are_numbers(self.values):
+            return Role.DATE
         if len(distinct) == 1 and count > 1:
             return Role.CONSTANT
-        if are_dates(self.values) and not are_numbers(self.values):
-            return Role.DATE
         if self._is_id(len(distinct)):
             return Role.ID
         if are_numbers(self.values):
             return Role.NUMBER
         is_wordy = self.words >= 3
         repeats = len(distinct) * (5 if is_wordy else 1.5) <= count and self.words < 8
-        if repeats or (self.words < 8 and holds_label_sets(self.values, self.name)):
+        plural = self.key in names.LABEL_SET
+        if repeats or (self.words < 8 and label_sets.find_separator(self.values, plural=plural)):
             return Role.CATEGORY
         return Role.PROSE if is_wordy else Role.NAME
 
     def _is_id(self, distinct: int) -> bool:
         count = len(self.values)
-        if self.key in headers.ID_NAMES or re.fullmatch(r"(q|uu|gu)id\d?", self.key):
+        if self.key in names.ID or re.fullmatch(r"(q|uu|gu)id\d?", self.key):
             return True
         if distinct * 2 > count and {"id", "uid", "url"} & set(self.name_words):
             return True
@@ -97,28 +116,24 @@ class Profile:
         if all(value.isdecimal() and len(value) < 40 for value in self.values):
             rises = all(a < b for a, b in itertools.pairwise(map(int, self.values)))
             return rises or min(map(len, self.values)) > 7
-        codes = (re.fullmatch(r"[!-~]*", v) and re.search(r"[\d@/]", v) for v in self.values)
+        codes = (
+            re.fullmatch(r"[!-~]*|[A-Z]+ \d+", v) and re.search(r"[\d@/]", v) for v in self.values
+        )
         return sum(map(bool, codes)) > 0.9 * count and not are_numbers(self.values)
 
 
-def profiles(table: Table) -> list[Profile]:
-    """Of rows from the whole table, because files often come sorted by label."""
+def profiles(table: Table, *, whole: bool) -> list[Profile]:
+    """Of the first rows, or of rows drawn from the `whole` table."""
     most = max(100, min(_MOST_ROWS, _MOST_CELLS // max(len(table.columns), 1)))
     draw = random.Random(0).random
-    sample = sorted(heapq.nsmallest(most, table.rows(), key=lambda _: draw()), key=lambda r: r.line)
+    sample = heapq.nsmallest(most, table.rows(), key=lambda _: draw()) if whole else table.sample()
+    sample.sort(key=lambda row: row.line)
     rows = [tuple(cell_text(value).strip() for value in row.values) for row in sample]
     rows = [row for row in rows if any(row) and row != table.columns]
-    result = []
-    for position, name in enumerate(table.columns):
-        values = [row[position] for row in rows if row[position] not in NO_VALUE]
-        is_named = table.has_header and not re.fullmatch(r"Unnamed: \d+", name)
-        filled = len(values) / max(len(rows), 1)
-        result.append(Profile(position, name if is_named else "", values, filled))
-    return result
-
-
-def are_dates(values: Sequence[str]) -> bool:
-    return sum(bool(_DATE.fullmatch(value[:100])) for value in values) > 0.9 * len(values)
+    return [
+        Profile.of(table, i, [row[i] for row in rows if row[i] not in NO_VALUE], len(rows))
+        for i in range(len(table.columns))
+    ]
 
 
 def are_numbers(values: Sequence[str]) -> bool:
@@ -128,31 +143,3 @@ def are_numbers(values: Sequence[str]) -> bool:
         for value in values
     )
     return numbers > 0.8 * len(values)
-
-
-def holds_label_sets(values: Sequence[str], name: str) -> str | None:
-    """The separator, if cells hold several labels. Lists get the usual one."""
-    distinct = list(dict.fromkeys(values))
-    if distinct and sum(map(is_list, distinct[:200])) * 2 > len(distinct[:200]):
-        return SEPARATOR
-    is_plural = headers.name_key(name) in headers.LABEL_SET_NAMES
-    for separator in (SEPARATOR, ";", ",", " ") if is_plural else (SEPARATOR, ";", ","):
-        cells = [{label_key(part.strip()) for part in v.split(separator)} - {""} for v in distinct]
-        joined = set().union(*(cell for cell in cells if len(cell) > 1))
-        # A label with a comma in its name has parts that occur in no other company.
-        counts = collections.Counter(itertools.chain(*cells))
-        recur = sum(counts[part] > 1 for part in joined) * 2 > len(joined)
-        varies = len(set(map(len, cells))) > 1
-        usual = sum(separator in value for value in values) * 50 > len(values)
-        is_sure = recur and (separator == SEPARATOR or (varies and usual))
-        if joined and (is_sure or (is_plural and separator != " ")):
-            return separator
-    return None
-
-
-def is_list(cell: str) -> bool:
-    """Whether a cell is a JSON or Python list of labels."""
-    try:
-        return cell.startswith("[") and cell.endswith("]") and bool(LabelSet.read_cell(cell))
-    except (CellError, TypeError):
-        return False

@@ -1,8 +1,9 @@
-"""Settles a data set's labels or score range, and refuses targets that cannot be right."""
+"""A data set's labels or score range, which every split must then keep to."""
 
 import collections
 import logging
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
@@ -18,66 +19,44 @@ from spebert_tf.targets.number import Number
 _log = logging.getLogger(__name__)
 
 
-def settle(
-    kind: type[Target],
-    splits: Mapping[str, Split],
-    score_range: str | None,
-    stored_labels: Sequence[str] | None = None,
-) -> tuple[dict[str, Split], Target]:
-    """The target that the training split defines, and the splits in its spelling."""
-    train = splits["train"]
-    target: Target
-    if kind is Number:
+def target_of(
+    train: Split, score_range: str | None, *, strict: bool, stored_labels: Sequence[str] = ()
+) -> Target:
+    """The papers' commands are `strict`. The order of `stored_labels` is kept if they fit."""
+    if train.kind is Match:
+        return Match()
+    if train.kind is Number:
         low, high = _extremes(train)
-        inferred = float(math.floor(low)), float(math.ceil(high))
-        if score_range is None:
-            _log.info("Scores run from %g to %g (inferred; --score_range sets it)", *inferred)
-        target = Number(score_range=inferred if score_range is None else _parse_range(score_range))
-    else:
-        target = Label(_labels(train, most=max(len(train.examples) / 2, 2)))
-        if stored_labels and _used(respelled(train, stored_labels)) == set(stored_labels):
-            target = Label(tuple(stored_labels))
-    return conform(splits, target), target
+        if score_range:
+            low, high = _parse_range(score_range)
+        elif strict:
+            low, high = float(math.floor(low)), float(math.ceil(high))
+            _log.info("Scores run from %g to %g (inferred; --score_range sets it)", low, high)
+        return Number(score_range=(low, high))
+    most = max((0.5 if strict else 0.9) * len(train.examples), 2)
+    labels = _labels(train, most if train.kind is Label else math.inf)
+    if stored_labels and _used(respelled(train, stored_labels)) == set(stored_labels):
+        labels = tuple(stored_labels)
+    return train.kind(labels)
 
 
-def settle_leniently(
-    kind: type[Target], splits: Mapping[str, Split], score_range: str | None
-) -> tuple[dict[str, Split], Target]:
-    """As `settle`, but dev and test may hold any number, and labels that training lacks."""
-    train = splits["train"]
-    if kind is Match:
-        return dict(splits), Match()
-    if kind is Number:
-        number = Number(score_range=_parse_range(score_range) if score_range else _extremes(train))
-        conform({"train": train}, number)
-        return _without_test_placeholders(splits, number), number
-    most = max(0.9 * len(train.examples), 2) if kind is Label else math.inf
-    target = kind(_labels(train, most))
-    settled = {
-        name: _without_unknown(respelled(split, target.labels, train.layout), target.labels)
-        for name, split in _without_test_placeholders(splits, target).items()
-    }
-    return settled, target
+def conform(
+    splits: Mapping[str, Split], target: Target, *, strict: bool = True
+) -> dict[str, Split]:
+    """The splits in the target's spelling.
 
-
-def conform(splits: Mapping[str, Split], target: Target) -> dict[str, Split]:
-    """New splits for a trained model's target."""
-    splits = _without_test_placeholders(splits, target)
-    if target.score_range:
-        _check_scores(splits.values(), *target.score_range)
-        return splits
+    Unless `strict`, dev and test may hold any number, and labels that training lacks.
+    """
     layout = splits["train"].layout if "train" in splits else None
-    splits = {name: respelled(split, target.labels, layout) for name, split in splits.items()}
-    known = set(target.labels)
-    for split in splits.values():
-        for example in split.examples:
-            if unknown := set(labels_of(example)) - known:
-                raise SpebertError(
-                    f"{split.place(example)}: training never sees the label "
-                    f"{excerpt(min(unknown))}, only {some(map(excerpt, target.labels))}. "
-                    "Fix the row, or add training rows with this label."
-                )
-    return splits
+    conformed = {}
+    for name, split in splits.items():
+        split = without_placeholders(split, target) if name == "test" else split
+        if target.labels:
+            split = _without_unknown(respelled(split, target.labels, layout), target.labels, strict)
+        elif target.score_range and (strict or name == "train"):
+            _check_scores(split, *target.score_range)
+        conformed[name] = split
+    return conformed
 
 
 def labels_of(example: Example) -> tuple[str, ...]:
@@ -88,7 +67,9 @@ def labels_of(example: Example) -> tuple[str, ...]:
 
 def respelled(split: Split, labels: Sequence[str], trained: FileLayout | None = None) -> Split:
     """Spells targets as `labels` do, where they can. A class's id and its name are one label."""
-    names = {label_key(label): label for label in labels}
+    # A spreadsheet drops the zeros of a code such as 0044.
+    names = {str(int(label)): label for label in labels if re.fullmatch(r"0[0-9]{1,20}", label)}
+    names |= {label_key(label): label for label in labels}
     for layout in filter(None, (split.layout, trained)):
         for index, name in enumerate(layout.class_names):
             if known := names.get(label_key(name)) or names.get(str(index)):
@@ -117,24 +98,23 @@ def without_placeholders(split: Split, target: Target) -> Split:
     return split
 
 
-def _without_test_placeholders(splits: Mapping[str, Split], target: Target) -> dict[str, Split]:
-    return {
-        name: without_placeholders(split, target) if name == "test" else split
-        for name, split in splits.items()
-    }
-
-
 def _used(split: Split) -> set[str]:
     return {label for example in split.examples for label in labels_of(example)}
 
 
-def _without_unknown(split: Split, labels: Sequence[str]) -> Split:
+def _without_unknown(split: Split, labels: Sequence[str], strict: bool) -> Split:
     """A row loses a label that training lacks. With several labels a row, it keeps the rest."""
     if not (unknown := _used(split) - set(labels)):
         return split
     examples, lines = [], []
     for example in split.examples:
-        if unknown.intersection(labels_of(example)):
+        if own := unknown.intersection(labels_of(example)):
+            if strict:
+                raise SpebertError(
+                    f"{split.place(example)}: training never sees the label {excerpt(min(own))}, "
+                    f"only {some(map(excerpt, labels))}. Fix the row, or add training rows with "
+                    "this label."
+                )
             lines.append(example.line)
             rest = tuple(label for label in labels_of(example) if label not in unknown)
             example = example._replace(target=rest if isinstance(example.target, tuple) else None)
@@ -161,21 +141,16 @@ def _labels(train: Split, most: float) -> tuple[str, ...]:
     if len(counts) == 1 and counts.total() == len(train.examples):
         raise SpebertError(
             f"{train.place(train.examples[0])} and every other row have the label "
-            f"{excerpt(min(counts))}. Training needs two classes or more; check --label_column."
+            f"{excerpt(min(counts))}. Training needs two classes or more; check --label_column. "
+            "If a blank means that the label does not apply, pass --problem_type=multi_label."
         )
-    unit = train.table.grid.unit
-    rare = {label: e.line for e in train.examples for label in labels_of(e) if counts[label] == 1}
     if len(counts) > most:
-        label, line = next(iter(rare.items()))
+        rare = min(train.examples, key=lambda e: counts[names[label_key(e.target)]])
         raise SpebertError(
             f"{train.table.name} has {len(counts):,} labels in {len(train.examples):,} rows, such "
-            f"as {excerpt(label)} on {unit} {line}. Check --label_column. If they are scores, use "
-            "`spebert similarity`, or `spebert train` with --problem_type=regression."
-        )
-    if rare:
-        places = (f"{excerpt(label)} ({unit} {line})" for label, line in rare.items())
-        _log.warning(
-            "%s: labels with one row only, perhaps mistyped: %s", train.table.name, some(places)
+            f"as {excerpt(str(rare.target))} on {train.table.grid.unit} {rare.line}. Check "
+            "--label_column. If they are scores, use `spebert similarity`, or `spebert train` with "
+            "--problem_type=regression."
         )
     return _ordered(counts, train.layout.class_names if train.layout else ())
 
@@ -199,14 +174,14 @@ def _extremes(train: Split) -> tuple[float, float]:
     return float(scores.min()), float(scores.max())
 
 
-def _check_scores(splits: Iterable[Split], low: float, high: float) -> None:
-    for split in splits:
-        for example in split.examples:
-            if isinstance(example.target, float) and not low <= example.target <= high:
-                raise SpebertError(
-                    f"{split.place(example)}: the score {example.target} is outside {low:g} to "
-                    f"{high:g}. Fix the row, or widen --score_range=LOW,HIGH."
-                )
+def _check_scores(split: Split, low: float, high: float) -> None:
+    for example in split.examples:
+        if isinstance(example.target, float) and not low <= example.target <= high:
+            raise SpebertError(
+                f"{split.place(example)}: the score {example.target} is outside {low:g} to "
+                f"{high:g}. Fix the row, widen --score_range=LOW,HIGH, or leave such rows out with "
+                f"--missing_values={example.target:.15g}."
+            )
 
 
 def _parse_range(given: str) -> tuple[float, float]:

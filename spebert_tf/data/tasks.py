@@ -9,9 +9,10 @@ from typing import NamedTuple
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.data import downloads
-from spebert_tf.data.columns import Schema, find_columns, given_columns
-from spebert_tf.data.examples import Split, read_split
+from spebert_tf.data.columns import Schema, given_columns
+from spebert_tf.data.examples import Split
 from spebert_tf.data.files import open_table
+from spebert_tf.data.reading import read_split
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
@@ -187,8 +188,7 @@ def read_task(task: Task, data_dir: str | None, language: str | None = None) -> 
         is_test = file.split == "test"
         target = None if file.label else task.kind
         schema = Schema(target=target, label_column=file.label_column, target_optional=is_test)
-        columns = find_columns(table, file.table, schema)
-        split = read_split(table, columns, kind=task.kind, keep_all=is_test, label=file.label)
+        split = read_split(table, file.table, schema, label=file.label)
         for synonym, label in task.synonyms:
             examples = [
                 e._replace(target=label) if e.target == synonym else e for e in split.examples

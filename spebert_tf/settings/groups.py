@@ -67,7 +67,7 @@ class TableSettings(Options):
         "Lines to leave out, such as 2,3 or 2-5. In training, they are the training file's."
     )
     missing_values: str | None = place(
-        "Cells that mean no answer, such as -99,n/a. empty: a row without labels is unlabelled."
+        "Cells that mean no answer, such as -99,n/a. blank: a row without labels is unlabelled."
     )
     input_format: str | None = option(
         None,

@@ -5,13 +5,13 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import limits
 from spebert_tf.tables.cells import parse_number
-from spebert_tf.tables.headers import is_usual_name
+from spebert_tf.tables.hints import Hints
 from spebert_tf.tables.rows import Grid, Row
 from spebert_tf.tables.source import Source
 
@@ -33,14 +33,12 @@ class _Survey(NamedTuple):
     first_joined_line: int | None  # The first row that spans several lines.
 
 
-def read_delimited(
-    source: Source, settings: TableSettings, usual: str, usual_quoting: str | None = None
-) -> Grid:
-    """`usual` is the delimiter that the file's ending suggests, and `usual_quoting` training's."""
-    delimiter = _delimiter(source, settings, usual)
+def read_delimited(source: Source, settings: TableSettings, hints: Hints, usual: str) -> Grid:
+    """`usual` is the delimiter that the file's ending suggests."""
+    delimiter = _delimiter(source, settings, hints, usual)
     quoting = settings.quoting
     if quoting is None and any('"' in line for line in source.lines()):
-        quoting = "csv" if _is_quoted(source, delimiter, usual_quoting) else "none"
+        quoting = "csv" if _is_quoted(source, delimiter, hints.quoting) else "none"
     quoted = quoting == "csv"
     hint_lines = 1 if _HINT.fullmatch(next(source.lines(), "")) else 0
     name = (
@@ -61,18 +59,16 @@ def read_delimited(
     )
 
 
-def fits(source: Source, layout: Any) -> bool:
-    """Whether training's delimiter splits the first lines into as many cells as training had."""
-    if not layout.delimiter:
+def fits(source: Source, hints: Hints) -> bool:
+    """Whether the hinted delimiter splits the first lines into as many cells as it should."""
+    if not hints.delimiter:
         return False
     sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
-    widths = {layout.width, layout.width - len(layout.label_positions)} - {0, 1}
-    names = {name for joined in layout.text_names for name in joined}
-    for quoted in (True, False) if len(layout.delimiter) == 1 else (False,):
-        rows = _sample_rows(sample, layout.delimiter, quoted)
-        if sum(len(row) in widths for row in rows) <= 0.9 * len(rows):
+    for quoted in (True, False) if len(hints.delimiter) == 1 else (False,):
+        rows = _sample_rows(sample, hints.delimiter, quoted)
+        if sum(len(row) > 1 and len(row) in hints.widths for row in rows) <= 0.9 * len(rows):
             continue
-        if layout.delimiter not in (",", ";") or (names and names <= set(rows[0])):
+        if hints.delimiter not in (",", ";") or (hints.names and {*hints.names} <= set(rows[0])):
             return True
         # Plain text has commas too, before a space or inside a number.
         in_prose = (re.search(r"\0 |\d\0\d{3}", "\0".join(row)) for row in rows)
@@ -156,7 +152,7 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
         raise _BadQuoteError(f"{message} A quotation mark may have been left open.") from error
 
 
-def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
+def _delimiter(source: Source, settings: TableSettings, hints: Hints, usual: str) -> str:
     sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
     if settings.delimiter:
         by_name = {name: mark for mark, name in _NAMES.items()} | {"\\t": "\t"}
@@ -166,7 +162,7 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
     # Texts are full of commas, so a header that only one delimiter reveals is the best evidence.
     merits = {
         mark: (
-            *max(_merit(sample, mark, quoted) for quoted in (True, False)),
+            *max(_merit(sample, mark, quoted, hints) for quoted in (True, False)),
             mark == "\t",
             mark == ";" and any(re.search(r"; *-?\d+,\d", line) for line in sample),
             mark == usual,
@@ -176,7 +172,7 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
     best = max(merits, key=merits.__getitem__)
     names, evenness, *_ = merits[best]
     first = next((line for line in sample if line.strip()), "")
-    lone_header = is_usual_name(first.strip('"\n')) and not names
+    lone_header = hints.is_usual_name(first.strip('"\n')) and not names
     if names:
         return best
     rows = _sample_rows(sample, best, quoted=True) or _sample_rows(sample, best, quoted=False)
@@ -184,19 +180,19 @@ def _delimiter(source: Source, settings: TableSettings, usual: str) -> str:
     return _NO_DELIMITER if is_one_column else best
 
 
-def _merit(sample: list[str], delimiter: str, quoted: bool) -> tuple[int, float, int]:
+def _merit(sample: list[str], delimiter: str, quoted: bool, hints: Hints) -> tuple[int, float, int]:
     """The usual column names that a delimiter reveals; the share and count of rows of one width."""
     rows = [[cell.strip('" ') for cell in row] for row in _sample_rows(sample, delimiter, quoted)]
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return 0, 0.0, 0
     start = next(i for i, row in enumerate(rows) if len(row) > 1)
-    names = sum(map(is_usual_name, rows[start])) if start < 10 else 0
+    names = sum(map(hints.is_usual_name, rows[start])) if start < 10 else 0
     # Title lines above a table do not count against it.
     table = len(rows) - (start if widths.total() > start else 0)
     evenness = max(widths.values()) / table
     if not names and len(rows) > start + 1 and start < 10:
-        names = sum(map(is_usual_name, rows[start + 1]))
+        names = sum(map(hints.is_usual_name, rows[start + 1]))
     return (names if widths.total() * 2 > table else 0), evenness, max(widths.values())
 
 
@@ -213,7 +209,11 @@ def _survey(source: Source, delimiter: str, quoted: bool) -> _Survey:
 
 
 def _is_quoted(source: Source, delimiter: str, usual: str | None) -> bool:
-    """Reads the whole file both ways, and takes the way that gives an even table."""
+    """Reads the file both ways, and takes the way that gives an even table."""
+    sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
+    widths = [{*map(len, _sample_rows(sample, delimiter, quoted))} for quoted in (True, False)]
+    if delimiter != "\t" and len(widths[0]) == 1 < len(widths[1]):
+        return True  # The first lines leave no doubt, which saves three passes over the file.
     plain = _survey(source, delimiter, quoted=False)
     bare, enclosed = _quote_styles(source, delimiter)
     try:

@@ -1,183 +1,176 @@
-"""The usual column names, and finding the line where a table starts."""
+"""Finds the line where a table's data starts, under any titles and header."""
 
 import collections
+import itertools
+import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from spebert_tf.core.errors import SpebertError, excerpt
+from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables.cells import NO_VALUE, parse_number
+from spebert_tf.tables.hints import Hints, name_key
 from spebert_tf.tables.rows import Row, cell_text, width
 
-_STEMS = ("text", "sentence", "sent", "question", "s")
-FIRST_TEXT_NAMES = (*(stem + end for stem in _STEMS for end in "1a"), "premise")
-PAIR_NAMES = ("textpair", *(stem + end for stem in _STEMS for end in "2b"), "hypothesis")
-TEXT_NAMES = (
-    "text", "texts", "sentence", "sentences", "review", "reviews", "reviewtext", "comment",
-    "comments", "content", "body", "message", "tweet", "document", "utterance", "phrase",
-    "feedback", "description", "question", "query", *FIRST_TEXT_NAMES,
-)  # fmt: skip
-LABEL_NAMES = (
-    "label", "labels", "class", "category", "sentiment", "polarity", "target", "intent", "topic",
-    "tag", "goldlabel", "isduplicate", "isparaphrase", "y",
-)  # fmt: skip
-SCORE_NAMES = (
-    "score",
-    "scores",
-    "similarity",
-    "relatedness",
-    "relatednessscore",
-    "rating",
-    "stars",
+_log = logging.getLogger(__name__)
+_MOST_TITLE_ROWS = 20
+_TITLE_WORD = re.compile(
+    r"(?i)\b(export(ed)?|survey|report|results|feedback|(comment|review|response|ticket)s)\b"
 )
-OTHER_KEYS = "other_keys"  # The column that the rare keys of JSON rows share.
-ID_NAMES = ("id", "idx", "index", "row", "pairid", "unnamed0")
-# These help to tell the problem, but are not sure enough to reveal a header.
-LABEL_SET_NAMES = (
-    "labels",
-    "tags",
-    "categories",
-    "classes",
-    "topics",
-    "genres",
-    "emotions",
-    "intents",
-)
-RARER_LABEL_NAMES = ("emotion", "genre", "stance")
-MEASURE_NAMES = ("score", "scores", "similarity", "relatedness", "relatednessscore")
-QUESTION_NAMES = ("question", "query", "anchor", "prompt", "questions")
-ANSWER_NAMES = (
-    "answer", "answers", "response", "reply", "passage", "document", "context", "positive",
-    "sentence", "target",
-)  # fmt: skip
-TITLE_NAMES = ("title", "headline", "subject", "reviewtitle")
-_USUAL = {*TEXT_NAMES, *PAIR_NAMES, *LABEL_NAMES, *SCORE_NAMES, *ID_NAMES} - {"y", "sa", "sb"}
-_TITLE_ROWS = 20
+_SURVEY_HEADER = re.compile(r"""\{["']ImportId["']:.*|Open-Ended Response""")
+_Cells = list[list[str]]
 
 
 class Start(NamedTuple):
-    """Where a table's data begins."""
-
     header: Row | None
     first_line: int
-    width: int
 
 
-def name_key(name: str) -> str:
-    """A column name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold() or name.strip()
-
-
-def is_usual_name(cell: str) -> bool:
-    return bool(re.fullmatch(r"\s*\w[\w :-]{0,30}\s*", cell)) and name_key(cell) in _USUAL
-
-
-def find_start(
-    name: str,
-    sample: Sequence[Row],
-    settings: TableSettings,
-    known: Collection[str] = (),
-    *,
-    expect_none: bool = False,
-) -> Start:
-    """Finds the header among a file's first rows, or finds that there is none.
-
-    A row with the `known` names, those of training's text columns, outranks `--header_row`, which
-    was given for the training file. `expect_none` says that training's file of this form had none.
-    """
+def find_start(name: str, sample: Sequence[Row], settings: TableSettings, hints: Hints) -> Start:
+    """Finds the header among a table's first rows, or finds that there is none."""
     filled = [row for row in sample if width(row.values)]
     if not filled:
-        return Start(None, 1, 1)
-    widest = max(width(row.values) for row in filled)
-    for row in (
-        filled[: (settings.header_row or 0) + _TITLE_ROWS] if known and settings.header_row else ()
-    ):
-        if {*map(name_key, known)} <= {name_key(cell_text(value)) for value in row.values}:
-            return _under(row, widest)
-    if settings.header_row == 0:
-        return Start(None, 1, widest)
-    if settings.header_row:
-        for row in filled:
-            if row.line == settings.header_row:
-                return _under(row, widest)
-        raise SpebertError(f"--header_row={settings.header_row}: {name} has no row on that line.")
-
+        return Start(None, 1)
+    if settings.header_row is not None:
+        return _as_told(name, filled, settings.header_row, hints)
     cells = [[cell_text(value).strip() for value in row.values] for row in filled]
     counts = [sum(map(bool, row)) for row in cells]
     usual_count = max(collections.Counter(counts).items(), key=lambda item: item[::-1])[0]
-    asked = f"{settings.text_column or ''},{settings.text_pair_column or ''}".split(",")
-    wanted = {name_key(column) for column in [*asked, *known] if column and not column.isdigit()}
-    named = {
-        index: sum(
-            (name_key(cell) in wanted and not _recurs(cells, index, column))
-            or _is_name(cells, index, column)
-            for column, cell in enumerate(row)
-        )
-        for index, row in enumerate(cells[:_TITLE_ROWS])
-        if counts[index] >= min(usual_count, 2)
-    }
     # Only titles stand above a header, and a title is narrower than the table.
-    first = next(i for i, count in enumerate(counts) if count >= min(usual_count, 2))
+    wide = [i for i, count in enumerate(counts) if count >= min(usual_count, 2)]
     full = next(i for i, count in enumerate(counts) if count >= usual_count)
     # But the delimiter may split a title too. An empty line often sets such a one apart.
-    gaps = (i for i in range(1, min(len(filled), 4)) if _skips_a_line(filled[i - 1], filled[i]))
-    after_gap = next(gaps, 0)
-    likely = [
-        i for i, names in named.items() if names > 1 or (names and (i <= full or i == after_gap))
-    ]
+    after_gap = _after_gap(sample)
+    asked = f"{settings.text_column or ''},{settings.text_pair_column or ''}".split(",")
+    known = {name_key(c) for c in [*asked, *hints.names] if c and not c.isdigit()}
+    named = {i: _count_names(cells, i, known, hints) for i in wide if i < _MOST_TITLE_ROWS}
+    likely = [i for i, n in named.items() if n > 1 or (n and (i <= full or i == after_gap))]
     if likely:
-        return _under(filled[max(likely, key=lambda i: (named[i], i == after_gap))], widest)
-    verdict = _looks_like_header(cells[first], cells[first + 1 :])
-    if after_gap > first and _looks_like_header(cells[after_gap], cells[after_gap + 1 :]):
+        return _under(name, filled, max(likely, key=lambda i: (named[i], i == after_gap)))
+    # A row of data has cells for the values that it lacks, and a title has none.
+    titles = _count_titles(sample) if usual_count == 1 or after_gap == wide[0] else 0
+    titles = titles or wide[0] * all(len(row) == 1 for row in cells[: wide[0]])
+    first = max(wide[0], titles)
+    verdict = _is_header(cells[first], cells[first + 1 :], hints)
+    if after_gap > first and _is_header(cells[after_gap], cells[after_gap + 1 :], hints):
         first, verdict = after_gap, verdict or None
-    if verdict is None and not expect_none:
+    if verdict is None and not hints.headerless:
         raise SpebertError(
             f"{name}, line {filled[first].line}: cannot tell whether "
             f"{excerpt(', '.join(cells[first]))} names the columns. Pass "
             f"--header_row={filled[first].line} if it does, or --header_row=0 if it is data."
         )
-    return _under(filled[first], widest) if verdict else Start(None, 1, widest)
+    return _under(name, filled, first) if verdict else _under_titles(name, filled, titles)
 
 
-def _under(header: Row, widest: int) -> Start:
-    # Cells past the last name count only if the header has a (blank) cell for them.
-    return Start(header, header.line + 1, min(len(header.values), widest))
+def find_start_of_lines(
+    name: str, sample: Sequence[Row], settings: TableSettings, hints: Hints
+) -> Start:
+    """The same for a text on each line. Such a file seldom has a header, so doubt stops nothing."""
+    filled = [row for row in sample if width(row.values)]
+    if settings.header_row is not None:
+        header = next((row for row in sample if row.line == settings.header_row), None)
+        return Start(header, header.line + 1 if header else 1)
+    lines = [cell_text(row.values[0]).strip() for row in filled]
+    titles = _count_titles(sample)
+    for index, line in enumerate(lines[: min(4, len(sample) - 1)]):
+        is_sure = line in hints.names or line.casefold() == "text"
+        if is_sure or (index == titles and line.casefold() in hints.text_names):
+            return Start(filled[index], filled[index].line + 1)
+    if lines and not titles and _stands_out(lines[0], lines[1:], hints):
+        has_year = re.search(r"\b(19|20)\d\d\b", lines[0])
+        if _TITLE_WORD.search(lines[0]) and (has_year or not any(map(_is_unfinished, lines[1:]))):
+            return _under_titles(name, filled, 1)
+        _log.warning(
+            "%s: %s is read as a text. If it is a title, pass --skip_rows=%d.",
+            name, excerpt(lines[0]), filled[0].line,
+        )  # fmt: skip
+    return _under_titles(name, filled, titles)
 
 
-def _skips_a_line(row: Row, following: Row) -> bool:
-    return following.line > row.line + 1 + sum(cell_text(v).count("\n") for v in row.values)
+def _as_told(name: str, filled: list[Row], line: int, hints: Hints) -> Start:
+    """A row with the hinted names outranks `--header_row`, which was given for another file."""
+    if not line:
+        return Start(None, 1)
+    known = set(map(name_key, hints.names))
+    for index, row in enumerate(filled[: line + _MOST_TITLE_ROWS] if known else ()):
+        if known <= {name_key(cell_text(value)) for value in row.values}:
+            return _under(name, filled, index)
+    for index, row in enumerate(filled):
+        if row.line == line:
+            return _under(name, filled, index)
+    raise SpebertError(f"--header_row={line}: {name} has no row on that line.")
 
 
-def _is_name(cells: list[list[str]], index: int, column: int) -> bool:
-    """Whether a cell is a usual name, and not a text or a label that happens to spell one."""
-    row, cell = cells[index], cells[index][column]
-    if not is_usual_name(cell) or _recurs(cells, index, column):
-        return False
-    others = [i for i, other in enumerate(row) if other and not is_usual_name(other)]
-    if name_key(cell) not in TEXT_NAMES[4:] or not others:
-        return True
-    is_data = (_is_sentence(row[i]) or _recurs(cells, index, i) for i in others)
-    return not all(is_data)
+def _under(name: str, filled: list[Row], header: int) -> Start:
+    """Qualtrics and SurveyMonkey put one or two more rows about the columns under the header."""
+    more = filled[header + 1 : header + 3]
+    while more and not any(_SURVEY_HEADER.fullmatch(cell_text(v)) for v in more[-1].values):
+        more.pop()
+    if more:
+        lines = some(row.line for row in more)
+        _log.warning("%s: left out the survey's further header rows, at line %s", name, lines)
+    return Start(filled[header], filled[header + len(more)].line + 1)
 
 
-def _is_sentence(cell: str) -> bool:
-    return len(cell.split()) > 3 or cell.endswith((".", "!", "。"))
+def _under_titles(name: str, filled: list[Row], count: int) -> Start:
+    if not count:
+        return Start(None, 1)
+    _log.warning(
+        "%s: left out the title %s, at line %s. If it is data, pass --header_row=0.",
+        name, excerpt(" ".join(map(cell_text, filled[0].values)).strip()),
+        some(row.line for row in filled[:count]),
+    )  # fmt: skip
+    return Start(None, filled[count].line)
 
 
-def _recurs(cells: list[list[str]], index: int, column: int) -> bool:
-    """Whether a cell is a label of other rows too, as "question" might be."""
+def _blocks(sample: Sequence[Row]) -> list[list[Row]]:
+    """The runs of rows between empty ones."""
+    runs = itertools.groupby(sample, lambda row: width(row.values) > 0)
+    return [list(rows) for is_filled, rows in runs if is_filled]
+
+
+def _after_gap(sample: Sequence[Row]) -> int:
+    """The number of rows above an empty one, if they are few."""
+    blocks = _blocks(sample)
+    return len(blocks[0]) if len(blocks) > 1 and len(blocks[0]) < 4 else 0
+
+
+def _count_titles(sample: Sequence[Row]) -> int:
+    """Titles are no sentences, and an empty row sets them apart. But texts may be empty too."""
+    if not (count := _after_gap(sample)):
+        return 0
+    above, *below = _blocks(sample)
+    lines = [" ".join(map(cell_text, row.values)).strip() for row in above]
+    if sum(map(len, below)) <= count or len(lines[0].split()) > 12 or lines[0][-1] in ".!。":
+        return 0
+    return count if _TITLE_WORD.search(lines[0]) or count == len(below) == 1 else 0
+
+
+def _count_names(cells: _Cells, index: int, known: set[str], hints: Hints) -> int:
+    """The known or usual names in a row, without the values that happen to spell one."""
     row = cells[index]
-    return any(
-        other != row and other[column : column + 1] == [row[column]] for other in cells[index:]
-    )
+
+    def recurs(column: int) -> bool:
+        return any(r != row and r[column : column + 1] == [row[column]] for r in cells[index:])
+
+    others = [i for i, cell in enumerate(row) if cell and not hints.is_usual_name(cell)]
+    beside_data = bool(others) and all(_is_sentence(row[i]) or recurs(i) for i in others)
+
+    def is_name(cell: str) -> bool:
+        key = name_key(cell)
+        may_be_text = key in hints.text_names and not key.startswith(("text", "sentence"))
+        return key in known or (hints.is_usual_name(cell) and not (may_be_text and beside_data))
+
+    return sum(is_name(cell) and not recurs(column) for column, cell in enumerate(row))
 
 
-def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
+def _is_header(first: list[str], rest: _Cells, hints: Hints) -> bool | None:
     """Compares the first row with the columns under it. None means that they do not tell."""
     votes, doubt, short_over_prose = set(), False, 0
-    for column, cell in enumerate(first):
-        below = [row[column] for row in rest if column < len(row) and row[column]]
+    columns = [[row[i] for row in rest if i < len(row) and row[i]] for i in range(len(first))]
+    for cell, below in zip(first, columns, strict=True):
         if cell in NO_VALUE or cell.casefold() in ("na", "n/a", "nan", "null", "?") or not below:
             continue
         kinds = {_folded(value) for value in below}
@@ -185,45 +178,65 @@ def _looks_like_header(first: list[str], rest: list[list[str]]) -> bool | None:
             votes.add(parse_number(cell) is None)
         elif _folded(cell) in kinds:
             votes.add(False)
-        elif len(kinds) * 3 <= len(below):  # A column of labels, and this is none of them.
+        elif len(below) > 2 and all(map(_is_code, below)) and not re.search(r"\d", cell):
+            return True  # It is above ids or dates, which no row lacks.
+        elif len(kinds) * 3 <= len(below):  # A few values repeat, and this is none of them.
             wordier = len(cell.split()) > max(len(kind.split()) for kind in kinds) + 1
             if wordier or max(len(name.split()) for name in first) <= 3:
                 votes.add(True)
             doubt = True
-        elif len(cell.split()) <= 2 and cell[-1].isalnum():
-            short_over_prose += sum(
-                len(v.split()) > 2 or len(v) > 3 * len(cell) for v in below
-            ) > 0.8 * len(below)
+        elif len(cell.split()) <= 2 and _is_unfinished(cell):
+            longer = sum(len(v.split()) > 2 or len(v) > 3 * len(cell) for v in below)
+            short_over_prose += longer > 0.8 * len(below)
     if short_over_prose > 1 and not votes:
         return True
-    if votes == {True} and any(_blends_in(cell, i, rest) for i, cell in enumerate(first)):
-        return None  # It may be a row with a rare label.
+    if votes == {True} and any(map(_blends_in, first, columns)):
+        return None  # It may be a row with a rare value.
     if len(votes) == 1:
         return votes.pop()
-    if len(first) == 1 and _stands_out(first[0], [row[0] for row in rest if row[0]]):
+    if len(first) == 1 and _stands_out(first[0], columns[0], hints):
         return None
     return False if any(map(_is_sentence, first)) and not (votes or doubt) else None
 
 
-def _blends_in(cell: str, column: int, rest: list[list[str]]) -> bool:
+def _blends_in(cell: str, below: list[str]) -> bool:
     """Whether a cell of several words is like the texts under it."""
-    below = [row[column] for row in rest if column < len(row) and row[column]]
     words = len(cell.split())
     if cell.endswith(("!", "。")) or (words > 1 and cell.endswith(".")):
         return words > 2 or not re.search(r"(?i)\b(no|nr|id)\.$", cell)
-    alike = sum(1 < len(text.split()) <= words for text in below)
+    alike = sum(1 < len(text.split()) <= words and not _is_code(text) for text in below)
     return len(set(below)) * 2 > len(below) and alike * 5 > len(below) and not cell.endswith("?")
 
 
-def _stands_out(cell: str, below: list[str]) -> bool:
+def _stands_out(cell: str, below: list[str], hints: Hints) -> bool:
     """Whether the first of a column of texts might be its name, such as a survey's question."""
+    if (
+        _TITLE_WORD.search(cell)
+        and _is_unfinished(cell)
+        and len(cell.split()) <= 8
+        and not cell[0].islower()
+    ):
+        return len(below) > 1
     if len(below) < 5:
         return False
     if cell.endswith(("?", ":")):
         return not any(text.endswith(cell[-1]) for text in below)
-    names_text = any(name_key(word) in TEXT_NAMES for word in cell.split())
-    unfinished = cell[-1].isalnum() and len(cell.split()) <= 6
-    return unfinished and (names_text or not any(text[-1].isalnum() for text in below))
+    names_text = any(name_key(word) in hints.text_names for word in cell.split())
+    is_short = _is_unfinished(cell) and len(cell.split()) <= 6
+    return is_short and (names_text or not any(map(_is_unfinished, below)))
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > 3 or cell.endswith((".", "!", "。"))
+
+
+def _is_unfinished(cell: str) -> bool:
+    return cell[-1].isalnum()
+
+
+def _is_code(cell: str) -> bool:
+    """Such as "NHFT 919", "R_3kX9" or a date."""
+    return len(cell.split()) <= 3 and bool(re.search(r"\d", cell))
 
 
 def _folded(cell: str) -> str:

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.tables import headers, limits
+from spebert_tf.tables import limits
+from spebert_tf.tables.hints import Hints
 from spebert_tf.tables.rows import Grid, Row
 from spebert_tf.tables.source import Source
 
+OTHER_KEYS = "other_keys"  # The column that the rare keys of JSON rows share.
 _MOST_RARE_KEYS = 100
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 
 
-def read_json(source: Source, *, by_line: bool) -> Grid:
+def read_json(source: Source, hints: Hints, *, by_line: bool) -> Grid:
     """`by_line` is what the file's ending says. Many programs give either form the other's."""
     filled = filter(None, (line.strip() for line in source.lines(2**62)))
     first, second, *_ = [*itertools.islice(filled, 2), "", ""]
@@ -26,7 +28,7 @@ def read_json(source: Source, *, by_line: bool) -> Grid:
         by_line = whole or (by_line and not opens and not first.endswith("],"))
     elif first:
         by_line = by_line and not re.match(r"\[\s*[{[]", first)
-    return _read_lines(source) if by_line else _read_document(source)
+    return _read_lines(source) if by_line else _read_document(source, hints)
 
 
 def _read_lines(source: Source) -> Grid:
@@ -38,17 +40,17 @@ def _read_lines(source: Source) -> Grid:
     return _json_grid(source, "JSON Lines", items, "line")
 
 
-def _read_document(source: Source) -> Grid:
+def _read_document(source: Source, hints: Hints) -> Grid:
     """Reads a list of rows, alone or under one key, or an object of columns."""
     document = _parse_json("".join(source.lines(2**62)), source.name, 1)
     if isinstance(document, dict):
-        document = _unwrapped(document)
+        document = _unwrapped(document, hints)
     if not isinstance(document, list):
         raise SpebertError(f"{source.name} holds no table. It should be a list of objects.")
     return _json_grid(source, "JSON", lambda: enumerate(document, 1), "item")
 
 
-def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
+def _unwrapped(document: dict[str, Any], hints: Hints) -> list[Any] | None:
     values = list(document.values())
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
@@ -58,8 +60,8 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
     if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if values and all(isinstance(v, dict) and v.keys() == values[0].keys() for v in values):
-        named = any(map(headers.is_usual_name, document)) and not any(
-            map(headers.is_usual_name, values[0])
+        named = any(map(hints.is_usual_name, document)) and not any(
+            map(hints.is_usual_name, values[0])
         )
         if named or all(key.isdigit() for key in values[0]):  # By column, as pandas writes.
             document = {key: {name: c[key] for name, c in document.items()} for key in values[0]}
@@ -118,4 +120,4 @@ def _json_grid(
             rest = [{key: item[key] for key in item if key in rare} or None] if rare else []
             yield Row(number, [*map(item.get, keys), *rest])
 
-    return Grid(description, rows, (*keys, headers.OTHER_KEYS) if rare else tuple(keys), unit, form)
+    return Grid(description, rows, (*keys, OTHER_KEYS) if rare else tuple(keys), unit, form)

@@ -1,6 +1,7 @@
 """Reads and writes Parquet."""
 
 import contextlib
+import glob
 import itertools
 import json
 import pickle
@@ -17,8 +18,12 @@ from spebert_tf.tables.rows import Column, Grid, Row, WriteChunk, cell_text, sin
 from spebert_tf.tables.source import Source, reading_as
 
 
-def shards_in(folder: Path) -> list[Source]:
-    """The files of one table, as Hugging Face and Spark write them."""
+def shards_of(name: str) -> list[Source]:
+    """The files of a folder or a pattern, as Hugging Face and Spark write them. A file has none."""
+    folder = Path(name)
+    if not folder.is_dir():
+        matches = [] if folder.exists() else sorted(glob.glob(name))
+        return [Source(path) for path in matches if path.endswith(".parquet")]
     paths = sorted(folder.glob("[!._]*.parquet")) or sorted(folder.glob("data/[!._]*.parquet"))
     if not paths:
         raise SpebertError(f"{folder} is a folder without Parquet files. Name a file in it.")
@@ -56,10 +61,10 @@ def read_parquet(shards: Sequence[Source]) -> Grid:
 
     description = "Parquet" if len(shards) == 1 else f"{len(shards)} Parquet files"
     names, form = tuple(schemas[0].names), {"format": "parquet"}
-    return Grid(description, rows, names, "row", form, _class_names(schemas[0]))
+    return Grid(description, rows, names, "row", form, _value_names(schemas[0]))
 
 
-def _class_names(schema: Any) -> dict[int, list[str]]:
+def _value_names(schema: Any) -> dict[int, list[str]]:
     """By column. Hugging Face's data sets store ids, and name them in the metadata."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]

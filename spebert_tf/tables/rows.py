@@ -30,8 +30,9 @@ class Grid:
     rows: Callable[[], Iterator[Row]]
     columns: tuple[str, ...] | None = None  # Set by the formats that name their columns.
     unit: str = "line"
-    form: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Fields of `FileLayout`.
-    class_names: Mapping[int, Sequence[str]] = dataclasses.field(default_factory=dict)  # By column.
+    form: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Its format and dialect.
+    # By column, the names of the ids that it holds.
+    value_names: Mapping[int, Sequence[str]] = dataclasses.field(default_factory=dict)
 
 
 def plain_value(value: Any) -> Any:

@@ -1,9 +1,10 @@
 """A file's bytes and lines: gzip, standard input and text encodings."""
 
-import codecs
 import contextlib
+import functools
 import gzip
 import io
+import itertools
 import logging
 import re
 import shutil
@@ -14,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from spebert_tf.core.errors import SpebertError, excerpt
+from spebert_tf.core.errors import SpebertError
 from spebert_tf.tables import limits
 
 _log = logging.getLogger(__name__)
@@ -72,23 +73,60 @@ class Source:
         with self.open() as file:
             yield from iter(lambda: file.read(_BLOCK), b"")
 
-    def text(self) -> IO[str]:
-        """The decoded file, with CRLF and CR read as LF."""
-        if self._encoding is None:
-            self._encoding = self._detect_encoding()
-        try:
-            return io.TextIOWrapper(self.open(), self._encoding, errors="surrogateescape")
-        except LookupError as error:
-            raise SpebertError(f"--encoding={self._encoding} is not a text encoding.") from error
-
     @property
-    def encoding(self) -> str | None:
-        return self._encoding
+    def binary_format(self) -> str | None:
+        start = self.head(4)
+        if start == b"\xd0\xcf\x11\xe0":
+            raise SpebertError(
+                f"{self.name} is an old or password-protected Excel file. Save it as xlsx or CSV."
+            )
+        return {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}.get(start)
+
+    @functools.cached_property
+    def encoding(self) -> str:
+        if self._encoding:
+            return self._encoding
+        import chardet
+
+        with self.open() as file:  # The first accent may come late.
+            sample = file.read(_BLOCK >> 4) + file.readline(_BLOCK)
+            blocks = iter(lambda: file.read(_BLOCK >> 4) + file.readline(_BLOCK), b"")
+            sample += b"".join(itertools.islice(itertools.filterfalse(bytes.isascii, blocks), 16))
+        era = chardet.EncodingEra.MODERN_WEB
+        encoding = chardet.detect(
+            sample,
+            encoding_era=era,
+            max_bytes=_BLOCK * 32,
+            compat_names=False,
+            prefer_superset=False,
+        )["encoding"]
+        if encoding is None:
+            raise SpebertError(
+                f"{self.name} does not look like text. Give its --encoding, or save it as UTF-8."
+            )
+        if not encoding.startswith(("utf", "ascii")):
+            _log.warning(
+                "Reading %s as %s. If it is garbled, pass --encoding.", self.name, encoding
+            )
+        return encoding
+
+    def _text(self) -> IO[str]:
+        """The decoded file, with CRLF and CR read as LF."""
+        try:
+            return io.TextIOWrapper(self.open(), self.encoding, errors="surrogateescape")
+        except LookupError as error:
+            raise SpebertError(f"--encoding={self.encoding} is not a text encoding.") from error
+
+    def first_lines(self, count: int) -> list[str]:
+        """Only as much of them as tells a format, since one line may be a whole document."""
+        with self._text() as file, contextlib.suppress(UnicodeError):  # `lines` will word it.
+            return file.read(1 << 14).removeprefix("\ufeff").split("\n")[:count]
+        return []
 
     def lines(self, longest: int = limits.MAX_LINE_CHARACTERS) -> Iterator[str]:
         """Lines with their ends. Nothing but LF, CRLF and CR ends one."""
         number = 0
-        with self.text() as file:
+        with self._text() as file:
             try:
                 for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
                     if len(line) > longest:
@@ -104,44 +142,9 @@ class Source:
 
     def _undecodable(self, line: int) -> SpebertError:
         return SpebertError(
-            f"{self.name}, line {line}: the bytes are not {self._encoding}. "
+            f"{self.name}, line {line}: the bytes are not {self.encoding}. "
             "Give the file's --encoding, or save it as UTF-8."
         )
-
-    def _detect_encoding(self) -> str:
-        sample = b""
-        with self.open() as file:
-            while len(sample) < _BLOCK and (block := file.read(1 << 16) + file.readline(_BLOCK)):
-                if not sample or not block.isascii():  # The first accent may come late.
-                    sample += block
-        # chardet would take UTF-8 with one damaged byte for a code page, and garble all of it.
-        as_utf8 = sample.decode("utf-8", "surrogateescape")
-        damaged = len(_UNDECODED.findall(as_utf8))
-        is_utf8 = 2 * damaged <= len(re.findall("[^\0-\x7f]", as_utf8))
-        return "utf-8" if is_utf8 and sample.count(0) * 20 <= len(sample) else self._guess(sample)
-
-    def _guess(self, sample: bytes) -> str:
-        import chardet
-
-        era = chardet.EncodingEra.MODERN_WEB
-        guess = chardet.detect(
-            sample, encoding_era=era, max_bytes=len(sample), prefer_superset=True
-        )
-        if guess["encoding"] is None:
-            raise SpebertError(
-                f"{self.name} does not look like text. Give its --encoding, or save it as UTF-8."
-            )
-        encoding = codecs.lookup(guess["encoding"]).name
-        if encoding == "tis-620" and guess["confidence"] < 0.1:
-            encoding = "gb18030"  # Its accented letters, among Latin ones, have the bytes of Thai.
-        word = re.search(r"\w{0,12}[^\0-\x7f]\S{0,12}", sample.decode(encoding, "replace"))
-        if word and not encoding.startswith("utf"):
-            _log.log(
-                logging.WARNING if guess["confidence"] < 0.2 else logging.INFO,
-                "Reading %s as %s. If %s is garbled, pass --encoding.",
-                self.name, encoding, excerpt(word[0]),
-            )  # fmt: skip
-        return encoding
 
 
 @contextlib.contextmanager

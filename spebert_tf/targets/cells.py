@@ -1,5 +1,7 @@
 """How people spell labels, and no answer at all."""
 
+import ast
+import json
 import re
 import unicodedata
 
@@ -34,3 +36,26 @@ def label_spelling(text: str) -> str:
 def label_key(label: object) -> str:
     """What the spellings of one label share."""
     return unicodedata.normalize("NFC", str(label)).casefold()
+
+
+def list_items(text: str) -> list[str] | None:
+    """The labels of a cell that a program printed as a list, or None if it is no list.
+
+    That is JSON, a Python list, tuple or set, a NumPy array, or an object around one list, such as
+    Label Studio's `{"choices": ["a", "b"]}`.
+    """
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        return None
+    if re.fullmatch(r"\[('[^']*'\s+)+'[^']*'\]", text):  # Python would join these strings.
+        return re.findall("'([^']*)'", text)
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            items = parse(text)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            continue
+        items = next(iter(items.values())) if isinstance(items, dict) and len(items) == 1 else items
+        kinds = (str, int, float) if isinstance(items, list) else (str,)  # "(0, 5)" is a range.
+        if isinstance(items, list | tuple | set) and all(isinstance(i, kinds) for i in items):
+            return list(map(str, items))
+    return None

@@ -22,10 +22,7 @@ class Number(Target):
         if text.strip() in NO_VALUE:
             return None
         if (number := parse_number(text)) is None:
-            raise CellError(
-                "is not a number. Fix it, check --label_column, or use `spebert classifier` for "
-                "labels"
-            )
+            raise CellError("is not a number. Fix it, or check --label_column")
         return number
 
     def encode(self, values: Sequence[Value | None]) -> np.ndarray:

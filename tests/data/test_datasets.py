@@ -58,7 +58,7 @@ def test_skipped_and_shared_rows_are_reported_by_line(load, caplog):
     load([HEADER, *ROWS, ("no label", "")], [HEADER, ("new", "a"), ROWS[0]])
     assert "skipped 1 rows without a label, at line 102" in caplog.text
     assert "1 dev rows also occur in training" in caplog.text
-    assert "train: 100 rows (a 80, b 20)" in caplog.text
+    assert "train: 100 rows, dev: 2 rows; 2 labels (rows: 'a' 80, 'b' 20)" in caplog.text
 
 
 def test_columns_by_position_and_joined(load):

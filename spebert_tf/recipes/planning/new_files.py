@@ -6,10 +6,10 @@ from pathlib import Path
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import targets
 from spebert_tf.data.columns import Schema
-from spebert_tf.data.datasets import read_own
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.files import open_table
 from spebert_tf.data.layout import FileLayout
+from spebert_tf.data.reading import read_split
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.parts.extractor import reopen_extractor
@@ -70,8 +70,10 @@ def _read(settings: TaskSettings, config: Config, head: HeadSpec) -> Dataset:
                 label,
                 trained_on=head.text_columns,
                 layout=layout,
+                target_optional=name == "test",
+                labels=head.labels,
             )
-            splits[name] = read_own(table, name, settings, schema)
+            splits[name] = read_split(table, settings, schema)
     splits = targets.conform(splits, head.target)
     if settings.do_eval and all(e.target is None for s in splits.values() for e in s.examples):
         raise SpebertError(

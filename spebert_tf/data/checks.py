@@ -1,0 +1,123 @@
+"""Warnings about rows that can be read, but may not mean what they seem to."""
+
+import collections
+import logging
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from spebert_tf.core.errors import excerpt, some
+from spebert_tf.data import duplicates, label_sets
+from spebert_tf.data.examples import Example, Split
+from spebert_tf.data.targets import labels_of
+from spebert_tf.tables.cells import parse_number
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.label_set import LabelSet
+from spebert_tf.targets.number import Number
+
+_log = logging.getLogger(__name__)
+_MISSING_CODE = re.compile(r"-?9+[5-9]?|-?(7{2,}|8{2,})|-[178]")  # As surveys use them.
+
+
+def check_training_rows(split: Split) -> None:
+    if split.kind in (Label, Number):
+        stray_numbers(split)
+    if split.kind in (Label, LabelSet):
+        _rare_labels(split)
+    if split.kind is Label:
+        _hidden_label_sets(split)
+
+
+def _warn(split: Split, rows: Sequence[Example], finding: str, remedy: str) -> None:
+    lines = f"{split.table.grid.unit} {some(example.line for example in rows)}"
+    _log.warning("%s: %s (%s). %s", split.table.name, finding, lines, remedy)
+
+
+def stray_numbers(split: Split) -> None:
+    """A code for "no answer", such as -99, or a slip that is far from every other number."""
+    cells = collections.Counter(example.target for example in split.examples)
+    numbers = {cell: parse_number(str(cell)) for cell in cells if cell is not None}
+    if None in numbers.values():
+        return
+    value_of = {cell: float(number or 0) for cell, number in numbers.items()}
+    codes = {cell for cell, value in value_of.items() if _MISSING_CODE.fullmatch(f"{value:g}")}
+    rest = [cell for cell in value_of if cell not in codes]
+    if len(rest) < 3:
+        return
+    values = np.repeat([value_of[cell] for cell in rest], [cells[cell] for cell in rest])
+    low, high = (
+        np.quantile(values, 0.02, method="higher"),
+        np.quantile(values, 0.98, method="lower"),
+    )
+
+    def is_stray(cell: object, value: float) -> bool:
+        distance = max(low - value, value - high)
+        if cell in codes:
+            return bool(distance >= high - low or (value < 0 <= values.min() and high - low > 2))
+        return isinstance(cell, float) and bool(distance > 10 * (high - low))
+
+    strays = {
+        cell: value for cell, value in value_of.items() if low < high and is_stray(cell, value)
+    }
+    if strays:
+        rows = [example for example in split.examples if example.target in strays]
+        listing = ",".join(f"{value:.15g}" for value in sorted(strays.values())[:10])
+        finding = (
+            f"{len(rows):,} rows have {listing}, where the others run from {low:g} to {high:g}"
+        )
+        _warn(split, rows, finding, f"To leave them out, pass --missing_values={listing}.")
+
+
+def _rare_labels(split: Split) -> None:
+    counts = collections.Counter(label for e in split.examples for label in labels_of(e))
+    rare = {label: e.line for e in split.examples for label in labels_of(e) if counts[label] == 1}
+    if rare:
+        places = (f"{excerpt(label)} ({split.table.grid.unit} {n})" for label, n in rare.items())
+        lines = ",".join(map(str, sorted(set(rare.values()))[:10]))
+        _log.warning(
+            "%s: labels with one row only, perhaps mistyped: %s. To leave out rows that are no "
+            "data, such as further header rows, pass --skip_rows=%s.",
+            split.table.name, some(places), lines,
+        )  # fmt: skip
+
+
+def _hidden_label_sets(split: Split) -> None:
+    """Signs that rows with one label each were meant to have several."""
+    labels = {str(example.target) for example in split.examples}
+    known = set(map(label_sets.key_of, labels))
+    for separator in "|;,#/+&":
+        split_up = {label: label.split(separator) for label in labels if separator in label}
+        joined = {
+            label
+            for label, own in split_up.items()
+            if known.issuperset(map(label_sets.key_of, own))
+        }
+        if rows := [example for example in split.examples if example.target in joined]:
+            finding = (
+                f"{excerpt(min(joined))} is read as one label, though its parts are labels too"
+            )
+            _warn(
+                split,
+                rows,
+                finding,
+                f"For several labels a row, pass --label_separator={shlex.quote(separator)}.",
+            )
+    groups = duplicates.conflicts(split.examples)
+    if len(groups) > max(2, 0.02 * len(split.examples)):
+        finding = f"{len(groups):,} texts are repeated with different labels"
+        remedy = "To learn all the labels of each, pass --problem_type=multi_label to `train`."
+        _warn(split, [example for group in groups for example in group], finding, remedy)
+
+
+def shared_rows(splits: Mapping[str, Split]) -> None:
+    seen = {example.texts for example in splits["train"].examples}
+    for name, split in splits.items():
+        if name != "train" and (rows := [e for e in split.examples if e.texts in seen]):
+            _warn(
+                split,
+                rows,
+                f"{len(rows)} {name} rows also occur in training",
+                "That flatters their score.",
+            )
