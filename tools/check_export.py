@@ -17,7 +17,6 @@ from spebert_tf.experiments.finished import FinishedRun
 from spebert_tf.recipes.planning.spebert import plan_task
 from spebert_tf.settings.commands import COMMAND_SETTINGS
 from spebert_tf.settings.papers import TaskSettings
-from spebert_tf.targets.measures import measure
 
 
 def main(folder: Path, export_dir: Path) -> None:
@@ -48,7 +47,9 @@ def main(folder: Path, export_dir: Path) -> None:
 
     metric = run.usual_metric("dev")
     answers = np.array(served("label" if dataset.target.labels else "score"))
-    score = measure(metric)(np.array([e.target for e in examples]), answers)
+    target = dataset.target
+    gold, predicted = target.encode([e.target for e in examples]), target.encode(answers.tolist())
+    score = target.score(gold, predicted.astype(int) if target.labels else predicted)[metric]
 
     vocabulary = plan.encoder.vocabulary
     featurizer = Featurizer(vocabulary, plan.spec.max_seq_length, "joint", plan.extractor)

@@ -47,9 +47,10 @@ class Guesser:
         elif not text:
             text, pair = self._texts(pair, target)
         if self.kind not in (None, Target) and not target and not self.target_optional:
-            target = self._having(
-                Role.NAME, Role.CONSTANT, *_PREDICTABLE
-            )  # In a few rows, no label repeats.
+            # In a few rows no label repeats, and long labels look like texts.
+            target = self._having(Role.NAME, Role.CONSTANT, *_PREDICTABLE) or [
+                c for c in self._having(Role.PROSE) if len(set(c.values)) * 2 <= len(c.values)
+            ]
             if len(self._take(target)) != 1:
                 raise self._no_target()
         return text, pair, target
@@ -146,7 +147,8 @@ class Guesser:
         left = varied if len(varied) >= count else left
         for column in left if len(left) == count else ():
             if column.role is Role.DATE or are_numbers(column.values):
-                held = f"column {column.position + 1} holds {'dates' if column.role is Role.DATE else 'numbers'}"
+                held = "dates" if column.role is Role.DATE else "numbers"
+                held = f"column {column.position + 1} holds {held}"
                 raise unclear(
                     self.table, f"cannot tell where the text is: {held}. Pass --text_column"
                 )

@@ -89,8 +89,7 @@ class Profile:
         strays = sum(parse_mark(value) is None for value in self.values)
         if strays <= min(2, count // 10):  # Reading will name their lines.
             return Role.MARK
-        dates = sum(bool(_DATE.fullmatch(value[:100])) for value in self.values)
-        if dates > 0.9 * count and not are_numbers(self.values):
+        if are_dates(self.values) and not are_numbers(self.values):
             return Role.DATE
         if len(distinct) == 1 and count > 1:
             return Role.CONSTANT
@@ -134,6 +133,10 @@ def profiles(table: Table, *, whole: bool) -> list[Profile]:
         Profile.of(table, i, [row[i] for row in rows if row[i] not in NO_VALUE], len(rows))
         for i in range(len(table.columns))
     ]
+
+
+def are_dates(values: Sequence[str]) -> bool:
+    return sum(bool(_DATE.fullmatch(value[:100])) for value in values) > 0.9 * len(values)
 
 
 def are_numbers(values: Sequence[str]) -> bool:

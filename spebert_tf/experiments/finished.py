@@ -17,8 +17,10 @@ from spebert_tf.runs.folder import METRICS, METRICS_FILE
 from spebert_tf.runs.identity import Key, identity
 from spebert_tf.settings.papers import HEADS
 from spebert_tf.tables.writing import as_text_cell
+from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.targets.measures import measure, of_label_sets
+from spebert_tf.targets.match import Match
+from spebert_tf.targets.number import Number
 
 
 class Answers(NamedTuple):
@@ -123,13 +125,12 @@ class FinishedRun:
 
         def deviations(head: str, name: str) -> np.ndarray:
             _, gold, predicted, labels = answers[head]
-            if gold.ndim == 2:
-                rows = np.arange(len(gold))
-                by_rows = of_label_sets(name, LabelSet(labels), gold, predicted)
-                return intervals.resample(rows, rows, by_rows)
+            kind = LabelSet if gold.ndim == 2 else Label if labels else Number
+            target = (Match if name in Match.metrics else kind)(
+                labels, positive_label=self.metrics[split].get("positive_label")
+            )
             stream = HEADS.index(head) if head in HEADS else 0
-            positive = self.metrics[split].get("positive_label")
-            return intervals.resample(gold, predicted, measure(name, labels, positive), stream)
+            return intervals.resample_score(target, name, gold, predicted, stream)
 
         if metric != "overall":
             head = head_of(metric)

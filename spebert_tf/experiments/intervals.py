@@ -1,15 +1,18 @@
 """A 95% interval for the difference between two settings, over both examples and seeds."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
 
-from spebert_tf.targets.measures import Metric
+from spebert_tf.targets.base import Target
 
 RESAMPLES = 1000
 _VALUES_AT_ONCE = 2_000_000
+# Gold and predicted values, [..., examples], to a score, [...].
+Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Resampled(NamedTuple):
@@ -37,6 +40,26 @@ def resample(
         rng=np.random.default_rng(stream),
     )
     return np.asarray(bootstrap.bootstrap_distribution - metric(gold, predicted))
+
+
+def resample_score(
+    target: Target, name: str, gold: np.ndarray, predicted: np.ndarray, stream: int = 0
+) -> np.ndarray:
+    """The deviations of one of a target's scores."""
+
+    def correlation(*sides: np.ndarray) -> np.ndarray:  # scipy takes many resamples at once.
+        ranked = (scipy.stats.rankdata(s, axis=-1) if name == "spearman" else s for s in sides)
+        with warnings.catch_warnings(action="ignore"):  # A constant side counts as 0.
+            return np.asarray(np.nan_to_num(scipy.stats.pearsonr(*ranked, axis=-1).statistic))
+
+    def of_rows(rows: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return np.apply_along_axis(
+            lambda own: target.score(gold[own], predicted[own])[name], -1, rows.astype(int)
+        )
+
+    if name in ("pearson", "spearman"):
+        return resample(gold, predicted, correlation, stream)
+    return resample(np.arange(len(gold)), np.arange(len(gold)), of_rows, stream)
 
 
 def difference_interval(

@@ -4,19 +4,19 @@ import dataclasses
 import logging
 
 from spebert_tf.core.errors import SpebertError, excerpt
-from spebert_tf.data import values
+from spebert_tf.data import label_sets, values
 from spebert_tf.data.columns import Columns, Schema, find_columns, given_columns
 from spebert_tf.data.files import open_table
-from spebert_tf.data.profiles import holds_label_sets
+from spebert_tf.data.names import LABEL, LABEL_SET
 from spebert_tf.labelling.corpus import BLANK, Corpus
 from spebert_tf.labelling.settings import LabelSettings
-from spebert_tf.tables import headers
 from spebert_tf.tables.cells import NO_VALUE
+from spebert_tf.tables.hints import name_key
 from spebert_tf.tables.rows import cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import CellError
 from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import SEPARATOR, LabelSet
+from spebert_tf.targets.label_set import LabelSet
 
 _log = logging.getLogger(__name__)
 SOURCE_COLUMN = "label_source"
@@ -37,13 +37,11 @@ def _label_columns(table: Table, settings: LabelSettings) -> tuple[int, ...]:
     if settings.label_column:
         is_none = settings.label_column.lower() == "none"
         return () if is_none else given_columns(table, "label_column", settings.label_column)
-    keys = [headers.name_key(name) for name in table.columns]
+    keys = [name_key(name) for name in table.columns]
     for name in ("label", "labels"):
         if name in keys:
             return (keys.index(name),)
-    usual = [
-        i for i, key in enumerate(keys) if key in headers.LABEL_NAMES + headers.LABEL_SET_NAMES
-    ]
+    usual = [i for i, key in enumerate(keys) if key in LABEL + LABEL_SET]
     if len(usual) == 1:
         gaps = sum(not cell_text(row.values[usual[0]]).strip() for row in table.rows())
         if gaps:
@@ -71,7 +69,7 @@ def given_labels(corpus: Corpus) -> GivenLabels:
     corpus.columns = dataclasses.replace(corpus.columns, separator=separator)
     kind = LabelSet if separator or len(names) > 1 else Label
     read = values.label_reader(kind, names, list(filled.values()), separator)
-    read = values.naming(read, table.grid.class_names.get(positions[0], ()))
+    read = values.naming(read, table.grid.value_names.get(positions[0], ()))
     given = {}
     for number, cells in filled.items():
         try:
@@ -84,5 +82,4 @@ def given_labels(corpus: Corpus) -> GivenLabels:
 
 
 def _separator(cells: list[str], name: str) -> str | None:
-    has_bars = any(SEPARATOR in cell for cell in cells)
-    return holds_label_sets(cells, name) or (SEPARATOR if has_bars else None)
+    return label_sets.find_separator(cells, plural=name_key(name) in LABEL_SET)

@@ -16,7 +16,7 @@ from spebert_tf.data.problems import read_labelled
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.tables import headers
+from spebert_tf.tables.hints import name_key
 from spebert_tf.tables.rows import Row, cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.tables.writing import row_writer
@@ -60,7 +60,7 @@ def read_sample(
     if isinstance(source, str) and source == like.name:
         source, own = like, settings
     table = open_table(source, own, trained_on=names) if isinstance(source, str) else source
-    keys = [headers.name_key(name) for name in table.columns]
+    keys = [name_key(name) for name in table.columns]
     is_ours = keys[:1] == [_ROW] and _LABEL in keys
     if is_ours and not any(cell_text(r.values[keys.index(_LABEL)]).strip() for r in table.rows()):
         raise SpebertError(f"{table.name} has no labels yet. Fill in its column {_LABEL!r}.")
@@ -146,7 +146,7 @@ def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) ->
     """Finds each answer's row. Of a text's copies, that is the one with the answer's number in
     `row`, or else a random one, with the answer's cells in the columns at `by` if it has them.
     """
-    keys = [headers.name_key(table.columns[position]) for position in by]
+    keys = [name_key(table.columns[position]) for position in by]
     copies: dict[str, dict[tuple[str, ...], list[int]]] = {
         _key(*answer.texts): collections.defaultdict(list) for answer in sample.answers
     }
@@ -191,7 +191,7 @@ def write_sample(
     known = {_key(*a.texts): a.value for a in (labelled.answers if labelled else ())}
     positions = [position for joined in columns.texts for position in joined]
     names = [table.columns[position] for position in positions]
-    if {_ROW, _LABEL, ""} & set(map(headers.name_key, names)) or not table.has_header:
+    if {_ROW, _LABEL, ""} & set(map(name_key, names)) or not table.has_header:
         names, positions = ["text", "text_pair"][: len(columns.texts)], []
     with row_writer(path, [_ROW, *names, _LABEL]) as write:
         for _, number, texts, row in drawn:

@@ -91,7 +91,7 @@ class Source:
         with self.open() as file:  # The first accent may come late.
             sample = file.read(_BLOCK >> 4) + file.readline(_BLOCK)
             blocks = iter(lambda: file.read(_BLOCK >> 4) + file.readline(_BLOCK), b"")
-            sample += b"".join(itertools.islice(itertools.filterfalse(bytes.isascii, blocks), 16))
+            sample += b"".join(itertools.islice((b for b in blocks if not b.isascii()), 16))
         era = chardet.EncodingEra.MODERN_WEB
         encoding = chardet.detect(
             sample,

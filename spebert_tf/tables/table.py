@@ -80,8 +80,8 @@ class Table:
         count = len(self.columns)
         rows = (row for row in self.grid.rows() if row.line >= self.first_line)
         wide = {line: values[count - 1] for line, values in rows if width(values) > count}
-        rows = itertools.islice(self.grid.rows(), SAMPLE_ROWS)
-        usual = [v[-1] for line, v in rows if len(v) == count and line >= self.first_line]
+        first = itertools.islice(self.grid.rows(), SAMPLE_ROWS)
+        usual = [v[-1] for line, v in first if len(v) == count and line >= self.first_line]
         if all(parse_number(cell_text(cell)) is not None for cell in usual):
             lines_up = all(parse_number(cell_text(cell)) is not None for cell in wide.values())
         elif len(set(usual)) * 2 <= len(usual):

@@ -4,9 +4,14 @@ import scipy.stats
 import sklearn.metrics
 
 from spebert_tf.experiments import intervals
-from spebert_tf.targets.measures import measure
+from spebert_tf.targets.label import Label
+from spebert_tf.targets.number import Number
 
 EXAMPLES = 300
+
+
+def accuracy(gold, predicted):
+    return np.mean(gold == predicted, axis=-1)
 
 
 def simulated_runs(random, ease, seeds, *, skill, seed_spread, shared):
@@ -16,7 +21,7 @@ def simulated_runs(random, ease, seeds, *, skill, seed_spread, shared):
     for seed in range(seeds):
         luck = random.normal(0, seed_spread) + random.normal(0, 0.4, EXAMPLES)
         right = (skill + ease + liking + luck + shared[seed] > 0).astype(int)
-        deviations = intervals.resample(np.ones_like(right), right, measure("accuracy"))
+        deviations = intervals.resample(np.ones_like(right), right, accuracy)
         runs.append(intervals.Resampled(right.mean(), deviations))
     return runs
 
@@ -67,7 +72,7 @@ def test_with_one_seed_it_is_the_paired_standard_error():
     gold = random.integers(2, size=900)
     answers = [np.where(random.random(900) < 0.1, 1 - gold, gold) for _ in range(2)]
     runs = [
-        [intervals.Resampled(np.mean(a == gold), intervals.resample(gold, a, measure("accuracy")))]
+        [intervals.Resampled(np.mean(a == gold), intervals.resample(gold, a, accuracy))]
         for a in answers
     ]
     low, high = intervals.difference_interval(*runs, same_seeds=True)
@@ -80,14 +85,27 @@ def test_with_one_seed_it_is_the_paired_standard_error():
 def test_measures_equal_the_libraries(classes):
     gold, predicted = np.random.default_rng(0).integers(classes, size=(2, 30, 6))
     average = "binary" if classes == 2 else "macro"
-    for row, pair in enumerate(zip(gold, predicted, strict=True)):
+    target = Label(tuple("abcd"[:classes]))
+    for pair in zip(gold, predicted, strict=True):
         expected = sklearn.metrics.precision_recall_fscore_support(
             *pair, average=average, zero_division=0
         )
-        found = [
-            measure(name, "abcd"[:classes])(gold, predicted)[row]
-            for name in ("precision", "recall", "f1")
-        ]
+        found = [target.score(*pair)[name] for name in ("precision", "recall", "f1")]
         assert found == pytest.approx(expected[:3])
-    expected = scipy.stats.spearmanr(gold.ravel(), predicted.ravel()).statistic
-    assert measure("spearman")(gold.ravel(), predicted.ravel()) == pytest.approx(expected)
+
+
+def test_a_score_is_resampled_as_its_library_would_be():
+    gold, predicted = np.random.default_rng(0).integers(3, size=(2, 40))
+
+    def spearman(gold, predicted):
+        both = np.broadcast_arrays(np.atleast_2d(gold), predicted)
+        return np.array(
+            [scipy.stats.spearmanr(*pair).statistic for pair in zip(*both, strict=True)]
+        )
+
+    for target, name, metric in (
+        (Label(tuple("abc")), "accuracy", accuracy),
+        (Number(), "spearman", spearman),
+    ):
+        found = intervals.resample_score(target, name, gold, predicted)
+        assert found == pytest.approx(intervals.resample(gold, predicted, metric))
