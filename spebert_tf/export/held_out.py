@@ -50,6 +50,8 @@ def _run_rows(run: Path | None, head: HeadSpec) -> Rows:
     path = settings.get(f"{source}_file")
     if path == "-":
         raise SpebertError("The run read its rows from standard input.")
+    if source != "train":
+        settings = settings | {"skip_rows": None}
     examples = _read(path, settings, head) if path else by_task[source].examples
     name = Path(path).name if path else settings["task"]
     if split == "train":

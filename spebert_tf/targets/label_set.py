@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from spebert_tf.tables.cells import NO_VALUE
-from spebert_tf.targets.base import CellError, Scores, Target, Value
-from spebert_tf.targets.cells import label_spelling
+from spebert_tf.targets.base import Scores, Target, Value
+from spebert_tf.targets.cells import label_spelling, list_items
 from spebert_tf.targets.label import class_scores, per_class
 
 SEPARATOR = "|"
@@ -24,11 +24,10 @@ class LabelSet(Target):
     metrics = ("macro_f1", "micro_f1")
 
     @classmethod
-    def read_cell(cls, text: str, separator: str = SEPARATOR) -> tuple[str, ...]:
+    def read_cell(cls, text: str) -> tuple[str, ...]:
         """Reads `a|b` or a JSON list. An empty cell is a row with no labels."""
-        items = text.split(separator)
-        if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
-            items = _list_items(text)
+        items = list_items(text)
+        items = text.split(SEPARATOR) if items is None else items
         return tuple(sorted({label_spelling(item) for item in items} - NO_VALUE))
 
     def encode(self, values: Sequence[Value | None]) -> np.ndarray:
@@ -86,20 +85,6 @@ class LabelSet(Target):
 
 def spell_set(labels: Sequence[str]) -> str:
     """A cell that `read_cell` reads back."""
-    if any(SEPARATOR in label or label.startswith("[") for label in labels):
+    if any(SEPARATOR in label or label.startswith(("[", "{", "(")) for label in labels):
         return json.dumps(list(labels), ensure_ascii=False)
     return SEPARATOR.join(labels)
-
-
-def _list_items(text: str) -> list[str]:
-    """Of a JSON list, or of one that Python printed, as pandas leaves it in a CSV file."""
-    import ast
-
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            items = parse(text.strip())
-        except (ValueError, SyntaxError, RecursionError):
-            continue
-        if all(isinstance(item, str | int | float) for item in items):
-            return list(map(str, items))
-    raise CellError('is not a list of labels such as ["a", "b"]. Fix it')
