@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import unicodedata
 from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt
@@ -23,7 +24,7 @@ _ROWS_TO_TELL = 5000  # Past these, a column with no date like 03/04/2025 is tak
 
 @dataclasses.dataclass
 class ByColumn:
-    """A column to group by. Spellings that differ only in case or spaces are one value."""
+    """Spellings that differ only in case, spaces or a full stop are one value."""
 
     name: str
     position: int
@@ -51,7 +52,7 @@ class ByColumn:
 @functools.lru_cache(maxsize=4 * MOST_GROUPS)
 def _spelled(cell: str) -> tuple[str, str]:
     spelling = BLANK if cell.strip() in NO_VALUE else label_spelling(cell)
-    return spelling, label_key(spelling)
+    return spelling, label_key(unicodedata.normalize("NFKC", spelling)).removesuffix(".")
 
 
 class Grouping:

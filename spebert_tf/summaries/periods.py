@@ -18,6 +18,9 @@ PERIODS: dict[str, Callable[[datetime.date], tuple[str, int]]] = {
 }
 _CLOCK = re.compile(r"T?\d\d?:\d\d[\d:.,]*(?: ?[AaPp][Mm])?(?: ?(?:Z|[A-Z]{3,4})?(?:[+-][\d:]+)?)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d\d|\d{4})\b")
+# A spreadsheet's count of days, or Unix time in seconds or milliseconds, from about 2000 on.
+_COUNTED = re.compile(r"(?:([345]\d{4})|(1\d{9})(?:\d{3})?)(?:[.,]\d+)?")
+_DAYS_TO_1970 = 25_569
 _LONGEST_DATE = 60
 
 
@@ -35,7 +38,11 @@ def is_day_first(cells: Iterable[str]) -> bool | None:
 
 def period_of(cell: str, period: str, *, day_first: bool) -> tuple[str, int] | None:
     """That of the day as it is written, whatever its time zone. None if the cell holds no date."""
-    return _period_of(_CLOCK.sub("", cell[:_LONGEST_DATE]).strip(" ,"), period, day_first)
+    text = cell[:_LONGEST_DATE].strip()
+    if counted := _COUNTED.fullmatch(text):
+        days = int(counted[1]) - _DAYS_TO_1970 if counted[1] else int(counted[2]) // 86_400
+        return PERIODS[period](datetime.date(1970, 1, 1) + datetime.timedelta(days))
+    return _period_of(_CLOCK.sub("", text).strip(" ,"), period, day_first)
 
 
 @functools.lru_cache(maxsize=20_000)

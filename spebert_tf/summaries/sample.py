@@ -25,6 +25,7 @@ from spebert_tf.targets.cells import is_blank, label_key
 from spebert_tf.targets.label_set import LabelSet, spell_set
 
 _MOST_MISSING = 0.05  # Of a sample's texts, which whoever labelled them may have corrected.
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _ROW, _LABEL = "row", "label"
 
 
@@ -137,9 +138,9 @@ def check_labels(sample: Sample, head: HeadSpec) -> None:
 
 
 def _key(*texts: str) -> str:
-    """What a text keeps through a spreadsheet, which may put an apostrophe before it."""
+    """What a text keeps through a spreadsheet, which may curl its quotes or put one before it."""
     plain = " ".join(" ".join(text.split()).lstrip("' ") for text in texts).casefold()
-    return plain if plain.isascii() else unicodedata.normalize("NFC", plain)
+    return plain if plain.isascii() else unicodedata.normalize("NFKC", plain).translate(_STRAIGHT)
 
 
 def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) -> None:

@@ -1,5 +1,6 @@
 """`spebert summarize` and `spebert_tf.summarize`, on files and with a real, tiny model."""
 
+import contextlib
 import csv
 import html.parser
 import json
@@ -12,6 +13,8 @@ import pytest
 
 import spebert_tf
 from spebert_tf.cli.main import run as cli
+from spebert_tf.data.projects import Decision, LabelEntry
+from spebert_tf.labelling.store import Store
 from tests import toys
 from tests.export.models import EVERY_HEAD, LABELS, random_model
 
@@ -115,6 +118,20 @@ def test_a_sample_is_drawn_labelled_and_topped_up(summarize, tmp_path):
     _, *more = read("more.csv")
     assert [row[:2] for row in more[:30]] == [row[:2] for row in drawn]
     assert (len(more), more[0][2], more[-1][2]) == (120, "good", "")
+
+
+def test_a_labelling_project_gives_its_random_sample_and_not_its_chosen_rows(summarize, tmp_path):
+    (tmp_path / "project").mkdir()
+    with contextlib.closing(Store(tmp_path / "project")) as store, store.transaction():
+        store.put_settings({"multi_label": False, "none_label": "other"})
+        for index, name in enumerate(["Good", "bad"]):
+            store.put_label(LabelEntry(index, name))
+        answers = [((0,), "random")] * 15 + [((), "random")] * 5 + [((1,), "chosen")] * 40
+        store.add_decisions(Decision(n, str(n), TEXTS[n], *own) for n, own in enumerate(answers))
+        store.put_sample(0, [(n + 1, str(n)) for n in range(20)])
+    found = summarize("--labelled_file=project")
+    assert found["labelled"] == 20
+    assert found["shares"]["bad"]["share"] < 0.05 < found["shares"]["other"]["low"]
 
 
 def test_with_several_labels_the_rows_not_reached_do_not_count_as_empty(summarize, tmp_path):

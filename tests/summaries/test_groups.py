@@ -44,6 +44,12 @@ def test_dates_go_by_month_unless_a_period_is_given():
     assert grouped("x: Quarter", ["2025-03", "April 2025"])[1] == ["2025-Q1", "2025-Q2"]
 
 
+def test_a_spreadsheets_day_numbers_and_unix_times_are_dates_if_a_period_is_given():
+    cells = [45747, "45747.99", 1743465599, "1743465599000"]
+    assert grouped("x:day", cells)[1] == ["2025-03-31"] * 4
+    assert grouped("x", cells[:1])[1] == ["45747"]
+
+
 def test_dates_that_may_be_read_both_ways_are_not_guessed():
     cells = ["03/04/2025", "05/04/2025"]
     with pytest.raises(SpebertError, match="--date_order=dmy"):
@@ -59,7 +65,7 @@ def test_cells_that_are_no_whole_date_get_a_group_and_a_note():
 
 
 def test_spellings_of_one_value_are_one_group():
-    names = grouped("x", ["Email", " email ", "EMAIL", "", None, 3, "3.0"])[1]
+    names = grouped("x", ["Email", " email ", "EMAIL.", "", None, 3, "3.0"])[1]
     assert names == ["Email"] * 3 + ["(blank)"] * 2 + ["3"] * 2
 
 
