@@ -12,6 +12,7 @@ _CLAUSE_END = re.compile("[.,;:!?()\n\u3001\u3002\uff01\uff0c\uff1f]")
 _MOST_TOKENS = 3
 _MOST_CHARACTERS = 1000  # Of a text.
 _LEAST_RATIO = 3  # A phrase must be this many times as common in the group as outside it.
+_LEAST_SCORE = 6  # Chance gives a small group's common words about this much.
 _LONGER_GAINS = 1.25  # For each further token: "exchange rate" says more than "rate".
 
 
@@ -20,7 +21,7 @@ def telling_phrases(
 ) -> list[list[str]]:
     """Each group's best phrases, against the other groups and `others`. There may be none.
 
-    A phrase that is in a share p of the group's texts and q of the rest scores p log(p / q).
+    A phrase in k of the group's texts, a share p, and a share q of the rest scores k log(p / q).
     Common words are common on both sides, so no language needs a list of stop words.
     """
     counted = [_texts_with(group) for group in groups]
@@ -69,8 +70,9 @@ def _distinct(scores: Mapping[str, float], count: int) -> list[str]:
     """The best phrases that share no token."""
     chosen: list[str] = []
     used: set[str] = set()
+    least = max(_LEAST_SCORE, max(scores.values(), default=0) / 4)
     for phrase in sorted(scores, key=lambda phrase: (-scores[phrase], phrase)):
-        if len(chosen) == count:
+        if len(chosen) == count or scores[phrase] < least:
             break
         if used.isdisjoint(tokens := _TOKEN.findall(phrase)):
             chosen.append(phrase)

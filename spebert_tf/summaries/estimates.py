@@ -10,15 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.summaries.sample import Sample
 from spebert_tf.summaries.tally import Tally
+from spebert_tf.summaries.unfamiliar import fitting_no_label
 from spebert_tf.targets.label import Label
-from spebert_tf.trust import changes, label_shift, shares
+from spebert_tf.trust import label_shift, shares
 from spebert_tf.trust.shares import Estimate, Moments, Z
-
-# Of the texts that fit no label, the share that a model is taken to notice, and the least.
-_CAUGHT, _LEAST_CAUGHT = 0.9, 0.7
 
 
 class ByModel(NamedTuple):
@@ -47,55 +44,31 @@ def _spans(groups: int) -> list[slice]:
 def by_model(tally: Tally, groups: int) -> ByModel:
     head = tally.head
     known = (head.held_out or {}).get("errors")
-    none, finds_none = _none_shares(tally, groups)
+    counts = np.array([tally.rows[span].sum(axis=0) for span in _spans(groups)])
+    none = fitting_no_label(head, counts[:, 1], counts.sum(axis=1))
     cells, weights, outputs = tally.outputs.rows()
     results: list[np.ndarray] = []
     for index, span in enumerate(_spans(groups)):
         if index and groups == 1:
             results.append(results[0])
             continue
-        rows, (share, low, high) = tally.rows[span].sum(axis=0), (end[index] for end in none)
-        # The rows that seem to fit no label still count, as far as they are false alarms.
-        weight = max(1 - _CAUGHT * share * rows.sum() / max(rows[1], 1), 1e-3)
+        rows, (share, low, high) = max(counts[index].sum(), 1), (end[index] for end in none.share)
+        weight = none.false_alarms[index]  # So far, the rejected rows still count for the labels.
         whole = tally.moments(span, weight=weight)
         own = (span.start <= cells // 2) & (cells // 2 < span.stop)
         own_weights = weights[own] * np.where(cells[own] % 2, weight, 1)
         found, noise = label_shift.corrected(head.target, known, whole, outputs[own], own_weights)
         # What was set aside as fitting no label may have had one, and as much may have been missed.
-        aside = (1 - weight) * tally.sums[span, 1].sum(axis=0) / max(rows.sum(), 1)
+        aside = (1 - weight) * tally.sums[span, 1].sum(axis=0) / rows
         value, least, most = ((1 - share) * end for end in found)
-        if finds_none:
+        if none.is_clear:
             least = np.maximum(value - np.hypot(value - least, aside), 0)
             most = np.minimum(value + np.hypot(most - value, aside), 1)
-        own_noise = np.sqrt(share * (1 - share) / max(rows.sum(), 1))
+        own_noise = np.sqrt(share * (1 - share) / rows)
         labels = (value, least, most, noise, (1 - share) * whole.mean)
         results.append(np.column_stack([labels, (share, low, high, own_noise, share)]))
     value, low, high, noise, uncorrected = np.stack(results, axis=1)
-    return ByModel(Estimate(value, low, high), noise, uncorrected, finds_none)
-
-
-def _none_shares(tally: Tally, groups: int) -> tuple[Estimate, bool]:
-    """The share of rows that the model rejects, beyond those it rejected of its held-out rows."""
-    rows = np.array([tally.rows[span].sum(axis=0) for span in _spans(groups)])
-    rejected, total = rows[:, 1], rows.sum(axis=1)
-    usual, held_out = false_alarms(tally.head)
-    signs = changes.differences(rejected, total, round(usual * held_out), held_out, changes.DOUBT)
-    if not (signs > 0).any():
-        return Estimate(*np.zeros((3, len(rows)))), False
-    share, low, high = shares.wilson(rejected / np.maximum(total, 1), total)
-    _, least, most = shares.wilson(np.array(usual), held_out)
-    ends = (
-        (share - usual) / max(_CAUGHT - usual, 0.1),
-        (share - usual - np.hypot(share - low, most - usual)) / (1 - usual),
-        (share - usual + np.hypot(high - share, usual - least)) / max(_LEAST_CAUGHT - usual, 0.1),
-    )
-    return Estimate(*np.clip(ends, 0, 1)), True
-
-
-def false_alarms(head: HeadSpec) -> tuple[float, int]:
-    """The share of its held-out rows that a model takes to fit no label, and their number."""
-    held_out = head.held_out or {}
-    return held_out.get("false_alarms", 0.1), held_out.get("rows", 1)
+    return ByModel(Estimate(value, low, high), noise, uncorrected, none.is_clear)
 
 
 def labelled_rows(tally: Tally, sample: Sample, names: Sequence[str]) -> Labelled:

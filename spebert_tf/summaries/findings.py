@@ -18,7 +18,7 @@ from spebert_tf.summaries.summary import MEAN
 from spebert_tf.summaries.tally import Tally
 from spebert_tf.targets.cells import label_key
 from spebert_tf.targets.label import Label
-from spebert_tf.trust import changes, shares
+from spebert_tf.trust import changes, familiarity, shares
 from spebert_tf.trust.shares import Estimate
 
 NO_LABEL = "(no label)"
@@ -53,7 +53,7 @@ def find(tally: Tally, groups: int, sample: Sample | None, none_label: str | Non
         if none_label:
             none_parts[keys.index(label_key(none_label))] = 1
         model = _in_columns(model, width, none_parts)
-        return Findings(names, model.estimate, model, None, _model_notes(tally, model))
+        return Findings(names, model.estimate, model, None, _model_notes(tally))
     labelled = estimates.labelled_rows(tally, sample, names if head.labels else ())
     unknown = labelled.gold[:, width:].sum(axis=0)
     none_parts[width:] = unknown / max(unknown.sum(), 1)
@@ -73,13 +73,13 @@ def _in_columns(model: ByModel, width: int, none_parts: np.ndarray) -> ByModel:
     return ByModel(estimate, spread(model.noise), spread(model.uncorrected), model.finds_none)
 
 
-def _model_notes(tally: Tally, model: ByModel) -> list[str]:
-    rejected, rows = tally.rows[:, 1].sum(), tally.rows.sum()
+def _model_notes(tally: Tally) -> list[str]:
+    rows = int(tally.rows.sum())
     note = (
-        f"{rejected / rows:.0%} of the texts are unlike those that the model was trained on. It is "
-        "then likely to misread others too, so label a random sample before you quote these shares."
+        f"{tally.unfamiliar / rows:.0%} of the texts are unlike those that the model knows. It is "
+        "likely to misread others too, so label a random sample before you quote these figures."
     )
-    return [note] if model.finds_none and rejected > rows / 4 else []
+    return [note] if familiarity.has_drifted(tally.head, tally.unfamiliar, rows) else []
 
 
 def _sample_notes(tally: Tally, sample: Labelled, names: Sequence[str]) -> list[str]:

@@ -21,6 +21,7 @@ from spebert_tf.tables.table import Table
 from spebert_tf.tables.writing import check_output_name
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.targets.match import Match
+from spebert_tf.trust import familiarity
 
 _log = logging.getLogger(__name__)
 _FEW_LABELLED = 50  # In a group.
@@ -71,6 +72,8 @@ def _open(source: str | Table, head: HeadSpec, settings: SummarySettings) -> tup
     table = source
     if isinstance(table, str):
         table = open_table(table, settings, plain_text=True, trained_on=names, layout=layout)
+    if next(table.rows(), None) is None:
+        raise SpebertError(f"{table.name} has no rows.")
     columns = find_columns(table, settings, Schema(head.is_pair, trained_on=names, layout=layout))
     _log.info("Reading %s (%s); %s", table.name, table.description, columns.describe(table))
     return table, columns
@@ -128,7 +131,7 @@ def _summary(
             f"{np.median(labelled):.0f}. Label more, or use fewer groups, to narrow them."
         )
     by_model = "corrected" if (head.held_out or {}).get("errors") else "uncorrected"
-    can_tell = isinstance(head.target, LabelSet) or tally.knows_familiarity
+    can_tell = isinstance(head.target, LabelSet) or familiarity.rule_of(head)
     return Summary(
         file=file,
         is_mean=not head.labels,
@@ -140,7 +143,7 @@ def _summary(
         comparisons=len(pairs) * len(found.names),
         unfamiliar=tally.candidates.count if can_tell else None,
         has_new_texts=found.model.finds_none or isinstance(head.target, LabelSet),
-        topics=tally.candidates.topics(head.labels, names),
+        topics=tally.candidates.topics(head.labels, dict(zip(names, rows.tolist(), strict=False))),
         notes=notes,
         sample_size=findings.sample_size(tally, found, settings.margin),
     )

@@ -18,6 +18,7 @@ from spebert_tf.summaries.groups import MOST_GROUPS, Grouping
 from spebert_tf.summaries.reservoir import Reservoir
 from spebert_tf.summaries.topics import Candidates
 from spebert_tf.tables.table import Table
+from spebert_tf.trust.familiarity import is_unfamiliar, rule_of
 from spebert_tf.trust.shares import Moments
 
 _MOST_OUTPUTS = 5_000_000  # That are kept for the EM algorithm.
@@ -44,7 +45,7 @@ class Tally:
         self.candidates = Candidates()
         self.sampled: dict[int, Sampled] = {}
         self.sure = 0  # The rows that the model is surest of, about a quarter.
-        self.knows_familiarity = False
+        self.unfamiliar = 0
         self._wanted = np.array(sorted(wanted), int)
         self._middle: float | None = None
         self._sure_from: float | None = None
@@ -56,7 +57,7 @@ class Tally:
         numbers, self._read = self._read + 1 + kept, self._read + len(groups)
         if not len(kept):
             return
-        self.knows_familiarity |= bool(np.isfinite(inferred.familiarity).any())
+        self.unfamiliar += int(is_unfamiliar(self.head, inferred.familiarity[kept]).sum())
         groups, fits_none = groups[kept], inferred.fits_none[kept]
         outputs = inferred.outputs[kept].reshape(len(kept), -1)
         given, cells = self.events(outputs, fits_none), 2 * groups + fits_none
@@ -92,7 +93,7 @@ class Tally:
         """Training rows stand out by their familiarity, or else by their confidence."""
         if not self.head.labels:
             return np.zeros(len(outputs), bool)
-        scores = familiarity if self.knows_familiarity else outputs.max(axis=1)
+        scores = familiarity if rule_of(self.head) else outputs.max(axis=1)
         if self._sure_from is None:
             self._sure_from = float(np.quantile(scores, 0.75))
         return scores >= self._sure_from

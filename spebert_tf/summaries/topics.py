@@ -1,7 +1,7 @@
 """Groups the texts that fit no label, as candidates for new labels."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from spebert_tf.inference.predictor import unit
 from spebert_tf.learning.phrases import telling_phrases
 from spebert_tf.reports.pages import shortened
 from spebert_tf.summaries.reservoir import Reservoir
+from spebert_tf.trust import changes
 
 _MOST_TOPICS = 10
 _LEAST_ROWS = 3
@@ -25,6 +26,7 @@ class Topic(NamedTuple):
     texts: list[str]  # Theirs.
     nearest_label: str
     groups: dict[str, int]  # Its size in each group that has it, the largest first.
+    concentrated_in: str | None  # The group with clearly more than its part of them.
 
 
 class Candidates:
@@ -42,8 +44,8 @@ class Candidates:
             texts = np.array([shortened(text, _MOST_CHARACTERS) for text in texts], object)
         self._sample.add(fits_none.astype(int), *facts, texts, vectors)
 
-    def topics(self, labels: Sequence[str], group_names: Sequence[str]) -> list[Topic]:
-        """The largest first."""
+    def topics(self, labels: Sequence[str], group_rows: Mapping[str, int]) -> list[Topic]:
+        """The largest first. `group_rows` has each group's name and size, in the order of ids."""
         if self.count < _LEAST_ROWS:
             return []
         strata, weights, numbers, groups, nearest, texts, vectors = self._sample.rows()
@@ -60,7 +62,7 @@ class Candidates:
         phrases = telling_phrases(
             [texts[firsts[own]].tolist() for own in members], texts[strata == 0]
         )
-        topics = []
+        topics, group_names = [], list(group_rows)
         for own, own_phrases in zip(members, phrases, strict=True):
             rows = np.concatenate([distinct[index] for index in own])
             centre = np.array([len(distinct[index]) for index in own]) @ points[own]
@@ -75,9 +77,21 @@ class Candidates:
                     texts[typical].tolist(),
                     labels[int(np.bincount(nearest[rows]).argmax())],
                     {group_names[g]: round(weight * count) for g, count in by_group.most_common()},
+                    _concentrated_in(by_group, group_rows, changes.DOUBT / len(members)),
                 )
             )
         return topics
+
+
+def _concentrated_in(
+    by_group: collections.Counter[int], group_rows: Mapping[str, int], doubt: float
+) -> str | None:
+    rows = np.array(list(group_rows.values()), int)
+    own = np.array([by_group[group] for group in range(len(rows))], int)
+    if len(rows) < 2:
+        return None
+    above = changes.differences(own, rows, own.sum() - own, rows.sum() - rows, doubt) > 0
+    return list(group_rows)[int(np.argmax(own * above))] if above.any() else None
 
 
 def _clusters(points: np.ndarray, everything: np.ndarray) -> np.ndarray:

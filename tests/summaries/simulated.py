@@ -29,6 +29,7 @@ def trained_head(skill, rows=2000):
     outputs = outputs_for(gold, np.random.default_rng(99), skill)
     errors = label_shift.known_errors(head.target, gold, outputs)
     held_out = {"rows": rows, "errors": errors, "false_alarms": FALSE_ALARMS}
+    held_out["familiarity"] = {"threshold": 0.5, "share": FALSE_ALARMS}
     return dataclasses.replace(head, held_out=held_out)
 
 

@@ -142,6 +142,15 @@ def test_texts_that_fit_no_label_get_a_share_and_swell_no_other(random):
         assert sum(share.value for share in shares.values()) == pytest.approx(1)
 
 
+def test_a_calibrated_model_knows_how_many_such_texts_it_misses(random):
+    model, gold = world(random, [0.15, 0.15, 0.15, 0.15, 0.4], rows=3000)
+    model.fits_none[gold == 4] = random.random(np.sum(gold == 4)) < 0.5
+    held_out = HEAD.held_out | {"rows": 3000}  # Of which 1,000 fit no label, and 500 were caught.
+    held_out["familiarity"] = {"threshold": 0.5, "share": (200 + 500) / 3000}
+    calibrated = Model(dataclasses.replace(HEAD, held_out=held_out), model.outputs, model.fits_none)
+    assert summary_of(calibrated).overall.shares["(no label)"].value == pytest.approx(0.4, abs=0.04)
+
+
 def test_a_model_without_a_record_of_its_errors_gives_mean_outputs_and_says_so(random):
     model = Model(dataclasses.replace(HEAD, held_out=None), world(random, EVEN)[0].outputs)
     summary = summary_of(model)
@@ -195,7 +204,7 @@ def test_new_topics_are_the_tight_groups_and_not_the_strays(random):
     assert (first.phrases, second.phrases) == (["app crash"], ["gift card"])
     assert (first.size, second.size) == pytest.approx((60, 30), abs=6)
     assert first.texts == [texts[row - 1] for row in first.rows]
-    assert next(iter(first.groups)) == "app"
+    assert (first.concentrated_in, second.concentrated_in) == ("app", None)
     assert all(topic.size < 8 for topic in rest)
 
 

@@ -13,7 +13,7 @@ def test_a_group_is_named_by_what_the_others_lack():
 
 
 def test_scripts_without_spaces_get_phrases_too():
-    groups = [["我的快递没有到", "快递太慢了"], ["想要退款", "退款还没到账"]]
+    groups = [["我的快递没有到", "快递太慢了", "快递丢了"], ["想要退款", "退款还没到账", "请退款"]]
     assert telling_phrases(groups) == [["快递"], ["退款"]]
 
 

@@ -91,8 +91,11 @@ def _print_topics(summary: Summary) -> None:
         return
     print(f"\n{summary.about_topics}")
     for topic in summary.topics[:_MOST_TOPICS]:
-        typical = f'row {topic.rows[0]}: "{shortened(" ".join(topic.texts[0].split()), 60)}"'
-        print(printable(f"{topic.size:>7,}  {', '.join(topic.phrases[:3]) or '-'} ({typical})"))
+        where = f"; above all in {topic.concentrated_in}" if topic.concentrated_in else ""
+        about = ", ".join(topic.phrases[:3]) or "(no phrase stands out)"
+        typical = shortened(" ".join(topic.texts[0].split()), 70)
+        print(printable(f"{topic.size:>7,}  {about}{where}"))
+        print(printable(f"         row {topic.rows[0]}: {typical}"))
 
 
 def _print_sample_size(summary: Summary, *, drawn: bool) -> None:
