@@ -59,8 +59,9 @@ class Candidates:
         sizes = np.bincount(clusters, list(map(len, distinct)))
         largest = [c for c in np.argsort(-sizes, kind="stable") if sizes[c] >= _LEAST_ROWS]
         members = [np.flatnonzero(clusters == cluster) for cluster in largest[:_MOST_TOPICS]]
+        others = list(dict.fromkeys(texts[strata == 0]))
         phrases = telling_phrases(
-            [texts[firsts[own]].tolist() for own in members], texts[strata == 0]
+            [texts[firsts[own]].tolist() for own in members], others[:: len(others) // 1000 + 1]
         )
         topics, group_names = [], list(group_rows)
         for own, own_phrases in zip(members, phrases, strict=True):
