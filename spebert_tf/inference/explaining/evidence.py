@@ -1,0 +1,215 @@
+"""Finds the phrases that support an answer, by leaving them out and asking the model again.
+
+It goes from coarse to fine, so that the work is that of about 25 predictions at any length:
+
+1. Each passage of a long text is predicted alone, and the most supportive are kept.
+2. Each word is left out of its passage. A short text is a single passage.
+3. The strongest runs of words, and the clauses around them, are left out of the whole text.
+
+Only what was left out of the whole text is reported. Phrases are compared in log odds, which still
+tell them apart where the probability is nearly 1.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from spebert_tf.core.streams import chunks
+from spebert_tf.inference.explaining import spans
+from spebert_tf.inference.explaining.spans import Passage, Span
+from spebert_tf.tables.cells import clean_text
+
+Example = tuple[str, ...]
+Model = Callable[
+    [list[Example]], np.ndarray
+]  # To probabilities, [rows, labels], or scores, [rows].
+_T = TypeVar("_T")
+
+_MOST_PHRASES = 5  # For each label.
+_EXAMPLES_AT_ONCE = 64
+_PASSAGES_KEPT = 8
+_PASSAGES_OF_THE_OTHER_TEXT = 3  # Of a pair, beside a passage that is predicted alone.
+_RUNS_TRIED, _CLAUSES_TRIED = 6, 2  # Twice as many in a long text, whose passages cost little.
+_MOST_LABELS_PAID_FOR = 3  # Further labels share the tries of these.
+_STRONG_WORD = 0.25  # Of the effect of its passage's strongest.
+_WEAKEST_SHOWN = 0.2  # Of the effect of the strongest phrase.
+_ROUNDING = 1e-4  # A smaller relative change in an output may be only that.
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """A phrase that supports an answer.
+
+    Attributes:
+        text: the phrase, which is `given[start:end]` of the text as it was given.
+        weight: how far the label's probability falls without the phrase. For a number it is how
+            far the number falls, and is negative if the phrase lowers the number.
+        label: the label that it supports, or None for a number.
+        text_index: for a pair, 0 if the phrase is in the first text and 1 if in the second.
+    """
+
+    text: str
+    start: int
+    end: int
+    weight: float
+    label: str | None
+    text_index: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = vars(self) | {"text": clean_text(self.text)}
+        return {k: v for k, v in fields.items() if k != "text_index" or v is not None}
+
+
+class Question(NamedTuple):
+    texts: Example
+    labels: Mapping[str, int] | None  # Those to explain, with their columns. None for a number.
+
+
+def find_evidence(model: Model, questions: Iterable[Question]) -> list[tuple[Evidence, ...]]:
+    """Each question's evidence, the strongest first."""
+    found = []
+    for some in chunks(questions, _EXAMPLES_AT_ONCE, lambda question: question.texts):
+        searches = [_Search(question) for question in some]
+        for step in (_Search.passages_alone, _Search.words_left_out, _Search.phrases_left_out):
+            wanted = [
+                (search, example)
+                for search in searches
+                if search.passages
+                for example in dict.fromkeys(step(search))
+                if example not in search.outputs
+            ]
+            outputs = model([example for _, example in wanted]) if wanted else np.empty(0)
+            for (search, example), output in zip(wanted, outputs.astype(float), strict=True):
+                search.outputs[example] = output
+        found += [search.evidence() for search in searches]
+    return found
+
+
+class _Search:
+    """One question. Each step returns the examples whose outputs the next one needs.
+
+    A claim is a label to explain. A number has two: that it is so high, and that it is so low.
+    """
+
+    def __init__(self, question: Question) -> None:
+        self._texts, self._labels = question
+        self._claims = 2 if self._labels is None else len(self._labels)
+        by_text = [spans.passages(text, index) for index, text in enumerate(self._texts)]
+        self.passages = [passage for own in by_text for passage in own if self._claims]
+        self._starts = [
+            text[: own[:_PASSAGES_OF_THE_OTHER_TEXT][-1].span.end] if own else text
+            for text, own in zip(self._texts, by_text, strict=True)
+        ]
+        self._is_long = len(self.passages) > _PASSAGES_KEPT
+        self._shares = min(len(self._labels or "1"), _MOST_LABELS_PAID_FOR)
+        self._tried: list[Span] = []
+        self.outputs: dict[Example, np.ndarray] = {}
+
+    def passages_alone(self) -> list[Example]:
+        return list(map(self._alone, self.passages)) if self._is_long else []
+
+    def words_left_out(self) -> list[Example]:
+        if self._is_long:
+            support = np.array([self._support(self._alone(each)) for each in self.passages])
+            rankings = np.argsort(-support.T, kind="stable").tolist()
+            kept = _in_turn(rankings, _PASSAGES_KEPT * self._shares)
+            self.passages = [self.passages[index] for index in kept]
+        return [
+            self._alone(passage, word)
+            for passage in self.passages
+            for word in (None, *itertools.chain(*passage.clauses))
+        ]
+
+    def phrases_left_out(self) -> list[Example]:
+        runs, clauses = zip(*map(self._promising, range(self._claims)), strict=True)
+        times = self._shares * (2 if self._is_long else 1)
+        self._tried = _in_turn(runs, _RUNS_TRIED * times)
+        self._tried += _in_turn(clauses, _CLAUSES_TRIED * times)
+        words = (word for each in self.passages for clause in each.clauses for word in clause)
+        self._tried += [word for word in words if self._without(word) in self.outputs]
+        return [self._texts, *map(self._without, self._tried)]
+
+    def evidence(self) -> tuple[Evidence, ...]:
+        if not self._tried:
+            return ()
+        whole, own = self.outputs[self._texts], self._support(self._texts)
+        effects = np.array([own - self._support(self._without(span)) for span in self._tried])
+        effects[effects <= _ROUNDING * np.abs(own)] = 0
+        claims: list[tuple[str | None, Any, np.ndarray]] = [(None, (), effects.max(axis=1))]
+        if self._labels is not None:
+            claims = list(zip(self._labels, self._labels.values(), effects.T, strict=True))
+        found = [
+            self._described(span, (whole - self.outputs[self._without(span)])[column], label)
+            for label, column, effect in claims
+            for span in _strongest(dict(zip(self._tried, effect.tolist(), strict=True)))
+        ]
+        return tuple(sorted(found, key=lambda evidence: -abs(evidence.weight)))
+
+    def _promising(self, claim: int) -> tuple[list[Span], list[Span]]:
+        """Runs of strong words and the clauses around them, by their effect in their passages."""
+        runs: list[tuple[float, Span, Span]] = []
+        for passage in self.passages:
+            own = self._support(self._alone(passage))[claim]
+            effects = {
+                word: own - self._support(self._alone(passage, word))[claim]
+                for word in itertools.chain(*passage.clauses)
+            }
+            least = max(_STRONG_WORD * max(effects.values()), 0)
+            strong = {word for word, effect in effects.items() if effect > least}
+            for clause in passage.clauses:
+                for is_strong, group in itertools.groupby(clause, strong.__contains__):
+                    if is_strong and (run := list(group)):
+                        effect = sum(effects[word] for word in run) / math.sqrt(len(run))
+                        runs.append((effect, spans.joined(run), spans.joined(clause)))
+        runs.sort(reverse=True)
+        return (
+            [run for _, run, _ in runs],
+            [clause for *_, clause in runs if spans.word_spans(self._rest(clause)[:1000])],
+        )
+
+    def _support(self, example: Example) -> np.ndarray:
+        """For each claim."""
+        output = self.outputs[example]
+        if self._labels is None:
+            return np.array([output, -output])
+        chances = output[list(self._labels.values())].clip(1e-30, 1 - 1e-8)
+        return np.asarray(np.log(chances / (1 - chances)))
+
+    def _alone(self, passage: Passage, left_out: Span | None = None) -> Example:
+        index, start, end, _ = passage.span
+        text = self._texts[index][start:end]
+        if left_out:
+            text = spans.without(text, left_out.start - start, left_out.end - start)
+        return (*self._starts[:index], text, *self._starts[index + 1 :])
+
+    def _rest(self, span: Span) -> str:
+        return spans.without(self._texts[span.text_index], span.start, span.end)
+
+    def _without(self, span: Span) -> Example:
+        index = span.text_index
+        return (*self._texts[:index], self._rest(span), *self._texts[index + 1 :])
+
+    def _described(self, span: Span, weight: float, label: str | None) -> Evidence:
+        index, start, end, _ = span
+        side = index if len(self._texts) > 1 else None
+        return Evidence(self._texts[index][start:end], start, end, float(weight), label, side)
+
+
+def _in_turn(rankings: Iterable[Sequence[_T]], count: int) -> list[_T]:
+    """The first of each ranking, then the second of each, and so on, without repeats."""
+    turns = itertools.chain(*itertools.zip_longest(*rankings))
+    return list(dict.fromkeys(item for item in turns if item is not None))[:count]
+
+
+def _strongest(effects: Mapping[Span, float]) -> list[Span]:
+    """Spans that do not overlap. Four words displace one of them only with twice its effect."""
+    chosen: list[Span] = []
+    for span in sorted(effects, key=lambda span: -effects[span] / math.sqrt(span.words)):
+        least = _WEAKEST_SHOWN * max(map(effects.__getitem__, chosen), default=0)
+        if effects[span] > least and not any(map(span.overlaps, chosen)):
+            chosen.append(span)
+    return chosen[:_MOST_PHRASES]
