@@ -41,7 +41,7 @@ _ROUNDING = 1e-4  # A smaller relative change in an output may be only that.
 
 
 @dataclasses.dataclass(frozen=True)
-class Evidence:
+class Phrase:
     """A phrase that supports an answer.
 
     Attributes:
@@ -60,7 +60,7 @@ class Evidence:
     text_index: int | None = None
 
     def to_json(self) -> dict[str, Any]:
-        fields = vars(self) | {"text": clean_text(self.text)}
+        fields = vars(self) | {"text": clean_text(self.text), "weight": float(f"{self.weight:.6g}")}
         return {k: v for k, v in fields.items() if k != "text_index" or v is not None}
 
 
@@ -69,7 +69,7 @@ class Question(NamedTuple):
     labels: Mapping[str, int] | None  # Those to explain, with their columns. None for a number.
 
 
-def find_evidence(model: Model, questions: Iterable[Question]) -> list[tuple[Evidence, ...]]:
+def find_evidence(model: Model, questions: Iterable[Question]) -> list[tuple[Phrase, ...]]:
     """Each question's evidence, the strongest first."""
     found = []
     for some in chunks(questions, _EXAMPLES_AT_ONCE, lambda question: question.texts):
@@ -133,7 +133,7 @@ class _Search:
         self._tried += [word for word in words if self._without(word) in self.outputs]
         return [self._texts, *map(self._without, self._tried)]
 
-    def evidence(self) -> tuple[Evidence, ...]:
+    def evidence(self) -> tuple[Phrase, ...]:
         if not self._tried:
             return ()
         whole, own = self.outputs[self._texts], self._support(self._texts)
@@ -147,7 +147,7 @@ class _Search:
             for label, column, effect in claims
             for span in _strongest(dict(zip(self._tried, effect.tolist(), strict=True)))
         ]
-        return tuple(sorted(found, key=lambda evidence: -abs(evidence.weight)))
+        return tuple(sorted(found, key=lambda phrase: -abs(phrase.weight)))
 
     def _promising(self, claim: int) -> tuple[list[Span], list[Span]]:
         """Runs of strong words and the clauses around them, by their effect in their passages."""
@@ -193,10 +193,10 @@ class _Search:
         index = span.text_index
         return (*self._texts[:index], self._rest(span), *self._texts[index + 1 :])
 
-    def _described(self, span: Span, weight: float, label: str | None) -> Evidence:
+    def _described(self, span: Span, weight: float, label: str | None) -> Phrase:
         index, start, end, _ = span
         side = index if len(self._texts) > 1 else None
-        return Evidence(self._texts[index][start:end], start, end, float(weight), label, side)
+        return Phrase(self._texts[index][start:end], start, end, float(weight), label, side)
 
 
 def _in_turn(rankings: Iterable[Sequence[_T]], count: int) -> list[_T]:

@@ -1,0 +1,106 @@
+"""The training rows that a run keeps beside its model, and those of them nearest to a text."""
+
+import dataclasses
+import functools
+import io
+import logging
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import orjson
+
+from spebert_tf.core import files
+from spebert_tf.data.examples import Example
+from spebert_tf.reports.pages import shortened
+from spebert_tf.runs.folder import TRAINING_ROWS_FILE
+from spebert_tf.targets.base import Value
+
+_log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+MOST_ROWS = 20_000
+SHOWN = 3
+_MOST_CHARACTERS = 500  # Of a text.
+
+
+@dataclasses.dataclass(frozen=True)
+class Neighbour:
+    """A training row that is like a text.
+
+    Attributes:
+        row: its place in the training data, from 1.
+        text: its text, or the start of a long one. The texts of a pair have " / " between them.
+        label: its label, its labels or its number.
+        similarity: the cosine of the two embeddings.
+    """
+
+    row: int
+    text: str
+    label: Value
+    similarity: float
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"similarity": round(self.similarity, 4)}
+
+
+def write_training_rows(run: Path, examples: Sequence[Example], vectors: np.ndarray) -> None:
+    """`vectors` are the saved model's embeddings of the examples."""
+    rows = [(e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), e.target) for e in examples]
+    with files.atomic(run / TRAINING_ROWS_FILE) as scratch, scratch.open("wb") as file:
+        np.savez(
+            file,
+            format_version=FORMAT_VERSION,
+            rows=np.frombuffer(orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY), np.uint8),
+            vectors=_unit(vectors).astype(np.float16),
+        )
+
+
+class TrainingRows:
+    """Holds the file's bytes, and unpacks them only if they are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._bytes = path.read_bytes()
+
+    @classmethod
+    def of_run(cls, run: Path) -> Self | None:
+        """None if it has none, or this user may read the model but not its training texts."""
+        try:
+            return cls(run / TRAINING_ROWS_FILE)
+        except OSError:
+            return None
+
+    @functools.cached_property
+    def _unpacked(self) -> tuple[list[Any], np.ndarray]:
+        try:
+            with np.load(io.BytesIO(self._bytes)) as stored:
+                files.check_version(self._path, stored["format_version"].item(), FORMAT_VERSION)
+                return orjson.loads(stored["rows"].tobytes()), stored["vectors"].astype(np.float32)
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            _log.warning("%s is damaged, so no nearest rows are given", self._path)
+            return [], np.empty((0, 0))
+
+    def nearest(self, vectors: np.ndarray, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
+        """For each of the model's embeddings, the nearest first."""
+        rows, own = self._unpacked
+        vectors = _unit(vectors)
+        if own.shape[1] != vectors.shape[1]:
+            return [()] * len(vectors)
+        found = []
+        for vector in vectors:
+            cosines = (own @ vector).clip(-1, 1)
+            order = np.argsort(-cosines, kind="stable")[:count].tolist()
+            found.append(tuple(_neighbour(*rows[i], float(cosines[i])) for i in order))
+        return found
+
+
+def _neighbour(row: int, text: str, label: Any, similarity: float) -> Neighbour:
+    return Neighbour(row, text, tuple(label) if isinstance(label, list) else label, similarity)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    """The vectors of a pair that is encoded separately count as one."""
+    flat = vectors.reshape(len(vectors), -1)
+    return np.asarray(flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-12))
