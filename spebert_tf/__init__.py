@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from spebert_tf.export.api import export_model
     from spebert_tf.inference.answers import Prediction
     from spebert_tf.inference.calibrating import calibrate
+    from spebert_tf.inference.explaining.evidence import Phrase
+    from spebert_tf.inference.explaining.neighbours import Neighbour
     from spebert_tf.inference.loading import load
     from spebert_tf.inference.predictor import Predictor
     from spebert_tf.labelling.api import label
@@ -33,7 +35,9 @@ __all__ = [
     "LabelSettings",
     "MeanFusion",
     "MultitaskSettings",
+    "Neighbour",
     "PartPooling",
+    "Phrase",
     "Prediction",
     "Predictor",
     "Run",
@@ -57,6 +61,8 @@ _MODULES = {
     "inference.loading": ("load",),
     "inference.calibrating": ("calibrate",),
     "inference.answers": ("Prediction",),
+    "inference.explaining.evidence": ("Phrase",),
+    "inference.explaining.neighbours": ("Neighbour",),
     "inference.predictor": ("Predictor",),
     "labelling.api": ("label",),
     "labelling.settings": ("LabelSettings",),

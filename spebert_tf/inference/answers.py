@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from spebert_tf.inference.explaining.evidence import Phrase
+from spebert_tf.inference.explaining.neighbours import Neighbour
 from spebert_tf.inference.policy import Policy
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.trust import acceptance, familiarity, recall
@@ -33,6 +35,8 @@ class Prediction:
         familiarity: with `none_label`, from 0 to 1: high for a text like the training rows.
         accepted_labels: with `min_precision`, those of `labels` that can be used without a person.
         flagged: with `min_recall`, whether a person must read the text.
+        evidence: with `explain`, the phrases that most support the answer, the strongest first.
+        nearest: with `explain`, the most similar training rows, if the run keeps them.
     """
 
     label: str | None
@@ -50,6 +54,8 @@ class Prediction:
     familiarity: float | None = None
     accepted_labels: tuple[str, ...] | None = None
     flagged: bool | None = None
+    evidence: tuple[Phrase, ...] | None = None
+    nearest: tuple[Neighbour, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

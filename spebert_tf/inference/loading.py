@@ -12,6 +12,7 @@ from spebert_tf.hub import encoders, presets
 from spebert_tf.hub.families import FAMILIES
 from spebert_tf.hub.stored import MODEL_FILE
 from spebert_tf.inference.backends.base import Backend
+from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.forks import refuse_forked_tensorflow
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.folder import read_folder
@@ -57,6 +58,11 @@ def load(
         predictor = _load_export(Path(name), parser, parses, batch_size)
     else:
         predictor = predictor_for(open_model(name), parser, parses, batch_size)
+        predictor.reads_any_text = (
+            not parses or parser == "builtin" or not predictor.spec.needs_parts
+        )
+    if os.path.isabs(name):
+        predictor.training_rows = TrainingRows.of_run(Path(name))
     predictor.reload = functools.partial(_reload, name, parser, parses, batch_size)
     return predictor
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -10,23 +9,22 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.streams import chunks
 from spebert_tf.hub.vocabulary import Vocabulary
 from spebert_tf.inference import evaluating
 from spebert_tf.inference.answers import Answers, Prediction
 from spebert_tf.inference.backends.base import Backend
+from spebert_tf.inference.explaining.neighbours import TrainingRows
+from spebert_tf.inference.explaining.pooling import pooling_fields
+from spebert_tf.inference.explaining.predictions import evidence_for
+from spebert_tf.inference.given import example_chunks, is_lone
 from spebert_tf.inference.inferred import Inferred
 from spebert_tf.inference.policy import Policy
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.tables import limits
-from spebert_tf.tables.rows import cell_text, refuse_table
 from spebert_tf.targets.cells import clean_text, is_blank
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer
 from spebert_tf.trust import familiarity, recalibration
-
-EXAMPLES_AT_ONCE = 4096
 
 
 class Predictor:
@@ -49,6 +47,8 @@ class Predictor:
         self._backend = backend
         self._references = references
         self.reload: Callable[[str], Predictor] | None = None  # Internal. Takes the fingerprint.
+        self.training_rows: TrainingRows | None = None  # Internal.
+        self.reads_any_text = True  # Internal. Not so where a file holds the texts' trees.
 
     @property
     def spec(self) -> ModelSpec:
@@ -96,7 +96,8 @@ class Predictor:
         Args:
             texts: strings, or pairs of strings for a model that was trained on pairs.
             head: the task, if the model has several.
-            explain: also give `pooled_words` and `gate_weight`.
+            explain: also give `evidence`, `nearest`, `pooled_words` and `gate_weight`. It takes
+                about 20 times as long.
             min_precision: also give `confidence` and `accepted`, or for a number `interval`.
             none_label: the label for a text that fits none of the model's. Also give `familiarity`.
             min_recall: also give `flagged`, which catches this share of `positive_label`.
@@ -117,7 +118,8 @@ class Predictor:
         """Internal: `predict` by column, a chunk of rows at a time."""
         spec = self._spec.head(head)
         policy = policy.checked(spec)
-        for encoded, embeddings in self._run(texts, spec.arities):
+        for examples in example_chunks(texts, spec.arities):
+            encoded, embeddings = self._embedded(examples)
             inferred = self._inferred(spec, encoded, embeddings, compare=policy.needs_familiarity)
             answers = Answers.of(
                 spec,
@@ -126,7 +128,22 @@ class Predictor:
                 truncated=inferred.truncated,
                 unreadable=inferred.unreadable,
             ).under(policy, inferred.evidence(spec))
-            yield answers.adding(**_pooling(encoded, embeddings)) if explain else answers
+            if explain:
+                evidence = evidence_for(self, spec, examples, answers.predictions())
+                answers = answers.adding(evidence=evidence, **pooling_fields(encoded, embeddings))
+            if explain and self.training_rows:
+                answers = answers.adding(nearest=self.training_rows.nearest(inferred))
+            yield answers
+
+    def as_read(self, example: tuple[str, ...]) -> tuple[str, ...]:
+        """Internal: the example as it was given, without the ends that the model does not read."""
+        (encoded,) = self._featurizer.encode([_cleaned(example)])
+        return tuple(
+            text[: len(text) - len(text.lstrip()) + tokens.words[-1][1]]
+            if tokens.truncated and tokens.ids
+            else text
+            for text, tokens in zip(example, encoded.texts, strict=True)
+        )
 
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
         """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
@@ -144,7 +161,7 @@ class Predictor:
         parts = parts or [np.empty((0, self._spec.embedding_size), np.float32)]
         vectors = parts[0] if len(parts) == 1 else np.concatenate(parts)
         vectors = unit(vectors) if self._spec.normalize else vectors
-        return vectors[0] if _is_lone(texts) else vectors
+        return vectors[0] if is_lone(texts) else vectors
 
     def raw_embeddings(
         self, texts: Iterable[Any], prompt_name: str | None
@@ -225,66 +242,19 @@ class Predictor:
     def _run(
         self, texts: Iterable[Any], arities: tuple[int, ...], prompt: str | None = None
     ) -> Iterator[tuple[list[Encoded], Embeddings]]:
-        refuse_table("texts", texts)
-        checked = _examples([texts] if _is_lone(texts) else texts, arities)
-        for examples in chunks(checked, EXAMPLES_AT_ONCE, lambda example: example):
-            encoded = self._featurizer.encode(examples, prompt)
-            yield encoded, self._backend.embed([s for e in encoded for s in e.sequences])
+        return (self._embedded(examples, prompt) for examples in example_chunks(texts, arities))
+
+    def _embedded(
+        self, examples: Sequence[tuple[str, ...]], prompt: str | None = None
+    ) -> tuple[list[Encoded], Embeddings]:
+        encoded = self._featurizer.encode(list(map(_cleaned, examples)), prompt)
+        return encoded, self._backend.embed([s for e in encoded for s in e.sequences])
 
 
-def _is_lone(texts: object) -> bool:
-    """A string, or what a data frame has in place of one, such as NaN."""
-    return isinstance(texts, str | bytes) or not np.iterable(texts)
-
-
-def _examples(items: Iterable[Any], arities: tuple[int, ...]) -> Iterator[tuple[str, ...]]:
-    """Where texts and pairs would both do, the first item decides."""
-    for number, item in enumerate(items, 1):
-        if number == 1:
-            has_two = isinstance(item, tuple | list | np.ndarray) and len(item) == 2
-            arity = max(arities) if has_two else min(arities)
-        yield as_texts(item, arity, number)
-
-
-def as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:
-    """Checks an example that a program gave. None and NaN count as empty texts."""
-    texts = tuple(item) if isinstance(item, tuple | list | np.ndarray) else (item,)
-    if len(texts) != arity or any(not isinstance(t, str) and cell_text(t) for t in texts):
-        wanted = "a pair of strings" if arity == 2 else "a string"
-        raise SpebertError(f"Item {number} must be {wanted} for this model, not {item!r:.60}.")
-    strings = [text if isinstance(text, str) else "" for text in texts]
-    if max(map(len, strings)) > limits.MAX_TEXT_CHARACTERS:
-        raise limits.too_long(f"Item {number}")
-    return tuple([clean_text(text).strip() for text in strings])
+def _cleaned(example: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple([clean_text(text).strip() for text in example])
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     scaled: np.ndarray = vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-24)
     return scaled
-
-
-def _pooling(encoded: list[Encoded], embeddings: Embeddings) -> dict[str, list[Any]]:
-    count = len(encoded[0].sequences)
-    gates = embeddings.gates.reshape(len(encoded), count).mean(axis=1).tolist()
-    return {
-        "pooled_words": [
-            _pooled_words(example, embeddings.masks[index * count : (index + 1) * count])
-            for index, example in enumerate(encoded)
-        ],
-        "gate_weight": [None if math.isnan(gate) else gate for gate in gates],
-    }
-
-
-def _pooled_words(encoded: Encoded, masks: list[np.ndarray]) -> tuple[str, ...]:
-    weights = [mask[1:] for mask in masks]  # Without each [CLS].
-    if len(masks) < len(encoded.texts):  # A pair's second text comes before the last [SEP].
-        weights.append(masks[0][-1 - len(encoded.texts[1].ids) :])
-    words: list[str] = []
-    for tokens, own in zip(encoded.texts, weights, strict=True):
-        spans: list[tuple[int, int]] = []
-        pooled = (span for span, weight in zip(tokens.words, own, strict=False) if weight > 0)
-        for start, end in dict.fromkeys(pooled):
-            touches = spans and spans[-1][1] == start  # The tokenizer cuts "didn't" in three.
-            spans.append((spans.pop()[0] if touches else start, end))
-        words += [tokens.text[start:end] for start, end in spans if start < end]
-    return tuple(words)

@@ -3,6 +3,7 @@
 import collections
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,10 @@ from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
 from spebert_tf.inference.answers import Answers
+from spebert_tf.inference.explaining.columns import in_cells, spell_evidence, spell_nearest
+from spebert_tf.inference.given import EXAMPLES_AT_ONCE
 from spebert_tf.inference.policy import Policy
-from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor
+from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.tables.rows import Column, Row, cell_text
 from spebert_tf.tables.table import Table
@@ -35,6 +38,13 @@ _COLUMNS: dict[str, Callable[[Answers], Column]] = {
     "confidence": lambda a: _numbers(a, a.fields["confidence"]),
     "familiarity": lambda a: _numbers(a, a.fields["familiarity"]),
 }
+# How the columns that hold lists are spelled in a format that has none.
+_LISTS: dict[str, Callable[[Any], str]] = {
+    "accepted_labels": spell_set,
+    "evidence": spell_evidence,
+    "nearest": spell_nearest,
+}
+_EXPLAINED_AT_ONCE = 128
 
 
 def write_predictions(
@@ -68,8 +78,8 @@ def write_predictions(
 
 
 def _extra_column(answers: Answers, name: str, has_lists: bool) -> Column:
-    if name == "accepted_labels" and not has_lists:
-        return list(map(spell_set, answers.fields[name]))
+    if name in _LISTS and not has_lists:
+        return list(map(_LISTS[name], answers.fields[name]))
     return _COLUMNS[name](answers) if name in _COLUMNS else answers.fields[name]
 
 
@@ -103,9 +113,9 @@ def _numbers(answers: Answers, values: Sequence[Any]) -> np.ndarray:
     return np.array(Number().spell(numbers))[:, None]
 
 
-def row_chunks(table: Table, title: str) -> Iterator[list[Row]]:
+def row_chunks(table: Table, title: str, size: int = EXAMPLES_AT_ONCE) -> Iterator[list[Row]]:
     with progress_bar(title, None, "rows") as bar:
-        for chunk in chunks(table.rows(), EXAMPLES_AT_ONCE, lambda row: map(cell_text, row.values)):
+        for chunk in chunks(table.rows(), size, lambda row: map(cell_text, row.values)):
             yield chunk
             bar.update(len(chunk))
 
@@ -129,7 +139,9 @@ def predict_table(
     policy = policy.checked(spec)._replace(wants_familiarity=True)
 
     def results() -> Iterator[tuple[Sequence[Column], Answers]]:
-        for rows in row_chunks(table, "Predicting"):
+        for rows in row_chunks(
+            table, "Predicting", _EXPLAINED_AT_ONCE if explain else EXAMPLES_AT_ONCE
+        ):
             texts = list(map(columns.texts_of, rows))
             for answers in predictor.answers(texts, policy, head=head, explain=explain):
                 own, rows = rows[: len(answers.outputs)], rows[len(answers.outputs) :]
@@ -138,11 +150,12 @@ def predict_table(
                     counts[name] += sum(answers.fields.get(name, ()))
                 familiar = np.delete(answers.fields["familiarity"], answers.fields["blank"])
                 counts["unfamiliar"] += int(familiarity.is_unfamiliar(spec, familiar).sum())
+                answers = in_cells(answers, own, columns, table.columns) if explain else answers
                 yield [[row.values[position] for row in own] for position in positions], answers
 
     extras = ["truncated", *_policy_columns(spec, policy)]
     if explain:
-        extras += ["pooled_words", "gate_weight"]
+        extras += _explaining_columns(predictor, on_screen=path is None and sys.stdout.isatty())
     own_names = [table.columns[position] for position in positions]
     write_predictions(path, spec, own_names, results(), extras=extras, label_columns=label_columns)
     if not counts:
@@ -158,6 +171,12 @@ def _policy_columns(head: HeadSpec, policy: Policy) -> list[str]:
         names += ["confidence", "accepted"] if head.labels else ["low", "high"]
         names += ["accepted_labels"] if isinstance(head.target, LabelSet) else []
     return [*names, "flagged"] if policy.min_recall is not None else names
+
+
+def _explaining_columns(predictor: Predictor, *, on_screen: bool) -> list[str]:
+    """Scripts count on the columns of part pooling, by name or place, even where they are empty."""
+    pooling = ["pooled_words", "gate_weight"] if predictor.spec.needs_parts or not on_screen else []
+    return [*pooling, "evidence", *(["nearest"] if predictor.training_rows else [])]
 
 
 def _warn_of_drift(counts: collections.Counter[str], head: HeadSpec, name: str) -> None:

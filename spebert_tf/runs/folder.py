@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 SUSPECTS_FILE = "suspect_labels.csv"
+TRAINING_ROWS_FILE = "training_rows.npz"
 ESTIMATOR_MARK = ".estimator"  # In a run that the estimator's next fit may replace.
 METRICS = (
     "accuracy", "macro_f1", "micro_f1", "precision", "recall", "f1", "pearson", "spearman",
@@ -33,6 +34,7 @@ _CHECKPOINTS = tuple(
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
     "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE, ESTIMATOR_MARK,
+    TRAINING_ROWS_FILE,
     "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
     *_CHECKPOINTS, "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,
 )  # fmt: skip

@@ -18,7 +18,11 @@ class Flags(ModelFlags):
         None, "A .tsv, .csv, .jsonl, .xlsx or .parquet file. Default: TSV on stdout."
     )
     head: str | None = option(None, "For a multitask model: sentiment, paraphrase or similarity.")
-    explain: bool = option(False, "Add the pooled words and the gate's weight.")
+    explain: bool = option(
+        False,
+        "Add evidence, the phrases that support each answer, and the nearest training rows. It "
+        "takes about 20 times as long.",
+    )
     min_precision: float | None = option(
         None,
         "Add confidence and accepted: as many rows are accepted as leave this share of them right. "

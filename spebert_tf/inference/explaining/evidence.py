@@ -36,6 +36,7 @@ _PASSAGES_OF_THE_OTHER_TEXT = 3  # Of a pair, beside a passage that is predicted
 _RUNS_TRIED, _CLAUSES_TRIED = 6, 2  # Twice as many in a long text, whose passages cost little.
 _MOST_LABELS_PAID_FOR = 3  # Further labels share the tries of these.
 _STRONG_WORD = 0.25  # Of the effect of its passage's strongest.
+_WORDS_IN_A_SHORT_RUN = 4
 _WEAKEST_SHOWN = 0.2  # Of the effect of the strongest phrase.
 _ROUNDING = 1e-4  # A smaller relative change in an output may be only that.
 
@@ -106,7 +107,7 @@ class _Search:
         ]
         self._is_long = len(self.passages) > _PASSAGES_KEPT
         self._shares = min(len(self._labels or "1"), _MOST_LABELS_PAID_FOR)
-        self._tried: list[Span] = []
+        self._tried: dict[Span, float] = {}  # With their sizes.
         self.outputs: dict[Example, np.ndarray] = {}
 
     def passages_alone(self) -> list[Example]:
@@ -127,10 +128,15 @@ class _Search:
     def phrases_left_out(self) -> list[Example]:
         runs, clauses = zip(*map(self._promising, range(self._claims)), strict=True)
         times = self._shares * (2 if self._is_long else 1)
-        self._tried = _in_turn(runs, _RUNS_TRIED * times)
-        self._tried += _in_turn(clauses, _CLAUSES_TRIED * times)
-        words = (word for each in self.passages for clause in each.clauses for word in clause)
-        self._tried += [word for word in words if self._without(word) in self.outputs]
+        is_short = len(self.passages) <= len(self._texts)  # Else no word's effect is known yet.
+        words = [
+            word for each in self.passages if is_short for word in itertools.chain(*each.clauses)
+        ]
+        self._tried = {
+            **{word: 1 for word in words if self._without(word) in self.outputs},
+            **{clause: clause.words for clause in _in_turn(clauses, _CLAUSES_TRIED * times)},
+            **{run: _size_of_run(run) for run in _in_turn(runs, _RUNS_TRIED * times)},
+        }
         return [self._texts, *map(self._without, self._tried)]
 
     def evidence(self) -> tuple[Phrase, ...]:
@@ -145,7 +151,7 @@ class _Search:
         found = [
             self._described(span, (whole - self.outputs[self._without(span)])[column], label)
             for label, column, effect in claims
-            for span in _strongest(dict(zip(self._tried, effect.tolist(), strict=True)))
+            for span in _strongest(dict(zip(self._tried, effect, strict=True)), self._tried)
         ]
         return tuple(sorted(found, key=lambda phrase: -abs(phrase.weight)))
 
@@ -205,10 +211,17 @@ def _in_turn(rankings: Iterable[Sequence[_T]], count: int) -> list[_T]:
     return list(dict.fromkeys(item for item in turns if item is not None))[:count]
 
 
-def _strongest(effects: Mapping[Span, float]) -> list[Span]:
-    """Spans that do not overlap. Four words displace one of them only with twice its effect."""
+def _size_of_run(run: Span) -> float:
+    """A short one is smaller than a word, so that "not bad" wins a tie with "not" and "bad"."""
+    return (
+        1 if run.words == 1 else max(run.words, _WORDS_IN_A_SHORT_RUN) / (_WORDS_IN_A_SHORT_RUN + 1)
+    )
+
+
+def _strongest(effects: Mapping[Span, float], sizes: Mapping[Span, float]) -> list[Span]:
+    """Spans that do not overlap. One of four times the size needs twice the effect."""
     chosen: list[Span] = []
-    for span in sorted(effects, key=lambda span: -effects[span] / math.sqrt(span.words)):
+    for span in sorted(effects, key=lambda span: -effects[span] / math.sqrt(sizes[span])):
         least = _WEAKEST_SHOWN * max(map(effects.__getitem__, chosen), default=0)
         if effects[span] > least and not any(map(span.overlaps, chosen)):
             chosen.append(span)

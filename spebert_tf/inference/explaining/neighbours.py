@@ -14,6 +14,7 @@ import orjson
 
 from spebert_tf.core import files
 from spebert_tf.data.examples import Example
+from spebert_tf.inference.inferred import Inferred
 from spebert_tf.reports.pages import shortened
 from spebert_tf.runs.folder import TRAINING_ROWS_FILE
 from spebert_tf.targets.base import Value
@@ -82,16 +83,16 @@ class TrainingRows:
             _log.warning("%s is damaged, so no nearest rows are given", self._path)
             return [], np.empty((0, 0))
 
-    def nearest(self, vectors: np.ndarray, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
-        """For each of the model's embeddings, the nearest first."""
+    def nearest(self, inferred: Inferred, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
+        """For each row, the nearest first. A blank one has none."""
         rows, own = self._unpacked
-        vectors = _unit(vectors)
+        vectors = _unit(inferred.vectors)
         if own.shape[1] != vectors.shape[1]:
             return [()] * len(vectors)
         found = []
-        for vector in vectors:
+        for vector, is_blank in zip(vectors, inferred.blank, strict=True):
             cosines = (own @ vector).clip(-1, 1)
-            order = np.argsort(-cosines, kind="stable")[:count].tolist()
+            order = np.argsort(-cosines, kind="stable")[: 0 if is_blank else count].tolist()
             found.append(tuple(_neighbour(*rows[i], float(cosines[i])) for i in order))
         return found
 

@@ -28,12 +28,11 @@ def evidence_for(
 
     `model` stands in for `outputs_of`, where the work has to wait its turn.
     """
-    questions = [
-        Question(texts, {})
-        if each.blank
-        else question(head, predictor.as_read(texts), each.labels or (each.label,))
-        for texts, each in zip(examples, predictions, strict=True)
-    ]
+    questions = []
+    for given, each in zip(examples, predictions, strict=True):
+        texts = predictor.as_read(given) if each.truncated else given
+        labels = each.labels or (each.label,)
+        questions.append(Question(texts, {}) if each.blank else question(head, texts, labels))
     return answered(predictor, head, questions, model)
 
 
