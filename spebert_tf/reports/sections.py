@@ -28,6 +28,12 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[object]]
 
 
+class Marked(NamedTuple):
+    """A cell of users' text, in pieces."""
+
+    pieces: Sequence[tuple[str, bool]]  # Each with whether it is highlighted.
+
+
 class Section(NamedTuple):
     title: str
     text: str

@@ -16,7 +16,14 @@ import numpy as np
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.linear import Linear
 from spebert_tf.recipes import common
-from spebert_tf.recipes.automatic import candidates, planning, reporting, steps, stored_folds
+from spebert_tf.recipes.automatic import (
+    candidates,
+    explaining,
+    planning,
+    reporting,
+    steps,
+    stored_folds,
+)
 from spebert_tf.recipes.automatic.blending import blended, blended_head, mean_of
 from spebert_tf.recipes.automatic.budget import Budget
 from spebert_tf.recipes.automatic.candidates import Candidate, FoldResult
@@ -99,6 +106,7 @@ def run(
     )
     if folder.writable:
         model.save(folder.model)
+        explaining.keep_training_rows(folder.path, heads, final.vectors, trained)
 
     step = sum(progress.step for progress in trainer.progress.values())
     # For labelled pairs the first model is the siamese one, whose frozen embeddings say the most.

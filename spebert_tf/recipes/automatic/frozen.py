@@ -20,7 +20,7 @@ from spebert_tf.inference.loading import pretrained_model
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.linear import Linear
 from spebert_tf.model_folder.stored_model import StoredModel
-from spebert_tf.recipes.automatic import candidates, reporting, steps
+from spebert_tf.recipes.automatic import candidates, explaining, reporting, steps
 from spebert_tf.recipes.automatic.budget import Budget
 from spebert_tf.recipes.automatic.choices import Choices
 from spebert_tf.recipes.automatic.heads import Heads
@@ -58,6 +58,7 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
     )
     if folder.writable:
         model.save(folder.model)
+        explaining.keep_training_rows(folder.path, heads, vectors, trained)
 
     def evaluate(split: str, own: np.ndarray) -> Evaluation:
         result = candidates.run_fold(heads, vectors, fitted, Fold(split, trained, split, own))
