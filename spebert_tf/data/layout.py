@@ -25,6 +25,11 @@ class FileLayout:
     class_names: Sequence[str] = ()  # Of the class ids, where the file gave both.
     missing_values: Sequence[str] = ()  # The cells that meant no answer.
 
+    @classmethod
+    def of_classes(cls, names: Sequence[str]) -> "FileLayout":
+        """Of a file of which nothing is known but the names of its class ids."""
+        return cls(format="", width=0, header=True, text_positions=(), class_names=names)
+
     def to_json(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(vars(self))))
 

@@ -58,8 +58,10 @@ def export(
 
 def _for_loading_back(spec: ModelSpec, head: HeadSpec, tensors: Tensors) -> dict[str, Any]:
     """What the libraries' own files cannot say. model_folder/trained.py reads it."""
-    written = dataclasses.replace(head, kind="softmax") if head.kind == "logistic" else head
-    line = [tensors.get(f"heads.{head.name}.{kind}") for kind in ("weight", "bias")]
+    # Held-out figures need the training rows' embeddings, which a folder for the hub must not have.
+    kind = "softmax" if head.kind == "logistic" else head.kind
+    written = dataclasses.replace(head, kind=kind, held_out=None)
+    line = [tensors.get(f"heads.{head.name}.{part}") for part in ("weight", "bias")]
     return {
         "head": dataclasses.asdict(written),
         "pair_encoding": spec.pair_encoding,

@@ -11,6 +11,7 @@ import numpy as np
 from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data import targets
 from spebert_tf.data.examples import Example
+from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.problems import read_labelled
 from spebert_tf.inference.inferred import Inferred, joined
 from spebert_tf.inference.lists import table_of
@@ -46,7 +47,8 @@ def given_examples(
 ) -> list[Example]:
     """The rows of a program's lists."""
     table = table_of(texts, labels, needs_labels=not isinstance(head.target, match.Match))
-    return read_examples(table, TableSettings(), dataclasses.replace(head, file_layout=None))
+    layout = FileLayout.of_classes((head.file_layout or {}).get("class_names", ())).to_json()
+    return read_examples(table, TableSettings(), dataclasses.replace(head, file_layout=layout))
 
 
 def read_examples(

@@ -62,10 +62,6 @@ def head_weights(encoder: Encoder, spec: ModelSpec, head: HeadSpec) -> dict[str,
 def _classifier_spec(encoder: Encoder) -> ModelSpec | None:
     if not (found := encoder.classifier):
         return None
-    # We know nothing of its training file, except that it may have given labels by their ids.
-    layout = FileLayout(
-        format="", width=0, header=True, text_positions=(), class_names=found.labels
-    )
     head = HeadSpec(
         "classifier" if found.labels else "score",
         found.kind,
@@ -73,7 +69,7 @@ def _classifier_spec(encoder: Encoder) -> ModelSpec | None:
         found.labels,
         score_range=(0, 1) if found.kind == "probability" else None,
         input_norm=found.input_norm,
-        file_layout=layout.to_json(),
+        file_layout=FileLayout.of_classes(found.labels).to_json(),
         text_or_pair=not found.is_cross_encoder,
     )
     return dataclasses.replace(

@@ -14,6 +14,8 @@ def scored_labels(prediction: Prediction, task: str) -> list[dict[str, Any]]:
     """A threshold can make a label the prediction though another is likelier; it still leads."""
     chosen = prediction.labels or (prediction.label,)
     ranked = sorted(prediction.probabilities.items(), key=lambda x: (x[0] not in chosen, -x[1]))
+    if prediction.label is not None and prediction.label not in prediction.probabilities:
+        ranked.insert(0, (prediction.label, 1 - (prediction.familiarity or 0)))  # It fits none.
     entries: list[dict[str, Any]] = [
         {"label": label, "score": score}
         for label, score in ranked or [(task, prediction.score or 0.0)]
@@ -22,8 +24,9 @@ def scored_labels(prediction: Prediction, task: str) -> list[dict[str, Any]]:
         entries = [entry | {"predicted": entry["label"] in chosen} for entry in entries]
     if prediction.blank:
         entries[0]["blank"] = True
-    if prediction.accepted is not None:
-        entries[0]["accepted"] = prediction.accepted
+    for field in ("accepted", "accepted_labels", "familiarity", "flagged"):
+        if (value := getattr(prediction, field)) is not None:
+            entries[0][field] = value
     if prediction.interval is not None:
         entries[0]["low"], entries[0]["high"] = prediction.interval
     return entries

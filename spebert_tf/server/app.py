@@ -19,6 +19,7 @@ from spebert_tf.inference.predictor import Predictor
 from spebert_tf.server import schemas
 from spebert_tf.server.admission import HEALTH_ROUTES, Admission
 from spebert_tf.server.batching import Batcher
+from spebert_tf.server.defaults import Defaults
 from spebert_tf.server.errors import OPENAI_ROUTES, error_response
 from spebert_tf.server.limits import Limits
 from spebert_tf.server.listening import url_of
@@ -33,8 +34,7 @@ def make_app(
     limits: Limits,
     *,
     name: str,
-    head: str | None = None,
-    positive_label: str | None = None,
+    defaults: Defaults | None = None,
     served_model_name: str | None = None,
     api_key: str | None = None,
 ) -> FastAPI:
@@ -48,8 +48,7 @@ def make_app(
         limits,
         name=name,
         served_model_name=served_model_name or name,
-        head=head,
-        positive_label=positive_label,
+        defaults=defaults or Defaults(),
     )
     labels = list[schemas.ScoredLabel]
     routes: dict[str, tuple[Any, Any]] = {

@@ -29,6 +29,11 @@ class PredictRequest(TextRequest):
     min_precision: float | None = Field(
         None, gt=0, lt=1, description="Adds `accepted`, or `low` and `high`, to the first entry."
     )
+    none_label: str | None = Field(
+        None, max_length=200, description="Leads if a text fits no label. Adds `familiarity`."
+    )
+    min_recall: float | None = Field(None, gt=0, lt=1, description="Adds `flagged`.")
+    positive_label: str | None = Field(None, description="The label that `min_recall` catches.")
     parameters: Parameters | None = None
 
 
@@ -38,6 +43,9 @@ class ScoredLabel(BaseModel):
     predicted: bool | None = Field(None, description="For a model that gives several labels.")
     blank: bool | None = Field(None, description="The text is blank, so the scores mean nothing.")
     accepted: bool | None = None
+    accepted_labels: list[str] | None = None
+    familiarity: float | None = None
+    flagged: bool | None = None
     low: float | None = None
     high: float | None = None
 

@@ -10,12 +10,14 @@ from fastapi import HTTPException, Response
 from spebert_tf import __version__
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.answers import Prediction
+from spebert_tf.inference.policy import Policy
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.inference.reranking import ranking_label, relevance
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.server import schemas, tokens
 from spebert_tf.server.answers import json_response, openai_list, scored_labels
 from spebert_tf.server.batching import Batcher, Example
+from spebert_tf.server.defaults import POLICY_FIELDS, Defaults
 from spebert_tf.server.limits import Limits
 from spebert_tf.tables.cells import clean_text
 from spebert_tf.tables.limits import MAX_TEXT_CHARACTERS
@@ -30,8 +32,6 @@ class _Embedded(NamedTuple):
 
 
 class Service:
-    """`head` and `positive_label` serve the requests that name none."""
-
     def __init__(
         self,
         predictor: Predictor,
@@ -40,8 +40,7 @@ class Service:
         *,
         name: str,
         served_model_name: str,
-        head: str | None,
-        positive_label: str | None,
+        defaults: Defaults,
     ) -> None:
         self._predictor = predictor
         self._batcher = batcher
@@ -49,12 +48,11 @@ class Service:
         self._name = name
         self._served_model_name = served_model_name
         self._spec = predictor.spec
-        self._head = self._spec.head(head or predictor.heads[0])
-        self._positive_label = positive_label
+        self._head = self._spec.head(defaults.head or predictor.heads[0])
+        self._defaults = defaults
         self._is_embedder = not self._head.labels and self._spec.sequences_of(self._head) == 2
         self._fingerprint = predictor.fingerprint  # Slow for a large model, so not in a request.
-        if positive_label is not None:
-            ranking_label(self._head, positive_label)
+        defaults.check_for(self._head)
 
     async def predict(self, request: schemas.PredictRequest) -> Response:
         """Each input's labels with their probabilities, the predicted one first, or its number."""
@@ -69,10 +67,10 @@ class Service:
     async def rerank(self, request: schemas.RerankRequest) -> Response:
         """The texts by their score against the query, the best first."""
         _check_raw_scores(request.raw_scores, self._head)
-        label = ranking_label(self._head, request.positive_label or self._positive_label)
+        label = ranking_label(self._head, request.positive_label or self._defaults.positive_label)
         pairs = [(request.query, text) for text in self._batch(request.texts)]
         predictions = await self._run(
-            self._predictions, pairs, request.truncate, self._head.name, None
+            self._predictions, pairs, request.truncate, self._head.name, Policy()
         )
         ranks: list[dict[str, Any]] = [
             {"index": index, "score": relevance(prediction, label)}
@@ -176,8 +174,10 @@ class Service:
                 if head.is_pair
                 else 'This model takes one text: "a", or [["a"], ["b"]] for a batch.'
             )
+        defaults = self._defaults if head is self._head else Defaults()
+        policy = defaults.policy(request.model_dump(include=POLICY_FIELDS, exclude_unset=True))
         predictions = await self._run(
-            self._predictions, examples, request.truncate, head.name, request.min_precision
+            self._predictions, examples, request.truncate, head.name, policy
         )
         top_k = request.parameters.top_k if request.parameters else None
         answers = [scored_labels(prediction, head.name)[:top_k] for prediction in predictions]
@@ -216,9 +216,10 @@ class Service:
         return results
 
     def _predictions(
-        self, examples: Sequence[Example], head: str, min_precision: float | None
+        self, examples: Sequence[Example], head: str, policy: Policy
     ) -> list[Prediction]:
-        return self._predictor.predict(examples, head=head, min_precision=min_precision)
+        asked = {name: getattr(policy, name) for name in POLICY_FIELDS}
+        return self._predictor.predict(examples, head=head, **asked)
 
     def _embeddings(self, examples: Sequence[Example], prompt: str | None) -> list[_Embedded]:
         return [

@@ -119,6 +119,17 @@ def test_training_starts_from_the_head_of_its_own_task_alone(name):
     assert (other.spec.pooling, continuing.kept_head(other.encoder, other.spec)) == ("mean", None)
 
 
+def test_a_classifier_is_calibrated_on_labels_given_by_their_ids(tmp_path):
+    folder, texts = families.folder("distilbert-labels"), [t for t, _ in toys.demo_rows()[:90]]
+    ids = [0] * 72 + [1, 2] * 9
+    spebert_tf.calibrate(folder, tmp_path / "copy", texts, ids)
+    predictions = spebert_tf.load(tmp_path / "copy").predict(texts, min_precision=0.5)
+    assert sum(p.probabilities["negative"] for p in predictions) == pytest.approx(72, abs=6)
+    assert [p.confidence for p in predictions] == [
+        max(p.probabilities.values()) for p in predictions
+    ]
+
+
 def test_search_reranks_the_nearest_rows(toy_encoder, tmp_path, capsys):
     corpus = [text for text, _ in toys.demo_rows()[:20]]
     file = toys.write_csv(tmp_path / "corpus.csv", [("text",), *((text,) for text in corpus)])

@@ -6,6 +6,7 @@ import threading
 import requests
 
 from spebert_tf.server import app, listening
+from spebert_tf.server.defaults import Defaults
 from spebert_tf.server.limits import Limits
 from tests.export.models import TEXTS
 
@@ -14,8 +15,13 @@ A, B, C = TEXTS[3:6]
 
 @contextlib.contextmanager
 def serving(predictor, **options):
-    limits = {each.name: options.pop(each.name, each.default) for each in Limits.options()}
-    server = app.make_server(app.make_app(predictor, Limits(**limits), name="toy", **options))
+    limits, defaults = (
+        kind(**{each.name: options.pop(each.name, each.default) for each in kind.options()})
+        for kind in (Limits, Defaults)
+    )
+    server = app.make_server(
+        app.make_app(predictor, limits, name="toy", defaults=defaults, **options)
+    )
     with listening.listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.inference import loading
+from spebert_tf.server.defaults import Defaults
 from spebert_tf.server.limits import Limits
 from spebert_tf.settings.options import option
 
@@ -13,14 +14,10 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(Limits, ParserFlag):
+class Flags(Limits, Defaults, ParserFlag):
     host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 is every one.")
     port: int = option(8080, "0 takes any free port.", low=0, high=65535)
     api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
-    head: str | None = option(None, "The task of requests that name none. Default: the first.")
-    positive_label: str | None = option(
-        None, "The label by which /rerank ranks. Default: the one that training was given."
-    )
     served_model_name: str | None = option(
         None, "How OpenAI's routes and /info call the model. Default: its folder's name."
     )
@@ -39,8 +36,7 @@ def run(flags: Flags) -> None:
             flags,
             name=Path(flags.model_dir).resolve().name,
             served_model_name=flags.served_model_name,
-            head=flags.head,
-            positive_label=flags.positive_label,
+            defaults=flags,
             api_key=api_key,
         )
         predictor.encode("The first call is the slow one.")
