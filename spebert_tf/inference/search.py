@@ -10,7 +10,8 @@ from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
-from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE, Predictor, unit
+from spebert_tf.inference.given import EXAMPLES_AT_ONCE
+from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.tables.writing import matrix_writer
 from spebert_tf.targets.cells import is_blank
 
