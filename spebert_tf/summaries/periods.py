@@ -17,6 +17,7 @@ PERIODS: dict[str, Callable[[datetime.date], tuple[str, int]]] = {
     "year": lambda day: (str(day.year), day.year),
 }
 _CLOCK = re.compile(r"T?\d\d?:\d\d[\d:.,]*(?: ?[AaPp][Mm])?(?: ?(?:Z|[A-Z]{3,4})?(?:[+-][\d:]+)?)")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d\d|\d{4})\b")
 # A spreadsheet's count of days, or Unix time in seconds or milliseconds, from about 2000 on.
 _COUNTED = re.compile(r"(?:([345]\d{4})|(1\d{9})(?:\d{3})?)(?:[.,]\d+)?")
@@ -38,6 +39,8 @@ def is_day_first(cells: Iterable[str]) -> bool | None:
 
 def period_of(cell: str, period: str, *, day_first: bool) -> tuple[str, int] | None:
     """That of the day as it is written, whatever its time zone. None if the cell holds no date."""
+    if _ISO_DAY.match(cell):  # The usual form, which need not be searched for its clock.
+        return _period_of(cell[:10], period, day_first)
     text = cell[:_LONGEST_DATE].strip()
     if counted := _COUNTED.fullmatch(text):
         days = int(counted[1]) - _DAYS_TO_1970 if counted[1] else int(counted[2]) // 86_400

@@ -1,6 +1,7 @@
 """The random sample of a table: drawing it to be labelled, and finding its labelled rows again."""
 
 import collections
+import contextlib
 import dataclasses
 import heapq
 import random
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import projects
-from spebert_tf.data.columns import Columns
+from spebert_tf.data.columns import Columns, TextColumns
 from spebert_tf.data.files import open_table
 from spebert_tf.data.problems import read_labelled
 from spebert_tf.model_folder.heads import HeadSpec
@@ -57,10 +58,7 @@ def read_sample(
     if isinstance(source, str) and projects.is_project(source):
         return _from_project(source, head)
     names = columns.text_names(like) or head.text_columns
-    own = TableSettings()  # The flags describe the other file, and this one may be ours.
-    if isinstance(source, str) and source == like.name:
-        source, own = like, settings
-    table = open_table(source, own, trained_on=names) if isinstance(source, str) else source
+    table, own = _open(source, like, settings, names)
     keys = [name_key(name) for name in table.columns]
     is_ours = keys[:1] == [_ROW] and _LABEL in keys
     if is_ours and not any(cell_text(r.values[keys.index(_LABEL)]).strip() for r in table.rows()):
@@ -85,6 +83,11 @@ def read_sample(
     if unreached := _unreached([answer.value for answer in answers]):
         del answers[-unreached:]
         notes.append(f"The last {unreached:,} rows of {table.name} are taken to be unlabelled yet.")
+    if 2 * (empty := sum(answer.value == () for answer in answers)) > len(answers):
+        notes.append(
+            f"{empty:,} rows of {table.name} have an empty cell, which counts as having no label. "
+            "If nobody has read them, delete them."
+        )
     skipped = sum(line <= split.examples[-1].line for line in rows) - len(split.examples)
     if skipped > 0 and head.labels and table is not like:
         notes.append(
@@ -92,6 +95,21 @@ def read_sample(
             "out. If they fit no label, write none: leaving them out makes the shares too high."
         )
     return Sample(table.name, answers, notes)
+
+
+def _open(
+    source: str | Table, like: Table, settings: TableSettings, names: TextColumns
+) -> tuple[Table, TableSettings]:
+    """The flags describe the whole file. They apply to a sample that is in the same form."""
+    if not isinstance(source, str):
+        return source, TableSettings()
+    if source == like.name:
+        return like, settings
+    with contextlib.suppress(SpebertError):
+        table = open_table(source, settings, trained_on=names)
+        if table.columns[: len(like.columns)] == like.columns:
+            return table, settings
+    return open_table(source, TableSettings(), trained_on=names), TableSettings()
 
 
 def _cells(keys: Sequence[str], row: Row) -> dict[str, str]:

@@ -3,16 +3,19 @@
 Shapes: G groups, K outputs. An axis of 2 parts the rows that fit a label from those that fit none.
 """
 
-from collections.abc import Collection
+import operator
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from spebert_tf.core.progress import progress_bar
+from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
 from spebert_tf.inference.evaluating import Model
 from spebert_tf.inference.inferred import Inferred, joined
-from spebert_tf.inference.tables import row_chunks
+from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.summaries.groups import MOST_GROUPS, Grouping
 from spebert_tf.summaries.reservoir import Reservoir
@@ -51,7 +54,7 @@ class Tally:
         self._sure_from: float | None = None
         self._read = 0
 
-    def add(self, groups: np.ndarray, inferred: Inferred, texts: list[tuple[str, ...]]) -> None:
+    def add(self, groups: np.ndarray, inferred: Inferred, texts: Sequence[tuple[str, ...]]) -> None:
         self.blank += np.bincount(groups[inferred.blank], minlength=MOST_GROUPS)
         kept = np.flatnonzero(~inferred.blank)
         numbers, self._read = self._read + 1 + kept, self._read + len(groups)
@@ -108,6 +111,10 @@ class Tally:
 
 
 def scan(model: Model, table: Table, columns: Columns, grouping: Grouping, tally: Tally) -> None:
-    for rows in row_chunks(table, "Summarizing"):
-        groups, texts = np.array(grouping.of(rows)), list(map(columns.texts_of, rows))
-        tally.add(groups, joined(model.infer(texts, head=tally.head.name)), texts)
+    rows = ((row, columns.texts_of(row)) for row in table.rows())
+    with progress_bar("Summarizing", None, "rows") as bar:
+        for chunk in chunks(rows, EXAMPLES_AT_ONCE, operator.itemgetter(1)):
+            own, texts = zip(*chunk, strict=True)
+            groups = np.array(grouping.of(own))
+            tally.add(groups, joined(model.infer(texts, head=tally.head.name)), texts)
+            bar.update(len(chunk))
