@@ -113,7 +113,7 @@ def _numbers(answers: Answers, values: Sequence[Any]) -> np.ndarray:
     return np.array(Number().spell(numbers))[:, None]
 
 
-def row_chunks(table: Table, title: str, size: int = EXAMPLES_AT_ONCE) -> Iterator[list[Row]]:
+def _row_chunks(table: Table, title: str, size: int = EXAMPLES_AT_ONCE) -> Iterator[list[Row]]:
     with progress_bar(title, None, "rows") as bar:
         for chunk in chunks(table.rows(), size, lambda row: map(cell_text, row.values)):
             yield chunk
@@ -139,7 +139,7 @@ def predict_table(
     policy = policy.checked(spec)._replace(wants_familiarity=True)
 
     def results() -> Iterator[tuple[Sequence[Column], Answers]]:
-        for rows in row_chunks(
+        for rows in _row_chunks(
             table, "Predicting", _EXPLAINED_AT_ONCE if explain else EXAMPLES_AT_ONCE
         ):
             texts = list(map(columns.texts_of, rows))
@@ -217,6 +217,6 @@ def embed_table(
     """Writes a `.npy` file with one row for each of the table's, and returns its shape."""
     shape = (sum(1 for _ in table.rows()), predictor.encode([]).shape[1])
     with matrix_writer(path, shape) as write:
-        for chunk in row_chunks(table, "Embedding"):
+        for chunk in _row_chunks(table, "Embedding"):
             write(predictor.encode(columns.texts_of(row)[0] for row in chunk))
     return shape

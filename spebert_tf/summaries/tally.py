@@ -14,8 +14,8 @@ from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
 from spebert_tf.data.columns import Columns
 from spebert_tf.inference.evaluating import Model
+from spebert_tf.inference.given import EXAMPLES_AT_ONCE
 from spebert_tf.inference.inferred import Inferred, joined
-from spebert_tf.inference.predictor import EXAMPLES_AT_ONCE
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.summaries.groups import MOST_GROUPS, Grouping
 from spebert_tf.summaries.reservoir import Reservoir

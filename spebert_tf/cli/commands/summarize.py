@@ -79,7 +79,9 @@ def _print_groups(summary: Summary) -> None:
     print_table(rows)
     _print_rest(len(summary.groups) - _MOST_GROUPS, "more groups")
     if summary.comparisons:
-        print(f"\nClear differences: {len(summary.changes):,}, in {summary.comparisons:,} comparisons")
+        print(
+            f"\nClear differences: {len(summary.changes):,}, in {summary.comparisons:,} comparisons"
+        )
     for change in summary.changes[:_MOST_CHANGES]:
         print(f"  {printable(summary.tell(change))}")
     _print_rest(len(summary.changes) - _MOST_CHANGES, "smaller differences")
