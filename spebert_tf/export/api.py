@@ -47,6 +47,11 @@ def export_model(
         raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
     source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
     model = loading.open_model(source)
+    if model.spec.windows and format != "onnx":
+        raise SpebertError(
+            f"This model reads long texts in windows, which --format={format} cannot carry. Export "
+            "it with --format=onnx, or train with --max_seq_length=512 to read only their start."
+        )
     from spebert_tf.export import huggingface, notes, onnx_folder
 
     model = model if format == "onnx" else recalibration.in_weights(model)

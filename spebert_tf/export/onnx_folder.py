@@ -18,6 +18,7 @@ from spebert_tf.model_folder.folder import write_folder
 from spebert_tf.model_folder.references import write_references
 from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.onnx_graph.model import write_graphs
+from spebert_tf.text.batches import Embeddings
 from spebert_tf.trust import held_out
 
 _LEAST_COSINE = 0.9  # On average, between int8's embeddings and the model's. Sound ones pass 0.99.
@@ -57,8 +58,8 @@ def export(
 
 @contextlib.contextmanager
 def _reference(model: StoredModel) -> Iterator[Predictor]:
-    """What an export must match: the Keras model, or without TensorFlow its float32 graph."""
-    if not loading.has_tensorflow():
+    """What an export must match: the Keras model, or where there is none its float32 graph."""
+    if model.spec.windows or not loading.has_tensorflow():
         yield loading.predictor_for(model, "builtin")
         return
     reference = loading.predictor_for(model, "builtin", on_tensorflow=True)
@@ -84,6 +85,10 @@ def _verify_int8(exported: Predictor, reference: Predictor) -> None:
             f"This model does not survive int8: its embeddings keep a cosine of only {cosine:.2f}. "
             "Nothing was written; export it with --quantize=none."
         )
+    embeddings = Embeddings(vectors, np.empty(0), [])
     for head in reference.spec.heads:
-        both = (p.backend.outputs(head.name, vectors) for p in (exported, reference))
+        if reference.spec.has_ngram_head:
+            zeros = np.zeros((len(vectors), head.units), np.float32)
+            embeddings = embeddings._replace(ngram_logits=zeros)
+        both = (p.backend.outputs(head.name, embeddings) for p in (exported, reference))
         checks.check_close(head.name, next(both), next(both), head)

@@ -127,7 +127,7 @@ def _verify_ids(folder: Path, model: SentenceModel, head: HeadSpec) -> None:
     (served,) = call_in_new_process(
         folder, [("from_ids", {k: v.tolist() for k, v in inputs.items()})]
     )
-    expected = backend.outputs(head.name, backend.embed(sequences).vectors)
+    expected = backend.outputs(head.name, backend.embed(sequences))
     checks.check_close("from_ids", _outputs(head, served), expected, head)
 
 

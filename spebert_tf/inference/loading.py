@@ -139,7 +139,7 @@ def predictor_for(
     on_tensorflow: bool | None = None,
 ) -> Predictor:
     """By default on ONNX Runtime, which starts seconds sooner. TensorFlow runs a model that takes
-    its sentence parts from a parser, and any model where there is a GPU.
+    its sentence parts from a parser, and where there is a GPU any model without windows.
     """
     spec = model.spec
     extractor = None
@@ -153,7 +153,7 @@ def predictor_for(
             "training command again with --tagger_tokens=200000."
         )
     if on_tensorflow is None:
-        on_tensorflow = extractor is not None or _can_use_gpu()
+        on_tensorflow = extractor is not None or (can_use_gpu() and not spec.windows)
     backend: Backend
     if on_tensorflow:
         refuse_forked_tensorflow()
@@ -177,7 +177,7 @@ def _require_tensorflow(reason: str) -> None:
         raise SpebertError(f"{reason}. Otherwise it needs the full install, with TensorFlow.")
 
 
-def _can_use_gpu() -> bool:
+def can_use_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return bool(shutil.which("nvidia-smi")) and not hidden and has_tensorflow()
 

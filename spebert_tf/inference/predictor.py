@@ -223,7 +223,7 @@ class Predictor:
     ) -> Inferred:
         """Without `compare`, the rows' familiarity is left unknown."""
         blank = np.array([any(is_blank(text.text) for text in each.texts) for each in encoded])
-        raw_outputs = self._backend.outputs(head.name, embeddings.vectors)
+        raw_outputs = self._backend.outputs(head.name, embeddings)
         vectors, cosines = embeddings.vectors.reshape(len(encoded), -1), None
         if compare and self._references is not None:
             cosines = familiarity.nearest_cosines(vectors, self._references)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 import scipy.special
 import threadpoolctl
 
@@ -86,10 +87,15 @@ def fit_linear(
     link: Link, features: np.ndarray, targets: np.ndarray, row_weights: np.ndarray
 ) -> Linear:
     """Logistic or ridge regression. scikit-learn's has no unit for a class without rows."""
-    mean = features.mean(axis=0)
-    spread = max(float(np.sqrt(features.var(axis=0).sum())), 1e-6)
     # The bias is the weight of a last, constant feature, which is about as large as the others.
-    inputs = np.column_stack([(features - mean) / spread, np.full(len(features), 0.3, np.float32)])
+    constant = np.full((len(targets), 1), 0.3, np.float32)
+    if scipy.sparse.issparse(features):  # Its rows have length 1. Centring would fill it.
+        mean, spread = np.zeros(features.shape[1]), 1.0
+        inputs = scipy.sparse.hstack([features, constant], format="csr")
+    else:
+        mean = features.mean(axis=0)
+        spread = max(float(np.sqrt(features.var(axis=0).sum())), 1e-6)
+        inputs = np.hstack([(features - mean) / spread, constant])
     start = np.zeros((targets.shape[1], inputs.shape[1]))
     start[:, -1] = prior_logits(link, targets) / 0.3
 

@@ -9,7 +9,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.hub.config import EncoderConfig
 from spebert_tf.hub.stored import damaged
 from spebert_tf.model_folder.heads import TARGETS, HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.model_folder.spec import LONGEST_TEXT, ModelSpec
 from spebert_tf.settings.groups import FUSIONS
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet
@@ -46,8 +46,12 @@ def _encoder_checks(config: EncoderConfig) -> _Checks:
 
 
 def _model_checks(spec: ModelSpec) -> _Checks:
-    length = spec.max_seq_length
-    yield "max_seq_length", type(length) is int and _SHORTEST <= length <= spec.encoder.max_length
+    length, longest = spec.max_seq_length, spec.encoder.max_length
+    if spec.windows:
+        yield "windows", _SHORTEST <= spec.windows.length <= longest and spec.windows.most > 0
+        longest = LONGEST_TEXT
+    yield "max_seq_length", type(length) is int and _SHORTEST <= length <= longest
+    yield "ngram_buckets", type(spec.ngram_buckets) is int and spec.ngram_buckets >= 0
     yield "heads", 0 < len(spec.heads) == len({head.name for head in spec.heads})
     yield "pair_encoding", spec.pair_encoding in ("joint", "separate")
     yield "pooling", spec.pooling in ("cls", "first", "mean", "max")

@@ -57,6 +57,11 @@ class HeadSpec:
         """How many texts an example may have."""
         return (1, 2) if self.text_or_pair else (1 + self.is_pair,)
 
+    @property
+    def units(self) -> int:
+        """The logits of a head that `train` fits."""
+        return len(self.labels) or 1
+
     @functools.cached_property
     def target(self) -> Target:
         kind = TARGETS[self.kind]

@@ -11,6 +11,7 @@ TAGGER_WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger see
 # Of `part_logits`. Adam moves a weight by about the learning rate in a step, so at 2e-5 an
 # unscaled logit would hardly leave zero in a whole run.
 PART_LOGIT_SCALE = 100.0
+NGRAM_WEIGHTINGS = ("counts", "presence")  # See learning/ngrams.py.
 
 
 def score_bins(score_range: tuple[float, float]) -> np.ndarray:
@@ -39,6 +40,9 @@ def weight_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     if units := spec.tagger_units:
         shapes |= dense_shapes("tagger.hidden", len(TAGGER_WINDOW) * 2 * hidden, units)
         shapes |= dense_shapes("tagger.output", units, len(PARTS))
+    for name in NGRAM_WEIGHTINGS if spec.has_ngram_head else ():
+        shapes[f"ngrams.{name}.weight"] = (spec.heads[0].units, spec.ngram_columns)
+        shapes[f"ngrams.{name}.scales"] = (spec.ngram_columns,)
     return shapes
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.hub import sentence_modules
@@ -14,6 +14,15 @@ from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.parts import names
 from spebert_tf.parts.rules import Rules
 from spebert_tf.parts.tree import ParserInfo
+
+LONGEST_TEXT = 32_768  # Tokens, for a model that reads in windows.
+
+
+class Windows(NamedTuple):
+    """A long text's embedding is the mean of its windows'."""
+
+    length: int  # In tokens, with [CLS] and [SEP].
+    most: int  # Of one text. If it needs more, they are spread over it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +43,17 @@ class ModelSpec:
     tagger_units: int | None = None  # None until a tagger has been fitted.
     dense: tuple[Dense, ...] = ()  # A sentence encoder's layers after pooling.
     prompts: dict[str, str] = dataclasses.field(default_factory=dict)  # A sentence encoder's.
+    windows: Windows | None = None  # With them, `max_seq_length` may pass the encoder's length.
+    ngram_buckets: int = 0  # That 2-grams are hashed into. 0 for a model without n-grams.
+
+    @property
+    def ngram_columns(self) -> int:
+        return self.encoder.vocab_size + self.ngram_buckets
+
+    @property
+    def has_ngram_head(self) -> bool:
+        """Whether n-grams add to the logits of its one head."""
+        return bool(self.windows and self.ngram_buckets)
 
     @property
     def needs_parts(self) -> bool:
@@ -80,6 +100,7 @@ class ModelSpec:
             nested: dict[str, Any] = {
                 "heads": tuple(map(HeadSpec.from_json, stored["heads"])),
                 "dense": tuple(Dense(*layer) for layer in stored.get("dense", ())),
+                "windows": Windows(*stored["windows"]) if stored.get("windows") else None,
             }
             return cls(**stored | nested | parsing_from_json(stored, path))
         except (KeyError, TypeError) as error:
@@ -93,7 +114,7 @@ def sentence_spec(encoder: Encoder) -> ModelSpec:
     if encoder.source.is_model_folder:
         run = ModelSpec.read(folder)
         own = {key: getattr(run, key) for key in ("pooling", "dense", "normalize", "prompts")}
-        length = run.max_seq_length
+        length = min(run.max_seq_length, config.max_length)
     else:
         modules = sentence_modules.read_modules(folder, encoder.name)
         own = {

@@ -42,7 +42,8 @@ def _sequences(spec: ModelSpec, vocabulary: Vocabulary) -> list[Tokens]:
     random = np.random.default_rng(0)
     noise = [random.integers(vocabulary.size, size=n).tolist() for n in _RANDOM_LENGTHS]
     texts = [*texts, " ".join(texts), *_OTHER_KINDS, *vocabulary.tokenizer.decode_batch(noise)]
-    featurizer = Featurizer(vocabulary, min(spec.max_seq_length, 512), spec.pair_encoding, None)
+    length = spec.windows.length if spec.windows else min(spec.max_seq_length, 512)
+    featurizer = Featurizer(vocabulary, length, spec.pair_encoding, None)
     encoded = featurizer.encode([(text,) for text in texts])
     if any(head.is_pair for head in spec.heads) and spec.pair_encoding == "joint":
         encoded += featurizer.encode([(text, texts[i - i % 2]) for i, text in enumerate(texts)])

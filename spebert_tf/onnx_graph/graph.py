@@ -97,6 +97,13 @@ class Graph:
         )
         return Value(self, name)
 
+    def unique(self, x: Value) -> tuple[Value, Value]:
+        """A vector's distinct values, and how often it has each."""
+        values = self.node("Unique", x)
+        node = next(node for node in self._nodes if node.name == values.name)
+        node.output[1:] = [f"{values.name}_{part}" for part in ("indices", "inverse", "counts")]
+        return values, Value(self, node.output[-1])
+
     def save(self, path: Path, outputs: Outputs) -> None:
         """Writes what these outputs need. Large tensors go to `<path>.data`, which has no limit of
         2 GB, and which the processes that load it share.

@@ -1,6 +1,6 @@
 """The twin of modeling/heads.py. Shapes: B examples, each of K embeddings of size E."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.shapes import score_bins
@@ -12,7 +12,10 @@ from spebert_tf.onnx_graph.weights import Weights, unit
 class _Head:
     """Each public method is a kind of head."""
 
-    def __init__(self, spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value) -> None:
+    def __init__(
+        self, spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value, added: Value | None
+    ) -> None:
+        self._added = added
         self._g = vectors.graph
         self._head = head
         self._weights = weights
@@ -50,7 +53,8 @@ class _Head:
     match = cosine
 
     def _dense(self, features: Value) -> Value:
-        return self._weights.dense(f"heads.{self._head.name}", features)
+        logits = self._weights.dense(f"heads.{self._head.name}", features)
+        return logits if self._added is None else logits + self._added
 
     def _apart(self, vectors: Value) -> list[Value]:
         """[B, K, E] -> K times [B, E]."""
@@ -69,9 +73,12 @@ class _Head:
         return self._g.Concat(*features, axis=1)
 
 
-def head_outputs(spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value) -> Outputs:
-    """[B * K, E] -> `probabilities`, [B, labels], or `score`, [B]."""
-    outputs: Callable[[], Value] = getattr(_Head(spec, head, weights, vectors), head.kind)
+def head_outputs(
+    spec: ModelSpec, head: HeadSpec, weights: Weights, inputs: Mapping[str, Value]
+) -> Outputs:
+    """`vectors`, [B * K, E], and any `ngram_logits` -> `probabilities` or `score`."""
+    own = _Head(spec, head, weights, inputs["vectors"], inputs.get("ngram_logits"))
+    outputs: Callable[[], Value] = getattr(own, head.kind)
     if head.labels:
         return {"probabilities": (outputs(), ["examples", len(head.labels)])}
     return {"score": (outputs(), ["examples"])}

@@ -14,8 +14,10 @@ from spebert_tf.onnx_graph.encoder import Encoder
 from spebert_tf.onnx_graph.graph import Graph, Outputs, Value
 from spebert_tf.onnx_graph.heads import head_outputs
 from spebert_tf.onnx_graph.layout import Layout
+from spebert_tf.onnx_graph.ngrams import ngram_logits
 from spebert_tf.onnx_graph.parts import part_mask
 from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights, unit
+from spebert_tf.onnx_graph.windows import Windowed
 
 
 def write_graphs(model: StoredModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:
@@ -27,7 +29,8 @@ def write_graphs(model: StoredModel, folder: Path, default: HeadSpec, *, int8: b
     g = Graph()
     outputs = _embed(g, model, weights, arithmetic)
     if spec.sequences_of(default) == 1:
-        outputs = {**head_outputs(spec, default, weights, outputs["vectors"][0]), **outputs}
+        embedded = {name: value for name, (value, _) in outputs.items()}
+        outputs = {**head_outputs(spec, default, weights, embedded), **outputs}
     g.save(folder / runtime.GRAPH_FILE, outputs)
     for head in spec.heads:
         (folder / runtime.head_file(head.name)).write_bytes(head_graph(model, head))
@@ -43,8 +46,11 @@ def write_encoder(model: StoredModel, path: Path) -> None:
 def head_graph(model: StoredModel, head: HeadSpec) -> bytes:
     """From the encoder's `vectors` to the head's answers."""
     g, spec = Graph(), model.spec
-    vectors = g.input("vectors", np.float32, ["sequences", spec.embedding_size])
-    return g.serialized(head_outputs(spec, head, Weights(model.weights), vectors))
+    sizes = {"vectors": spec.embedding_size}
+    if spec.has_ngram_head:
+        sizes["ngram_logits"] = head.units
+    inputs = {name: g.input(name, np.float32, ["sequences", n]) for name, n in sizes.items()}
+    return g.serialized(head_outputs(spec, head, Weights(model.weights), inputs))
 
 
 def _inputs(g: Graph) -> tuple[Layout, Value, Value]:
@@ -70,6 +76,27 @@ def _calibrate(model: StoredModel, weights: Weights, folder: Path) -> list[np.nd
 def _embed(g: Graph, model: StoredModel, weights: Weights, arithmetic: Float32) -> Outputs:
     spec = model.spec
     layout, ids, segments = _inputs(g)
+    shape: list[int | str] = ["sequences", spec.embedding_size]
+    if spec.windows:
+        cut = Windowed(layout, spec.windows)
+        inputs = cut.layout, ids[cut.tokens], segments[cut.tokens]
+        vectors, others = _pooled(model, weights, arithmetic, inputs)
+        vectors = cut.mean(vectors)
+    else:
+        vectors, others = _pooled(model, weights, arithmetic, (layout, ids, segments))
+    if spec.has_ngram_head:
+        logits = ngram_logits(spec, weights, layout, ids)
+        others = {**others, "ngram_logits": (logits, ["sequences", spec.heads[0].units])}
+    embedding = unit(vectors) if spec.normalize else vectors
+    return {"embedding": (embedding, shape), "vectors": (vectors, shape), **others}
+
+
+def _pooled(
+    model: StoredModel, weights: Weights, arithmetic: Float32, inputs: tuple[Layout, Value, Value]
+) -> tuple[Value, Outputs]:
+    """Each sequence's vector, and the outputs that explain its pooling."""
+    spec, (layout, ids, segments) = model.spec, inputs
+    g = ids.graph
     starts = layout.starts.reshape(-1)
     only_first = spec.pooling in ("cls", "first") and spec.fusion == "none"
     encoder = Encoder(g, spec.encoder, weights, layout, arithmetic)
@@ -91,9 +118,7 @@ def _embed(g: Graph, model: StoredModel, weights: Weights, arithmetic: Float32) 
         explanations["part_mask"] = (mask, ["sequences", "longest"])
         if gate:
             explanations["gate_weight"] = (gate.reshape(-1), ["sequences"])
-    shape: list[int | str] = ["sequences", spec.embedding_size]
-    embedding = unit(vectors) if spec.normalize else vectors
-    return {"embedding": (embedding, shape), "vectors": (vectors, shape), **explanations}
+    return vectors, explanations
 
 
 def _through_dense(spec: ModelSpec, weights: Weights, vectors: Value) -> Value:

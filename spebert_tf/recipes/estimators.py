@@ -60,6 +60,8 @@ class _TextEstimator(base.BaseEstimator):
             raise inputs.InputError(f"X has {len(texts)} rows, and y has {len(answers)}.")
         _check_names(self.settings or {})
         own = {name: value for name, value in self.get_params(False).items() if name != "settings"}
+        if own["fine_tune"]:  # The default, under which long texts stay frozen.
+            del own["fine_tune"]
         given = own | {"problem_type": problem_type} | (self.settings or {})
         kept = given["output_dir"]
         settings = TrainSettings(**given | {"output_dir": kept or scratch.name})

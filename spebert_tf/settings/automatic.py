@@ -8,6 +8,10 @@ from spebert_tf.settings.groups import FUSIONS, DataSettings, RunSettings
 from spebert_tf.settings.options import option
 
 PROBLEM_TYPES = ("auto", "single_label", "multi_label", "regression", "similarity", "retrieval")
+OF_FINE_TUNING = (
+    "num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "keep",
+    "early_stopping_patience", "num_gpus",
+)  # fmt: skip
 
 
 def _chosen(help: str, **rules: Any) -> Any:
@@ -23,7 +27,9 @@ class TrainSettings(RunSettings, DataSettings):
 
     problem_type: str = option("auto", "What to predict.", choices=PROBLEM_TYPES)
     fine_tune: bool = option(
-        True, "false fits a linear head on the frozen encoder, in seconds and without TensorFlow."
+        True,
+        "false fits a linear head on the frozen encoder, in seconds and without TensorFlow. Long "
+        "texts are fine-tuned on only if this, --max_seq_length or a schedule flag is given.",
     )
     label_separator: str | None = option(
         None, "What stands between several labels in a cell.", affects_result=False
@@ -68,6 +74,14 @@ class TrainSettings(RunSettings, DataSettings):
     def watches_epochs(self) -> bool:
         """Whether the dev score after each epoch decides anything."""
         return bool(self.keep == "best" or self.early_stopping_patience)
+
+    @property
+    def insists_on_fine_tuning(self) -> bool:
+        """Whether a flag was given that only fine-tuning can honour."""
+        named = "fine_tune" in self.spelled_out or self.fusion != "none" or self.watches_epochs
+        shaped = any(getattr(self, name) is not None for name in OF_FINE_TUNING if name != "keep")
+        has_workers = self.distribution_strategy == "multi_worker_mirrored"
+        return self.fine_tune and (named or shaped or has_workers)
 
     def check(self) -> None:
         if self.threshold is not None and self.positive_label is None:

@@ -26,6 +26,7 @@ class Embeddings(NamedTuple):
     vectors: np.ndarray
     gates: np.ndarray
     masks: list[np.ndarray]
+    ngram_logits: np.ndarray | None = None  # [sequences, units] To add to the head's own.
 
 
 def make_batch(sequences: Sequence[Tokens]) -> Batch:

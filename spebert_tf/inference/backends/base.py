@@ -21,5 +21,5 @@ class Backend(Protocol):
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
         """Each sequence's vector, in order."""
 
-    def outputs(self, head: str, vectors: np.ndarray) -> np.ndarray:
+    def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
         """A head's probabilities or scores. A separately encoded pair takes two vectors."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "export.json"
-_OUTPUTS = ("vectors", "gate_weight", "part_mask")
+_OUTPUTS = ("vectors", "gate_weight", "part_mask", "ngram_logits")
 _TOKENS_IN_A_BATCH = 256  # Their activations stay in a core's cache.
 
 
@@ -98,7 +98,7 @@ class OnnxBackend:
         distinct = list(dict.fromkeys(keys))
         lengths = [len(tokens.input_ids) for tokens in distinct]
         groups = list(by_length(lengths, _TOKENS_IN_A_BATCH, self._batch_size))
-        results: dict[Tokens, tuple[np.ndarray, float, np.ndarray]] = {}
+        results: dict[Tokens, tuple[np.ndarray, float, np.ndarray, Any]] = {}
 
         def run(session: Any, group: list[int]) -> None:
             values = session.run(self._outputs, padded([distinct[i] for i in group]))
@@ -107,20 +107,22 @@ class OnnxBackend:
             for row, i in enumerate(group):
                 gate = np.nan if gates is None else gates[row]
                 mask = self._no_mask if masks is None else masks[row]
-                results[distinct[i]] = outputs["vectors"][row], gate, mask[: lengths[i]]
+                added = outputs["ngram_logits"][row] if "ngram_logits" in outputs else None
+                results[distinct[i]] = outputs["vectors"][row], gate, mask[: lengths[i]], added
 
         self._callers.add(threading.get_ident())
         try:
             self._share_out(run, groups)
         finally:
             self._callers.remove(threading.get_ident())
-        vectors, gates, masks = zip(*map(results.__getitem__, keys), strict=True)
-        return Embeddings(np.array(vectors), np.array(gates), list(masks))
+        vectors, gates, masks, added = zip(*map(results.__getitem__, keys), strict=True)
+        logits = None if added[0] is None else np.array(added)
+        return Embeddings(np.array(vectors), np.array(gates), list(masks), logits)
 
     def _check_shapes(self, spec: ModelSpec, folder: Path) -> None:
         for head in spec.heads:
             session = self._heads[head.name]
-            (vectors,), (output,) = session.get_inputs(), session.get_outputs()
+            (vectors, *_), (output,) = session.get_inputs(), session.get_outputs()
             stated = [spec.embedding_size], [len(head.labels)] if head.labels else []
             if (vectors.shape[1:], output.shape[1:]) != stated:
                 symptom = f"its labels or sizes are not those of {head_file(head.name)}"
@@ -138,8 +140,11 @@ class OnnxBackend:
             with concurrent.futures.ThreadPoolExecutor(threads) as pool:
                 list(pool.map(run, [self._one_core] * len(groups), groups))
 
-    def outputs(self, head: str, vectors: np.ndarray) -> np.ndarray:
-        return np.asarray(self._heads[head].run(None, {"vectors": vectors})[0])
+    def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
+        inputs = {"vectors": embeddings.vectors}
+        if embeddings.ngram_logits is not None:
+            inputs["ngram_logits"] = embeddings.ngram_logits
+        return np.asarray(self._heads[head].run(None, inputs)[0])
 
     def after_fork(self) -> None:
         """The child has none of the second session's threads, and would hang if it freed it."""

@@ -63,6 +63,6 @@ class TensorFlowBackend:
         refuse_forked_tensorflow()
         return self._embedder(sequences)
 
-    def outputs(self, head: str, vectors: np.ndarray) -> np.ndarray:
+    def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
         layer = self._model.heads[head]
-        return np.asarray(layer.predictions(layer.logits(vectors, Dropout())))
+        return np.asarray(layer.predictions(layer.logits(embeddings.vectors, Dropout())))

@@ -45,6 +45,7 @@ class Candidate:
     outputs: np.ndarray
     losses: np.ndarray
     averaged: bool = False  # The model will be the mean of the folds' encoders and the final one.
+    title: str | None = None  # In place of the name that its encoder would give it.
 
     @property
     def head(self) -> HeadSpec:
@@ -52,6 +53,8 @@ class Candidate:
 
     @property
     def name(self) -> str:
+        if self.title:
+            return self.title
         if self.averaged:
             return "mean of the fine-tuned encoders"
         pairs = "siamese, " if self.spec.pair_encoding == "separate" else "joint, "

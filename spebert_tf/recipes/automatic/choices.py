@@ -1,12 +1,14 @@
 """What `train` chooses where no flag is given: the encoder, the length and the schedule."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from spebert_tf.core.cores import usable_cores
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
@@ -18,6 +20,11 @@ from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.targets.number import Number
 
+_log = logging.getLogger(__name__)
+SAMPLED_ROWS = (
+    held_out.SMALL_FILE,
+    20_000,
+)  # The least and the most that a blend's head is fitted on.
 _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
@@ -30,6 +37,8 @@ _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
 _SET_UP_SECONDS = 20  # Loading, tracing, saving and reporting.
 _FROZEN_SET_UP_SECONDS = 5
+_FLOPS_OF_A_CORE = 7e10  # Only the frozen recipe's estimate of its time goes by it.
+_MOST_EMBEDDING = 0.75  # Of the time. Past this, too little is left to fine-tune.
 _SHARE_OF_PEAK = 0.5  # Of a large matrix multiplication's speed, which a whole step reaches.
 _TOKENS_IN_AN_UPDATE = 150  # The optimiser's work, as tokens.
 
@@ -61,6 +70,8 @@ class Choices:
     # The defaults are what a run of release 0.2 did.
     scored_folds: int | None = None  # How many of the folds are trained. None is all.
     pins_stock_answers: bool = False  # See `learning.folds.dominant`.
+    fine_tune: bool = True
+    windows: list[int] | None = None  # For long texts, their length and the most of one text.
 
     @classmethod
     def of(cls, config: Config) -> "Choices":
@@ -70,27 +81,53 @@ class Choices:
 def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machine) -> Choices:
     """With a time limit, the largest encoder that fits, and as many epochs as fit it."""
     rows = len(data.splits["train"].examples)
-    english = data.language.split("-")[0] == "en"
-    name = settings.bert_model or ("minilm" if english else "multilingual-minilm")
+    name = usual_encoder(settings, data)
     choices = _for_encoder(name, settings, problem, data, machine)
     seconds = settings.time_limit and 0.8 * 60 * settings.time_limit
     if not settings.fine_tune:
         return choices
-    if english and not (settings.bert_model or settings.init_checkpoint):
+    if name == "minilm" and not (settings.bert_model or settings.init_checkpoint):
         work = _LARGER_ENCODER * (choices.expected_seconds - _SET_UP_SECONDS)
         roomy = machine.on_gpu and rows <= _MOST_ROWS_FOR_IT
         if work + 2 * _SET_UP_SECONDS <= seconds if seconds else roomy:
-            choices = _for_encoder("mpnet", settings, problem, data, machine)
-    if not seconds or settings.num_train_epochs is not None or settings.max_steps is not None:
+            name = "mpnet"
+            choices = _for_encoder(name, settings, problem, data, machine)
+    if not seconds:
         return choices
-    work = max(choices.expected_seconds - _SET_UP_SECONDS, 1)
+    untrained = dataclasses.replace(settings, num_train_epochs=0, max_steps=None)
+    fixed = _for_encoder(name, untrained, problem, data, machine).expected_seconds
+    if fixed - _SET_UP_SECONDS > _MOST_EMBEDDING * seconds:
+        reason = "Beside fine-tuning, embedding the rows alone would take most of --time_limit"
+        if not settings.insists_on_fine_tuning:
+            _log.warning("%s, so the encoder stays frozen", reason)
+            frozen = dataclasses.replace(settings, fine_tune=False)
+            return choose(frozen, problem, data, frozen_machine())
+        _log.warning("%s, which may be passed. --fine_tune=false keeps it", reason)
+    if settings.num_train_epochs is not None or settings.max_steps is not None:
+        return choices
+    work = max(choices.expected_seconds - fixed, 1)
     # More than twice the usual epochs would overfit.
-    stretch = min(max((seconds - _SET_UP_SECONDS) / work, 0.01), 2)
+    stretch = min(max((seconds - fixed) / work, 0.01), 2)
     return dataclasses.replace(
         choices,
         num_train_epochs=round(choices.num_train_epochs * stretch, 3),
-        expected_seconds=_SET_UP_SECONDS + work * stretch,
+        expected_seconds=fixed + work * stretch,
     )
+
+
+def usual_encoder(settings: TrainSettings, data: Dataset) -> str:
+    english = data.language.split("-")[0] == "en"
+    return settings.bert_model or ("minilm" if english else "multilingual-minilm")
+
+
+def frozen_machine() -> Machine:
+    return Machine(False, "none", _FLOPS_OF_A_CORE * usable_cores())
+
+
+def frozen_seconds(encoder: Encoder, tokens: float) -> float:
+    """How long a run that only embeds so many tokens takes."""
+    flop = 2 * encoder.config.multiplications * tokens
+    return _FROZEN_SET_UP_SECONDS + flop / (_SHARE_OF_PEAK * frozen_machine().flops)
 
 
 def open_encoder(settings: TrainSettings, name: str) -> Encoder:
@@ -104,7 +141,7 @@ def _for_encoder(
 ) -> Choices:
     encoder, rows = open_encoder(settings, name), len(data.splits["train"].examples)
     config, encodings = encoder.config, _pair_encodings(settings, data)
-    lengths = _token_counts(data, encoder, joint="joint" in encodings)
+    lengths = token_counts(data, encoder, joint="joint" in encodings)
     enough = next((n for n in _LENGTHS if np.mean(lengths <= n) >= 0.95), _LENGTHS[-1])
     length = settings.max_seq_length or min(enough, config.max_length)
 
@@ -121,7 +158,9 @@ def _for_encoder(
     fits = 1 + scored_folds * (1 - 1 / folds)
     trained = fits * steps * (min(batch_size, rows) * tokens + _TOKENS_IN_AN_UPDATE)
     others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")
-    embedded = tokens * (others + (2 * scored_folds + 2 if folds > 1 else 2) * min(rows, 20_000))
+    sampled = min(rows, float(np.clip(steps * batch_size / 3, *SAMPLED_ROWS)))
+    passes = 2 * scored_folds + 2 if folds > 1 else 2
+    embedded = tokens * (others + passes * min(sampled + dev_share * rows, rows))
     set_up = _SET_UP_SECONDS
     if not settings.fine_tune:
         trained, embedded, set_up = 0, tokens * (others + rows), _FROZEN_SET_UP_SECONDS
@@ -143,6 +182,7 @@ def _for_encoder(
         ordinal=_may_be_ordinal(data, encoder),
         scored_folds=scored_folds,
         pins_stock_answers=True,
+        fine_tune=settings.fine_tune,
     )
 
 
@@ -197,7 +237,7 @@ def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) ->
     return settings.fine_tune and is_text_and_label and few and has_pairs and not needs_head
 
 
-def _token_counts(data: Dataset, encoder: Encoder, *, joint: bool) -> np.ndarray:
+def token_counts(data: Dataset, encoder: Encoder, *, joint: bool) -> np.ndarray:
     """[rows, sequences], for a sample of the rows, with the tokens that frame a sequence."""
     examples: Sequence[tuple[str, ...]] = [e.texts for e in data.splits["train"].examples]
     examples = examples[:: math.ceil(len(examples) / 3000)]

@@ -41,7 +41,8 @@ def pair_encoding(settings: TrainSettings, encoder: Encoder | None) -> str:
 def earlier_head(encoder: Encoder, target: Target, *, is_pair: bool) -> HeadSpec | None:
     """The trained run's head for the same task: the same kind of answer, and a shared label."""
     spec, keys = trained_spec(encoder), set(map(label_key, target.labels))
-    for head in spec.heads if spec else ():
+    # A head that shares its work with n-grams is of no use without them.
+    for head in spec.heads if spec and not spec.windows else ():
         if encoder.classifier and 1 + is_pair not in head.arities:
             continue
         same_labels = not keys or keys.intersection(map(label_key, head.labels))

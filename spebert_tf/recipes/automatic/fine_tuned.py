@@ -27,7 +27,7 @@ from spebert_tf.recipes.automatic import (
 from spebert_tf.recipes.automatic.blending import blended, blended_head, mean_of
 from spebert_tf.recipes.automatic.budget import Budget
 from spebert_tf.recipes.automatic.candidates import Candidate, FoldResult
-from spebert_tf.recipes.automatic.choices import Choices
+from spebert_tf.recipes.automatic.choices import SAMPLED_ROWS, Choices
 from spebert_tf.recipes.automatic.fine_tuner import FineTuner, Tuned
 from spebert_tf.recipes.automatic.heads import Heads
 from spebert_tf.recipes.automatic.held_out import SMALL_FILE
@@ -43,7 +43,6 @@ from spebert_tf.training.summaries import Summaries
 from spebert_tf.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
-_SAMPLED_ROWS = (SMALL_FILE, 20_000)  # The least and the most that linear heads are fitted on.
 
 
 class _Trial(NamedTuple):
@@ -135,7 +134,7 @@ def _try(
     """Fine-tunes for each fold, and makes a candidate of each blend."""
     settings, choices = plan.settings, Choices.of(plan.config)
     seen = planning.steps_for(settings, len(rows.every)) * settings.train_batch_size
-    sample = rows.sample(int(np.clip(seen / 3, *_SAMPLED_ROWS)))
+    sample = rows.sample(int(np.clip(seen / 3, *SAMPLED_ROWS)))
     heads = steps.heads_for(plan, plan.spec, rows, tuner.vectors(tuner.pretrained), sample=sample)
     refits, matches = choices.num_folds > 1, isinstance(heads.spec.target, Match)
     # On many rows a half-tuned encoder does not repay embedding them all again.

@@ -1,19 +1,19 @@
-"""`--fine_tune=false`, from top to bottom. It needs no TensorFlow.
+"""`--fine_tune=false` and the recipe for long texts, from top to bottom. It needs no TensorFlow.
 
 1. Embed the rows once, with the pretrained encoder on ONNX Runtime.
-2. Fit a linear head in each fold, and calibrate it on the held-out rows.
+2. Fit a linear head in each fold, and calibrate it on the held-out rows. For long texts, heads on
+   their n-grams stand beside it, and the calibration weighs them all.
 3. After folds, fit it on every row.
 4. Fold the calibration into the head, save the model, and score and report it.
 """
 
 import dataclasses
-import logging
-import time
+import functools
 from typing import Any
 
 import numpy as np
 
-from spebert_tf.core.progress import progress_bar
+from spebert_tf.core.streams import chunks
 from spebert_tf.data.examples import Dataset
 from spebert_tf.inference.backends.onnx import OnnxBackend
 from spebert_tf.inference.loading import pretrained_model
@@ -24,7 +24,8 @@ from spebert_tf.recipes.automatic import candidates, explaining, reporting, step
 from spebert_tf.recipes.automatic.budget import Budget
 from spebert_tf.recipes.automatic.choices import Choices
 from spebert_tf.recipes.automatic.heads import Heads
-from spebert_tf.recipes.automatic.rows import Rows
+from spebert_tf.recipes.automatic.in_time import embedded_in_time
+from spebert_tf.recipes.automatic.ngrams import Ngrams
 from spebert_tf.recipes.automatic.vectors import Vectors, name_tokens
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.runs.folder import RunFolder
@@ -33,8 +34,6 @@ from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.targets.match import Match
 from spebert_tf.text.features import Featurizer
 
-_log = logging.getLogger(__name__)
-_MOST_ROWS = 100_000  # A linear head gains little from more.
 _ROWS_AT_ONCE = 1024
 
 
@@ -44,24 +43,40 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
     rows, folds = steps.rows_and_folds(plan, choices)
     encoder = pretrained_model(plan.encoder, plan.spec)
     vectors = _vectors(encoder, rows.data, settings.eval_batch_size)
-    sample = _embedded_in_time(vectors, rows, folds, Budget(settings.time_limit, started, 1))
-    heads = steps.heads_for(plan, plan.spec, rows, vectors, sample=sample)
+    heads = steps.heads_for(plan, plan.spec, rows, vectors, sample=rows.every)
+    trained = rows.every if choices.num_folds > 1 else folds[0].trained
+    ngrams = None
+    if plan.spec.has_ngram_head:
+        ngrams = Ngrams(
+            encoder, rows, heads.learner, folds=folds, trained=trained, minutes=settings.time_limit
+        )
+    deadline = Budget(settings.time_limit, started, 1).deadline(1)
+    sample, folds = embedded_in_time(vectors, rows, folds, deadline, is_long=ngrams is not None)
+    heads = dataclasses.replace(heads, sample=sample)
 
     results = [candidates.run_fold(heads, vectors, _fit(heads, f.trained), f) for f in folds]
-    chosen = candidates.calibrated(
-        plan.spec, 0.0, results, heads=heads, folds=folds, settings=settings
+    calibrated = functools.partial(
+        candidates.calibrated, plan.spec, 0.0, heads=heads, folds=folds, settings=settings
     )
-    trained = rows.every if choices.num_folds > 1 else folds[0].trained
+    tried = [calibrated(results)]
+    if ngrams:
+        joined = calibrated(list(map(ngrams.held_out, folds, results)))
+        tried.append(dataclasses.replace(joined, title="frozen encoder and n-grams"))
+    chosen = candidates.best(tried, steps.asked_metric(plan), can_average=False)
+    ngrams = None if chosen is tried[0] else ngrams
+    encoder, rest = ngrams.added_to(encoder, chosen) if ngrams else (_plain(encoder), chosen)
     fitted = _fit(heads, trained)
     model, held_out = steps.finished_model(
-        encoder, chosen, fitted, heads=heads, vectors=vectors, folds=folds, trained=trained
+        encoder, rest, fitted, heads=heads, vectors=vectors, folds=folds, trained=trained
     )
     if folder.writable:
         model.save(folder.model)
         explaining.keep_training_rows(folder.path, heads, vectors, trained)
 
     def evaluate(split: str, own: np.ndarray) -> Evaluation:
-        result = candidates.run_fold(heads, vectors, fitted, Fold(split, trained, split, own))
+        fold = Fold(split, trained, split, own)
+        result = candidates.run_fold(heads, vectors, fitted, fold)
+        result = ngrams.scored(fold, result) if ngrams else result
         gold, outputs = rows.gold[split][own], result.logits[0]
         if chosen.calibration:
             logits = chosen.calibration.logits(result.logits)
@@ -71,7 +86,7 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
         scored = reporting.evaluation(model.spec.heads[0], rows, (split, own), outputs, losses)
         return dataclasses.replace(scored, vectors=result.held_vectors)
 
-    outcome = reporting.Outcome(model, held_out, chosen, [chosen], folds, heads)
+    outcome = reporting.Outcome(model, held_out, chosen, tried, folds, heads)
     scores, _ = reporting.score_and_report(plan, outcome, evaluate, folder=folder, step=0)
     parameters = sum(weight.size for weight in model.weights.values())
     summary = {"global_step": 0, "parameters": parameters, "stages": {}, "model": chosen.name}
@@ -87,38 +102,23 @@ def _fit(heads: Heads, trained: np.ndarray) -> list[Linear]:
     return [*earlier, *heads.fit(heads.frozen, trained)]
 
 
+def _plain(model: StoredModel) -> StoredModel:
+    """Without n-grams."""
+    return dataclasses.replace(model, spec=dataclasses.replace(model.spec, ngram_buckets=0))
+
+
 def _vectors(encoder: StoredModel, data: Dataset, batch_size: int | None) -> Vectors:
-    spec = encoder.spec
+    spec = _plain(encoder).spec
     headless = dataclasses.replace(encoder, spec=dataclasses.replace(spec, heads=()))
     backend = OnnxBackend.of_weights(headless, batch_size)
     featurizer = Featurizer(encoder.vocabulary, spec.max_seq_length, spec.pair_encoding, None)
 
     def embed_rows(split: str, rows: np.ndarray) -> np.ndarray:
         examples, parts = data.splits[split].examples, []
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            texts = [examples[row].texts for row in rows[start : start + _ROWS_AT_ONCE]]
+        for texts in chunks((examples[row].texts for row in rows), _ROWS_AT_ONCE, tuple):
             sequences = [tokens for each in featurizer.encode(texts) for tokens in each.sequences]
             parts.append(backend.embed(sequences).vectors)
         return np.concatenate(parts)
 
     names = name_tokens(spec, encoder.vocabulary)
     return Vectors(embed_rows, lambda tokens: backend.embed(tokens).vectors, names)
-
-
-def _embedded_in_time(
-    vectors: Vectors, rows: Rows, folds: list[Fold], budget: Budget
-) -> np.ndarray:
-    """Embeds the held-out rows, then the others in a random order. Returns those it reached."""
-    deadline = budget.deadline(1)
-    order = np.random.RandomState(0).permutation(rows.every)[:_MOST_ROWS]
-    with progress_bar("Embedding", len(order), "rows") as bar:
-        if len(folds) == 1:
-            vectors.of(folds[0].split, folds[0].held)
-        for end in range(_ROWS_AT_ONCE, len(order) + _ROWS_AT_ONCE, _ROWS_AT_ONCE):
-            bar.update(len(vectors.of("train", order[end - _ROWS_AT_ONCE : end])))
-            if deadline and time.monotonic() > deadline:
-                order = order[:end]
-                break
-    if len(order) < len(rows.every):
-        _log.info("The head is fitted on a sample of %s rows", f"{len(order):,}")
-    return np.sort(order)

@@ -17,14 +17,14 @@ from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.parts import names
 from spebert_tf.recipes.automatic import choices as choosing
-from spebert_tf.recipes.automatic import continuing
+from spebert_tf.recipes.automatic import continuing, long_texts
 from spebert_tf.recipes.automatic.choices import Choices, Machine
 from spebert_tf.recipes.planning import plan as planning
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.runs import identity
 from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import has_begun
-from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.settings.automatic import OF_FINE_TUNING, TrainSettings
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.cells import label_key, label_spelling
 from spebert_tf.targets.label import Label
@@ -34,10 +34,6 @@ _log = logging.getLogger(__name__)
 HEAD = "train"
 _FEWEST_ROWS = 4
 _INPUT_NORM = 16.0
-_OF_FINE_TUNING = (
-    "num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "keep",
-    "early_stopping_patience", "num_gpus",
-)  # fmt: skip
 
 
 def plan_automatic(
@@ -82,9 +78,11 @@ def plan_automatic(
     )
     folder = Path(given.output_dir) if given.output_dir else identity.default_folder(config)
 
-    encodings = continuing.pair_encoding(given, encoder)
-    choices = _stored_choices(folder, config, overwrite=given.overwrite) or choosing.choose(
-        dataclasses.replace(settings, pair_encoding=encodings), problem, data, machine()
+    asked = dataclasses.replace(settings, pair_encoding=continuing.pair_encoding(given, encoder))
+    choices = (
+        _stored_choices(folder, config, overwrite=given.overwrite)
+        or long_texts.choose(asked, problem, data)
+        or choosing.choose(asked, problem, data, machine())
     )
     encoder = encoder or choosing.open_encoder(given, choices.bert_model)
     planning.folder_for(config, settings, encoder)
@@ -93,7 +91,7 @@ def plan_automatic(
         settings, **{o.name: chosen[o.name] for o in settings.options() if o.name in chosen}
     )
     data = continuing.with_earlier_labels(data, encoder)
-    spec = _spec(settings, data, encoder)
+    spec = long_texts.in_windows(_spec(settings, data, encoder), choices)
     spec = encoded_as(
         planning.with_parts(spec, settings, usual_parts, extractor), choices.pair_encodings[0]
     )
@@ -128,7 +126,7 @@ def _check(settings: TrainSettings, data: Dataset) -> None:
     if settings.class_weight != "none" and not isinstance(data.target, Label):
         raise SpebertError("--class_weight is for one label a row. Drop it.")
     _positive_label(settings, data)
-    idle = [f"--{name}" for name in _OF_FINE_TUNING if getattr(settings, name) is not None]
+    idle = [f"--{name}" for name in OF_FINE_TUNING if getattr(settings, name) is not None]
     if idle and not settings.fine_tune:
         _log.warning("With --fine_tune=false, these have no effect: %s", ", ".join(idle))
 
@@ -208,6 +206,11 @@ def announce(plan: Plan[TrainSettings]) -> None:
     recipe = "a linear head on the frozen encoder"
     if plan.settings.fine_tune:
         recipe = _schedule(plan, choices)
+    elif windows := plan.spec.windows:
+        recipe = (
+            "for long texts, linear heads on their n-grams, and on the frozen encoder's mean of up "
+            f"to {windows.most} windows of {windows.length} tokens"
+        )
     _log.info("Recipe: %s; scored on %s", recipe, held_out)
     seconds = choices.expected_seconds
     expected = f"{seconds / 60:.0f} minutes" if seconds >= 90 else f"{round(seconds + 4, -1):.0f} s"

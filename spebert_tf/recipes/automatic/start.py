@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spebert_tf.core.cores import usable_cores
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.loading import has_tensorflow
 from spebert_tf.recipes.automatic import frozen, planning
-from spebert_tf.recipes.automatic.choices import Machine
+from spebert_tf.recipes.automatic.choices import Machine, frozen_machine
 from spebert_tf.recipes.planning.earlier import resumed_plan
 from spebert_tf.runs.folder import Run, claim
 from spebert_tf.settings.automatic import TrainSettings
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from spebert_tf.training.devices import Devices
 
 _log = logging.getLogger(__name__)
-_FLOPS_OF_A_CORE = 7e10  # Only the frozen recipe's estimate of its time goes by it.
 
 
 def train_automatically(
@@ -45,7 +43,7 @@ def train_automatically(
 
     def machine() -> Machine:
         if not settings.fine_tune:
-            return Machine(False, "none", _FLOPS_OF_A_CORE * usable_cores())
+            return frozen_machine()
         with devices().in_use():
             from spebert_tf.training import speed
 
@@ -61,7 +59,7 @@ def train_automatically(
             return Run(folder.path, folder.metrics())
         if not folder.config.training:
             planning.announce(plan)
-        if not settings.fine_tune:
+        if not plan.settings.fine_tune:
             return Run(folder.path, frozen.run(plan, folder, started=started))
         devices()
         from spebert_tf.recipes import common
