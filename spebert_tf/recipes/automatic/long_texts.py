@@ -34,6 +34,9 @@ def choose(settings: TrainSettings, problem: str, data: Dataset) -> Choices | No
     """None unless the texts are long, and no flag asks for another way to read them."""
     if data.is_pair or settings.max_seq_length or settings.insists_on_fine_tuning:
         return None
+    characters = np.array([len(example.texts[0]) for example in data.splits["train"].examples])
+    if np.mean(characters > _LONG) < _SHARE_OF_LONG_TEXTS:  # Short texts need no tokenizer.
+        return None
     encoder = choosing.open_encoder(settings, choosing.usual_encoder(settings, data))
     lengths = choosing.token_counts(data, encoder, joint=False)[:, 0]
     # On a GPU, fine-tuning is cheap, and stays for texts that the encoder can read whole.
