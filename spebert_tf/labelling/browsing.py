@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from spebert_tf.inference.predictor import unit
 from spebert_tf.labelling.learner import Learner
 from spebert_tf.labelling.model import Model
 from spebert_tf.labelling.project import Answer
@@ -80,7 +81,8 @@ class Browser:
         if not len(texts):
             return []
         count = min(round(np.sqrt(len(texts) / 2)) or 1, _MOST_GROUPS)
-        clusters = k_means(self._vectors.matrix[texts], count)
+        vectors = self._vectors.matrix[texts]
+        clusters = k_means(unit(vectors - vectors.mean(axis=0)), count)  # Without what all share.
         members = [texts[clusters.members(group)] for group in range(len(clusters.centres))]
         phrases = telling_phrases([[corpus.texts[text] for text in own] for own in members])
         return [

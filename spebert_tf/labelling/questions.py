@@ -28,7 +28,7 @@ class Questions:
         self._leases: dict[int, Lease] = {}
         self._returned: list[tuple[int, str]] = []  # From a closed tab, which may be reloading.
 
-    def next(self, tab: str | None) -> tuple[int, str] | None:
+    def next(self, tab: str | None, *, only_random: bool) -> tuple[int, str] | None:
         """A text that nobody else has, with its source. A tab keeps its text until it answers."""
         expired = time.monotonic() - LEASE_SECONDS
         self._leases = {
@@ -37,7 +37,7 @@ class Questions:
             if lease.renewed > expired and self.is_due(text)
         }
         own = [(text, lease.source) for text, lease in self._leases.items() if tab == lease.tab]
-        question = own[0] if tab and own else self._new()
+        question = own[0] if tab and own else self._new(only_random)
         if question:
             self.lend(*question, tab)
         return question
@@ -72,7 +72,7 @@ class Questions:
             return self._project.is_open(text)
         return all(each.source != "review" for each in self._project.log.get(text, ()))
 
-    def _new(self) -> tuple[int, str] | None:
+    def _new(self, only_random: bool) -> tuple[int, str] | None:
         while self._returned:
             text, source = self._returned.pop()
             if self._first_free([text], source):
@@ -80,7 +80,7 @@ class Questions:
         if self._suspects is not None:
             return self._first_free(self._suspects, "review")
         asked = self._project.questions_answered + len(self._leases)
-        if asked % ONE_IN == ONE_IN - 1:
+        if only_random or asked % ONE_IN == ONE_IN - 1:
             return self._random() or self._chosen()
         return self._chosen() or self._random()
 

@@ -73,8 +73,8 @@ def _refused(request: Request, error: Exception) -> Response:
 
 def _questions(session: Session, api: APIRouter) -> APIRouter:
     @api.get("/next")
-    def next_text(tab: str | None = None) -> Json:
-        return session.next(tab)
+    def next_text(tab: str | None = None, random: bool = False) -> Json:
+        return session.next(tab, only_random=random)
 
     @api.post("/labels")
     def label(

@@ -41,9 +41,9 @@ class Session:
         self.training.stop()
         self.learner.close()
 
-    def next(self, tab: str | None) -> Json:
+    def next(self, tab: str | None, *, only_random: bool = False) -> Json:
         with self.project.lock:
-            question = self.questions.next(tab)
+            question = self.questions.next(tab, only_random=only_random)
         if question is None:
             return {"row": None, "text": None, "suggestions": []}
         text, source = question

@@ -8,6 +8,8 @@ import numpy as np
 from spebert_tf.tables.writing import row_writer
 from spebert_tf.trust.assessment import Assessment
 
+_FEWEST_ROWS = 3  # Of a label. With fewer, the model that judges one may have seen none.
+
 
 class Suspect(NamedTuple):
     row: int
@@ -18,17 +20,21 @@ class Suspect(NamedTuple):
 
 
 def find_suspects(assessed: Assessment) -> list[Suspect]:
-    """Every row whose prediction differs from its label, the most suspect first."""
-    gold, outputs = assessed.gold, assessed.outputs.astype(float)
+    """The rows with strong evidence against their label, the most suspect first.
+
+    A model that is often wrong disagrees with many good labels, but seldom at long odds. The odds
+    must also hold with the labels' frequencies taken out, or a rare label would be doubted for
+    being rare. The best of many rivals wins more often by chance, so more labels need longer odds.
+    """
+    gold, outputs = assessed.gold, np.clip(assessed.outputs.astype(float), 1e-12, 1 - 1e-12)
+    least_odds = 2 + np.sqrt(outputs.shape[1])
     if gold.ndim == 1:
-        suggested = outputs.argmax(axis=1)
-        own = outputs[np.arange(len(gold)), gold.astype(int)]
-        odds = outputs.max(axis=1) / np.maximum(own, 1e-30)
+        odds, suggested = _odds_of_the_rival(gold.astype(int), outputs), outputs.argmax(axis=1)
     else:
-        suggested = outputs > 0.5
-        against = np.abs(outputs - gold).max(axis=1)
-        odds = against / np.maximum(1 - against, 1e-30)
-    order = np.argsort(-odds, kind="stable")[: np.count_nonzero(odds > 1)]
+        by_label = _odds_of_the_opposite(gold > 0, outputs)
+        odds = by_label.max(axis=1)
+        suggested = (outputs > 0.5) | ((gold > 0) & (by_label < least_odds))
+    order = np.argsort(-odds, kind="stable")[: np.count_nonzero(odds >= least_odds)]
     labels, suggestions = (assessed.target.spell(values[order]) for values in (gold, suggested))
     return [
         Suspect(
@@ -40,6 +46,23 @@ def find_suspects(assessed: Assessment) -> list[Suspect]:
         )
         for index, label, suggestion in zip(order, labels, suggestions, strict=True)
     ]
+
+
+def _odds_of_the_rival(gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The likeliest label's against each row's own, [rows]."""
+    rival, priors = outputs.argmax(axis=1), outputs.mean(axis=0)
+    odds = outputs.max(axis=1) / outputs[np.arange(len(gold)), gold]
+    fair = np.minimum(odds, odds * priors[gold] / priors[rival])
+    return np.where(np.bincount(gold)[gold] >= _FEWEST_ROWS, fair, 0)
+
+
+def _odds_of_the_opposite(gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """That a given label does not apply, or that a missing one does, [rows, labels]."""
+    odds, priors = (
+        np.where(gold, (1 - chances) / chances, chances / (1 - chances))
+        for chances in (outputs, outputs.mean(axis=0))
+    )
+    return np.where(gold.sum(axis=0) >= _FEWEST_ROWS, np.minimum(odds, odds / priors), 0)
 
 
 def write_suspects(path: Path, suspects: list[Suspect]) -> None:

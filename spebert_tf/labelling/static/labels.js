@@ -66,7 +66,7 @@ export function labelsView() {
   });
   return {
     element: h("div", null,
-      intro("Labels", "The model reads each name and description, so a few plain words give better first suggestions."),
+      intro("Label list", "The model reads each name and description, so a few plain words give better first suggestions."),
       h("form.controls", { onsubmit: submitting(add) },
         h("input", { name: "title", "aria-label": "A new label", placeholder: "A new label", required: true, maxlength: 200, autocomplete: "off" }),
         h("input.grow", { name: "about", "aria-label": "Its description", placeholder: "What it means (optional)", maxlength: 1000, autocomplete: "off" }),

@@ -14,7 +14,7 @@ const LABELLING = {
   label: ["Label", questionView],
   rows: ["Rows", rowsView],
   groups: ["Groups", groupsView],
-  labels: ["Labels", labelsView],
+  labels: ["Label list", labelsView],
   progress: ["Progress", progressView],
   finish: ["Finish", finishView],
 };
@@ -59,7 +59,7 @@ state.onStatus = (status) => {
   warn(status.failure && `The model has stopped learning, but labels are still saved. ${status.failure}`);
   fill(byId("tally"), status.review
     ? `${number(status.review.done)} of ${count(status.review.suspects, "suspect")} reviewed`
-    : `${number(status.labelled)} of ${count(status.texts, "text")} labelled`);
+    : `${number(status.labelled)} of ${number(status.texts)} labelled`);
   byId("embedding").hidden = status.embedded === status.rows;
   byId("embedded").value = status.embedded / status.rows;
   fill(byId("embedded-count"), `${number(status.embedded)} of ${count(status.rows, "row")}`);

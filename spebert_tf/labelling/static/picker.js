@@ -68,7 +68,7 @@ export class Picker {
     fill(this.rest, more > 0 && `Type to find the other ${number(more)} labels.`);
     this.rest.hidden = more <= 0;
     this.input.placeholder = state.status.labels.length
-      ? "Press a digit, or type to find or add a label"
+      ? "Press a digit, or type a label"
       : "Type a label for this text, and press Enter";
     this.save.hidden = !this.isMulti;
     this.save.disabled = !this.ticked.size;

@@ -89,7 +89,7 @@ function figures({ accuracy, curve, acceptance, sample, multi_label }) {
         h("p", null, "The model can keep the texts that it is surest of, and leave the rest to a person."),
         shares(acceptance, sample),
         h("p.small", null, "Each promise holds with 95% confidence. More spot checks usually raise these shares, " +
-          "even when the accuracy no longer rises."))),
+          "even when the accuracy no longer rises. The Label view has a switch to ask only those."))),
   ];
 }
 

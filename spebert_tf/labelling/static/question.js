@@ -7,10 +7,12 @@ import { attempt, get, post, refresh, state, tab } from "./server.js";
 
 const LONG_TEXT = 280;
 const RECENT_SHOWN = 4;
+const MOST_REMEMBERED = 100;
 
 export function questionView() {
   const isReview = Boolean(state.status.review);
-  const recent = []; // This tab's decisions, the latest last.
+  const memory = `recent ${state.status.project_dir} ${isReview}`;
+  const recent = JSON.parse(sessionStorage.getItem(memory)) ?? []; // This tab's, the latest last.
   let question;
   let isBusy = false;
   let drawnLabels;
@@ -22,8 +24,9 @@ export function questionView() {
     element.ariaBusy = "true";
     try {
       await act(...values);
+      sessionStorage.setItem(memory, JSON.stringify(recent.slice(-MOST_REMEMBERED)));
       question = null; // If the next text does not come, this one must not be answered twice.
-      question = await get("next", { tab });
+      question = await get("next", { tab, random: onlyRandom.control.checked });
       draw();
     } finally {
       isBusy = false;
@@ -36,13 +39,14 @@ export function questionView() {
     if (!question?.row) return;
     const { row, text } = question;
     const { action } = await (labels ? post("labels", { row, labels }) : post("skip", { row }));
-    recent.push({ action, text, labels: labels ?? question.labels });
+    recent.push({ action, text: text.slice(0, 200), labels: labels ?? question.labels });
   });
   const undo = step(async () => {
     const last = recent.at(-1);
-    await post("undo", { action: last?.action ?? 0, tab });
+    if (!last) return toast("This tab has nothing to undo. You can change any label under Rows.");
+    await post("undo", { action: last.action, tab });
     recent.pop();
-    toast(last?.labels ? `Took back ${quoted(last.labels)}.` : "Took back the last decision.");
+    toast(last.labels ? `Took back ${quoted(last.labels)}.` : "Took back the skip.");
   });
 
   const keyed = (key, words, onclick) => h("button", { onclick }, h("kbd", null, key), words);
@@ -60,9 +64,10 @@ export function questionView() {
     checked: localStorage.fixedOrder === "true",
     onchange: (event) => ((localStorage.fixedOrder = event.target.checked), draw()),
   });
+  const onlyRandom = tick("Ask only spot checks from now on", { onchange: focus });
   const element = h("div.columns", null,
     h("div", null, card, pickerCard),
-    h("aside", null, summary, history, h("div.small", null, multi, fixed)));
+    h("aside", null, summary, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
   const drawSummary = drawer(summary, accuracySummary);
 
   function focus() {
@@ -80,7 +85,7 @@ export function questionView() {
     history.hidden = isReview || !recent.length;
     fill(history, h("h2.eyebrow", null, "Just now"), h("ul.plain.recent", null,
       recent.slice(-RECENT_SHOWN).reverse().map(({ text, labels }) => h("li", null,
-        h("p", { dir: "auto" }, text.slice(0, 200)), labels ? chips(labels) : chips(["Skipped"], "guess")))));
+        h("p", { dir: "auto" }, text), labels ? chips(labels) : chips(["Skipped"], "guess")))));
     focus();
   }
 
