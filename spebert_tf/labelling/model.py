@@ -15,7 +15,7 @@ from spebert_tf.targets.label import Label
 
 NONE = 0  # The unit for "none of these". Labels' ids start at 1.
 _LINK = LINKS[Label]
-_LEAST_SHARE = 0.2  # Of a further label, which also needs half of the best one's probability.
+_LEAST_SHARE = 0.2  # Of a further label, which also needs a third of the best one's probability.
 _AT_ONCE = 8192
 
 
@@ -47,7 +47,7 @@ class Model(NamedTuple):
         given = best[:, None] == np.arange(len(units))
         answers: list[Answer] = [() if u == NONE else (u,) for u in units[best].tolist()]
         if self.multi_label:
-            close = chances >= np.maximum(top / 2, _LEAST_SHARE)[:, None]
+            close = chances >= np.maximum(top / 3, _LEAST_SHARE)[:, None]
             given |= close & (units != NONE) & (units[best] != NONE)[:, None]
             for row in np.flatnonzero(given.sum(axis=1) > 1):
                 answers[row] = tuple(units[given[row]].tolist())

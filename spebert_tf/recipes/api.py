@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.projects import is_project
 from spebert_tf.inference.lists import table_of
+from spebert_tf.recipes.automatic.projects import from_project
 from spebert_tf.recipes.automatic.start import train_automatically
 from spebert_tf.recipes.planning.earlier import resumed_plan, with_stored_labels
 from spebert_tf.recipes.planning.plan import Plan
@@ -71,6 +73,8 @@ def train(
     settings = dataclasses.replace(settings, given=settings.asked())
     weights = None if sample_weight is None else _checked_weights(sample_weight, settings, tables)
     if isinstance(settings, TrainSettings):
+        if settings.train_file and not tables and is_project(settings.train_file):
+            settings, tables = from_project(settings)
         return train_automatically(settings, tables, weights)
     cluster, plan = find_cluster(settings), make_plan(settings, tables)
     _announce(plan)

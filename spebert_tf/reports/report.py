@@ -68,8 +68,9 @@ class Report:
             return None
         return Section(
             "Suspect labels",
-            f"A model that had not seen them disagrees with {len(self.suspects):,} training rows. "
-            "The first are the likeliest to be mislabelled; suspect_labels.csv has them all.",
+            f"A model that had not seen them has strong evidence against {len(self.suspects):,} "
+            "training labels. suspect_labels.csv lists them, and `spebert label --model_dir=RUN` "
+            "takes you through them.",
             table=Table(Suspect._fields, self.suspects[:_SHOWN]),
         )
 

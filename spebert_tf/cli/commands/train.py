@@ -1,4 +1,7 @@
-"""Trains the best model that a file of your own allows, and reports how far to trust it."""
+"""Trains the best model that a file of your own allows, and reports how far to trust it.
+
+FILE may also be the folder of a `spebert label` project.
+"""
 
 import dataclasses
 

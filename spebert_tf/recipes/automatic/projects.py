@@ -39,7 +39,9 @@ def from_project(settings: TrainSettings) -> tuple[TrainSettings, dict[str, Tabl
     if not settings.dev_file:
         _describe_sample(project)
     tables = {
-        split: _table(f"{name} ({'random' if split == 'dev' else 'chosen'} rows)", columns, own, project)
+        split: _table(
+            f"{name} ({'random' if split == 'dev' else 'chosen'} rows)", columns, own, project
+        )
         for split, own in rows.items()
     }
     asked = settings.asked()

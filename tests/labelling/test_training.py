@@ -1,0 +1,87 @@
+"""From a project to a run, and from a run to its corrected file."""
+
+import csv
+import time
+
+import pytest
+
+import spebert_tf
+from spebert_tf import SpebertError, TrainSettings
+from tests import toys
+from tests.labelling.files import LABELS, gold_of, texts, write_messages
+
+
+def train(file, folder, **flags):
+    settings = TrainSettings(train_file=file, output_dir=folder, fine_tune=False, **flags)
+    return spebert_tf.train(settings)
+
+
+def test_a_project_is_scored_on_its_random_rows_even_where_training_lacks_their_label(
+    start, tmp_path
+):
+    user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
+    spot_checks = [question["row"] for question in user.answer(60) if question["random"]]
+    user.post("labels", row=spot_checks[0], labels=[])
+    user.post("labels", row=spot_checks[1], labels=["rare"])
+    run = train(user.folder, tmp_path / "run")
+    assert list(run.metrics) == ["dev"]
+    assert (run.metrics["dev"]["examples"], run.metrics["dev"]["accuracy"]) == (12, 10 / 12)
+    model = spebert_tf.load(run.folder)
+    assert model.labels() == ("film", "food", "none", "rare", "travel")
+    assert model.spec.heads[0].text_columns == (("message",),)
+
+
+def test_a_small_sample_is_neither_trained_on_nor_trusted(start, tmp_path, caplog):
+    user = start(write_messages(tmp_path / "messages.csv", texts(120)), multi_label=True)
+    with pytest.raises(SpebertError, match="Label some more"):
+        train(user.folder, tmp_path / "run")
+    user.answer(20)
+    run = train(user.folder, tmp_path / "run")
+    assert run.metrics["cv"]["examples"] == 16 and "micro_f1" in run.metrics["cv"]
+    assert "Only 4 random texts" in caplog.text
+
+
+def test_the_routes_train_a_model_and_serve_its_report(start, tmp_path):
+    user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
+    user.answer(50)
+    user.post("training/start", fine_tune=False)
+    assert "already" in user.post("training/start", 422)["error"]
+    while (training := user.get("training"))["state"] == "running":
+        time.sleep(0.1)
+    assert training["state"] == "done" and training["score"].startswith("accuracy 1.000")
+    assert "model report" in user.http.get(f"{user.url}/api/training/report").text
+
+
+def test_a_review_asks_about_the_flipped_rows_and_gives_the_corrected_file(
+    start, toy_encoder, tmp_path
+):
+    messages = texts(90)
+    messages[7] = "= and and and and and"  # The list of suspects guards it with an apostrophe.
+    right = [[f"T{n}", text, gold_of(text.lstrip("= "))[0]] for n, text in enumerate(messages)]
+    wrong = [[*row[:2], "film" if n in (7, 30, 60) else row[2]] for n, row in enumerate(right)]
+    file = toys.write_csv(tmp_path / "train.csv", [("ticket", "text", "intent"), *wrong])
+    run = train(file, tmp_path / "run", bert_model=toy_encoder)
+    toys.write_csv(file, [("ticket", "text", "intent"), *wrong[::-1]])
+
+    user, asked = start(None, model_dir=run.folder), []
+    while (question := user.get("next"))["row"]:
+        asked.append(dict(question["columns"])["ticket"])
+        assert question["labels"] == ["film"] and len(question["neighbours"]) == 5
+        assert question["neighbours"][0]["labels"] == question["suggested"]
+        if asked[-1] == "T30":
+            user.post("skip", row=question["row"])
+        else:
+            user.post("labels", row=question["row"], labels=question["suggested"])
+    assert sorted(asked) == ["T30", "T60", "T7"]
+
+    user = start(None, model_dir=run.folder)
+    assert user.get("status")["review"] == {"suspects": 3, "done": 3, "changed": 2}
+    right[30][2], right[7][1] = "film", "'" + messages[7]
+    corrected = user.http.get(f"{user.url}/api/corrected.csv").text.splitlines()
+    assert list(csv.reader(corrected)) == [["ticket", "text", "intent"], *right[::-1]]
+    assert run.folder not in user.folder.parents
+
+
+def test_a_review_needs_a_run_that_learnt_labels(start, tmp_path):
+    with pytest.raises(SpebertError, match="finished `spebert train` run"):
+        start(None, model_dir=tmp_path)
