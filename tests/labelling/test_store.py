@@ -66,7 +66,10 @@ def test_a_label_that_cannot_be_stored_is_not_acknowledged(start, tmp_path):
 def test_a_busy_newer_or_damaged_project_is_refused_but_its_cache_is_remade(start, tmp_path):
     file = write_messages(tmp_path / "messages.csv", texts(9))
     folder = start(file).folder
-    with pytest.raises(SpebertError, match="Another `spebert label`"), open_session(file, LabelSettings()):
+    with (
+        pytest.raises(SpebertError, match="Another `spebert label`"),
+        open_session(file, LabelSettings()),
+    ):
         pass
     start.stop()
     (cache,) = folder.glob("vectors-*")
