@@ -20,7 +20,7 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def _spebert(*arguments: object) -> Cost:
+def run_spebert(*arguments: object) -> Cost:
     started = time.perf_counter()
     child = children.Child(
         children.module_command("spebert_tf", *arguments), os.environ, stdout=subprocess.DEVNULL
@@ -55,7 +55,7 @@ def heads(scratch: Path) -> None:
         flags.append(f"--{head}_dev_file={path}")  # Evaluation is not timed, so it may be short.
     speeds = {}
     for schedule, extra in (("standard", "--max_steps=100"), ("speedy", "--head_epochs=15")):
-        _spebert(
+        run_spebert(
             "multitask",
             *flags,
             extra,
@@ -88,14 +88,14 @@ def scaling(scratch: Path) -> None:
     for rows in (10_000, 100_000):
         records, run = scratch / f"records-{rows}", scratch / f"run-{rows}"
         source = _table_of(rows, scratch / "train.csv")
-        wrote = _spebert(
+        wrote = run_spebert(
             "records",
             "--bert_model=tiny",
             f"--train_file={source}",
             "--dev_share=0",
             f"--output_dir={records}",
         )
-        trained = _spebert(
+        trained = run_spebert(
             "classifier", "--bert_model=tiny", f"--records_dir={records}", "--num_train_epochs=1",
             "--tagger_tokens=0", f"--output_dir={run}",
         )  # fmt: skip
@@ -115,11 +115,11 @@ def scaling(scratch: Path) -> None:
 
 def predicting(scratch: Path) -> None:
     run = scratch / "demo"
-    _spebert("classifier", "--task=demo", "--bert_model=tiny", f"--output_dir={run}")
+    run_spebert("classifier", "--task=demo", "--bert_model=tiny", f"--output_dir={run}")
     table: list[list[object]] = [["rows", "rows/s", "peak GB"]]
     for rows in (100_000, 1_000_000):
         source = _table_of(rows, scratch / "input.csv")
-        cost = _spebert(
+        cost = run_spebert(
             "predict",
             f"--model_dir={run}",
             "--parser=builtin",

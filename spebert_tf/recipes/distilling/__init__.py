@@ -1,0 +1,1 @@
+"""`spebert distill`: a student without attention learns a trained model's outputs."""
