@@ -155,7 +155,7 @@ def test_short_texts_and_flags_of_fine_tuning_keep_the_usual_recipe(flags):
 
 
 def test_a_time_limit_takes_windows_away_and_then_fine_tuning():
-    assert long_choice(rows=8).windows == [128, 4]
+    assert long_choice(rows=8).windows == [128, 2]
     assert long_choice(words=300, time_limit=0.1).windows == [128, 1]
     cut = {"rows": 40, "words": 520, "max_seq_length": 512, "time_limit": 0.5}
     assert not chosen(**cut).fine_tune and chosen(**cut, num_train_epochs=1).fine_tune

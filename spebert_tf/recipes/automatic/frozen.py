@@ -62,9 +62,8 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
     if ngrams:
         joined = calibrated(list(map(ngrams.held_out, folds, results)))
         tried.append(dataclasses.replace(joined, title="frozen encoder and n-grams"))
-    chosen = candidates.best(tried, steps.asked_metric(plan), can_average=False)
-    ngrams = None if chosen is tried[0] else ngrams
-    encoder, rest = ngrams.added_to(encoder, chosen) if ngrams else (_plain(encoder), chosen)
+    chosen = tried[-1]  # A head that does not help has next to no weight in it.
+    encoder, rest = ngrams.added_to(encoder, chosen) if ngrams else (encoder, chosen)
     fitted = _fit(heads, trained)
     model, held_out = steps.finished_model(
         encoder, rest, fitted, heads=heads, vectors=vectors, folds=folds, trained=trained
@@ -102,13 +101,8 @@ def _fit(heads: Heads, trained: np.ndarray) -> list[Linear]:
     return [*earlier, *heads.fit(heads.frozen, trained)]
 
 
-def _plain(model: StoredModel) -> StoredModel:
-    """Without n-grams."""
-    return dataclasses.replace(model, spec=dataclasses.replace(model.spec, ngram_buckets=0))
-
-
 def _vectors(encoder: StoredModel, data: Dataset, batch_size: int | None) -> Vectors:
-    spec = _plain(encoder).spec
+    spec = dataclasses.replace(encoder.spec, ngram_buckets=0)
     headless = dataclasses.replace(encoder, spec=dataclasses.replace(spec, heads=()))
     backend = OnnxBackend.of_weights(headless, batch_size)
     featurizer = Featurizer(encoder.vocabulary, spec.max_seq_length, spec.pair_encoding, None)

@@ -1,7 +1,7 @@
 """Whether `train` reads a file's texts as long ones, and in how many windows.
 
 Fine-tuning on them takes an hour of a CPU, and reads only their beginning. So the encoder stays
-frozen and reads windows, and n-gram heads read every token.
+frozen and reads a window at each end, and n-gram heads read every token.
 """
 
 import dataclasses
@@ -23,8 +23,7 @@ _LONG = 256  # Tokens.
 _LONG_ON_A_GPU = 512
 _SHARE_OF_LONG_TEXTS = 0.25
 _WINDOW = 128
-_MOST_WINDOWS = (4, 2, 1)  # Beside the n-grams, more add time and no accuracy.
-_USUAL_TOKENS = 600_000  # To embed. Past this, there are fewer windows.
+_MOST_WINDOWS = (2, 1)  # The head and the tail. Beside the n-grams, more add only time.
 _SHARE_OF_TIME = 0.5  # Of --time_limit, for embedding.
 _WEIGHTS = 2**20  # Of a weighting's 2-grams, so that many labels do not swell the model.
 _BUCKETS = (2**15, 2**18)  # The least and the most.
@@ -76,8 +75,7 @@ def _windows(
     for most in _MOST_WINDOWS:
         tokens = float(np.minimum(lengths, most * window).mean())
         seconds = choosing.frozen_seconds(encoder, tokens * (rows + others))
-        is_cheap = tokens * rows <= _USUAL_TOKENS or most <= 2  # Two are the head and the tail.
-        if is_cheap and seconds <= _SHARE_OF_TIME * limit:
+        if seconds <= _SHARE_OF_TIME * limit:
             break
     return most, min(seconds, limit)
 
