@@ -103,8 +103,8 @@ def predictors(tally: Tally, sample: Labelled, span: slice) -> tuple[np.ndarray,
     return np.column_stack([outputs, *[sample.fits_none] * extra]), whole
 
 
-def by_sample(tally: Tally, groups: int, sample: Labelled, model: np.ndarray) -> Estimate:
-    """Each interval rests on its own group's labelled rows. `model` has the values without them."""
+def by_sample(tally: Tally, groups: int, sample: Labelled, model: Estimate) -> Estimate:
+    """An interval rests on its group's labelled rows. `model` is the estimate without them."""
     head, results = tally.head, []
     seen = np.r_[sample.gold.ravel(), head.score_range or ()]
     for span in _spans(groups)[: 1 if groups == 1 else None]:
@@ -118,21 +118,22 @@ def by_sample(tally: Tally, groups: int, sample: Labelled, model: np.ndarray) ->
     value, low, high = np.stack(results * 2 if groups == 1 else results, axis=1)
     if groups > 1:
         labelled = np.bincount(sample.groups, minlength=groups)
-        expected = value[0] + model[1:] - model[0]
-        steadied = _steadied(value[1:], (high - low)[1:] / (2 * Z), expected, labelled)
-        value[1:] = np.clip(steadied, low[1:], high[1:])
+        expected = Estimate(*(value[0] + end[1:] - model.value[0] for end in model))
+        value[1:] = _steadied(Estimate(value[1:], low[1:], high[1:]), expected, labelled)
     if isinstance(head.target, Label):
         value /= np.maximum(value.sum(axis=1, keepdims=True), 1e-9)
     return Estimate(value, np.minimum(low, value), np.maximum(high, value))
 
 
-def _steadied(
-    values: np.ndarray, errors: np.ndarray, expected: np.ndarray, labelled: np.ndarray
-) -> np.ndarray:
+def _steadied(own: Estimate, expected: Estimate, labelled: np.ndarray) -> np.ndarray:
     """Fay and Herriot's estimate: a group with few labelled rows stays near what is `expected`.
 
-    It moves away as far as the groups' own samples depart from that by more than their noise.
+    It moves away as far as the groups' own samples depart from that by more than their noise, and
+    it stays well inside its own interval.
     """
-    departure = np.maximum(labelled @ ((values - expected) ** 2 - errors**2) / labelled.sum(), 0)
-    trust = (labelled > 0)[:, None] * departure / (departure + errors**2 + 1e-30)
-    return np.asarray(expected + trust * (values - expected))
+    noise, doubt = (((each.high - each.low) / (2 * Z)) ** 2 for each in (own, expected))
+    gap = own.value - expected.value
+    departure = np.maximum(labelled @ (gap**2 - noise) / labelled.sum(), doubt)
+    steadied = expected.value + gap * departure / (departure + noise + 1e-30)
+    inside = np.clip(steadied, (4 * own.low + own.value) / 5, (4 * own.high + own.value) / 5)
+    return np.where(labelled[:, None] > 0, inside, np.clip(expected.value, own.low, own.high))

@@ -58,7 +58,7 @@ def find(tally: Tally, groups: int, sample: Sample | None, none_label: str | Non
     unknown = labelled.gold[:, width:].sum(axis=0)
     none_parts[width:] = unknown / max(unknown.sum(), 1)
     model = _in_columns(model, width, none_parts)
-    estimate = estimates.by_sample(tally, groups, labelled, model.estimate.value)
+    estimate = estimates.by_sample(tally, groups, labelled, model.estimate)
     notes = [*sample.notes, *_sample_notes(tally, labelled, names)]
     return Findings(names, estimate, model, labelled, notes)
 

@@ -106,7 +106,7 @@ class Summary:
         return f"{self.spell(share.low)} to {self.spell(share.high)}"
 
     def tell(self, change: Change) -> str:
-        label = "The mean" if self.is_mean else change.label
+        label = "The mean" if self.is_mean else f"The share of “{change.label}”"
         now, other = self.spell(change.value), self.spell(change.other_value)
         if change.over_time:
             verb = "rose" if change.is_higher else "fell"

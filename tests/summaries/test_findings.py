@@ -106,6 +106,18 @@ def test_the_sample_shows_a_change_that_the_model_cannot_see(random):
     assert summary.groups[0].shares["a"].value == pytest.approx(0.7, abs=0.1)
 
 
+def test_with_few_labelled_rows_each_groups_value_beats_its_own_samples(random):
+    mixes = [[*random.dirichlet([4] * 4), 0] for _ in range(12)]
+    model, gold = world(random, *mixes, rows=400)
+    labelled, groups = sampled(gold, random), np.repeat(np.arange(12), 400)
+    summary = summary_of(model, groups=groups, labelled=labelled)
+    found = [[group.shares[label] for label in "abcd"] for group in summary.groups]
+    value, low, high = np.moveaxis(found, 2, 0)
+    truth = np.eye(4)[gold].reshape(12, 400, 4).mean(axis=1)
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.93
+    assert np.abs(value - truth).mean() < 0.025  # Seventeen rows alone are off by 0.08.
+
+
 def test_a_small_group_gets_a_wide_interval_and_blank_texts_are_counted_apart(random):
     model, gold = world(random, EVEN)
     texts, groups = [*map(str, range(1000)), "", ""], ["big"] * 997 + ["few"] * 4 + ["mute"]
