@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import threading
 import webbrowser
@@ -75,7 +76,7 @@ def serving(
             )
             server = uvicorn.Server(config)
             thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-            url = listening.url_of(listener)
+            url = re.sub(r"//(0\.0\.0\.0|\[::\])", "//localhost", listening.url_of(listener))
             thread.start()
             try:
                 yield url, session

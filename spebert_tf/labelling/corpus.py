@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns import Columns
+from spebert_tf.tables.cells import clean_text
 from spebert_tf.tables.rows import cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.cells import is_blank
@@ -75,5 +76,5 @@ class Corpus:
     def other_cells(self, row: int) -> Sequence[tuple[str, str]]:
         """The name and content of each filled cell that is neither the text nor its label."""
         taken = {*itertools.chain(*self.columns.texts), *self.columns.targets}
-        cells = enumerate(map(cell_text, self.rows[row - 1].values))
+        cells = enumerate(clean_text(cell_text(value)) for value in self.rows[row - 1].values)
         return [(self.table.columns[i], cell) for i, cell in cells if cell and i not in taken]

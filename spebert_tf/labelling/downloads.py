@@ -49,11 +49,12 @@ def write_corrected(path: Path, project: Project, given: GivenLabels) -> None:
         _keys(labels): [corpus.rows[number - 1].values[position] for position in positions]
         for number, labels in given.items()
     }
+    none = _keys([project.labels.none_label])
     with row_writer(path, _own_names(project), warn=False) as write:
         for number, (row, labels) in enumerate(zip(corpus.rows, people, strict=True), 1):
             values = list(row.values)
             if labels is not None and (
-                number not in given or _keys(labels) != _keys(given[number])
+                number not in given or _keys(labels) != _keys(given[number]) - none
             ):
                 new = cells.get(_keys(labels)) or _new_cells(
                     project, labels, multi_label, row.values

@@ -1,6 +1,7 @@
 """Keeps the page and its routes to the people whom they are for."""
 
 import hmac
+import logging
 import secrets
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +10,7 @@ from starlette.responses import JSONResponse, Response
 
 from spebert_tf.server.listening import KEY_NEEDED, has_key
 
+_log = logging.getLogger(__name__)
 MAX_BODY_BYTES = 4_000_000
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _HEADERS = {
@@ -42,7 +44,11 @@ class Guard:
     ) -> Response:
         response = self._refusal(request)
         if response is None:
-            response = await answer(request)
+            try:
+                response = await answer(request)
+            except Exception as error:
+                _log.error("%s failed with %r", request.scope["path"], error)
+                response = refusal(500, "The program failed on this request. See its terminal.")
             if self._api_key and has_key(request, self._api_key):
                 response.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
         for name, value in _HEADERS.items():

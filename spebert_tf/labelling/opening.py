@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,14 +36,16 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     if projects.is_project(file):
         file, settings = _as_last_opened(file, settings)
     corpus = review.read_corpus() if review and file == review.file else read_corpus(file, settings)
-    given = given_labels(corpus)
+    given = given_labels(corpus, may_be_sets=not review or settings.multi_label)
     with contextlib.closing(Store(_project_folder(file, settings))) as store:
-        _store_settings(store, file, settings, corpus)
+        _store_settings(store, file, settings, corpus, _none_label(settings, given))
         project = Project(store, corpus)
         with project.changing():
             _add_labels(project, settings)
             _add_given(project, given)
         _log.info("%s labels so far, kept in %s", f"{len(project.answers):,}", store.folder)
+        if gone := len(corpus.texts) - corpus.texts_in_file:
+            _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
         suspects = review.suspects(corpus) if review else None
         with load(project.settings["encoder"]) as encoder:
             vectors = Vectors(corpus, encoder, store.folder)
@@ -67,7 +70,15 @@ def _project_folder(file: str, settings: LabelSettings) -> Path:
     return Path(file).with_suffix(".labels")
 
 
-def _store_settings(store: Store, file: str, settings: LabelSettings, corpus: Corpus) -> None:
+def _none_label(settings: LabelSettings, given: GivenLabels) -> str:
+    """The word "none", in the letter case that the user's own labels give it."""
+    names = itertools.chain((name for name, _ in settings.described_labels()), *set(given.values()))
+    return next((name for name in names if name.lower() == "none"), "none")
+
+
+def _store_settings(
+    store: Store, file: str, settings: LabelSettings, corpus: Corpus, none_label: str
+) -> None:
     """A flag that is left out keeps the value that it last had."""
     stored = store.read().settings
     chosen = located(settings.bert_model) if settings.bert_model else stored.get("bert_model")
@@ -81,7 +92,7 @@ def _store_settings(store: Store, file: str, settings: LabelSettings, corpus: Co
                 "bert_model": chosen,
                 "encoder": chosen or stored.get("encoder") or _usual_encoder(corpus),
                 "multi_label": settings.multi_label or stored.get("multi_label", False),
-                "none_label": settings.none_label or stored.get("none_label", "none"),
+                "none_label": settings.none_label or stored.get("none_label", none_label),
                 "seed": stored.get("seed", settings.seed),
             }
         )
@@ -109,8 +120,11 @@ def _add_given(project: Project, given: GivenLabels) -> None:
     for row, names in given.items():
         votes[project.corpus.text_at(row)][ids[names]] += 1
     new = []
+    is_row_a_label = project.settings["multi_label"] and all(len(names) == 1 for names in ids)
     for text, own in votes.items():
         answer, log = own.most_common(1)[0][0], project.log.get(text)
+        if is_row_a_label:
+            answer = tuple(sorted(set().union(*own)))
         if not log or (project.is_from_file(text) and log[-1].labels != answer):
             new.append((text, answer, "file"))
     project.decide(new)

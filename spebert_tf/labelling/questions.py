@@ -37,7 +37,7 @@ class Questions:
             if lease.renewed > expired and self.is_due(text)
         }
         own = [(text, lease.source) for text, lease in self._leases.items() if tab == lease.tab]
-        question = own[0] if tab and own else self._new(only_random)
+        question = own[0] if tab and own else self._new(tab, only_random)
         if question:
             self.lend(*question, tab)
         return question
@@ -72,7 +72,7 @@ class Questions:
             return self._project.is_open(text)
         return all(each.source != "review" for each in self._project.log.get(text, ()))
 
-    def _new(self, only_random: bool) -> tuple[int, str] | None:
+    def _new(self, tab: str | None, only_random: bool) -> tuple[int, str] | None:
         while self._returned:
             text, source = self._returned.pop()
             if self._first_free([text], source):
@@ -81,17 +81,18 @@ class Questions:
             return self._first_free(self._suspects, "review")
         asked = self._project.questions_answered + len(self._leases)
         if only_random or asked % ONE_IN == ONE_IN - 1:
-            return self._random() or self._chosen()
-        return self._chosen() or self._random()
+            return self._random() or self._chosen(tab)
+        return self._chosen(tab) or self._random()
 
     def _random(self) -> tuple[int, str] | None:
         return self._first_free(self._project.order.to_ask(self._project.sample_size), "random")
 
-    def _chosen(self) -> tuple[int, str] | None:
-        """Only a script answers fast enough to empty the queue, and it then waits for a refit."""
+    def _chosen(self, tab: str | None) -> tuple[int, str] | None:
+        """A script that has emptied the queue waits for a refit. A person gets any free text."""
         if question := self._first_free(self._learner.fit.queue, "chosen"):
             return question
-        self._learner.wait(_MOST_WAIT_SECONDS)
+        if not tab:
+            self._learner.wait(_MOST_WAIT_SECONDS)
         order, held_out = self._project.order, self._project.held_out
         rest = (t for t in reversed(order.texts) if not order.is_reserved[t] and t not in held_out)
         return self._first_free(itertools.chain(self._learner.fit.queue, rest), "chosen")

@@ -5,7 +5,7 @@ import logging
 
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data import label_sets, values
-from spebert_tf.data.columns import Columns, Schema, find_columns, given_columns
+from spebert_tf.data.columns import Schema, find_columns, given_columns
 from spebert_tf.data.files import open_table
 from spebert_tf.data.names import LABEL, LABEL_SET
 from spebert_tf.labelling.corpus import BLANK, Corpus
@@ -28,8 +28,8 @@ def read_corpus(file: str, settings: LabelSettings) -> Corpus:
     targets = _label_columns(table, settings)
     named = ",".join(str(position + 1) for position in targets)
     schema = Schema(False, LabelSet, named) if targets else Schema(pair=False)
-    texts = find_columns(table, settings, schema).texts
-    return Corpus(table, Columns(texts, targets, settings.label_separator))
+    columns = find_columns(table, settings, schema)
+    return Corpus(table, dataclasses.replace(columns, separator=settings.label_separator))
 
 
 def _label_columns(table: Table, settings: LabelSettings) -> tuple[int, ...]:
@@ -52,20 +52,23 @@ def _label_columns(table: Table, settings: LabelSettings) -> tuple[int, ...]:
     return ()
 
 
-def given_labels(corpus: Corpus) -> GivenLabels:
+def given_labels(corpus: Corpus, *, may_be_sets: bool) -> GivenLabels:
     """Leaves out a model's labels in a file that was downloaded from the page."""
     table, positions = corpus.table, corpus.columns.targets
     source = table.columns.index(SOURCE_COLUMN) if SOURCE_COLUMN in table.columns else None
     filled = {}
     for number, row in enumerate(corpus.rows if positions else (), 1):
-        cells = tuple(cell_text(row.values[position]).strip() for position in positions)
+        cells = corpus.columns.target_cells(row)
         by_model = source is not None and row.values[source] == "model"
         if corpus.text_at(number) != BLANK and not NO_VALUE.issuperset(cells) and not by_model:
             filled[number] = cells
     if not filled:
         return {}
     names = [table.columns[position] for position in positions]
-    separator = corpus.columns.separator or _separator([c[0] for c in filled.values()], names[0])
+    separator = corpus.columns.separator
+    if may_be_sets and not separator:
+        is_plural = name_key(names[0]) in LABEL_SET
+        separator = label_sets.find_separator([c[0] for c in filled.values()], plural=is_plural)
     corpus.columns = dataclasses.replace(corpus.columns, separator=separator)
     kind = LabelSet if separator or len(names) > 1 else Label
     read = values.label_reader(kind, names, list(filled.values()), separator)
@@ -79,7 +82,3 @@ def given_labels(corpus: Corpus) -> GivenLabels:
             raise SpebertError(f"{place}: the label {excerpt(', '.join(cells))} {error}.") from None
         given[number] = value if isinstance(value, tuple) else (str(value),)
     return given
-
-
-def _separator(cells: list[str], name: str) -> str | None:
-    return label_sets.find_separator(cells, plural=name_key(name) in LABEL_SET)

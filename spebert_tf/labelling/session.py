@@ -137,6 +137,7 @@ class Session:
                 "failure": self.learner.failure,
                 "file": Path(project.settings["file"]).name,
                 "project_dir": str(project.store.folder),
+                "has_label_column": bool(corpus.columns.targets),
                 "review": self._review_status(),
             }
 

@@ -1,6 +1,8 @@
 """The settings of `spebert label`."""
 
+import csv
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +11,7 @@ from spebert_tf.settings.groups import MAX_SEED, TableSettings
 from spebert_tf.settings.options import option
 
 USUAL_PORT = 8765
+_DESCRIBED = re.compile(r"(?<=[^<>])=")  # A label may be ">=5".
 # The settings that say how a file is read.
 READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
 
@@ -50,5 +53,6 @@ class LabelSettings(TableSettings):
 
     def described_labels(self) -> list[tuple[str, str]]:
         """Each name of `labels`, with its description."""
-        items = (item.partition("=") for item in (self.labels or "").split(","))
-        return [(name.strip(), about.strip()) for name, _, about in items if name.strip()]
+        cells = next(csv.reader([" ".join((self.labels or "").split())], skipinitialspace=True))
+        items = (_DESCRIBED.split(cell, maxsplit=1) for cell in cells)
+        return [(name.strip(), "".join(about).strip()) for name, *about in items if name.strip()]

@@ -17,6 +17,10 @@ class User:
         self.url, self.session, self.http = url, session, requests.Session()
         self.folder = session.project.store.folder
 
+    def close(self):
+        self.http.close()
+        assert self.session.learner.failure is None
+
     def get(self, route, **query):
         response = self.http.get(f"{self.url}/api/{route}", params=query)
         assert response.status_code == 200, response.text
@@ -51,7 +55,7 @@ def start(toy_encoder):
             encoder = {} if "model_dir" in flags else {"bert_model": toy_encoder}
             settings = LabelSettings(**{"port": 0, **encoder, **flags})
             user = User(*stack.enter_context(serving(file, settings)))
-            stack.callback(user.http.close)
+            stack.callback(user.close)
             user.session.learner.wait(30, for_embedding=True)
             return user
 

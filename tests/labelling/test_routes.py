@@ -96,6 +96,14 @@ def test_a_full_column_is_not_taken_for_labels_unless_it_is_named(start, tmp_pat
     assert start(file, label_column="category").counts() == {"shop": 9}
 
 
+def test_labels_may_hold_commas_and_signs_and_none_is_none_of_these(start, file):
+    user = start(file, labels='>=5, "late, again=slow, lost",None,,')
+    described = [(own["name"], own["description"]) for own in user.get("status")["labels"]]
+    assert described == [(">=5", ""), ("late, again", "slow, lost")]
+    user.post("labels", row=1, labels=["none"])
+    assert user.get("status")["none"]["count"] == 1 and user.download()[0]["label"] == "None"
+
+
 def test_two_tabs_get_different_rows_and_a_closed_tab_gives_its_row_back(start, file):
     user = start(file, labels=LABELS)
     left, right = user.get("next", tab="left")["row"], user.get("next", tab="right")["row"]

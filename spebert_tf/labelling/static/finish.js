@@ -52,7 +52,8 @@ function outcome({ state, score, error, folder }, stop) {
 }
 
 export function finishView() {
-  const { review, project_dir } = state.status;
+  const { review, has_label_column, project_dir } = state.status;
+  const correctsFile = review && has_label_column; // Else the run was trained on this project.
   const files = h("section.card");
   const buttons = h("p.controls");
   const result = h("div", { role: "status" });
@@ -83,7 +84,7 @@ export function finishView() {
     lines.scrollTop = lines.scrollHeight;
   });
 
-  const training = !review && h("section.card", null,
+  const training = !correctsFile && h("section.card", null,
     h("h3", null, "Train a model to keep"),
     h("p", null, "It learns from your labels, and is scored and calibrated on the spot checks. " +
       "Fine-tuning takes longer, and is often more accurate."),
@@ -92,9 +93,9 @@ export function finishView() {
     element: h("div", null,
       intro("Finish", ["Every label is already saved, in ", h("code", null, project_dir),
         ". Your own file has not been changed, and you can come back to this at any time."]),
-      h(review ? "div" : "div.columns.even", null, files, training)),
+      h(correctsFile ? "div" : "div.columns.even", null, files, training)),
     update({ file, rows, labelled_rows, blank_rows, embedded, review }) {
-      drawFiles({ file, rows, labelled_rows, blank_rows, isReading: embedded < rows, review });
+      drawFiles({ file, rows, labelled_rows, blank_rows, isReading: embedded < rows, review: correctsFile && review });
       if (training) watch();
     },
   };

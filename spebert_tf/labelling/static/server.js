@@ -21,13 +21,12 @@ export async function send(path, options) {
   let response, body;
   try {
     response = await fetch(`api/${path}`, options);
-    body = await response.text();
+    body = await response.json();
   } catch {
     throw new Refusal(UNREACHABLE, 0);
   }
-  if (response.ok) return JSON.parse(body);
-  const isOurs = response.headers.get("Content-Type") === "application/json";
-  throw new Refusal(isOurs ? JSON.parse(body).error : "The program failed. See its terminal.", response.status);
+  if (!response.ok) throw new Refusal(body.error, response.status);
+  return body;
 }
 
 export const get = (path, query = {}) => send(`${path}?${new URLSearchParams(query)}`);
