@@ -53,15 +53,11 @@ def section(assessed: Assessment, reasons: Mapping[int, Reasons]) -> Section | N
         return None
     text, header = _BADNESS[type(assessed.target)][1], ["row", "text", "true", "predicted"]
     if any(any(own.phrases) for own in reasons.values()):
-        effect = (
-            "draw it toward the wrong label" if assessed.target.labels else "move it the wrong way"
-        )
-        text += f" The marks show which phrases, for the saved model, most {effect}."
+        effect = "support the wrong label" if assessed.target.labels else "push the wrong way"
+        text += f" The marked phrases are those that most {effect}, for the saved model."
     if any(own.nearest for own in reasons.values()):
         header.append("nearest training rows")
-        text += (
-            " If the nearest training rows side with the model, check this row's answer and theirs."
-        )
+        text += " Where the nearest rows side with the model, check their answers and this one."
     answers = (assessed.target.spell(v[order], 3) for v in (assessed.gold, assessed.predicted))
     rows = []
     for index, gold, predicted in zip(order, *answers, strict=True):
