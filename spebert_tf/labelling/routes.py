@@ -76,6 +76,10 @@ def _questions(session: Session, api: APIRouter) -> APIRouter:
     def next_text(tab: str | None = None, random: bool = False) -> Json:
         return session.next(tab, only_random=random)
 
+    @api.get("/evidence")
+    def evidence(row: int) -> Json:
+        return session.evidence(row)
+
     @api.post("/labels")
     def label(
         labels: Annotated[list[str], Body()],

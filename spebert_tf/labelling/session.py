@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.inference.explaining.neighbours import SHOWN
 from spebert_tf.labelling.browsing import Browser
 from spebert_tf.labelling.corpus import BLANK
+from spebert_tf.labelling.explaining import phrases_for
 from spebert_tf.labelling.learner import Learner
 from spebert_tf.labelling.model import NONE
 from spebert_tf.labelling.project import QUESTIONS
@@ -66,6 +68,26 @@ class Session:
         chances = model.probabilities(vectors.of_text(text)[None])[0].tolist()
         ranked = sorted(zip(chances, model.units, strict=True), reverse=True)
         return {entries[u].name: round(p, 4) for p, u in ranked if u != NONE and entries[u].in_use}
+
+    def evidence(self, row: int) -> Json:
+        """For the suggested labels. The random sample gets none, since that could bias it."""
+        project, model, vectors = self.project, self.learner.fit.model, self.learner.vectors
+        text = project.corpus.text_at(row)
+        with project.lock:
+            is_random = text in project.held_out or self.questions.source_of(text) == "random"
+            ids = {entry.name: entry.id for entry in project.labels.in_use}
+        if text == BLANK or model is None or (is_random and self.suspects is None):
+            return {"evidence": [], "nearest": []}
+        (guess,) = model.guess(vectors.of_text(text)[None]).answers
+        names = (self.suspects or {}).get(text) or [name for name in ids if ids[name] in guess]
+        labels = {name: ids[name] for name in names if name in ids}
+        found = phrases_for(
+            project.corpus.texts[text], labels, model=model, encoder=vectors.encoder
+        )
+        return {
+            "evidence": [phrase.to_json() for phrase in found],
+            "nearest": list(map(self.describe, self.browser.neighbours(text, SHOWN))),
+        }
 
     def describe(self, text: int) -> Json:
         """A text at its first row, with the labels that a person gave it, or null."""

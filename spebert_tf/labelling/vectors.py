@@ -19,7 +19,7 @@ class Vectors:
 
     def __init__(self, corpus: Corpus, encoder: Predictor, folder: Path) -> None:
         self._corpus = corpus
-        self._encoder = encoder
+        self.encoder = encoder
         self._path = folder / f"vectors-{FORMAT_VERSION}-{encoder.fingerprint[:12]}.sqlite"
         self._phrases: dict[str, np.ndarray] = {}
         self.matrix = np.zeros((len(corpus.texts), encoder.spec.embedding_size), np.float32)
@@ -40,7 +40,7 @@ class Vectors:
                     self.is_ready[text] = True
 
     def embed(self, texts: Sequence[int]) -> None:
-        self.put(texts, unit(self._encoder.encode([self._corpus.texts[text] for text in texts])))
+        self.put(texts, unit(self.encoder.encode([self._corpus.texts[text] for text in texts])))
 
     def put(self, texts: Sequence[int], vectors: np.ndarray) -> None:
         halves = vectors.astype("<f2")  # Used as they are cached, so a restart changes nothing.
@@ -57,12 +57,12 @@ class Vectors:
         return self.matrix[text] if self.is_ready[text] else self.of_query(self._corpus.texts[text])
 
     def of_query(self, query: str) -> np.ndarray:
-        return unit(self._encoder.encode(query))
+        return unit(self.encoder.encode(query))
 
     def of_examples(self, examples: Iterable[str]) -> np.ndarray:
         """For the labels' names and descriptions, which are embedded once."""
         examples = list(examples)
         new = [example for example in examples if example not in self._phrases]
-        self._phrases.update(zip(new, unit(self._encoder.encode(new)), strict=True))
+        self._phrases.update(zip(new, unit(self.encoder.encode(new)), strict=True))
         rows = [self._phrases[example] for example in examples]
         return np.array(rows, np.float32).reshape(len(rows), self.matrix.shape[1])

@@ -27,6 +27,9 @@ def scored_labels(prediction: Prediction, task: str) -> list[dict[str, Any]]:
     for field in ("accepted", "accepted_labels", "familiarity", "flagged"):
         if (value := getattr(prediction, field)) is not None:
             entries[0][field] = value
+    for field in ("evidence", "nearest"):
+        if (value := getattr(prediction, field)) is not None:
+            entries[0][field] = [each.to_json() for each in value]
     if prediction.interval is not None:
         entries[0]["low"], entries[0]["high"] = prediction.interval
     return entries

@@ -39,15 +39,23 @@ class Batcher:
         self._observe = observe
         self._waiting: collections.deque[_Job] = collections.deque()
         self._workers: set[asyncio.Task[None]] = set()
-        self._oversized = asyncio.Lock()  # Texts over the budget never take all the workers.
+        self._slow_lane = asyncio.Lock()  # Such as texts over the budget: they get one worker.
 
     async def run(
-        self, function: Callable[..., Sequence[Any]], examples: Sequence[Example], *arguments: Any
+        self,
+        function: Callable[..., Sequence[Any]],
+        examples: Sequence[Example],
+        *arguments: Any,
+        gives_way: bool = False,
     ) -> Sequence[Any]:
-        """`function(examples, *arguments)`, shared with the calls that differ only in examples."""
+        """`function(examples, *arguments)`, shared with the calls that differ only in examples.
+
+        With `gives_way`, its slices take turns at one worker, and leave the other one free.
+        """
         results: list[Any] = []
         for part, tokens in self._slices(examples):
-            async with self._oversized if tokens > self._most_tokens else contextlib.nullcontext():
+            is_slow = gives_way or tokens > self._most_tokens
+            async with self._slow_lane if is_slow else contextlib.nullcontext():
                 results += await self._queue((function, *arguments), part, tokens)
         return results
 

@@ -34,7 +34,24 @@ class PredictRequest(TextRequest):
     )
     min_recall: float | None = Field(None, gt=0, lt=1, description="Adds `flagged`.")
     positive_label: str | None = Field(None, description="The label that `min_recall` catches.")
+    explain: bool = Field(False, description="Adds `evidence` to the first entry.")
     parameters: Parameters | None = None
+
+
+class Phrase(BaseModel):
+    text: str
+    start: int = Field(description="In Unicode code points of the input.")
+    end: int
+    weight: float = Field(description="How far the probability or number falls without it.")
+    label: str | None
+    text_index: int | None = Field(None, description="Which text of a pair, from 0.")
+
+
+class Neighbour(BaseModel):
+    row: int
+    text: str
+    label: str | float | list[str]
+    similarity: float
 
 
 class ScoredLabel(BaseModel):
@@ -48,6 +65,8 @@ class ScoredLabel(BaseModel):
     flagged: bool | None = None
     low: float | None = None
     high: float | None = None
+    evidence: list[Phrase] | None = None
+    nearest: list[Neighbour] | None = Field(None, description="With --show_training_rows.")
 
 
 class EmbedRequest(TextRequest):

@@ -18,6 +18,7 @@ from spebert_tf.server import schemas, tokens
 from spebert_tf.server.answers import json_response, openai_list, scored_labels
 from spebert_tf.server.batching import Batcher, Example
 from spebert_tf.server.defaults import POLICY_FIELDS, Defaults
+from spebert_tf.server.explaining import Explainer
 from spebert_tf.server.limits import Limits
 from spebert_tf.tables.cells import clean_text
 from spebert_tf.tables.limits import MAX_TEXT_CHARACTERS
@@ -45,6 +46,7 @@ class Service:
         self._predictor = predictor
         self._batcher = batcher
         self._limits = limits
+        self._explainer = Explainer(predictor, batcher, limits)
         self._name = name
         self._served_model_name = served_model_name
         self._spec = predictor.spec
@@ -176,9 +178,13 @@ class Service:
             )
         defaults = self._defaults if head is self._head else Defaults()
         policy = defaults.policy(request.model_dump(include=POLICY_FIELDS, exclude_unset=True))
+        if request.explain:
+            self._explainer.check_size(examples)
         predictions = await self._run(
             self._predictions, examples, request.truncate, head.name, policy
         )
+        if request.explain:
+            predictions = await self._explainer.explained(head, examples, predictions)
         top_k = request.parameters.top_k if request.parameters else None
         answers = [scored_labels(prediction, head.name)[:top_k] for prediction in predictions]
         return answers if is_batch or always_a_batch else answers[0]

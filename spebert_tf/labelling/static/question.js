@@ -1,6 +1,7 @@
 // One text at a time: the view in which people spend their hour. It serves for a review too.
 
 import { cells, chips, count, drawer, empty, fill, h, number, quoted, tick, toast } from "./dom.js";
+import { explainer } from "./evidence.js";
 import { Picker } from "./picker.js";
 import { accuracySummary } from "./progress.js";
 import { attempt, get, post, refresh, state, tab } from "./server.js";
@@ -57,6 +58,11 @@ export function questionView() {
   const pickerCard = h("section.card", { "aria-label": "Its label" }, picker.element);
   const summary = h("section.card");
   const history = h("section.card", { hidden: true });
+  const similar = h("section.card", { hidden: true });
+  const explain = explainer(card, (rows) => {
+    similar.hidden = isReview || !rows.length;
+    fill(similar, similar.hidden ? [] : neighbours(rows));
+  });
   const multi = tick("A text can have several labels", {
     onchange: attempt((event) => post("settings", { multi_label: event.target.checked }).finally(refresh).then(focus)),
   });
@@ -67,7 +73,7 @@ export function questionView() {
   const onlyRandom = tick("Ask only spot checks from now on", { onchange: focus });
   const element = h("div.columns", null,
     h("div", null, card, pickerCard),
-    h("aside", null, summary, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
+    h("aside", null, summary, similar, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
   const drawSummary = drawer(summary, accuracySummary);
 
   function focus() {
@@ -79,6 +85,7 @@ export function questionView() {
     card.classList.toggle("warning", Boolean(question.random));
     pickerCard.hidden = !question.row;
     fill(card, question.row ? shown(question) : finished(state.status, undo));
+    explain(question);
     if (question.row) picker.offer(offered(question, fixed.control.checked));
     if (isReview) fill(summary, neighbours(question.neighbours ?? []));
     summary.hidden = isReview && !question.row;
@@ -123,8 +130,9 @@ function shown(question) {
   const title = suggested ? "Is this label right?" : random ? "Spot check: drawn at random, with no suggestion" : "Which label fits?";
   return [
     h("h2.eyebrow", null, title),
-    h(text.length > LONG_TEXT ? "p.text.prose.long" : "p.text.prose", { dir: "auto" }, text),
+    h(text.length > LONG_TEXT ? "p.text.prose.long" : "p.text.prose", { dir: "auto", "aria-live": "off" }, text),
     suggested && h("p", null, "It has ", chips(labels ?? [], "warning"), " and the model suggests ", chips(suggested)),
+    h("p.small.why", { "aria-live": "off" }),
     cells(question),
   ];
 }
