@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spebert_tf.core import files
 from spebert_tf.data.examples import Example
-from spebert_tf.reports import pages, sections
+from spebert_tf.reports import errors, pages, sections
 from spebert_tf.reports.charts import Chart
 from spebert_tf.reports.sections import Section, Table
 from spebert_tf.reports.verdict import verdict
@@ -30,6 +30,7 @@ class Report:
     suspects: list[Suspect] | None = None
     conflicts: Sequence[Sequence[Example]] = ()
     shared: Sequence[tuple[Example, Example]] = ()
+    reasons: Mapping[int, errors.Reasons] = dataclasses.field(default_factory=dict)
 
     def write(self, path: Path) -> None:
         first = self.assessments[0]
@@ -56,6 +57,7 @@ class Report:
             sections.scores(self.assessments),
             sections.accepted(self.assessments),
             *(make(first) for make in sections.FOR_KIND[type(first.target)]),
+            errors.section(first, self.reasons),
             self._suspects(),
             self._repeats(),
             self._shared(),

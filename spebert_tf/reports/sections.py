@@ -181,37 +181,6 @@ def _calibration(assessed: Assessment) -> Section | None:
     )
 
 
-def _worst(assessed: Assessment, badness: np.ndarray, text: str) -> Section | None:
-    order = np.argsort(-badness, kind="stable")[: min(_SHOWN, np.count_nonzero(badness > 0))]
-    answers = (assessed.target.spell(v[order], 3) for v in (assessed.gold, assessed.predicted))
-    rows = [
-        (int(assessed.rows[index]), _text(assessed, index), gold, predicted)
-        for index, gold, predicted in zip(order, *answers, strict=True)
-    ]
-    table = Table(("row", "text", "true", "predicted"), rows)
-    return Section("Worst errors", text, table) if rows else None
-
-
-def _worst_labels(assessed: Assessment) -> Section | None:
-    confidence, right = _claims(assessed)
-    return _worst(assessed, confidence * ~right, "Wrong with the most confidence.")
-
-
-def _worst_sets(assessed: Assessment) -> Section | None:
-    misses = np.abs(assessed.outputs - assessed.gold) * (assessed.predicted != assessed.gold)
-    return _worst(assessed, misses.sum(axis=1), "With the most probability in the wrong places.")
-
-
-def _worst_numbers(assessed: Assessment) -> Section | None:
-    return _worst(assessed, np.abs(assessed.gold - assessed.predicted), "The largest differences.")
-
-
-def _worst_ranks(assessed: Assessment) -> Section | None:
-    return _worst(
-        assessed, assessed.predicted - 1, "The answers that rank lowest for their question."
-    )
-
-
 def _scatter(assessed: Assessment) -> Section:
     points = np.column_stack([assessed.gold, assessed.predicted])
     shown = np.random.default_rng(0).permutation(points)[:_MOST_POINTS].tolist()
@@ -229,8 +198,8 @@ def _recall(assessed: Assessment) -> Section:
 
 
 FOR_KIND: dict[type[Target], tuple[Callable[[Assessment], Section | None], ...]] = {
-    Label: (accepted_by_class, _precision, _calibration, _by_class, _confused, _worst_labels),
-    LabelSet: (accepted_by_class, _precision, _calibration, _by_class, _confused, _worst_sets),
-    Number: (_scatter, _worst_numbers),
-    Match: (_recall, _worst_ranks),
+    Label: (accepted_by_class, _precision, _calibration, _by_class, _confused),
+    LabelSet: (accepted_by_class, _precision, _calibration, _by_class, _confused),
+    Number: (_scatter,),
+    Match: (_recall,),
 }

@@ -82,6 +82,12 @@ def test_a_clause_is_named_where_none_of_its_words_matters_much_alone():
     assert [p.text for p in found] == ["warm and kind and fair staff"]
 
 
+def test_a_point_that_is_made_twice_is_still_found():
+    model = Lexicon({"awful": 2})
+    assert [p.text for p in explained(model, "We waited, awful just awful")] == ["awful just awful"]
+    assert [p.text for p in explained(model, "the soup awful awful")] == ["awful awful"]
+
+
 def test_each_label_has_its_own_phrases():
     model = Lexicon({"late": 2}, {"refund": 3}, {"parcel": 1})
     found = explained(model, "The parcel is late so refund me", labels=("delay", "money"))

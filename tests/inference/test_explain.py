@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import threading
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -23,7 +24,7 @@ from tests.server.clients import post, serving
 WORDS = ["food", "room", "price"]
 TEXTS = [f"{WORDS[i % 3]} " * 4 + "abcdefghijklmnopqrstuvwxyz"[i // 3] for i in range(78)]
 MISLABELLED = "room room room room <b>"
-GIVEN = "\n  😀 a, room room room room "
+GIVEN = "\t  😀 a, room room room room "
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,7 @@ def test_damaged_training_rows_cost_only_the_nearest_rows(folder, tmp_path, capl
 
 
 def predicted_file(folder, source, ending, *flags):
-    out = source.with_name(f"out.{ending}")
+    out = Path(source).with_name(f"out.{ending}")
     files = [f"--model_dir={folder}", f"--input_file={source}", f"--output_file={out}"]
     assert run(["predict", *files, "--explain", *flags]) == 0
     return out

@@ -32,6 +32,7 @@ def run(flags: Flags) -> None:
     if flags.report_file and not flags.report_file.lower().endswith(".html"):
         raise SpebertError(f"--report_file={flags.report_file} must end in .html.")
     from spebert_tf.cli.scores import print_assessment
+    from spebert_tf.inference.explaining.errors import reasons_for
     from spebert_tf.reports.report import Report
 
     with flags.load() as predictor:
@@ -41,6 +42,7 @@ def run(flags: Flags) -> None:
         )
         title = Path(str(flags.input_file)).name
         assessed = evaluating.assess(predictor, head, flags.examples(head), title, policy)
+        reasons = reasons_for(predictor, assessed) if flags.report_file else {}
     unseen = assessed.scores["unseen_labels"]
     if flags.json:
         print(json.dumps(assessed.scores))
@@ -48,5 +50,6 @@ def run(flags: Flags) -> None:
         print_assessment(assessed)
     if flags.report_file:
         notes = [evaluating.unseen_note(unseen)] if unseen else []
-        Report(Path(flags.model_dir).name, [assessed], notes).write(Path(flags.report_file))
+        report = Report(Path(flags.model_dir).name, [assessed], notes, reasons=reasons)
+        report.write(Path(flags.report_file))
         _log.info("Report: %s", flags.report_file)

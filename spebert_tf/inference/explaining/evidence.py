@@ -105,6 +105,7 @@ class _Search:
             text[: own[:_PASSAGES_OF_THE_OTHER_TEXT][-1].span.end] if own else text
             for text, own in zip(self._texts, by_text, strict=True)
         ]
+        self._lengths = [sum(each.span.words for each in own) for own in by_text]
         self._is_long = len(self.passages) > _PASSAGES_KEPT
         self._shares = min(len(self._labels or "1"), _MOST_LABELS_PAID_FOR)
         self._tried: dict[Span, float] = {}  # With their sizes.
@@ -157,7 +158,7 @@ class _Search:
 
     def _promising(self, claim: int) -> tuple[list[Span], list[Span]]:
         """Runs of strong words and the clauses around them, by their effect in their passages."""
-        runs: list[tuple[float, Span, Span]] = []
+        runs: list[tuple[float, Span, list[Span]]] = []
         for passage in self.passages:
             own = self._support(self._alone(passage))[claim]
             effects = {
@@ -170,12 +171,19 @@ class _Search:
                 for is_strong, group in itertools.groupby(clause, strong.__contains__):
                     if is_strong and (run := list(group)):
                         effect = sum(effects[word] for word in run) / math.sqrt(len(run))
-                        runs.append((effect, spans.joined(run), spans.joined(clause)))
+                        runs.append((effect, spans.joined(run), clause))
         runs.sort(reverse=True)
-        return (
-            [run for _, run, _ in runs],
-            [clause for *_, clause in runs if spans.word_spans(self._rest(clause)[:1000])],
-        )
+        # Where words repeat one another's point, none is strong, and only a clause shows it.
+        clauses = [*(c for *_, c in runs), *(c for each in self.passages for c in each.clauses)]
+        parts = (part for clause in clauses for part in self._parts_to_try(clause))
+        return [run for _, run, _ in runs], list(map(spans.joined, parts))
+
+    def _parts_to_try(self, clause: list[Span]) -> list[list[Span]]:
+        """A clause that is all of its text would explain nothing, so it is tried in halves."""
+        if len(clause) < self._lengths[clause[0].text_index]:
+            return [clause]
+        half = len(clause) // 2
+        return [clause[:half], clause[half:]] if half else []
 
     def _support(self, example: Example) -> np.ndarray:
         """For each claim."""
@@ -192,12 +200,10 @@ class _Search:
             text = spans.without(text, left_out.start - start, left_out.end - start)
         return (*self._starts[:index], text, *self._starts[index + 1 :])
 
-    def _rest(self, span: Span) -> str:
-        return spans.without(self._texts[span.text_index], span.start, span.end)
-
     def _without(self, span: Span) -> Example:
-        index = span.text_index
-        return (*self._texts[:index], self._rest(span), *self._texts[index + 1 :])
+        index, start, end, _ = span
+        rest = spans.without(self._texts[index], start, end)
+        return (*self._texts[:index], rest, *self._texts[index + 1 :])
 
     def _described(self, span: Span, weight: float, label: str | None) -> Phrase:
         index, start, end, _ = span

@@ -14,6 +14,7 @@ from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.probe import Probe
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.stored_model import StoredModel
+from spebert_tf.recipes.automatic import explaining
 from spebert_tf.recipes.automatic.candidates import Candidate
 from spebert_tf.recipes.automatic.choices import Choices
 from spebert_tf.recipes.automatic.heads import Heads
@@ -91,6 +92,7 @@ def score_and_report(
         rows.data.name,
         assessments=list(assessments.values()),
         candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
+        reasons=explaining.reasons(folder.path, model, assessments[held_name]),
         **_repeats(rows.data),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
