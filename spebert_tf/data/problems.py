@@ -10,6 +10,7 @@ from spebert_tf.data.columns import Schema, TextColumns
 from spebert_tf.data.datasets import load_dataset, summary
 from spebert_tf.data.examples import Dataset, Split
 from spebert_tf.data.layout import FileLayout
+from spebert_tf.data.projects import is_project, read_project
 from spebert_tf.data.reading import read_split
 from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.tables.table import Table
@@ -73,7 +74,12 @@ def read_labelled(
     label_column: str | None = None,
     label_separator: str | None = None,
 ) -> Split:
-    """Reads a file to score a model on. Labels that the model lacks are kept as they are."""
+    """Reads a file to score a model on. Labels that the model lacks are kept as they are.
+
+    Of a labelling project, it reads the random sample.
+    """
+    if isinstance(source, str) and is_project(source):
+        source = read_project(source).sample_table()
     layout = FileLayout.from_json(file_layout)
     schema = Schema(
         pair,

@@ -6,6 +6,7 @@ A project is a folder with one SQLite file. `labelling.store` writes it.
 import contextlib
 import dataclasses
 import json
+import logging
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +15,9 @@ from typing import Any, NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.tables.table import Table, memory_table
 
+_log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # SQLite's `user_version`.
 STORE_FILE = "labels.sqlite"
 SCHEMA = """
@@ -117,12 +120,41 @@ class Labelled(NamedTuple):
 class ProjectView:
     """What people have labelled so far."""
 
+    folder: Path
     settings: Mapping[str, Any]  # Such as `file`, `text_columns`, `bert_model` and `none_label`.
     labels: tuple[LabelEntry, ...]
     multi_label: bool
     chosen: list[Labelled]  # Every distinct text outside the sample. No score may come from them.
     sample: dict[int, Labelled]  # A uniform sample of the file's rows, by row from 1.
     unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
+
+    @property
+    def text_columns(self) -> list[str]:
+        """Several are joined into one text."""
+        return list(next(iter(self.settings["text_columns"]), ["text"]))
+
+    def table(self, title: str, rows: Iterable[Labelled]) -> Table:
+        """It has the file's names for the text, so that a model finds the text in new files."""
+
+        def answer(labels: tuple[str, ...]) -> object:
+            if self.multi_label:
+                return list(labels)
+            return labels[0] if labels else self.settings["none_label"]
+
+        blanks = [""] * (len(self.text_columns) - 1)
+        cells = [(row.text, *blanks, answer(row.labels)) for row in rows]
+        return memory_table(f"{self.folder} ({title})", [*self.text_columns, "label"], cells)
+
+    def sample_table(self) -> Table:
+        """The rows that a model may be scored or calibrated on."""
+        if not self.sample:
+            raise SpebertError(f"{self.folder} has no labelled random rows. Do some spot checks.")
+        if self.unanswered:
+            _log.warning(
+                "%d random rows were skipped or are still to be asked, which may flatter the score",
+                self.unanswered,
+            )
+        return self.table("random rows", self.sample.values())
 
 
 def is_project(name: str | os.PathLike[str]) -> bool:
@@ -142,6 +174,7 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
     held_out |= {each.key for each in stored.decisions if each.source == "random"}
     sample = {row: answers[key] for row, key in stored.sample if key in answers}
     return ProjectView(
+        Path(folder),
         stored.settings,
         tuple(entry for entry in stored.labels.values() if entry.in_use),
         stored.settings["multi_label"] or any(len(a.labels) > 1 for a in answers.values()),

@@ -1,12 +1,14 @@
 """From a project to a run, and from a run to its corrected file."""
 
 import csv
+import json
 import time
 
 import pytest
 
 import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
+from spebert_tf.cli.main import run as cli
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 
@@ -17,7 +19,7 @@ def train(file, folder, **flags):
 
 
 def test_a_project_is_scored_on_its_random_rows_even_where_training_lacks_their_label(
-    start, tmp_path
+    start, tmp_path, capsys
 ):
     user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
     spot_checks = [question["row"] for question in user.answer(60) if question["random"]]
@@ -29,6 +31,11 @@ def test_a_project_is_scored_on_its_random_rows_even_where_training_lacks_their_
     model = spebert_tf.load(run.folder)
     assert model.labels() == ("film", "food", "none", "rare", "travel")
     assert model.spec.heads[0].text_columns == (("message",),)
+    user.answer(10)
+    assert (
+        cli(["evaluate", f"--model_dir={run.folder}", f"--input_file={user.folder}", "--json"]) == 0
+    )
+    assert json.loads(capsys.readouterr().out)["accuracy"] == 12 / 14
 
 
 def test_a_small_sample_is_neither_trained_on_nor_trusted(start, tmp_path, caplog):

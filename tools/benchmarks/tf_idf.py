@@ -1,6 +1,5 @@
 """The baseline that needs no encoder: TF-IDF on word 1- and 2-grams, and a linear model."""
 
-
 import numpy as np
 import scipy.stats
 from sklearn import linear_model, metrics, model_selection, multiclass, preprocessing

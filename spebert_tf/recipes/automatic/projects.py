@@ -6,13 +6,12 @@ label a text, "none of these" is one more class: real examples of it beat any ru
 
 import dataclasses
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.projects import Labelled, ProjectView, read_project
 from spebert_tf.settings.automatic import TrainSettings
-from spebert_tf.tables.table import Table, memory_table
+from spebert_tf.tables.table import Table
 
 _log = logging.getLogger(__name__)
 _FEWEST_CHOSEN = 4
@@ -25,25 +24,20 @@ def from_project(settings: TrainSettings) -> tuple[TrainSettings, dict[str, Tabl
     name = str(settings.train_file)
     project = read_project(name)
     _check(name, project)
-    columns = project.settings["text_columns"][0] if project.settings["text_columns"] else ["text"]
+    columns = project.text_columns
     usual: dict[str, Any] = {
         "problem_type": "multi_label" if project.multi_label else "single_label",
         "bert_model": None if settings.init_checkpoint else project.settings["bert_model"],
         "text_column": ",".join(columns) if len(columns) > 1 else None,
     }
-    rows, sample = {"train": project.chosen}, list(project.sample.values())
-    if not settings.dev_file and len(set(sample)) >= _FEWEST_SAMPLED:
-        rows = {"train": [*project.chosen, *_examples(project)], "dev": sample}
+    rows, tables = project.chosen, {}
+    if not settings.dev_file and len(set(project.sample.values())) >= _FEWEST_SAMPLED:
+        rows, tables["dev"] = [*rows, *_examples(project)], project.sample_table()
         if settings.num_folds is None and settings.dev_share is None:
             usual |= {"num_folds": 1, "dev_share": 0.0}
     if not settings.dev_file:
         _describe_sample(project)
-    tables = {
-        split: _table(
-            f"{name} ({'random' if split == 'dev' else 'chosen'} rows)", columns, own, project
-        )
-        for split, own in rows.items()
-    }
+    tables["train"] = project.table("chosen rows", rows)
     asked = settings.asked()
     unasked = {key: value for key, value in usual.items() if key not in asked}
     return dataclasses.replace(settings, **unasked), tables
@@ -87,23 +81,3 @@ def _describe_sample(project: ProjectView) -> None:
         )  # fmt: skip
     elif count < _USEFUL_SAMPLE:
         _log.warning("With %d random texts, the score is rough and little can be promised", count)
-    if project.unanswered and count >= _FEWEST_SAMPLED:
-        _log.warning(
-            "%d random rows were skipped or are still to be asked, which may flatter the score",
-            project.unanswered,
-        )
-
-
-def _table(
-    name: str, columns: Sequence[str], rows: Sequence[Labelled], project: ProjectView
-) -> Table:
-    """It has the file's text columns, so that the model finds them in new files."""
-
-    def answer(labels: tuple[str, ...]) -> object:
-        if project.multi_label:
-            return list(labels)
-        return labels[0] if labels else project.settings["none_label"]
-
-    blanks = [""] * (len(columns) - 1)
-    cells = [(row.text, *blanks, answer(row.labels)) for row in rows]
-    return memory_table(name, [*columns, "label"], cells)
