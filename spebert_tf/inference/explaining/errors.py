@@ -8,11 +8,13 @@ from spebert_tf.inference.explaining.predictions import answered, question
 from spebert_tf.inference.inferred import joined
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.reports import errors
+from spebert_tf.targets.base import Value
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 from spebert_tf.trust.assessment import Assessment
 
 _MOST_CHARACTERS = 10_000  # Of all the texts that get phrases.
+_PHRASES = 3  # A mark does not show its weight, so weak ones would mislead.
 _NEIGHBOURS = 2
 
 
@@ -53,6 +55,7 @@ def _misleading(
     assessed: Assessment, index: int, phrases: tuple[Phrase, ...]
 ) -> list[list[tuple[int, int]]]:
     """Of a number's phrases, only those that move it the way that it erred."""
+    phrases = phrases[:_PHRASES]
     way = 1 if assessed.target.labels else assessed.predicted[index] - assessed.gold[index]
     return [
         [(p.start, p.end) for p in phrases if (p.text_index or 0) == side and p.weight * way > 0]
@@ -62,7 +65,7 @@ def _misleading(
 
 def _others(
     assessed: Assessment, index: int, nearest: tuple[Neighbour, ...]
-) -> list[tuple[int, str, object]]:
+) -> list[tuple[int, str, Value]]:
     """Without the row itself, which the saved model may have been trained on."""
     others = (n for n in nearest if n.row != assessed.rows[index] or n.similarity < 0.99)
     return [(n.row, n.text, n.label) for n in others][:_NEIGHBOURS]

@@ -93,11 +93,12 @@ class TrainingRows:
         for vector, is_blank in zip(vectors, inferred.blank, strict=True):
             cosines = (own @ vector).clip(-1, 1)
             order = np.argsort(-cosines, kind="stable")[: 0 if is_blank else count].tolist()
-            found.append(tuple(_neighbour(*rows[i], float(cosines[i])) for i in order))
+            found.append(tuple(_neighbour(rows[i], float(cosines[i])) for i in order))
         return found
 
 
-def _neighbour(row: int, text: str, label: Any, similarity: float) -> Neighbour:
+def _neighbour(stored: list[Any], similarity: float) -> Neighbour:
+    row, text, label = stored
     return Neighbour(row, text, tuple(label) if isinstance(label, list) else label, similarity)
 
 

@@ -72,8 +72,8 @@ export function questionView() {
   });
   const onlyRandom = tick("Ask only spot checks from now on", { onchange: focus });
   const element = h("div.columns", null,
-    h("div", null, card, pickerCard),
-    h("aside", null, summary, similar, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
+    h("div", null, card, pickerCard, similar),
+    h("aside", null, summary, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
   const drawSummary = drawer(summary, accuracySummary);
 
   function focus() {
