@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import names
 from spebert_tf.data.column_errors import choices, samples, unclear
-from spebert_tf.data.profiles import Profile, Role, are_numbers
+from spebert_tf.data.profiles import Profile, Role
+from spebert_tf.tables.cells import are_numbers
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.label import Label

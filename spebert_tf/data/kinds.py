@@ -5,7 +5,8 @@ import re
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import label_sets, names
-from spebert_tf.data.profiles import Profile, are_numbers
+from spebert_tf.data.profiles import Profile
+from spebert_tf.tables.cells import are_numbers
 from spebert_tf.targets.base import Target
 from spebert_tf.targets.cells import label_spelling
 from spebert_tf.targets.label import Label

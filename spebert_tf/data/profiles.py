@@ -13,7 +13,7 @@ from typing import Self
 
 from spebert_tf.core.errors import excerpt
 from spebert_tf.data import label_sets, names
-from spebert_tf.tables.cells import NO_VALUE, parse_number
+from spebert_tf.tables.cells import NO_VALUE, are_numbers
 from spebert_tf.tables.hints import name_key
 from spebert_tf.tables.json_tables import OTHER_KEYS
 from spebert_tf.tables.rows import cell_text
@@ -137,12 +137,3 @@ def profiles(table: Table, *, whole: bool) -> list[Profile]:
 
 def are_dates(values: Sequence[str]) -> bool:
     return sum(bool(_DATE.fullmatch(value[:100])) for value in values) > 0.9 * len(values)
-
-
-def are_numbers(values: Sequence[str]) -> bool:
-    """A stray word among them does not make them labels. Reading it will name its line."""
-    numbers = sum(
-        parse_number(value, ".") is not None or parse_number(value, ",") is not None
-        for value in values
-    )
-    return numbers > 0.8 * len(values)

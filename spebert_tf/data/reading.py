@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import math
 import shlex
@@ -144,18 +145,18 @@ def _mark_unlabelled(
             "yet, pass --missing_values=%s.",
             table.name, len(blanks), table.grid.unit, some(blanks), BLANK,
         )  # fmt: skip
-    if kind is not LabelSet and usable and _is_total(usable[-1], entries):
+    if usable and _is_total(usable[-1], entries):
         usable[-1].cells, usable[-1].fault = (), "with the sum of the rows above"
 
 
 def _is_total(last: _Entry, entries: Sequence[_Entry]) -> bool:
     """A spreadsheet's last row may hold a word or two, and the sum of the numbers above it."""
-    if len(last.cells) != 1 or len(" ".join(last.example.texts).split()) > 3:
+    if len(" ".join(last.example.texts).split()) > 3:
         return False
-    above = [e.cells[0] for e in entries if e.cells and e.example.line < last.example.line]
-    for mark in ".,":
-        if total := parse_number(last.cells[0], mark):
-            numbers = [n for cell in above if (n := parse_number(cell, mark)) is not None]
+    above = [e.cells for e in entries if e.cells and e.example.line < last.example.line]
+    for (column, cell), mark in itertools.product(enumerate(last.cells), ".,"):
+        if total := parse_number(cell, mark):
+            numbers = [n for row in above if (n := parse_number(row[column], mark)) is not None]
             stands_out = len(numbers) >= 5 and abs(total) > max(map(abs, numbers))
             if stands_out and math.isclose(total, sum(numbers), rel_tol=1e-3):
                 return True

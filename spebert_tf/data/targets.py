@@ -74,7 +74,7 @@ def respelled(split: Split, labels: Sequence[str], trained: FileLayout | None = 
         for index, name in enumerate(layout.class_names):
             if known := names.get(label_key(name)) or names.get(str(index)):
                 names = {str(index): known, label_key(name): known} | names
-    spelling = {label: names.get(label_key(label), label) for label in _used(split)}
+    spelling = {own: names.setdefault(label_key(own), own) for own in sorted(_used(split))}
 
     def spelled(example: Example) -> Example:
         own = tuple(sorted({spelling[label] for label in labels_of(example)}))

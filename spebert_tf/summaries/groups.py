@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data.columns import given_columns
-from spebert_tf.data.profiles import are_dates, are_numbers
+from spebert_tf.data.profiles import are_dates
 from spebert_tf.summaries import periods
-from spebert_tf.tables.cells import NO_VALUE, parse_number
+from spebert_tf.tables.cells import NO_VALUE, are_numbers, parse_number
 from spebert_tf.tables.rows import Row, cell_text
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.cells import label_key, label_spelling

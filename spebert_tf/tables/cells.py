@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 # What a spreadsheet's failed formula, or an empty JSON value, leaves in a cell.
 NO_VALUE = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
@@ -32,3 +33,12 @@ def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
         return None
     number = float(text[:400].replace(",", "."))
     return number if math.isfinite(number) and len(text) <= 400 else None
+
+
+def are_numbers(values: Sequence[str]) -> bool:
+    """A few words among them, such as "n/a", change nothing."""
+    numbers = sum(
+        parse_number(value, ".") is not None or parse_number(value, ",") is not None
+        for value in values
+    )
+    return numbers > 0.8 * len(values)

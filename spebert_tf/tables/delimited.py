@@ -10,7 +10,7 @@ from typing import NamedTuple
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables import limits
-from spebert_tf.tables.cells import parse_number
+from spebert_tf.tables.cells import are_numbers
 from spebert_tf.tables.hints import Hints
 from spebert_tf.tables.rows import Grid, Row
 from spebert_tf.tables.source import Source
@@ -18,6 +18,7 @@ from spebert_tf.tables.source import Source
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _SAMPLE_LINES = 200
 _HINT = re.compile(r"sep=(.)\n")  # A first line that tells Excel the delimiter.
+_DECIMAL_COMMA = re.compile(r"[;\t] *-?\d[\d. \xa0\u202f]*,\d|^-?\d[\d.]*,\d+[;\t]")
 _NO_DELIMITER = "\uffff"  # A noncharacter, for tables of one column.
 
 
@@ -64,8 +65,14 @@ def fits(source: Source, hints: Hints) -> bool:
     if not hints.delimiter:
         return False
     sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
+    if hints.delimiter == "," and sum(map(bool, map(_DECIMAL_COMMA.search, sample))) * 2 > len(
+        sample
+    ):
+        return False
     for quoted in (True, False) if len(hints.delimiter) == 1 else (False,):
         rows = _sample_rows(sample, hints.delimiter, quoted)
+        if rows and len(rows[0]) == 1 and {*hints.names} & {*re.split(r'[,;\t|"]', rows[0][0])}:
+            return False  # Its header has another delimiter, or none.
         if sum(len(row) > 1 and len(row) in hints.widths for row in rows) <= 0.9 * len(rows):
             continue
         if hints.delimiter not in (",", ";") or (hints.names and {*hints.names} <= set(rows[0])):
@@ -85,10 +92,9 @@ def _is_punctuation(rows: list[list[str]], delimiter: str) -> bool:
     split = [row for row in rows if len(row) > 1]
     for position in (0, -1):
         cells = [row[position].strip() for row in split]
-        are_numbers = all(parse_number(cell) is not None for cell in cells)
         are_words = position == -1 and all(re.fullmatch(r"[\w-]+", cell) for cell in cells)
         repeat = len(set(cells)) * 2 <= len(cells) and all(len(c.split()) < 4 for c in cells)
-        if (are_numbers or are_words or repeat) and len(split) >= 0.8 * len(rows):
+        if (are_numbers(cells) or are_words or repeat) and len(split) >= 0.8 * len(rows):
             return False
     later = [cell for row in split for cell in row[1:]]
     is_spaced = sum(cell.startswith(" ") for cell in later) >= 0.8 * len(later)
@@ -164,7 +170,7 @@ def _delimiter(source: Source, settings: TableSettings, hints: Hints, usual: str
         mark: (
             *max(_merit(sample, mark, quoted, hints) for quoted in (True, False)),
             mark == "\t",
-            mark == ";" and any(re.search(r"; *-?\d+,\d", line) for line in sample),
+            mark == ";" and any(map(_DECIMAL_COMMA.search, sample)),
             mark == usual,
         )
         for mark in _NAMES

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables.cells import NO_VALUE, parse_number
+from spebert_tf.tables.cells import NO_VALUE, are_numbers
 from spebert_tf.tables.hints import Hints, name_key
 from spebert_tf.tables.rows import Row, cell_text, width
 
@@ -45,7 +45,9 @@ def find_start(name: str, sample: Sequence[Row], settings: TableSettings, hints:
     asked = f"{settings.text_column or ''},{settings.text_pair_column or ''}".split(",")
     known = {name_key(c) for c in [*asked, *hints.names] if c and not c.isdigit()}
     named = {i: _count_names(cells, i, known, hints) for i in wide if i < _MOST_TITLE_ROWS}
-    likely = [i for i, n in named.items() if n > 1 or (n and (i <= full or i == after_gap))]
+    # A row of headings for groups of columns may stand above the names that we know.
+    last = full + any(name_key(cell) in known for row in cells[full + 1 : full + 2] for cell in row)
+    likely = [i for i, n in named.items() if n > 1 or (n and (i <= last or i == after_gap))]
     if likely:
         return _under(name, filled, max(likely, key=lambda i: (named[i], i == after_gap)))
     # A row of data has cells for the values that it lacks, and a title has none.
@@ -174,8 +176,8 @@ def _is_header(first: list[str], rest: _Cells, hints: Hints) -> bool | None:
         if cell in NO_VALUE or cell.casefold() in ("na", "n/a", "nan", "null", "?") or not below:
             continue
         kinds = {_folded(value) for value in below}
-        if all(parse_number(value) is not None for value in below):
-            votes.add(parse_number(cell) is None)
+        if are_numbers(below) and _folded(cell) not in kinds:
+            votes.add(not are_numbers([cell]))
         elif _folded(cell) in kinds:
             votes.add(False)
         elif len(below) > 2 and all(map(_is_code, below)) and not re.search(r"\d", cell):

@@ -27,7 +27,7 @@ class Hints:
 
     def is_usual_name(self, cell: str) -> bool:
         is_plain = re.fullmatch(r"\s*\w[\w :-]{0,30}\s*", cell)
-        return bool(is_plain) and name_key(cell) in self.usual_names
+        return cell in self.names or (bool(is_plain) and name_key(cell) in self.usual_names)
 
 
 def name_key(name: str) -> str:

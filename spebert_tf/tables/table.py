@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.tables import limits
-from spebert_tf.tables.cells import parse_number
+from spebert_tf.tables.cells import are_numbers
 from spebert_tf.tables.rows import Grid, Row, cell_text, width
 
 _log = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ class Table:
         wide = {line: values[count - 1] for line, values in rows if width(values) > count}
         first = itertools.islice(self.grid.rows(), SAMPLE_ROWS)
         usual = [v[-1] for line, v in first if len(v) == count and line >= self.first_line]
-        if all(parse_number(cell_text(cell)) is not None for cell in usual):
-            lines_up = all(parse_number(cell_text(cell)) is not None for cell in wide.values())
+        if are_numbers(list(map(cell_text, usual))):
+            lines_up = all(are_numbers([cell_text(cell)]) for cell in wide.values())
         elif len(set(usual)) * 2 <= len(usual):
             lines_up = set(wide.values()) <= set(usual)
         else:

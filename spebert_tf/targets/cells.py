@@ -9,6 +9,7 @@ from spebert_tf.tables.cells import clean_text, parse_number
 
 _MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
 _MARKS |= dict.fromkeys(("false", "no", "n"), False)
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _TAG = r"""</?[a-zA-Z][\w:]*+(?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))*+\s*+/?>"""
 _BLANK = re.compile(
     rf"(?:[\s\0-\x1f\u200b-\u200f\u2060\ufeff._\u2010-\u2015\u2026-]|&(?:nbsp|#160|#x[aA]0);|{_TAG})*+"
@@ -35,7 +36,7 @@ def label_spelling(text: str) -> str:
 
 def label_key(label: object) -> str:
     """What the spellings of one label share."""
-    return unicodedata.normalize("NFC", str(label)).casefold()
+    return unicodedata.normalize("NFC", str(label)).translate(_FULL_WIDTH).casefold()
 
 
 def list_items(text: str) -> list[str] | None:

@@ -209,3 +209,13 @@ def test_further_header_rows_are_named_and_can_be_left_out(read, caplog):
     assert read("label", cells, texts=texts, skip_rows="2-3")[1] == [*"ab" * 30]
     with pytest.raises(SpebertError, match="must be lines such as"):
         read("label", cells, skip_rows="two")
+
+
+def test_a_total_under_a_column_for_each_label_is_skipped(read):
+    marks = [[int(x in own) for x in ("app", "billing", "shipping")] for own in SETS]
+    rows = [*marks, list(map(sum, zip(*marks, strict=True)))]
+    assert read("app,billing,shipping", rows, texts=[*TEXTS[:120], "Total"])[1] == SETS
+
+
+def test_full_width_letters_spell_the_same_label(read):
+    assert read("label", ["ＯＫ", *["ok", "bad"] * 9])[1] == ["ok", *["ok", "bad"] * 9]

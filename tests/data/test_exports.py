@@ -10,8 +10,8 @@ from spebert_tf.cli.inputs import InputFlags, open_input, with_columns
 from spebert_tf.data import tasks
 from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.languages import detect_language
-from spebert_tf.data.problems import read_problem
-from spebert_tf.settings.groups import DataSettings
+from spebert_tf.data.problems import read_labelled, read_problem
+from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.number import Number
 from tests import toys
@@ -150,3 +150,28 @@ def test_the_papers_commands_warn_of_a_mixed_file(tmp_path, caplog):
     settings = DataSettings(train_file=saved(tmp_path, "t.csv", delimited(rows)))
     assert load_dataset(settings, kind=Label).language == "en"
     assert "Pass --language=zh and a multilingual --bert_model" in caplog.text
+
+
+@pytest.mark.parametrize("separator", [",", ", "])
+def test_a_header_is_found_above_numbers_with_a_gap(separator, tmp_path):
+    rows = [(text.replace(",", ""), i * 1.5) for i, text in enumerate(TEXTS)]
+    lines = (separator.join(map(str, r)) for r in [("Kommentar", "Wert"), ("Na ja", "n/a"), *rows])
+    assert trained(saved(tmp_path, "t.csv", "\n".join(lines)), missing_values="n/a") == rows
+
+
+@pytest.mark.parametrize("top", ["Kommentar;Wert\n", "Details;Values\nKommentar;Wert\n", ""])
+def test_trainings_comma_does_not_split_a_later_files_decimals(top, tmp_path):
+    rows = [(text.replace(",", ""), i + 0.5) for i, text in enumerate(TEXTS)]
+    path = saved(tmp_path, "t.csv", delimited(rows, ("Kommentar", "Wert")))
+    _, data = read_problem(DataSettings(train_file=path), language="en")
+    later = top + "".join(f"{text};{i},5\n" for i, (text, _) in enumerate(rows))
+    how = {"target": data.target, "text_columns": (), "file_layout": data.file_layout}
+    split = read_labelled(str(saved(tmp_path, "u.csv", later)), TableSettings(), pair=False, **how)
+    assert [(*example.texts, example.target) for example in split.examples] == rows
+
+
+def test_the_spellings_of_an_unseen_label_are_one_label(tmp_path):
+    path = saved(tmp_path, "t.csv", delimited([("x", "Caf\xe9"), ("y", "cafe\u0301"), ("z", "A")]))
+    how = {"target": Label(("a", "b")), "text_columns": (), "file_layout": None}
+    split = read_labelled(str(path), TableSettings(), pair=False, **how)
+    assert [example.target for example in split.examples] == ["Caf\xe9", "Caf\xe9", "a"]
