@@ -89,8 +89,9 @@ def certified(
     level = np.zeros(len(precisions))
     for index, (count, hits, share) in enumerate(zip(rows, right, shares, strict=True)):
         level += share * DOUBT
-        p_values = scipy.special.bdtrc(int(hits) - 1, int(count), precisions)
-        valid[:, index] = (p_values <= level) & (level > 0)
+        (alive,) = level.nonzero()
+        p_values = scipy.special.bdtrc(int(hits) - 1, int(count), precisions[alive])
+        valid[alive, index] = p_values <= level[alive]
         level *= valid[:, index] | (precisions**count > level)
     return valid
 

@@ -1,0 +1,168 @@
+"""What a model stores and promises, on simulated traffic whose truth is known."""
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+
+from spebert_tf import SpebertError
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.trust import acceptance, familiarity, held_out, recalibration, recall, traffic
+from spebert_tf.trust.acceptance import Evidence
+
+ONE = HeadSpec("h", "softmax", False, tuple("abcd"))
+NONE = len(ONE.labels)
+
+
+def drawn(rows, random, *, shifts=0.0, none_share=0.0):
+    """Gold labels, outputs and cosines. With no `shifts` of the logits, the outputs are true."""
+    logits = random.normal(0, 4, (rows, 4))
+    gold = (logits + shifts + random.gumbel(size=logits.shape)).argmax(axis=1)
+    gold[random.random(rows) < none_share] = NONE
+    cosines = random.normal(np.where(gold == NONE, 0.4, 0.7), 0.1)
+    return gold, scipy.special.softmax(logits, axis=1), cosines
+
+
+def trained(head, gold, outputs, cosines=None, groups=None):
+    groups = np.arange(len(gold)) if groups is None else groups
+    return held_out.trained(head, gold, outputs, groups=groups, cosines=cosines, source="dev")
+
+
+def under(head, outputs, cosines):
+    return Evidence.of(head, outputs, cosines)._replace(
+        outputs=recalibration.applied(head, outputs)
+    )
+
+
+def most_failures(draws):
+    return scipy.stats.binom.ppf(0.99, draws, 0.05)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return trained(ONE, *drawn(1000, np.random.default_rng(0)))
+
+
+def test_the_promised_precision_holds_on_new_rows_and_accepts_many():
+    random, outcomes = np.random.default_rng(0), []
+    gold, outputs, cosines = drawn(20_000, random)
+    for _ in range(100):
+        head = trained(ONE, *drawn(600, random))
+        rows = Evidence.of(head, outputs, cosines)
+        outcomes.append(acceptance.LabelRule(head, 0.9).outcome(rows, gold))
+    assert sum((own["precision"] or 1) < 0.9 for own in outcomes) <= most_failures(100)
+    assert np.median([own["share"] for own in outcomes]) > 0.35
+
+
+def test_copies_of_a_text_count_once():
+    """40 texts with 10 copies each, of which 75% are right, as the model cannot tell."""
+    random, certified, as_trials = np.random.default_rng(0), 0, 0
+    for _ in range(100):
+        top = random.uniform(0.5, 1, 40)
+        outputs = np.column_stack([top, *[(1 - top) / 3] * 3]).repeat(10, axis=0)
+        gold = (random.random(40) > 0.75).repeat(10).astype(float)
+        head = trained(ONE, gold, outputs, groups=np.arange(40).repeat(10))
+        certified += acceptance.highest_precision(head) > 0.75
+        as_trials += acceptance.highest_precision(trained(ONE, gold, outputs)) > 0.75
+    assert head.held_out["rows"] == 40
+    assert certified <= most_failures(100) < as_trials
+
+
+def test_calibrating_on_open_traffic_keeps_the_promise_that_training_breaks(model):
+    random, outcomes = np.random.default_rng(1), []
+    gold, outputs, cosines = drawn(4000, random, none_share=0.5)
+    before = acceptance.LabelRule(model, 0.8).outcome(Evidence.of(model, outputs, cosines), gold)
+    assert before["precision"] < 0.8
+    for _ in range(60):
+        own_gold, *own = drawn(200, random, none_share=0.5)
+        head = traffic.calibrated(Evidence.of(model, *own), own_gold, may_fit_none=True)
+        rows, rule = under(head, outputs, cosines), acceptance.LabelRule(head, 0.8)
+        outcomes.append(rule.outcome(rows, gold))
+        assert not (rule.accepted(rows) & familiarity.fits_none(head, rows.familiarity)).any()
+    assert sum((own["precision"] or 1) < 0.8 for own in outcomes) <= most_failures(60)
+    assert np.median([own["share"] for own in outcomes]) > 0.15
+    right = head.target.decode(rows.outputs) == gold
+    assert np.mean(rule.fields(rows)["confidence"]) == pytest.approx(right.mean(), abs=0.06)
+
+
+def test_probabilities_follow_a_new_mix_of_labels_and_only_then(model):
+    random, shifts = np.random.default_rng(0), np.array([3.0, 0, 0, -3])
+    fitted = []
+    for own in (shifts, 0.0):
+        gold, *sample = drawn(1000, random, shifts=own)
+        head = traffic.calibrated(Evidence.of(model, *sample), gold, may_fit_none=False)
+        fitted.append(head.held_out["recalibration"])
+    assert fitted[0]["shifts"] == pytest.approx(shifts, abs=0.5)
+    assert fitted[1]["shifts"] == [0] * 4
+    assert [own["scale"] for own in fitted] == pytest.approx([1, 1], abs=0.12)
+
+
+def test_a_queue_catches_its_share_of_a_label():
+    random, outcomes = np.random.default_rng(0), []
+    gold, outputs, _ = drawn(20_000, random)
+    for _ in range(100):
+        head = trained(ONE, *drawn(400, random)[:2])
+        outcomes.append(recall.Queue(head, 0.9, "B").outcome(Evidence.of(head, outputs), gold))
+    assert sum(own["recall"] < 0.9 for own in outcomes) <= most_failures(100)
+    assert np.median([own["share"] for own in outcomes]) < 0.55
+
+
+def test_with_too_few_rows_of_a_label_all_are_flagged_and_the_lack_is_counted(caplog):
+    _, outputs, _ = drawn(100, np.random.default_rng(0))
+    head = trained(ONE, np.arange(100) % 4, outputs)
+    assert recall.Queue(head, 0.95, "c").flagged(Evidence.of(head, outputs)).all()
+    assert "34 more labelled rows of it, or about 136 more random rows" in caplog.text
+    with pytest.raises(SpebertError, match="--positive_label"):
+        recall.Queue(head, 0.95, "z")
+
+
+def test_an_easy_label_is_accepted_beside_a_hard_one():
+    head = HeadSpec("h", "sigmoid", False, ("easy", "hard"))
+    outputs = np.full((200, 2), 0.9)
+    gold = np.column_stack([np.ones(200), np.arange(200) % 2])
+    head = trained(head, gold, outputs)
+    rows = Evidence.of(head, np.array([[0.9, 0.9], [0.9, 0.1], [0.1, 0.9]]))
+    fields = acceptance.rule_of(head, 0.9).fields(rows)
+    assert fields["accepted_labels"] == [("easy",), ("easy",), ()]
+    assert fields["accepted"] == [False, True, False]
+    outcome = acceptance.rule_of(head, 0.9).outcome(rows, np.array([[1, 0], [0, 0], [0, 1]]))
+    assert outcome["per_class"] == {"easy": {"accepted": 2, "precision": 0.5}}
+
+
+def test_a_numbers_interval_covers_as_promised():
+    errors = np.random.default_rng(0).normal(size=2000)
+    head = trained(HeadSpec("h", "regression", False), errors, np.zeros(2000))
+    ((low, high),) = acceptance.rule_of(head, 0.9).fields(Evidence.of(head, np.zeros(1)))[
+        "interval"
+    ]
+    assert -low == high == pytest.approx(scipy.stats.norm.ppf(0.955), abs=0.08)
+
+
+def test_the_figures_of_the_earlier_release_still_accept():
+    stored = {"rows": 50, "frontiers": [[[0.6, 0.8], [0.9, 0.93]]]}
+    head = held_out.with_figures(ONE, **stored)
+    rows = Evidence.of(head, np.array([[0.95, 0.05, 0, 0], [0.7, 0.3, 0, 0]]))
+    assert acceptance.rule_of(head, 0.9).fields(rows)["accepted"] == [True, False]
+    assert "estimate" in held_out.standing(head)
+
+
+def test_drift_is_found_in_open_traffic_and_not_in_more_of_the_same(model):
+    def warns(rows, none_share):
+        _, outputs, cosines = drawn(rows, random, none_share=none_share)
+        unfamiliar = familiarity.is_unfamiliar(model, familiarity.of(model, outputs, cosines))
+        return familiarity.has_drifted(model, int(unfamiliar.sum()), rows)
+
+    random = np.random.default_rng(0)
+    assert not any(warns(rows, 0) for rows in [25, 100, 10_000] * 20)
+    assert all(warns(rows, 0.4) for rows in [200, 10_000] * 5)
+
+
+def test_references_are_bounded_and_every_label_has_one():
+    random = np.random.default_rng(0)
+    strata = np.r_[np.arange(9000) % 9, 9]
+    vectors = np.eye(10)[strata] + random.normal(0, 0.05, (9001, 10))
+    references = familiarity.references(vectors, strata)
+    assert 450 < len(references) < 530
+    assert set(references.argmax(axis=1)) == set(range(10))
+    together, alone = (familiarity.nearest_cosines(v, references) for v in (vectors, vectors[:3]))
+    assert alone == pytest.approx(together[:3], abs=1e-6)
