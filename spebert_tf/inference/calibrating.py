@@ -126,6 +126,11 @@ def calibrate_on(
         )
     inferred = predictor.infer([example.texts for example in distinct], head=head.name)
     rows = joined(inferred, vectors=False).evidence(head)
+    if familiarity.seem_trained_on(rows.familiarity):
+        _log.warning(
+            "These texts are more familiar than new ones tend to be. If the model was trained on "
+            "them, no promise holds: give it a sample of new texts"
+        )
     head = traffic.calibrated(rows, gold, may_fit_none=none_label is not None)
     _write_copy(source, folder, head)
     rows = rows._replace(head=head, outputs=recalibration.applied(head, rows.raw_outputs))

@@ -135,6 +135,15 @@ def check_none_label(head: HeadSpec, none_label: str, *, needs_rule: bool = True
         )
 
 
+def seem_trained_on(familiarity: np.ndarray) -> bool:
+    """Whether some rows have far fewer unfamiliar ones than any that the model has not seen."""
+    import scipy.special
+
+    unfamiliar, rows = int(np.sum(~(familiarity >= USUAL_THRESHOLD))), len(familiarity)
+    chance = scipy.special.bdtr(unfamiliar, rows, _RIGHT_ANSWERS_LOST)
+    return bool(unfamiliar < rows * _RIGHT_ANSWERS_LOST / 3 and chance < _SIGNIFICANCE)
+
+
 def has_drifted(head: HeadSpec, unfamiliar: int, rows: int) -> bool:
     """Whether far more of some rows are unfamiliar than of the held-out ones, by Fisher's test."""
     rule = rule_of(head)

@@ -1,0 +1,191 @@
+"""`--none_label`, `--min_recall`, the warning of drift and `calibrate`, as a user meets them."""
+
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import spebert_tf
+from spebert_tf import SpebertError
+from spebert_tf.cli.main import run as cli
+from spebert_tf.inference import loading
+from spebert_tf.inference.inferred import joined
+from spebert_tf.trust import held_out, recalibration
+from tests import toys
+from tests.export.models import EVERY_HEAD, examples_for, random_model
+
+TOPICS = {"fit": "good and the", "late": "never but was", "lost": "in of to"}
+FOREIGN = "1 2 3 4 5 6 7 8 9 ? !"
+
+
+def rows_of(words, label, count, seed):
+    random = np.random.default_rng(seed)
+    texts = (" ".join(random.choice(words.split(), random.integers(7, 12))) for _ in range(count))
+    return [(text, label) for text in texts]
+
+
+def known(count, seed):
+    return [row for label, words in TOPICS.items() for row in rows_of(words, label, count, seed)]
+
+
+def written(path, rows):
+    return f"--input_file={toys.write_csv(path, [('text', 'label'), *rows])}"
+
+
+TRAFFIC = known(40, 1) + rows_of(FOREIGN, "None", 80, 1)
+TEXTS, LABELS = zip(*TRAFFIC, strict=True)
+
+
+@pytest.fixture(scope="module")
+def run(toy_encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trust") / "run"
+    settings = spebert_tf.TrainSettings(bert_model=toy_encoder, output_dir=folder, fine_tune=False)
+    return spebert_tf.train(settings, *zip(*known(40, 0), strict=True)).folder
+
+
+@pytest.fixture(scope="module")
+def export(run):
+    spebert_tf.export_model(run, run.with_name("export"), format="onnx")
+    return run.with_name("export")
+
+
+def test_a_text_that_fits_no_label_gets_the_none_label_and_is_never_accepted(run):
+    model, foreign = spebert_tf.load(run), np.array(LABELS) == "None"
+    plain = model.predict(TEXTS, min_precision=0.8)
+    named = model.predict(TEXTS, min_precision=0.8, none_label="none")
+    rejected = np.array([p.label == "none" for p in named])
+    assert rejected[foreign].all()
+    assert rejected[~foreign].mean() < 0.2
+    assert rejected.tolist() == [p.familiarity < 0.5 for p in named]
+    assert [p.accepted for p in plain] == [p.accepted for p in named] == (~rejected).tolist()
+    assert {p.familiarity for p in plain} == {None}
+    assert model.predict("", none_label="none")[0].label is None
+
+    scores = model.evaluate(TEXTS, LABELS, none_label="none")
+    assert scores["accuracy"] == np.mean(rejected == foreign)
+    assert (scores["unseen_labels"], scores["per_class"]["none"]["examples"]) == ({}, 80)
+    assert scores["familiarity_auroc"] > 0.99
+
+
+def test_predict_adds_only_the_columns_asked_for_and_warns_of_a_different_file(
+    export, tmp_path, caplog
+):
+    def columns(rows, *flags):
+        caplog.clear()
+        given = [f"--model_dir={export}", written(tmp_path / "in.csv", rows), *flags]
+        assert cli(["predict", *given, f"--output_file={tmp_path}/out.jsonl"]) == 0
+        return list(json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0]))[7:]
+
+    assert columns(known(60, 2)) == ["truncated"]
+    assert "unlike" not in caplog.text
+    flags = "--none_label=none", "--min_recall=0.8", "--positive_label=LATE"
+    assert columns(TRAFFIC, *flags) == ["truncated", "familiarity", "flagged"]
+    assert "% are unfamiliar" in caplog.text
+    assert "spebert calibrate" in caplog.text
+
+
+def test_an_export_answers_as_its_run_and_holds_no_training_text(run, export, tmp_path):
+    ours, theirs = (spebert_tf.load(f).predict(TEXTS, none_label="none") for f in (run, export))
+    assert [p.familiarity for p in ours] == pytest.approx([p.familiarity for p in theirs], abs=1e-4)
+    assert not any(known(40, 0)[0][0].encode() in path.read_bytes() for path in export.iterdir())
+    assert "`references.npy` holds embeddings" in (export / "README.md").read_text()
+    damaged = shutil.copytree(export, tmp_path / "damaged")
+    np.save(damaged / "references.npy", -np.load(export / "references.npy"))
+    with pytest.raises(SpebertError, match=r"references\.npy is damaged"):
+        spebert_tf.load(damaged)
+
+
+def test_calibrate_works_on_an_export_with_only_the_small_install(export, tmp_path):
+    absent = ("tensorflow", "onnx", "safetensors", "sklearn", "huggingface_hub")
+    prelude = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    sample, folder = written(tmp_path / "sample.csv", TRAFFIC + TRAFFIC[:9]), tmp_path / "live"
+    flags = f"--model_dir={export}", sample, f"--output_dir={folder}", "--none_label=none"
+    done = toys.spebert("calibrate", *flags, prelude=prelude)
+    assert done.returncode == 0, done.stderr
+    assert f"Calibrated on {len(set(TEXTS))} texts" in done.stdout
+    assert "This is a guarantee" in done.stdout
+    assert "right" not in done.stdout.replace("right in a row", "")
+    new = zip(*known(40, 3) + rows_of(FOREIGN, "none", 80, 3), strict=True)
+    scores = spebert_tf.load(folder).evaluate(*new, none_label="none")
+    assert scores["accuracy"] > 0.95
+    assert scores["accepted"]["0.9"]["share"] > 0.4
+    assert scores["accepted"]["0.9"]["precision"] >= 0.9
+
+
+def test_a_calibrated_run_is_a_run_that_no_longer_warns(run, tmp_path, caplog):
+    before, folder = (run / "model/model.json").read_bytes(), tmp_path / "live"
+    scores = spebert_tf.calibrate(run, folder, TEXTS, LABELS, none_label="none")
+    assert scores["promise"]["highest_precision"] > 0.9
+    assert (run / "model/model.json").read_bytes() == before
+    assert cli(["predict", f"--model_dir={folder}", written(tmp_path / "in.csv", TRAFFIC)]) == 0
+    assert "unlike" not in caplog.text
+    again = spebert_tf.calibrate(folder, tmp_path / "again", TEXTS, LABELS, none_label="none")
+    assert again == scores
+    spebert_tf.export_model(folder, tmp_path / "int8", format="onnx", quantize="int8")
+    assert "an estimate" in held_out.standing(spebert_tf.load(tmp_path / "int8").spec.head(None))
+
+
+def test_calibrate_refuses_what_would_mislead_or_lose_files(run, tmp_path):
+    def refuses(message, folder, rows=TRAFFIC, **flags):
+        with pytest.raises(SpebertError, match=message):
+            spebert_tf.calibrate(run, folder, *zip(*rows, strict=True), **flags)
+
+    live = tmp_path / "live"
+    refuses(r"never saw: 'None' \(80\).*--none_label", live)
+    refuses("at least 10 distinct texts", live, TRAFFIC[:3] * 20)
+    refuses("must not hold one another", run / "inner")
+    assert not live.exists()
+    spebert_tf.calibrate(run, live, *zip(*known(9, 1), strict=True))
+    refuses("Pass --overwrite", live)
+    spebert_tf.calibrate(run, live, *zip(*known(9, 1), strict=True), overwrite=True)
+    (live / "notes.txt").write_text("mine")
+    refuses("holds other files", live, overwrite=True)
+
+
+def test_calibrating_on_the_training_rows_is_pointed_out(run, tmp_path, caplog):
+    spebert_tf.calibrate(run, tmp_path / "new", *zip(*known(40, 1), strict=True))
+    assert "trained on" not in caplog.text
+    spebert_tf.calibrate(run, tmp_path / "old", *zip(*known(40, 0), strict=True))
+    assert "If the model was trained on them" in caplog.text
+
+
+def test_evaluate_ranks_and_averages_only_the_labels_that_the_file_has(run, tmp_path, capsys):
+    rows = rows_of(TOPICS["fit"], "fit", 9, 5) + rows_of(TOPICS["late"], "fit", 1, 5)
+    assert cli(["evaluate", f"--model_dir={run}", written(tmp_path / "one.csv", rows)]) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["macro", "F1", f"{2 * 9 / 19:.4f}"] in [line[:3] for line in lines]
+    assert not any(line[:1] == ["lost"] for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"none_label": " "}, "--none_label is empty"),
+        ({"positive_label": "fit"}, "--min_recall"),
+        ({"min_recall": 0.9}, "needs --positive_label"),
+        ({"min_recall": 95, "positive_label": "fit"}, "between 0 and 1"),
+    ],
+)
+def test_a_promise_that_cannot_be_meant_is_refused(export, flags, message):
+    with pytest.raises(SpebertError, match=message):
+        spebert_tf.load(export).predict([], **flags)
+
+
+def test_a_recalibration_in_the_weights_gives_the_same_probabilities(toy_encoder):
+    def recalibrated(head):
+        shifts = [0.5, -1.0, 2.0][: len(head.labels)]
+        return held_out.with_figures(head, recalibration={"scale": 0.6, "shifts": shifts})
+
+    heads = tuple(recalibrated(head) for head in EVERY_HEAD if head.labels)
+    model = random_model(toy_encoder, heads, pair_encoding="separate")
+    plain = tuple(dataclasses.replace(head, held_out=None) for head in heads)
+    before = dataclasses.replace(model, spec=dataclasses.replace(model.spec, heads=plain))
+    models = [
+        loading.predictor_for(m, "auto") for m in (model, recalibration.in_weights(model), before)
+    ]
+    for head in heads:
+        stored, folded, raw = (joined(m.infer(examples_for(head), head=head.name)) for m in models)
+        assert folded.outputs == pytest.approx(stored.outputs, abs=1e-5)
+        assert np.abs(raw.outputs - stored.outputs).max() > 0.01
