@@ -1,0 +1,83 @@
+"""What the teacher makes of texts and of single tokens.
+
+Shapes: N texts, U units of output, E the size of the teacher's embedding.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.core.progress import progress_bar
+from spebert_tf.core.streams import chunks
+from spebert_tf.inference.inferred import joined
+from spebert_tf.inference.predictor import Predictor, unit
+from spebert_tf.learning.learner import Learner
+from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.recipes.distilling.made_up import made_up_texts
+from spebert_tf.recipes.distilling.sources import Rows
+from spebert_tf.text.features import Tokens
+from spebert_tf.trust import familiarity
+
+_AT_ONCE = 1024
+_GOLD_SHARE = 0.5  # Of a target, where the true answer is known.
+_ENOUGH_TEXTS = 20_000  # Up to here, more are made up.
+_MOST_MADE_UP = 10  # For each given text.
+_MOST_MADE_UP_CHARACTERS = 1_000_000
+_MOST_TOKENS = 32_768  # Of a larger vocabulary, the others count only if the texts have them.
+
+
+class Lessons(NamedTuple):
+    texts: np.ndarray  # [N] strings.
+    outputs: np.ndarray  # The teacher's own.
+    targets: np.ndarray  # [N, U] Those, drawn toward any true answer.
+    vectors: np.ndarray  # [N, E], of length 1.
+    is_familiar: np.ndarray  # [N] Like the teacher's training rows, and not made up.
+
+    def followed_by(self, others: "Lessons") -> "Lessons":
+        return Lessons(*map(np.concatenate, zip(self, others, strict=True)))
+
+
+def ask(teacher: Predictor, head: HeadSpec, rows: Rows) -> Lessons:
+    parts = []
+    with progress_bar("Asking the teacher", len(rows), "texts") as bar:
+        for texts in chunks(rows, _AT_ONCE, lambda text: (text,)):
+            parts += teacher.infer(texts, head=head.name)
+            bar.update(len(texts))
+    inferred = joined(parts)
+    targets = inferred.outputs.reshape(len(rows), -1).copy()
+    known = np.array([answer is not None for answer in rows.values()])
+    gold = head.target.encode([answer for answer in rows.values() if answer is not None])
+    targets[known] += _GOLD_SHARE * (Learner(head.target).targets(gold) - targets[known])
+    is_familiar = ~familiarity.is_unfamiliar(head, inferred.familiarity)
+    texts = np.array(list(rows), object)
+    return Lessons(texts, inferred.outputs, targets, unit(inferred.vectors), is_familiar)
+
+
+def with_made_up(
+    teacher: Predictor, head: HeadSpec, given: Lessons, *, total: int, seed: int
+) -> Lessons:
+    """Adds these texts' share of the made-up ones, where there are `total` given texts."""
+    texts: list[str] = given.texts.tolist()
+    affordable = _MOST_MADE_UP_CHARACTERS * len(texts) / sum(map(len, texts))
+    count = min(_ENOUGH_TEXTS - total, _MOST_MADE_UP * total, affordable) * len(texts) / total
+    if not (made := made_up_texts(texts, int(count), seed)):
+        return given
+    lessons = ask(teacher, head, dict.fromkeys(made))
+    return given.followed_by(lessons._replace(is_familiar=np.zeros(len(made), bool)))
+
+
+def token_vectors(teacher: Predictor, texts: Sequence[str]) -> np.ndarray:
+    """[vocabulary, E]: the teacher's embedding of each token alone, as in model2vec, or zeros."""
+    vocabulary, spec = teacher.vocabulary, teacher.spec
+    wanted = set(range(min(vocabulary.size, _MOST_TOKENS)))
+    if vocabulary.size > _MOST_TOKENS:
+        wanted.update(index for ids in vocabulary.ids(texts) for index in ids)
+    vectors = np.zeros((spec.encoder.vocab_size, spec.embedding_size), np.float32)
+    first, last = vocabulary.cls_id, vocabulary.sep_id
+    with progress_bar("Embedding the vocabulary", len(wanted), "tokens") as bar:
+        for ids in chunks(sorted(wanted), _AT_ONCE, lambda _: ()):
+            sequences = [Tokens([first, index, last], [0] * 3, [0] * 3) for index in ids]
+            vectors[ids] = unit(teacher.backend.embed(sequences).vectors)
+            bar.update(len(ids))
+    return vectors
