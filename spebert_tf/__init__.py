@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
     from spebert_tf.modeling.pooling import PartPooling
     from spebert_tf.recipes.api import train
+    from spebert_tf.recipes.distilling.api import distill
     from spebert_tf.recipes.estimators import TextClassifier, TextRegressor
     from spebert_tf.runs.folder import Run
     from spebert_tf.settings.automatic import TrainSettings
@@ -48,6 +49,7 @@ __all__ = [
     "TrainSettings",
     "WeightedMeanFusion",
     "calibrate",
+    "distill",
     "export_model",
     "label",
     "load",
@@ -68,6 +70,7 @@ _MODULES = {
     "labelling.settings": ("LabelSettings",),
     "modeling.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
     "modeling.pooling": ("PartPooling",),
+    "recipes.distilling.api": ("distill",),
     "recipes.api": ("train",),
     "recipes.estimators": ("TextClassifier", "TextRegressor"),
     "export.api": ("export_model",),

@@ -27,6 +27,7 @@ COMMANDS = {
     "search": "find the rows of a corpus that are nearest to a query",
     "embed": "write sentence embeddings",
     "export": "write a SavedModel, an ONNX model or a Hugging Face folder",
+    "distill": "train a small, fast student of a model on unlabelled texts",
     "serve": "serve a model over HTTP",
     "parts": "show the sentence parts of texts",
     "records": "write TFRecords with part masks",

@@ -22,9 +22,9 @@ _OURS = {
 }
 
 
-def check_target(folder: Path, overwrite: bool) -> None:
+def check_target(folder: Path, overwrite: bool, *, flag: str = "export_dir") -> None:
     if folder.is_file():
-        raise SpebertError(f"--export_dir={folder} is a file. Choose a new folder.")
+        raise SpebertError(f"--{flag}={folder} is a file. Choose a new folder.")
     present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     foreign = set(present)
     for marker, patterns in _OURS.items():
@@ -33,11 +33,11 @@ def check_target(folder: Path, overwrite: bool) -> None:
                 foreign -= set(fnmatch.filter(present, pattern))
     if foreign:
         raise SpebertError(
-            f"--export_dir={folder} holds other files ({some(sorted(foreign), 3)}). Choose a new "
+            f"--{flag}={folder} holds other files ({some(sorted(foreign), 3)}). Choose a new "
             "folder."
         )
     if present and not overwrite:
-        raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")
+        raise SpebertError(f"--{flag}={folder} already holds an export. Pass --overwrite.")
 
 
 def probes_for(head: HeadSpec) -> list[tuple[str, ...]]:

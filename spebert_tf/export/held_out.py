@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 def find_rows(run: Path | None, head: HeadSpec, eval_file: str | None) -> Rows:
     """The rows of `eval_file`, else the run's dev or test rows, else its training rows."""
     if eval_file:
-        rows = Rows(_read(eval_file, {}, head), Path(eval_file).name, held_out=True)
+        rows = Rows(read_rows(eval_file, {}, head), Path(eval_file).name, held_out=True)
     else:
         rows = _run_rows(run, head)
     labelled = [example for example in rows.examples if example.target is not None]
@@ -36,12 +36,20 @@ def find_rows(run: Path | None, head: HeadSpec, eval_file: str | None) -> Rows:
 
 
 def _run_rows(run: Path | None, head: HeadSpec) -> Rows:
+    for split in ("dev", "test", "train"):
+        if rows := rows_of_split(run, head, split):
+            return rows
+    raise SpebertError("The model names no file of labelled rows.")
+
+
+def rows_of_split(run: Path | None, head: HeadSpec, split: str) -> Rows | None:
+    """The run's training rows, or the dev or test rows that it scored. None if it names none."""
     config = read_config(run) if run else None
     settings = config.settings if config else {}
     if not run or not (settings.get("task") or settings.get("train_file")):
-        raise SpebertError("The model names no file of labelled rows.")
-    scored = (name for name in ("dev", "test") if (run / "eval" / f"{name}.tsv").is_file())
-    split = next(scored, "train")
+        return None
+    if split != "train" and not (run / "eval" / f"{split}.tsv").is_file():
+        return None
     by_task = {}
     if settings.get("task"):
         by_task = tasks.read_task(tasks.find_task(settings["task"]), settings.get("data_dir"))
@@ -52,7 +60,7 @@ def _run_rows(run: Path | None, head: HeadSpec) -> Rows:
         raise SpebertError("The run read its rows from standard input.")
     if source != "train":
         settings = settings | {"skip_rows": None}
-    examples = _read(path, settings, head) if path else by_task[source].examples
+    examples = read_rows(path, settings, head) if path else by_task[source].examples
     name = Path(path).name if path else settings["task"]
     if split == "train":
         return Rows(examples, f"the training rows of {name}", held_out=False)
@@ -62,7 +70,7 @@ def _run_rows(run: Path | None, head: HeadSpec) -> Rows:
     return Rows(examples, f"the {split} rows of {name}", held_out=True)
 
 
-def _read(path: str, settings: dict[str, Any], head: HeadSpec) -> Sequence[Example]:
+def read_rows(path: str, settings: dict[str, Any], head: HeadSpec) -> Sequence[Example]:
     how = TableSettings(**{o.name: settings.get(o.name) for o in TableSettings.options()})
     columns = {name: settings.get(name) for name in ("label_column", "label_separator")}
     return read_examples(path, how, head, **columns)

@@ -8,6 +8,7 @@ import numpy as np
 
 from spebert_tf.core import files
 
+NGRAM_ENCODER = "ngrams"  # The `model_type` of a student, which has no layers.
 FARTHEST_OFFSET = 128  # MPNet treats tokens that are farther apart as this far apart.
 BERT_FIELDS = (
     "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size",

@@ -13,6 +13,7 @@ from spebert_tf.core import files
 
 _CHARACTERS_IN_A_TOKEN = 8  # Generous, so that a text's start is seldom tokenized twice.
 _TOKENS_IN_A_WORD = 128  # Cutting a word changes no earlier tokens. WordPiece's limit is 100.
+_TEXTS_THAT_SHARE_WORDS = 128
 
 
 class Template(NamedTuple):
@@ -115,6 +116,25 @@ class Vocabulary:
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Without the tokens that frame a sequence."""
+        if len(texts) < _TEXTS_THAT_SHARE_WORDS or not self._splits_at_spaces:
+            return self._tokenized(texts)
+        # Most words of a batch are repeats, and looking one up is far faster than tokenizing it.
+        split = [text.split(" ") for text in texts]
+        words = list(set().union(*split))
+        ids_of = dict(zip(words, self._tokenized(words), strict=True))
+        return [[index for word in own for index in ids_of[word]] for own in split]
+
+    @functools.cached_property
+    def _splits_at_spaces(self) -> bool:
+        """Whether a word's tokens are the same wherever it stands, as in BERT's tokenizer."""
+        tokenizer, added = self.tokenizer, self.tokenizer.get_added_tokens_decoder().values()
+        return (
+            isinstance(tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer)
+            and isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer)
+            and all(token.content.isascii() and " " not in token.content for token in added)
+        )
+
+    def _tokenized(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 

@@ -11,6 +11,7 @@ TAGGER_WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger see
 # Of `part_logits`. Adam moves a weight by about the learning rate in a step, so at 2e-5 an
 # unscaled logit would hardly leave zero in a whole run.
 PART_LOGIT_SCALE = 100.0
+NGRAM_TABLE = "ngram_embeddings.weight"  # A student's, which is stored only inside its graph.
 NGRAM_WEIGHTINGS = ("counts", "presence")  # See learning/ngrams.py.
 
 

@@ -54,9 +54,7 @@ class Int8(Float32):
         self._ranges = ranges
 
     def lookup(self, table: np.ndarray, ids: Value) -> Value:
-        g, scales = ids.graph, np.maximum(np.abs(table).max(1, keepdims=True), 1e-12) / 127
-        rows = g.constant(np.round(table / scales).astype(np.int8))[ids]
-        return rows.astype(np.float32) * g.constant(scales)[ids]
+        return int8_lookup(table, ids)
 
     def dense(self, x: Value, layer: Layer) -> Value:
         return _smoothed_dense(x, next(self._ranges), layer)
@@ -82,6 +80,13 @@ class Int8(Float32):
         codes = g.QuantizeLinear(x, steps, g.Expand(zero, g.Shape(tokens)), axis=0)
         weights, scales = quantized(kernel)
         return g.MatMulIntegerToFloat(codes, weights, 1.0, scales, zero) * steps.expand(1)
+
+
+def int8_lookup(table: np.ndarray, ids: Value) -> Value:
+    """Each row of the table has its own scale."""
+    g, scales = ids.graph, np.maximum(np.abs(table).max(1, keepdims=True), 1e-12) / 127
+    rows = g.constant(np.round(table / scales).astype(np.int8))[ids]
+    return rows.astype(np.float32) * g.constant(scales)[ids]
 
 
 def _steps(ranges: np.ndarray, kernel: np.ndarray) -> np.ndarray:

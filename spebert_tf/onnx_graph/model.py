@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spebert_tf.hub.config import NGRAM_ENCODER
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.model_folder.stored_model import StoredModel
@@ -14,7 +15,7 @@ from spebert_tf.onnx_graph.encoder import Encoder
 from spebert_tf.onnx_graph.graph import Graph, Outputs, Value
 from spebert_tf.onnx_graph.heads import head_outputs
 from spebert_tf.onnx_graph.layout import Layout
-from spebert_tf.onnx_graph.ngrams import ngram_logits
+from spebert_tf.onnx_graph.ngrams import ngram_logits, ngram_mean
 from spebert_tf.onnx_graph.parts import part_mask
 from spebert_tf.onnx_graph.weights import ACTIVATIONS, Weights, unit
 from spebert_tf.onnx_graph.windows import Windowed
@@ -97,6 +98,8 @@ def _pooled(
     """Each sequence's vector, and the outputs that explain its pooling."""
     spec, (layout, ids, segments) = model.spec, inputs
     g = ids.graph
+    if spec.encoder.model_type == NGRAM_ENCODER:
+        return _through_dense(spec, weights, ngram_mean(spec, weights, layout, ids)), {}
     starts = layout.starts.reshape(-1)
     only_first = spec.pooling in ("cls", "first") and spec.fusion == "none"
     encoder = Encoder(g, spec.encoder, weights, layout, arithmetic)

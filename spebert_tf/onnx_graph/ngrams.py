@@ -1,12 +1,13 @@
-"""The twin of text/ngrams.py and of learning/ngrams.py.
+"""The twin of text/ngrams.py, learning/ngrams.py and modeling/student.py.
 
 Shapes: B sequences, T tokens in all, G distinct n-grams in all, U units of output.
 """
 
 import numpy as np
 
-from spebert_tf.model_folder.shapes import NGRAM_WEIGHTINGS
+from spebert_tf.model_folder.shapes import NGRAM_TABLE, NGRAM_WEIGHTINGS
 from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.onnx_graph.arithmetic import int8_lookup
 from spebert_tf.onnx_graph.graph import Value
 from spebert_tf.onnx_graph.layout import Layout
 from spebert_tf.onnx_graph.weights import Weights
@@ -18,6 +19,12 @@ def ngram_columns(spec: ModelSpec, ids: Value) -> tuple[Value, Value]:
     g = ids.graph
     following = g.Concat(g.Slice(ids, [1], [2**62]), g.Slice(ids, [0], [1]), axis=0)
     return ids, pair_columns(ids, following, spec.encoder.vocab_size, spec.ngram_buckets)
+
+
+def ngram_mean(spec: ModelSpec, weights: Weights, layout: Layout, ids: Value) -> Value:
+    """[B, size]: a student's pooled vectors. Its table is always in int8."""
+    words, pairs = (int8_lookup(weights[NGRAM_TABLE], own) for own in ngram_columns(spec, ids))
+    return layout.mean(words + pairs, layout.present.astype(np.float32))
 
 
 def ngram_logits(spec: ModelSpec, weights: Weights, layout: Layout, ids: Value) -> Value:

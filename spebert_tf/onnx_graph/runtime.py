@@ -1,5 +1,6 @@
 """How the graphs are named, opened and fed."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -54,3 +55,12 @@ def padded(sequences: Sequence[Tokens]) -> dict[str, np.ndarray]:
         padding = [0] * (width - len(ids))
         rows.append([[*ids, *padding], [1] * len(ids) + padding, [*segments, *padding]])
     return dict(zip(INPUTS, np.array(list(zip(*rows, strict=True)), np.int64), strict=True))
+
+
+def padded_texts(sequences: Sequence[Sequence[int]]) -> dict[str, np.ndarray]:
+    """The same from ids alone, for sequences of one text. It is faster on many of them."""
+    lengths = np.array(list(map(len, sequences)))
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids, segments = np.zeros((2, *mask.shape), np.int64)
+    ids[mask] = np.fromiter(itertools.chain.from_iterable(sequences), np.int64)
+    return dict(zip(INPUTS, (ids, mask.astype(np.int64), segments), strict=True))

@@ -18,6 +18,7 @@ _STANDING = {
     "sample": "a guarantee, with 95% confidence, for traffic like the sample of {rows:,} texts",
     "dev": "a guarantee, with 95% confidence, for texts like the {rows:,} held-out ones",
     "folds": "an estimate, since the folds' models scored the {rows:,} held-out texts",
+    "teacher": "an estimate, since the teacher stood in for the labels of {rows:,} held-out texts",
     "unquantized": "an estimate, since the model scored its {rows:,} texts before int8",
     None: "an estimate, from an earlier release",
 }

@@ -12,9 +12,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from spebert_tf.core import files
+from spebert_tf.hub.config import NGRAM_ENCODER
 from spebert_tf.hub.stored import MODEL_FILE, damaged
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.onnx_graph.runtime import GRAPH_FILE, head_file, open_session, padded, thread_count
+from spebert_tf.onnx_graph.runtime import (
+    GRAPH_FILE,
+    head_file,
+    open_session,
+    padded,
+    padded_texts,
+    thread_count,
+)
 from spebert_tf.text.batches import Embeddings, by_length
 from spebert_tf.text.features import Tokens
 
@@ -25,6 +33,7 @@ FORMAT_VERSION = 1
 DESCRIPTION_FILE = "export.json"
 _OUTPUTS = ("vectors", "gate_weight", "part_mask", "ngram_logits")
 _TOKENS_IN_A_BATCH = 256  # Their activations stay in a core's cache.
+_TOKENS_OF_A_STUDENT = 2048
 
 
 class OnnxBackend:
@@ -48,9 +57,10 @@ class OnnxBackend:
         self.fingerprint = fingerprint
         self._no_mask = np.zeros(spec.max_seq_length, np.float32)
         self._batch_size = batch_size
+        self._is_student = spec.encoder.model_type == NGRAM_ENCODER
         self._threads = thread_count()
         self._one_core = self._all_cores = open_session(encoder, 1, data)
-        if self._threads > 1:
+        if self._threads > 1 and not self._is_student:
             self._all_cores = open_session(encoder, self._threads, data)
         self._heads = {name: open_session(graph, 1, data) for name, graph in heads.items()}
         self._outputs = [x.name for x in self._one_core.get_outputs() if x.name in _OUTPUTS]
@@ -94,6 +104,8 @@ class OnnxBackend:
             )
 
     def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
+        if self._is_student:
+            return self._embed_at_once([tokens.input_ids for tokens in sequences])
         keys = [Tokens(tuple(ids), tuple(segments), ()) for ids, segments, _ in sequences]
         distinct = list(dict.fromkeys(keys))
         lengths = [len(tokens.input_ids) for tokens in distinct]
@@ -118,6 +130,16 @@ class OnnxBackend:
         vectors, gates, masks, added = zip(*map(results.__getitem__, keys), strict=True)
         logits = None if added[0] is None else np.array(added)
         return Embeddings(np.array(vectors), np.array(gates), list(masks), logits)
+
+    def _embed_at_once(self, ids: list[Sequence[int]]) -> Embeddings:
+        """A student's arithmetic costs less than Python's work for each text, so none is done."""
+        groups = list(by_length(list(map(len, ids)), _TOKENS_OF_A_STUDENT, self._batch_size))
+        parts = [
+            self._one_core.run(["vectors"], padded_texts([ids[i] for i in group]))[0]
+            for group in groups
+        ]
+        vectors = np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+        return Embeddings(vectors, np.full(len(ids), np.nan), [self._no_mask] * len(ids))
 
     def _check_shapes(self, spec: ModelSpec, folder: Path) -> None:
         for head in spec.heads:

@@ -83,6 +83,11 @@ class TrainingRows:
             _log.warning("%s is damaged, so no nearest rows are given", self._path)
             return [], np.empty((0, 0))
 
+    def examples(self) -> list[Example]:
+        """A long text is only its start."""
+        rows = (_neighbour(row, text, label, 0) for row, text, label in self._unpacked[0])
+        return [Example(own.row, (own.text,), own.label, own.row) for own in rows]
+
     def nearest(self, inferred: Inferred, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
         """For each row, the nearest first. A blank one has none."""
         rows, own = self._unpacked

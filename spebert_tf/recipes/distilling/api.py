@@ -139,7 +139,9 @@ def _taught(
     taught = lessons.with_made_up(teacher, head, taught, total=total, seed=seed)
     learner = Learner(head.target)
     if not head.labels:
-        learner = Learner(head.target, float(taught.targets.mean()), float(taught.targets.std()) or 1)
+        learner = Learner(
+            head.target, float(taught.targets.mean()), float(taught.targets.std()) or 1
+        )
     tutor = Tutor(
         student_spec(teacher.spec, head),
         teacher.vocabulary.with_prompt(""),

@@ -51,7 +51,9 @@ def warning(comparison: Mapping[str, Any]) -> str | None:
     if teacher is None and comparison["agreement"] < _LOW_AGREEMENT:
         loss = f"The student's agreement with its teacher is only {comparison['agreement']:.2f}."
     elif teacher is not None and teacher - student > _LARGE_LOSS:
-        loss = f"The student's {comparison['metric']} is {teacher - student:.3f} below its teacher's."
+        loss = (
+            f"The student's {comparison['metric']} is {teacher - student:.3f} below its teacher's."
+        )
     else:
         return None
     return (

@@ -105,7 +105,7 @@ def logits_of(model: StoredModel, vectors: np.ndarray) -> np.ndarray:
 
 
 def _like_the_teachers(teacher: HeadSpec, held: Lessons) -> np.ndarray:
-    """No more rows than the teacher's own evidence has, and no larger a share of unfamiliar ones."""
+    """No more rows than the teacher's own evidence has, and no larger a share unfamiliar."""
     share = (familiarity.rule_of(teacher) or {}).get("share", 0)
     allowed = max(share * held.is_familiar.sum() / max(1 - share, 1e-6), 1)
     kept = held.is_familiar | (np.cumsum(~held.is_familiar) <= allowed)

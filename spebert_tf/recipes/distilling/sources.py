@@ -53,7 +53,9 @@ def find_sources(
         compared = _as_rows(held_out.read_rows(eval_file, {}, head), head)
         name = Path(eval_file).name
         if not compared:
-            raise SpebertError(f"--eval_file={eval_file} has no row with one of the model's labels.")
+            raise SpebertError(
+                f"--eval_file={eval_file} has no row with one of the model's labels."
+            )
     training = _run_rows(run, head, "train") or _kept_rows(run, head)
     if texts is None and not training:
         raise SpebertError(
