@@ -105,7 +105,9 @@ def calibrated(
         sample, others = np.split(random.permutation(len(task.gold)), [settings.sample_rows])
         sample = sample[held_out.one_of_each(groups[sample])]
         head = traffic.calibrated(
-            task.rows.take(sample), task.gold[sample], may_fit_none=task.name in _CHATBOTS
+            task.rows.take(sample),
+            task.gold[sample],
+            none_label=_NONE if task.name in _CHATBOTS else None,
         )
         rows = task.rows._replace(head=head, outputs=recalibration.applied(head, task.rows.outputs))
         results.append(check(rows.take(others), task.gold[others]))

@@ -131,7 +131,7 @@ def calibrate_on(
             "These texts are more familiar than new ones tend to be. If the model was trained on "
             "them, no promise holds: give it a sample of new texts"
         )
-    head = traffic.calibrated(rows, gold, may_fit_none=none_label is not None)
+    head = traffic.calibrated(rows, gold, none_label=none_label)
     _write_copy(source, folder, head)
     rows = rows._replace(head=head, outputs=recalibration.applied(head, rows.raw_outputs))
     return {"examples": len(gold)} | promises.scores(rows, gold, _PRECISIONS, chose_thresholds=True)

@@ -83,7 +83,7 @@ class LabelRule(Rule):
     @staticmethod
     def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
         scores, right = LabelRule._scores(rows), _label(rows).decode(rows.raw_outputs) == gold
-        kept = ~rows.unreadable
+        kept = _may_be_accepted(rows)
         if not _is_open(rows.head):
             kept &= ~familiarity.fits_none(rows.head, rows.familiarity)
             return [risk_control.precision_frontier(scores[kept], right[kept])]
@@ -99,7 +99,7 @@ class LabelRule(Rule):
 
     def accepted(self, rows: Evidence) -> np.ndarray:
         target = _label(rows)
-        accepted = (self._scores(rows) >= self.limits[0]) & ~rows.unreadable
+        accepted = (self._scores(rows) >= self.limits[0]) & _may_be_accepted(rows)
         if rows.outputs is not rows.raw_outputs:
             accepted &= target.decode(rows.outputs) == target.decode(rows.raw_outputs)
         return np.asarray(accepted & ~familiarity.fits_none(rows.head, rows.familiarity))
@@ -122,6 +122,14 @@ class LabelRule(Rule):
 def _label(rows: Evidence) -> Label:
     assert isinstance(rows.head.target, Label)
     return rows.head.target
+
+
+def _may_be_accepted(rows: Evidence) -> np.ndarray:
+    """Not an unreadable text, nor one given a class that `calibrate` was told means "none"."""
+    none_id = rows.head.target.label_ids.get((rows.head.held_out or {}).get("none_label"))
+    if none_id is None:
+        return ~rows.unreadable
+    return np.asarray(~rows.unreadable & (_label(rows).decode(rows.raw_outputs) != none_id))
 
 
 def _is_open(head: HeadSpec) -> bool:

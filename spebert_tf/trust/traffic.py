@@ -18,14 +18,17 @@ _SHIFT_PRIOR = 2.0
 _UNFAMILIAR_SHARE = 0.02  # Of a sample in which every text has a label.
 
 
-def calibrated(rows: Evidence, gold: np.ndarray, *, may_fit_none: bool) -> HeadSpec:
+def calibrated(rows: Evidence, gold: np.ndarray, *, none_label: str | None) -> HeadSpec:
     """`rows` are distinct texts. Nothing is kept of an earlier calibration.
 
     With one label for each text, a `gold` past the head's labels marks one that fits none of them.
+    The `none_label` says that there may be such texts. It may also be a class of the head's own.
     """
-    head = dataclasses.replace(rows.head, held_out=None)
+    head = dataclasses.replace(rows.head, held_out={"none_label": none_label})
     if rule := familiarity.rule_of(rows.head):
-        fitted = _none_rule(rows, gold) if may_fit_none else _lenient_rule(rows.familiarity)
+        fitted = (
+            _none_rule(rows, gold, none_label) if none_label else _lenient_rule(rows.familiarity)
+        )
         own = {"weight": rule["weight"], "offset": rule["offset"]}
         head = held_out.with_figures(head, familiarity=own | fitted)
     if head.labels:
@@ -42,14 +45,17 @@ def _lenient_rule(familiar: np.ndarray) -> dict[str, float]:
     return {"threshold": min(lowest, familiarity.USUAL_THRESHOLD)}
 
 
-def _none_rule(rows: Evidence, gold: np.ndarray) -> dict[str, object]:
+def _none_rule(rows: Evidence, gold: np.ndarray, none_label: str) -> dict[str, object]:
     """A text is rejected where fitting no label is likelier than its label being right."""
-    logits, fits = familiarity.logit(rows.familiarity), gold < len(rows.head.labels)
-    matters = ~fits | (rows.head.target.decode(rows.raw_outputs) == gold)
-    slope, intercept = _logistic(logits[matters], fits[matters])
+    target, logits = rows.head.target, familiarity.logit(rows.familiarity)
+    has_class = gold < len(target.labels)
+    is_none = ~has_class | (gold == target.label_ids.get(none_label, -1))
+    right = target.decode(rows.raw_outputs) == gold
+    matters = right != is_none  # The rows on which rejecting changes the score.
+    slope, intercept = _logistic(logits[matters], right[matters])
     return {
         "threshold": float(familiarity.sigmoid(np.array(-intercept / slope))),
-        "curve": _logistic(logits, fits),
+        "curve": _logistic(logits, has_class),
     }
 
 

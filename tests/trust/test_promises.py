@@ -75,7 +75,7 @@ def test_calibrating_on_open_traffic_keeps_the_promise_that_training_breaks(mode
     assert before["precision"] < 0.8
     for _ in range(60):
         own_gold, *own = drawn(200, random, none_share=0.5)
-        head = traffic.calibrated(Evidence.of(model, *own), own_gold, may_fit_none=True)
+        head = traffic.calibrated(Evidence.of(model, *own), own_gold, none_label="none")
         rows, rule = under(head, outputs, cosines), acceptance.LabelRule(head, 0.8)
         outcomes.append(rule.outcome(rows, gold))
         assert not (rule.accepted(rows) & familiarity.fits_none(head, rows.familiarity)).any()
@@ -90,11 +90,23 @@ def test_probabilities_follow_a_new_mix_of_labels_and_only_then(model):
     fitted = []
     for own in (shifts, 0.0):
         gold, *sample = drawn(1000, random, shifts=own)
-        head = traffic.calibrated(Evidence.of(model, *sample), gold, may_fit_none=False)
+        head = traffic.calibrated(Evidence.of(model, *sample), gold, none_label=None)
         fitted.append(head.held_out["recalibration"])
     assert fitted[0]["shifts"] == pytest.approx(shifts, abs=0.5)
     assert fitted[1]["shifts"] == [0] * 4
     assert [own["scale"] for own in fitted] == pytest.approx([1, 1], abs=0.12)
+
+
+def test_a_class_that_means_none_is_neither_accepted_nor_counted_towards_the_promise(model):
+    gold, outputs, cosines = drawn(800, np.random.default_rng(0))
+    rows = Evidence.of(model, outputs, cosines)
+    head = traffic.calibrated(rows, gold, none_label="d")
+    outcome = acceptance.LabelRule(head, 0.8).outcome(under(head, outputs, cosines), gold)
+    assert set(outcome["per_class"]) == {"a", "b", "c"}
+    predicted = outputs.argmax(axis=1)
+    only_none_is_right = np.where(predicted == 3, 3, (predicted + 1) % 3)
+    head = traffic.calibrated(rows, only_none_is_right, none_label="d")
+    assert acceptance.highest_precision(head) == 0
 
 
 def test_a_queue_catches_its_share_of_a_label():
