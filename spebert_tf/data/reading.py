@@ -16,7 +16,7 @@ from spebert_tf.data.files import open_table
 from spebert_tf.data.layout import FileLayout
 from spebert_tf.data.profiles import Profile
 from spebert_tf.data.targets import labels_of
-from spebert_tf.settings.groups import TableSettings
+from spebert_tf.settings.groups import DataSettings, TableSettings
 from spebert_tf.tables.cells import NO_VALUE, parse_number
 from spebert_tf.tables.rows import cell_text
 from spebert_tf.tables.table import Table
@@ -81,7 +81,11 @@ def read_split(
         return split._replace(examples=[e._replace(target=e.texts) for e in split.examples])
     if schema.target_optional and not any(any(entry.cells) for entry in kept):
         return split
-    return _with_targets(split, layout, [entry.cells for entry in kept], schema)
+    # In training, `--skip_rows` counts the lines of the training file.
+    can_skip = isinstance(source, str) and not (
+        schema.layout and isinstance(settings, DataSettings)
+    )
+    return _with_targets(split, layout, [entry.cells for entry in kept], schema, can_skip=can_skip)
 
 
 def _entries(
@@ -179,7 +183,12 @@ def _layout(table: Table, columns: Columns) -> FileLayout:
 
 
 def _with_targets(
-    split: Split, layout: FileLayout, rows: Sequence[values.Cells], schema: Schema
+    split: Split,
+    layout: FileLayout,
+    rows: Sequence[values.Cells],
+    schema: Schema,
+    *,
+    can_skip: bool,
 ) -> Split:
     trained = schema.layout
     if split.kind is Number:
@@ -202,12 +211,12 @@ def _with_targets(
         try:
             examples.append(example._replace(target=read(cells)) if cells else example)
         except CellError as error:
-            leaving = f"--skip_rows={example.line}"
+            flags = [f"--skip_rows={example.line}"] if can_skip else []
             if split.kind is Number and len(cells[0]) < 20 and "," not in cells[0]:
-                leaving += f" or --missing_values={shlex.quote(cells[0])}"
+                flags.append(f"--missing_values={shlex.quote(cells[0])}")
             raise SpebertError(
-                f"{split.place(example)}: the {split.kind.noun} {excerpt(', '.join(cells))} "
-                f"{error}. To leave the row out, pass {leaving}."
+                f"{split.place(example)}: the {split.kind.noun} {excerpt(', '.join(cells))} {error}."
+                + (f" To leave the row out, pass {' or '.join(flags)}." if flags else "")
             ) from None
     if split.kind is LabelSet and not schema.target_optional and _is_long_form(examples, rows):
         examples = _joined(split.table, examples)

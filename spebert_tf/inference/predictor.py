@@ -21,7 +21,8 @@ from spebert_tf.inference.inferred import Inferred
 from spebert_tf.inference.policy import Policy
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.targets.cells import clean_text, is_blank
+from spebert_tf.tables.cells import clean_text
+from spebert_tf.targets.cells import is_blank
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer
 from spebert_tf.trust import familiarity, recalibration
