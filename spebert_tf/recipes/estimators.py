@@ -62,15 +62,16 @@ class _TextEstimator(base.BaseEstimator):
         own = {name: value for name, value in self.get_params(False).items() if name != "settings"}
         if own["fine_tune"]:  # The default, under which long texts stay frozen.
             del own["fine_tune"]
-        given = own | {"problem_type": problem_type} | (self.settings or {})
+        given: dict[str, Any] = own | {"problem_type": problem_type} | (self.settings or {})
         kept = given["output_dir"]
-        settings = TrainSettings(**given | {"output_dir": kept or scratch.name})
+        given["output_dir"] = kept or scratch.name
+        settings = TrainSettings(**given)
         weights = inputs.weights_of(sample_weight, len(texts))
         rows: dict[str, Any] = {"texts": texts, "labels": answers, "sample_weight": weights}
         run = _train_kept(settings, rows, Path(scratch.name)) if kept else train(settings, **rows)
         self._scratch, self.run_, self.predictor_ = scratch, run, load(scratch.name)
         self.n_features_in_ = max(self.predictor_.spec.heads[0].arities)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names := inputs.column_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
 

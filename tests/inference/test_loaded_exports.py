@@ -29,10 +29,9 @@ def test_it_keeps_its_answers_when_its_files_are_overwritten(export, tmp_path):
 
 
 def test_its_files_may_be_links_as_in_the_hubs_cache(export, tmp_path):
-    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "commit"
-    blobs.mkdir()
+    snapshot = tmp_path / "snapshots" / "commit"
     snapshot.mkdir(parents=True)
     for number, path in enumerate(export.iterdir()):
-        shutil.copy(path, blobs / str(number))
-        (snapshot / path.name).symlink_to(f"../../blobs/{number}")
+        (place := tmp_path / "blobs" / str(number)).mkdir(parents=True)  # No two in one folder.
+        (snapshot / path.name).symlink_to(shutil.copy(path, place / "blob"))
     assert spebert_tf.load(snapshot).predict(TEXTS) == spebert_tf.load(export).predict(TEXTS)

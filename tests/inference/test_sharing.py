@@ -115,4 +115,5 @@ def test_the_dask_example_of_the_docs(export, tmp_path):
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True, timeout=120)
     table = pandas.read_parquet(tmp_path / "predicted")
     assert sorted(table["text"]) == sorted(TEXTS)
-    assert list(table["label"]) == [p.label for p in spebert_tf.load(export).predict(table["text"])]
+    expected = [p.label or "" for p in spebert_tf.load(export).predict(table["text"])]
+    assert list(table["label"].fillna("")) == expected  # A blank text has no label.
