@@ -27,7 +27,7 @@ from small_data_benchmark import SPEBERT, files_of, output_of, rows_of, write_ro
 import spebert_tf
 from spebert_tf.cli.scores import print_table
 
-TRAINING_ROWS = {"banking_full": None, "goemotions": 5000, "sofmattress": None}
+TRAINING_ROWS = {"banking_full": None, "goemotions": 3000, "sofmattress": None}
 TOPIC_TRAINING_ROWS = 3000
 
 
@@ -76,13 +76,13 @@ def shares(folder: Path, flags: argparse.Namespace) -> None:
 
 
 def topics(folder: Path, flags: argparse.Namespace) -> None:
-    rows = rows_of(files_of("banking_full")[0])
+    rows = random.Random(0).sample(rows_of(files_of("banking_full")[0]), TOPIC_TRAINING_ROWS)
     intents = sorted({label for _, label in rows})
     table: list[list[object]] = [["left out", "found in the test file", "draws with two or more"]]
     for seed in range(flags.models):
         left_out = random.Random(seed).sample(intents, 3)
         kept = [row for row in rows if row[1] not in left_out]
-        run = trained(folder / f"topics_{seed}", random.Random(0).sample(kept, TOPIC_TRAINING_ROWS))
+        run = trained(folder / f"topics_{seed}", kept)
         draws, count = draws_of(run, "banking_full"), flags.draws // flags.models
         found = [
             draws.topics_found(draws.draw(seed * count + i)[0], left_out) for i in range(count)

@@ -31,6 +31,7 @@ class Report:
     conflicts: Sequence[Sequence[Example]] = ()
     shared: Sequence[tuple[Example, Example]] = ()
     reasons: Mapping[int, errors.Reasons] = dataclasses.field(default_factory=dict)
+    frozen: bool = False  # The user asked for no fine-tuning.
 
     def write(self, path: Path) -> None:
         first = self.assessments[0]
@@ -42,6 +43,7 @@ class Report:
                 more_rows_pay=self._more_rows_pay(),
                 suspects=len(self.suspects or ()),
                 conflicts=len(self.conflicts),
+                frozen=self.frozen,
             ),
             cautions=[*assessment.cautions(first.scores), *self.notes],
             sections=[section for section in self._sections() if section],
@@ -54,6 +56,7 @@ class Report:
         first = self.assessments[0]
         return [
             sections.confusion(first),
+            self._learning_curve(),
             sections.scores(self.assessments),
             sections.accepted(self.assessments),
             *(make(first) for make in sections.FOR_KIND[type(first.target)]),
@@ -61,7 +64,6 @@ class Report:
             self._suspects(),
             self._repeats(),
             self._shared(),
-            self._learning_curve(),
             self._candidates(),
         ]
 

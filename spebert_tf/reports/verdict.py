@@ -64,7 +64,14 @@ _GRADES = (
 )
 
 
-def verdict(assessed: Assessment, *, more_rows_pay: bool, suspects: int, conflicts: int) -> Verdict:
+def verdict(
+    assessed: Assessment,
+    *,
+    more_rows_pay: bool,
+    suspects: int,
+    conflicts: int,
+    frozen: bool = False,
+) -> Verdict:
     """`suspects` and `conflicts` count the training rows whose labels are in doubt."""
     scores, rows = assessed.scores, len(assessed.gold)
     describe, metrics = _FOR_KIND[type(assessed.target)]
@@ -85,7 +92,11 @@ def verdict(assessed: Assessment, *, more_rows_pay: bool, suspects: int, conflic
     )
     score = min(scores[name] for name in metrics)
     tone, title = next(g[2:] for g in _GRADES if score >= g[0] and skill >= g[1])
-    if suspects and (conflicts > _MANY_CONFLICTS * rows or (tone != "good" and not more_rows_pay)):
+    if frozen and tone != "good":
+        step = Step("Train again without --fine_tune=false, so that the encoder learns too.")
+    elif suspects and (
+        conflicts > _MANY_CONFLICTS * rows or (tone != "good" and not more_rows_pay)
+    ):
         step = Step(
             "Review the training rows that are likeliest to be mislabelled, and train again.",
             "spebert label --model_dir=RUN",

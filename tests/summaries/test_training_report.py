@@ -43,6 +43,11 @@ def test_the_verdict_and_the_next_step_follow_the_scores(
     assert said.step.command.startswith(command)
 
 
+def test_a_middling_frozen_model_is_told_to_fine_tune():
+    said = verdict(assessed(0.55), more_rows_pay=True, suspects=0, conflicts=0, frozen=True)
+    assert "without --fine_tune=false" in said.step.text
+
+
 def test_the_confusion_matrix_is_scikit_learns():
     few = assessed(0.7)
     expected = sklearn.metrics.confusion_matrix(few.gold, few.predicted)

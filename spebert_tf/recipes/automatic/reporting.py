@@ -93,6 +93,7 @@ def score_and_report(
         assessments=list(assessments.values()),
         candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
         reasons=explaining.reasons(folder.path, model, assessments[held_name]),
+        frozen=not plan.settings.fine_tune,
         **_repeats(rows.data),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
