@@ -51,7 +51,7 @@ def in_random_order(session: Session, pool: Task, count: int) -> Model | None:
     names = session.learner.vectors.of_examples(entry.example for entry in labels.in_use)
     answers = [(entry.id,) for entry in labels.in_use]
     answers += [(labels.named(name).id,) for name in pool.labels[:count]]
-    return fit_model(np.vstack([names, pool.vectors[:count]]), answers, multi_label=False)
+    return fit_model(np.vstack([names, pool.vectors[:count]]), answers)
 
 
 def play(task: Task, test: Task | None, seed: int, folder: Path) -> dict[str, float]:

@@ -28,7 +28,6 @@ class Inputs(NamedTuple):
 
     version: tuple[int, int]
     labels: list[LabelEntry]
-    multi_label: bool
     training: list[tuple[int, Answer]]  # The oldest first.
     positions: list[int]  # How many labels had been given before each of those.
     labelled: int
@@ -126,7 +125,7 @@ class Learner:
             if self._closed:
                 return False
             inputs = self._inputs()
-        model = self._fit_model(tuple(inputs.labels), tuple(inputs.training), inputs.multi_label)
+        model = self._fit_model(tuple(inputs.labels), tuple(inputs.training))
         queue = self._choose(model, inputs)
         self._publish(
             version=inputs.version, model=model, queue=queue, **self._score(model, inputs)
@@ -154,7 +153,6 @@ class Learner:
         return Inputs(
             self.version,
             project.labels.in_use,
-            project.multi_label,
             list(training.values()),
             list(training),
             len(project.answers),
@@ -164,13 +162,20 @@ class Learner:
         )
 
     def _fit_model(
-        self, labels: Sequence[LabelEntry], rows: Sequence[tuple[int, Answer]], multi_label: bool
+        self, labels: Sequence[LabelEntry], rows: Sequence[tuple[int, Answer]]
     ) -> Model | None:
         """Each label's name, with its description, is one example of it."""
         names = self.vectors.of_examples(label.example for label in labels)
         vectors = np.concatenate([names, self.vectors.matrix[[text for text, _ in rows]]])
         answers = [*((label.id,) for label in labels), *(answer for _, answer in rows)]
-        return fit_model(vectors, answers, multi_label=multi_label)
+        model = fit_model(vectors, answers)
+        return model and model.giving_as_many(answers[len(labels) :], self._random_vectors())
+
+    def _random_vectors(self) -> np.ndarray:
+        """Of some rows that stand for the file."""
+        texts = np.array(self.project.order.texts[:_MOST_CANDIDATES])
+        texts = texts[self.vectors.is_ready[texts]]
+        return self.vectors.matrix[texts if len(texts) else self.vectors.is_ready]
 
     def _choose(self, model: Model | None, inputs: Inputs) -> list[int]:
         candidates = self._random.permutation(inputs.candidates)[:_MOST_CANDIDATES]
@@ -191,8 +196,7 @@ class Learner:
         if model is None or not (accuracy := self._accuracy(model, inputs)):
             return {"accuracy": None, "acceptance": (), "curve": ()}
         guesses = model.guess(self.vectors.matrix[inputs.sample_texts])
-        rows = np.array(self.project.order.texts[:_MOST_CANDIDATES])
-        in_file = model.guess(self.vectors.matrix[rows[self.vectors.is_ready[rows]]])
+        in_file = model.guess(self._random_vectors())
         right = progress.are_right(guesses, inputs.sample)
         acceptance = progress.acceptance(guesses.confidence, right, in_file.confidence)
         return {"accuracy": accuracy, "acceptance": acceptance}
@@ -206,7 +210,7 @@ class Learner:
             if self._closed or self.project.version != inputs.version[0]:
                 return []
             earlier = tuple(inputs.training[:size])
-            model = self._earlier_model(tuple(inputs.labels), earlier, inputs.multi_label)
+            model = self._earlier_model(tuple(inputs.labels), earlier)
             if accuracy := self._accuracy(model, inputs):
                 curve.append({"labelled": inputs.positions[size], **accuracy})
         return [*curve, {"labelled": inputs.labelled, **self.fit.accuracy}]

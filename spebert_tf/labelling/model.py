@@ -15,7 +15,6 @@ from spebert_tf.targets.label import Label
 
 NONE = 0  # The unit for "none of these". Labels' ids start at 1.
 _LINK = LINKS[Label]
-_LEAST_SHARE = 0.2  # Of a further label, which also needs a third of the best one's probability.
 _AT_ONCE = 8192
 
 
@@ -28,10 +27,18 @@ class Guesses(NamedTuple):
 class Model(NamedTuple):
     head: Linear
     units: tuple[int, ...]  # The label of each.
-    multi_label: bool
+    cut: float | None = None  # A probability over it gives a further label. None gives just one.
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         return _LINK.outputs(self.head.logits(vectors))
+
+    def giving_as_many(self, answers: Sequence[Answer], vectors: np.ndarray) -> "Model":
+        """Sets `cut` so that the texts of `vectors` get as many further labels as people gave."""
+        further = sum(max(len(answer) - 1, 0) for answer in answers) / max(len(answers), 1)
+        if not further:
+            return self
+        others = np.sort(self.probabilities(vectors), axis=1)[:, :-1]
+        return self._replace(cut=float(np.quantile(others, 1 - further / others.shape[1])))
 
     def guess(self, vectors: np.ndarray) -> Guesses:
         starts = range(0, max(len(vectors), 1), _AT_ONCE)
@@ -46,16 +53,15 @@ class Model(NamedTuple):
         best, top = chances.argmax(axis=1), chances.max(axis=1)
         given = best[:, None] == np.arange(len(units))
         answers: list[Answer] = [() if u == NONE else (u,) for u in units[best].tolist()]
-        if self.multi_label:
-            close = chances >= np.maximum(top / 3, _LEAST_SHARE)[:, None]
-            given |= close & (units != NONE) & (units[best] != NONE)[:, None]
+        if self.cut is not None:
+            given |= (chances > self.cut) & (units != NONE) & (units[best] != NONE)[:, None]
             for row in np.flatnonzero(given.sum(axis=1) > 1):
                 answers[row] = tuple(units[given[row]].tolist())
         margins = np.where(given, chances, 1).min(axis=1) - np.where(given, 0, chances).max(axis=1)
-        return Guesses(answers, margins if self.multi_label else top, margins)
+        return Guesses(answers, top if self.cut is None else margins, margins)
 
 
-def fit_model(vectors: np.ndarray, answers: Sequence[Answer], *, multi_label: bool) -> Model | None:
+def fit_model(vectors: np.ndarray, answers: Sequence[Answer]) -> Model | None:
     """There is none until the answers differ."""
     units = sorted({unit for answer in answers for unit in answer or (NONE,)})
     if len(units) < 2:
@@ -65,6 +71,4 @@ def fit_model(vectors: np.ndarray, answers: Sequence[Answer], *, multi_label: bo
     for row, answer in zip(targets, answers, strict=True):
         row[[columns[unit] for unit in answer or (NONE,)]] = 1 / max(len(answer), 1)
     weights, bias = fit_linear(_LINK, vectors, targets, np.ones(len(answers), np.float32))
-    return Model(
-        Linear(weights.astype(np.float32), bias.astype(np.float32)), tuple(units), multi_label
-    )
+    return Model(Linear(weights.astype(np.float32), bias.astype(np.float32)), tuple(units))

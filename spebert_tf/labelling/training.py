@@ -11,7 +11,7 @@ from typing import Any
 from spebert_tf.core import children, files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.runs.folder import METRICS_FILE, REPORT_FILE
-from spebert_tf.trust.assessment import headline
+from spebert_tf.trust.assessment import title_of
 
 _LINES_SHOWN = 12
 
@@ -79,4 +79,9 @@ class Training:
             error = re.search("^error: (.*)", log, re.MULTILINE)
             return status | {"state": "failed", "error": error[1] if error else "It was stopped."}
         metrics = files.read_json(self.folder / METRICS_FILE)
-        return status | {"state": "done", "score": headline(metrics.get("dev") or metrics["cv"])}
+        scores = metrics.get("dev") or metrics["cv"]
+        name = scores["metric"]
+        low, high = scores["intervals"][name]
+        score = f"{title_of(scores, name)} is {scores[name]:.0%} (between {low:.0%} and {high:.0%})"
+        caveat = "" if "dev" in metrics else ", but there were too few spot checks to score it on"
+        return status | {"state": "done", "score": score + caveat}

@@ -55,7 +55,7 @@ def test_the_routes_train_a_model_and_serve_its_report(start, tmp_path):
     assert "already" in user.post("training/start", 422)["error"]
     while (training := user.get("training"))["state"] == "running":
         time.sleep(0.1)
-    assert training["state"] == "done" and training["score"].startswith("accuracy 1.000")
+    assert training["state"] == "done" and training["score"].startswith("accuracy is 100%")
     assert "model report" in user.http.get(f"{user.url}/api/training/report").text
 
 

@@ -44,7 +44,7 @@ function outcome({ state, score, error, folder }, stop) {
   }
   if (state === "failed") return h("p.note.bad", null, `Training did not finish. ${error}`);
   return state === "done" && [
-    h("p.note.good", null, `The model is ready, with ${score}.`),
+    h("p.note.good", null, `The model is ready. Its ${score}.`),
     h("p", null, h("a.button", { href: "api/training/report", target: "_blank" }, "Open its report")),
     h("p.small", null, "To use it on new texts:"),
     h("pre.log", null, `spebert predict --model_dir=${word(folder)} --input_file=NEW.csv`),
@@ -80,7 +80,7 @@ export function finishView() {
     log.hidden = !said.length && training.state !== "running";
     if (training.state === "done" && elapsed.textContent.startsWith("Training for")) log.open = false;
     fill(elapsed, training.state === "running" ? `Training for ${count(seconds, "second")}` : "What training said");
-    fill(lines, said.join("\n"));
+    fill(lines, said.join("\n") || "Starting…");
     lines.scrollTop = lines.scrollHeight;
   });
 

@@ -53,8 +53,9 @@ export function questionView() {
   const keyed = (key, words, onclick) => h("button", { onclick }, h("kbd", null, key), words);
   const picker = new Picker(decide, keyed("→", isReview ? "Keep the label" : "Skip", () => decide(null)),
     h("span.push"), keyed("←", "Undo", undo));
-  const card = h("section.card.question", { "aria-label": "The text", "aria-live": "polite", "aria-atomic": "true" },
+  const card = h("section.card.question", { "aria-label": "The text" },
     h("p.muted", null, "Loading…"));
+  const spoken = h("p.unseen", { role: "status" }); // The focus stays in the picker, so it is read out.
   const pickerCard = h("section.card", { "aria-label": "Its label" }, picker.element);
   const summary = h("section.card");
   const history = h("section.card", { hidden: true });
@@ -72,7 +73,7 @@ export function questionView() {
   });
   const onlyRandom = tick("Ask only spot checks from now on", { onchange: focus });
   const element = h("div.columns", null,
-    h("div", null, card, pickerCard, similar),
+    h("div", null, card, spoken, pickerCard, similar),
     h("aside", null, summary, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
   const drawSummary = drawer(summary, accuracySummary);
 
@@ -85,6 +86,7 @@ export function questionView() {
     card.classList.toggle("warning", Boolean(question.random));
     pickerCard.hidden = !question.row;
     fill(card, question.row ? shown(question) : finished(state.status, undo));
+    fill(spoken, question.row ? `${question.random ? "Spot check. " : ""}${question.text}` : "No text is left.");
     explain(question);
     if (question.row) picker.offer(offered(question, fixed.control.checked));
     if (isReview) fill(summary, neighbours(question.neighbours ?? []));
@@ -130,9 +132,9 @@ function shown(question) {
   const title = suggested ? "Is this label right?" : random ? "Spot check: drawn at random, with no suggestion" : "Which label fits?";
   return [
     h("h2.eyebrow", null, title),
-    h(text.length > LONG_TEXT ? "p.text.prose.long" : "p.text.prose", { dir: "auto", "aria-live": "off" }, text),
+    h(text.length > LONG_TEXT ? "p.text.prose.long" : "p.text.prose", { dir: "auto" }, text),
     suggested && h("p", null, "It has ", chips(labels ?? [], "warning"), " and the model suggests ", chips(suggested)),
-    h("p.small.why", { "aria-live": "off" }),
+    h("p.small.why"),
     cells(question),
   ];
 }
