@@ -34,7 +34,7 @@ def run_spebert(*arguments: object) -> Cost:
     )
 
 
-def _write(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> Path:
+def write_csv(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> Path:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(itertools.chain([header], rows))
     return path
@@ -49,7 +49,7 @@ def heads(scratch: Path) -> None:
     flags = ["--bert_model=minilm", "--heads=sentiment,paraphrase"]
     for head, columns in (("sentiment", ["text"]), ("paraphrase", ["text", "text_pair"])):
         dev = tasks.read_task(tasks.TASKS[tasks.MULTITASK[head]], None)["dev"].examples[:32]
-        path = _write(
+        path = write_csv(
             scratch / f"{head}.csv", [*columns, "label"], ((*e.texts, e.target) for e in dev)
         )
         flags.append(f"--{head}_dev_file={path}")  # Evaluation is not timed, so it may be short.
@@ -71,14 +71,14 @@ def heads(scratch: Path) -> None:
     print(f"speedy is {speeds['speedy'] / speeds['standard']:.1f}x")
 
 
-def _table_of(rows: int, path: Path) -> Path:
+def numbered_table(rows: int, path: Path) -> Path:
     """SST-2's training rows, repeated as needed and numbered so that no two texts are equal."""
     examples = itertools.cycle(tasks.read_task(tasks.TASKS["sst2"], None)["train"].examples)
     stamp = time.time_ns() % 1000  # Keeps an earlier benchmark's parses from being found.
     numbered = (
         (f"{e.texts[0]} {stamp}{n}", e.target) for n, e in zip(range(rows), examples, strict=False)
     )
-    return _write(path, ["text", "label"], numbered)
+    return write_csv(path, ["text", "label"], numbered)
 
 
 def scaling(scratch: Path) -> None:
@@ -87,7 +87,7 @@ def scaling(scratch: Path) -> None:
     ]
     for rows in (10_000, 100_000):
         records, run = scratch / f"records-{rows}", scratch / f"run-{rows}"
-        source = _table_of(rows, scratch / "train.csv")
+        source = numbered_table(rows, scratch / "train.csv")
         wrote = run_spebert(
             "records",
             "--bert_model=tiny",
@@ -118,7 +118,7 @@ def predicting(scratch: Path) -> None:
     run_spebert("classifier", "--task=demo", "--bert_model=tiny", f"--output_dir={run}")
     table: list[list[object]] = [["rows", "rows/s", "peak GB"]]
     for rows in (100_000, 1_000_000):
-        source = _table_of(rows, scratch / "input.csv")
+        source = numbered_table(rows, scratch / "input.csv")
         cost = run_spebert(
             "predict",
             f"--model_dir={run}",

@@ -12,31 +12,26 @@ from spebert_tf.core.cores import usable_cores
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.examples import Dataset
 from spebert_tf.hub.encoders import Encoder, find_encoder
-from spebert_tf.recipes.automatic import continuing, held_out
+from spebert_tf.recipes.automatic import continuing, held_out, schedule
 from spebert_tf.runs.config import Config
 from spebert_tf.settings.automatic import TrainSettings
 from spebert_tf.tables.cells import parse_number
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
-from spebert_tf.targets.number import Number
 
 _log = logging.getLogger(__name__)
 SAMPLED_ROWS = (
     held_out.SMALL_FILE,
     20_000,
 )  # The least and the most that a blend's head is fitted on.
-_FEWEST_STEPS = 80
-_MOST_EPOCHS = 10.0
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
-_EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
-_SHORT_ROWS = range(120, 1001)  # They train for a share of the epochs, at a higher learning rate.
-_SHORT_SPEED = 1.5
 _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
 _SET_UP_SECONDS = 20  # Loading, tracing, saving and reporting.
 _FROZEN_SET_UP_SECONDS = 5
+_SECONDS_FOR_A_RECORD = 2e-4  # To write it and index it, whether or not it is trained on.
 _FLOPS_OF_A_CORE = 7e10  # Only the frozen recipe's estimate of its time goes by it.
 _MOST_EMBEDDING = 0.75  # Of the time. Past this, too little is left to fine-tune.
 _SHARE_OF_PEAK = 0.5  # Of a large matrix multiplication's speed, which a whole step reaches.
@@ -97,12 +92,12 @@ def choose(settings: TrainSettings, problem: str, data: Dataset, machine: Machin
     untrained = dataclasses.replace(settings, num_train_epochs=0, max_steps=None)
     fixed = _for_encoder(name, untrained, problem, data, machine).expected_seconds
     if fixed - _SET_UP_SECONDS > _MOST_EMBEDDING * seconds:
-        reason = "Beside fine-tuning, embedding the rows alone would take most of --time_limit"
+        reason = "Preparing and scoring the rows would leave little of --time_limit to fine-tune"
         if not settings.insists_on_fine_tuning:
             _log.warning("%s, so the encoder stays frozen", reason)
             frozen = dataclasses.replace(settings, fine_tune=False)
             return choose(frozen, problem, data, frozen_machine())
-        _log.warning("%s, which may be passed. --fine_tune=false keeps it", reason)
+        _log.warning("%s, and the limit may be passed. --fine_tune=false keeps it", reason)
     if settings.num_train_epochs is not None or settings.max_steps is not None:
         return choices
     work = max(choices.expected_seconds - fixed, 1)
@@ -148,7 +143,7 @@ def _for_encoder(
     contrastive = _is_contrastive(settings, data, encoder)
     negatives = isinstance(data.target, Match)  # A batch is also each question's wrong answers.
     batch_size = settings.train_batch_size or (16 if rows <= 500 and not negatives else 32)
-    epochs, learning_rate = _schedule(
+    epochs, learning_rate = schedule.choose(
         settings, data, encoder, batch_size=batch_size, contrastive=contrastive
     )
     folds, scored_folds, dev_share = held_out.choose(settings, data)
@@ -161,7 +156,7 @@ def _for_encoder(
     sampled = min(rows, float(np.clip(steps * batch_size / 3, *SAMPLED_ROWS)))
     passes = 2 * scored_folds + 2 if folds > 1 else 2
     embedded = tokens * (others + passes * min(sampled + dev_share * rows, rows))
-    set_up = _SET_UP_SECONDS
+    set_up = _SET_UP_SECONDS + len(encodings) * (rows + others) * _SECONDS_FOR_A_RECORD
     if not settings.fine_tune:
         trained, embedded, set_up = 0, tokens * (others + rows), _FROZEN_SET_UP_SECONDS
     flop = len(encodings) * config.multiplications * (6 * trained + 2 * embedded)
@@ -183,37 +178,6 @@ def _for_encoder(
         scored_folds=scored_folds,
         pins_stock_answers=True,
         fine_tune=settings.fine_tune,
-    )
-
-
-def _schedule(
-    settings: TrainSettings, data: Dataset, encoder: Encoder, *, batch_size: int, contrastive: bool
-) -> tuple[float, float]:
-    """The epochs and the learning rate."""
-    rows = len(data.splits["train"].examples)
-    usual = next(count for limit, count in _EPOCHS if rows <= limit)
-    most = _MOST_EPOCHS * (2 if contrastive else 1)  # A head would have learnt them by heart.
-    epochs = min(max(usual, _FEWEST_STEPS * batch_size / rows), most)
-    # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
-    learning_rate = float(f"{1e-4 * (384 / encoder.config.hidden_size) ** 1.7:.1g}")
-    if _suits_short_schedule(settings, data, encoder):
-        return round(epochs / _SHORT_SPEED, 1), float(f"{learning_rate * _SHORT_SPEED:.2g}")
-    return (
-        round(epochs, 1) if settings.num_train_epochs is None else settings.num_train_epochs,
-        learning_rate if settings.learning_rate is None else settings.learning_rate,
-    )
-
-
-def _suits_short_schedule(settings: TrainSettings, data: Dataset, encoder: Encoder) -> bool:
-    """For an encoder that was pretrained to embed texts, unless a flag shapes the schedule."""
-    flags = ("num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "time_limit")
-    return (
-        encoder.is_sentence_encoder
-        and not encoder.source.is_model_folder
-        and len(data.splits["train"].examples) in _SHORT_ROWS
-        and isinstance(data.target, Label | Number)
-        and not data.is_pair
-        and all(getattr(settings, flag) is None for flag in flags)
     )
 
 

@@ -67,7 +67,8 @@ class Heads:
 
     @functools.cached_property
     def label_counts(self) -> np.ndarray:
-        return np.asarray(self.learner.targets(self.rows.gold["train"]).sum(axis=0))
+        """For one label a row."""
+        return np.bincount(self.rows.gold["train"].astype(int), minlength=len(self.spec.labels))
 
 
 def _prototypes(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
