@@ -18,12 +18,12 @@ from spebert_tf.hub import stored
 from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from spebert_tf.inference import evaluating, loading
 from spebert_tf.inference.inferred import joined
-from spebert_tf.inference.policy import spelled_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.folder import read_folder, write_folder
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.targets.base import Scores
+from spebert_tf.targets.cells import spelled_as
 from spebert_tf.targets.label import Label
 from spebert_tf.trust import acceptance, familiarity, held_out, promises, recalibration, traffic
 
@@ -109,7 +109,7 @@ def calibrate_on(
         raise SpebertError("A model of matching pairs has no probabilities to calibrate.")
     if none_label is not None:
         familiarity.check_none_label(head, none_label, needs_rule=False)
-        none_label = spelled_for(head, none_label)
+        none_label = spelled_as(head.labels, none_label)
     examples = evaluating.with_spelling(examples, none_label)
     unseen = evaluating.unseen_labels(head, examples)
     _check_unseen(head, unseen, none_label, len(examples))

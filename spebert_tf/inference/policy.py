@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.cells import label_key, label_spelling
+from spebert_tf.targets.cells import spelled_as
 from spebert_tf.trust import acceptance, familiarity, recall
 
 
@@ -32,11 +32,4 @@ class Policy(NamedTuple):
         if self.none_label is None:
             return self
         familiarity.check_none_label(head, self.none_label)
-        return self._replace(none_label=spelled_for(head, self.none_label))
-
-
-def spelled_for(head: HeadSpec, label: str) -> str:
-    """A label as the head spells it, if the head has it."""
-    label = label_spelling(label)
-    same = (own for own in head.labels if label_key(own) == label_key(label))
-    return label if label in head.labels else next(same, label)
+        return self._replace(none_label=spelled_as(head.labels, self.none_label))

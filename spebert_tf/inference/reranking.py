@@ -6,7 +6,7 @@ from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.cells import label_key, label_spelling
+from spebert_tf.targets.cells import spelled_as
 
 
 def ranking_label(head: HeadSpec, positive_label: str | None = None) -> str | None:
@@ -21,15 +21,12 @@ def ranking_label(head: HeadSpec, positive_label: str | None = None) -> str | No
     wanted = head.positive_label if positive_label is None else positive_label
     if wanted is None and sorted(head.labels) == ["0", "1"]:
         return "1"
-    if wanted in head.labels:
-        return wanted
-    by_key = {label_key(label): label for label in head.labels}
-    if wanted is None or (key := label_key(label_spelling(wanted))) not in by_key:
+    if wanted is None or (label := spelled_as(head.labels, wanted)) not in head.labels:
         raise SpebertError(
             "Reranking needs the label which says that a text matches its query. Give "
             f"--positive_label, or `positive_label` in a request, as one of {some(head.labels)}."
         )
-    return by_key[key]
+    return label
 
 
 def relevance(prediction: Prediction, label: str | None) -> float:

@@ -1,6 +1,7 @@
 """How people spell labels, and no answer at all."""
 
 import ast
+import functools
 import json
 import re
 import unicodedata
@@ -60,3 +61,11 @@ def list_items(text: str) -> list[str] | None:
         if isinstance(items, list | tuple | set) and all(isinstance(i, kinds) for i in items):
             return list(map(str, items))
     return None
+
+
+@functools.lru_cache(maxsize=64)
+def spelled_as(labels: tuple[str, ...], typed: str) -> str:
+    """A label that a user typed, as one of `labels` spells it if any does."""
+    label = typed if typed in labels else label_spelling(typed)
+    same = (own for own in labels if label_key(own) == label_key(label))
+    return label if label in labels else next(same, label)

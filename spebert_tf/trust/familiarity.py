@@ -124,8 +124,8 @@ def logit(chances: np.ndarray) -> np.ndarray:
 
 
 def check_none_label(head: HeadSpec, none_label: str, *, needs_rule: bool = True) -> None:
-    if not none_label.strip():
-        raise SpebertError("--none_label is empty. Give it a name, such as --none_label=none.")
+    if not (isinstance(none_label, str) and none_label.strip()):
+        raise SpebertError("--none_label must be a name, such as --none_label=none.")
     if not isinstance(head.target, Label):
         raise SpebertError("--none_label needs a model that gives each text one label.")
     if needs_rule and not rule_of(head):

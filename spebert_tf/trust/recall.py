@@ -6,7 +6,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.cells import label_key, label_spelling
+from spebert_tf.targets.cells import spelled_as
 from spebert_tf.trust import risk_control
 from spebert_tf.trust.acceptance import Evidence, percent, warn_once
 from spebert_tf.trust.risk_control import Frontier
@@ -61,16 +61,13 @@ class Queue:
 
 
 def _label_of(head: HeadSpec, label: str | None) -> str:
-    wanted = head.positive_label if label is None else str(label)
-    by_key = {label_key(own): own for own in head.labels}
-    if wanted in head.labels:
-        return wanted
-    if wanted is None or (key := label_key(label_spelling(wanted))) not in by_key:
+    wanted = head.positive_label if label is None else spelled_as(head.labels, str(label))
+    if wanted not in head.labels:
         raise SpebertError(
             "--min_recall needs --positive_label, the label to catch, as one of "
             f"{some(map(excerpt, head.labels))}."
         )
-    return by_key[key]
+    return wanted
 
 
 def _shortfall(label: str, recall: float, has: int, rows: int) -> str:

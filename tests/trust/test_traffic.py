@@ -162,7 +162,7 @@ def test_evaluate_ranks_and_averages_only_the_labels_that_the_file_has(run, tmp_
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"none_label": " "}, "--none_label is empty"),
+        ({"none_label": " "}, "--none_label must be a name"),
         ({"positive_label": "fit"}, "--min_recall"),
         ({"min_recall": 0.9}, "needs --positive_label"),
         ({"min_recall": 95, "positive_label": "fit"}, "between 0 and 1"),
