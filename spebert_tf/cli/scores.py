@@ -109,7 +109,7 @@ def print_assessment(assessed: assessment.Assessment) -> None:
         if len(rows) > _MOST_CLASSES:
             print(f"These are the weakest of {len(rows):,} labels; --json has them all.")
         if absent := len(assessed.target.labels) - len(rows):
-            print(f"No row has {absent:,} of the labels, so the macro averages leave them out.")
+            print(f"Labels that no row has ({absent:,}) are left out of the macro averages.")
     if accepted := sections.accepted_table(assessed):
         print()
         print_table([accepted.header, *accepted.rows[:_MOST_CLASSES]])

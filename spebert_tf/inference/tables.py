@@ -3,6 +3,7 @@
 import collections
 import logging
 import math
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -129,6 +130,7 @@ def predict_table(
     head: str | None,
     explain: bool = False,
     policy: Policy,
+    model_dir: str,
     kept: Sequence[int] | None = None,
     label_columns: bool = False,
 ) -> None:
@@ -162,7 +164,7 @@ def predict_table(
         _log.warning("%s has no rows, so nothing was predicted", table.name)
         return
     _log_counts(counts, spec, policy)
-    _warn_of_drift(counts, spec, table.name)
+    _warn_of_drift(counts, spec, name=table.name, model_dir=model_dir)
 
 
 def _policy_columns(head: HeadSpec, policy: Policy) -> list[str]:
@@ -179,15 +181,17 @@ def _explaining_columns(predictor: Predictor, *, on_screen: bool) -> list[str]:
     return [*pooling, "evidence", *(["nearest"] if predictor.training_rows else [])]
 
 
-def _warn_of_drift(counts: collections.Counter[str], head: HeadSpec, name: str) -> None:
+def _warn_of_drift(
+    counts: collections.Counter[str], head: HeadSpec, *, name: str, model_dir: str
+) -> None:
     rows, rule = counts["rows"] - counts["blank"], familiarity.rule_of(head)
     if rule and familiarity.has_drifted(head, counts["unfamiliar"], rows):
         _log.warning(
             "The texts of %s are unlike the model's held-out ones: %.0f%% are unfamiliar, against "
             "%.0f%%. Its scores and promises may not hold here. Label about 200 of them, drawn at "
-            "random, and run: spebert calibrate --model_dir=MODEL --input_file=SAMPLE "
+            "random, and run: spebert calibrate --model_dir=%s --input_file=SAMPLE "
             "--output_dir=CALIBRATED%s",
-            name, 100 * counts["unfamiliar"] / rows, 100 * rule["share"],
+            name, 100 * counts["unfamiliar"] / rows, 100 * rule["share"], shlex.quote(model_dir),
             " --none_label=none" if isinstance(head.target, Label) else "",
         )  # fmt: skip
 

@@ -83,7 +83,7 @@ def test_predict_adds_only_the_columns_asked_for_and_warns_of_a_different_file(
     flags = "--none_label=none", "--min_recall=0.8", "--positive_label=LATE"
     assert columns(TRAFFIC, *flags) == ["truncated", "familiarity", "flagged"]
     assert "% are unfamiliar" in caplog.text
-    assert "spebert calibrate" in caplog.text
+    assert f"spebert calibrate --model_dir={export}" in caplog.text
 
 
 def test_an_export_answers_as_its_run_and_holds_no_training_text(run, export, tmp_path):

@@ -66,6 +66,7 @@ def run(flags: Flags, texts: list[str]) -> None:
             policy=Policy(
                 flags.min_precision, flags.none_label, flags.min_recall, flags.positive_label
             ),
+            model_dir=flags.model_dir,
             kept=kept,
             label_columns=flags.label_columns,
         )
