@@ -21,10 +21,8 @@ def kind_of(column: Profile, file: str, *, is_pair: bool) -> tuple[type[Target],
     """The kind, and what separates its labels. `column` must have every value of the file."""
     is_plural = column.key in names.LABEL_SET
     is_numeric = are_numbers(column.values[:: len(column.values) // 5000 + 1])
-    separator = None
-    if is_plural or not is_numeric:  # Otherwise "1,2" is a decimal.
-        separator = label_sets.find_separator(column.values, plural=is_plural)
-    if separator:
+    separator = label_sets.find_separator(column.values, plural=is_plural)
+    if separator and (is_plural or not is_numeric or separator != ","):  # "1,2" may be a decimal.
         return LabelSet, separator
     return Number if is_numeric and not _are_classes(column, file, is_pair) else Label, None
 

@@ -2,12 +2,14 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Collection, Sequence
 
 from spebert_tf.targets.cells import label_key, label_spelling, list_items
 from spebert_tf.targets.label_set import SEPARATOR
 
 SEPARATORS = (SEPARATOR, ";", ",", "#", "\n", " ")
+_BARE_LIST = re.compile(r"""[\[{]([^][{}"':]*)[]}]""")  # As Spark and PostgreSQL print one.
 _MOST_PIECES = 12  # Of a label that has the separator in its name.
 _Parts = collections.Counter[tuple[str, ...]]  # The rows of each cell, as the keys of its labels.
 
@@ -20,6 +22,8 @@ def split_labels(cell: str, separator: str, whole: Collection[str] = ()) -> list
     """`whole` are the keys of the labels that have the separator in their names."""
     if (items := list_items(cell)) is not None:
         return items
+    if bare := _BARE_LIST.fullmatch(cell):
+        return bare[1].split(",")
     pieces, labels = cell.split(separator), []
     while whole and pieces:
         sizes = range(min(len(pieces), _MOST_PIECES), 1, -1)
@@ -71,6 +75,7 @@ def find_separator(cells: Sequence[str], *, plural: bool = False, sure: bool = F
     lists = [cell for cell in counts if list_items(cell) is not None]
     if len(lists) * 2 > len(counts):
         return SEPARATOR
+    lists += filter(_BARE_LIST.fullmatch, counts)
     best, found = 0.0, None
     for separator in SEPARATORS if plural or sure else SEPARATORS[:-1]:
         if not any(separator in cell for cell in counts) and not (lists and separator == SEPARATOR):

@@ -211,11 +211,12 @@ def _with_targets(
         try:
             examples.append(example._replace(target=read(cells)) if cells else example)
         except CellError as error:
+            shown = excerpt(", ".join(cells))
             flags = [f"--skip_rows={example.line}"] if can_skip else []
             if split.kind is Number and len(cells[0]) < 20 and "," not in cells[0]:
                 flags.append(f"--missing_values={shlex.quote(cells[0])}")
             raise SpebertError(
-                f"{split.place(example)}: the {split.kind.noun} {excerpt(', '.join(cells))} {error}."
+                f"{split.place(example)}: the {split.kind.noun} {shown} {error}."
                 + (f" To leave the row out, pass {' or '.join(flags)}." if flags else "")
             ) from None
     if split.kind is LabelSet and not schema.target_optional and _is_long_form(examples, rows):

@@ -16,7 +16,7 @@ from spebert_tf.targets.number import Number
 _log = logging.getLogger(__name__)
 Cells = tuple[str, ...]  # A row's target columns.
 Reader = Callable[[Cells], Value | None]
-_BRACKETED = re.compile(r"""\[[^]]*[,'"].*\]|\{.*[,:].*\}""", re.DOTALL)
+_BRACKETED = re.compile(r"""[\[{].*['":].*[]}]""", re.DOTALL)
 _VECTOR = re.compile(r"\[\s*[01](\.0*)?(\s*[, ]\s*[01](\.0*)?)+\s*\]")
 
 

@@ -45,8 +45,9 @@ def find_start(name: str, sample: Sequence[Row], settings: TableSettings, hints:
     asked = f"{settings.text_column or ''},{settings.text_pair_column or ''}".split(",")
     known = {name_key(c) for c in [*asked, *hints.names] if c and not c.isdigit()}
     named = {i: _count_names(cells, i, known, hints) for i in wide if i < _MOST_TITLE_ROWS}
-    # A row of headings for groups of columns may stand above the names that we know.
-    last = full + any(name_key(cell) in known for row in cells[full + 1 : full + 2] for cell in row)
+    # Or it is as wide as the table, like the headings of groups of columns.
+    is_known = any(name_key(cell) in known for row in cells[full + 1 : full + 2] for cell in row)
+    last = full + (is_known or bool(_TITLE_WORD.search(cells[full][0])))
     likely = [i for i, n in named.items() if n > 1 or (n and (i <= last or i == after_gap))]
     if likely:
         return _under(name, filled, max(likely, key=lambda i: (named[i], i == after_gap)))
@@ -78,9 +79,11 @@ def find_start_of_lines(
     titles = _count_titles(sample)
     for index, line in enumerate(lines[: min(4, len(sample) - 1)]):
         is_sure = line in hints.names or line.casefold() == "text"
-        if is_sure or (index == titles and line.casefold() in hints.text_names):
+        is_first = index in (0, _after_gap(sample)) or (index == 1 and _TITLE_WORD.search(lines[0]))
+        if is_sure or (is_first and line.casefold() in hints.text_names):
             return Start(filled[index], filled[index].line + 1)
-    if lines and not titles and _stands_out(lines[0], lines[1:], hints):
+    is_set_apart = len(_blocks(sample)) == 2 and _after_gap(sample) == 1 and _may_be_title(lines[0])
+    if lines and not titles and (is_set_apart or _stands_out(lines[0], lines[1:], hints)):
         has_year = re.search(r"\b(19|20)\d\d\b", lines[0])
         if _TITLE_WORD.search(lines[0]) and (has_year or not any(map(_is_unfinished, lines[1:]))):
             return _under_titles(name, filled, 1)
@@ -145,9 +148,19 @@ def _count_titles(sample: Sequence[Row]) -> int:
         return 0
     above, *below = _blocks(sample)
     lines = [" ".join(map(cell_text, row.values)).strip() for row in above]
-    if sum(map(len, below)) <= count or len(lines[0].split()) > 12 or lines[0][-1] in ".!。":
+    rest = list(itertools.chain(*below))
+    if len(rest) <= count or not _may_be_title(lines[0]):
         return 0
-    return count if _TITLE_WORD.search(lines[0]) or count == len(below) == 1 else 0
+    if _TITLE_WORD.search(lines[0]) or width(above[0].values) < width(rest[0].values):
+        return count
+    # Without such a word, it must be unlike every text.
+    texts = [cell_text(row.values[0]).strip() or "." for row in rest]
+    is_odd = len(texts) > 4 and not any(map(_is_unfinished, texts))
+    return count if is_odd and count == len(below) == 1 else 0
+
+
+def _may_be_title(line: str) -> bool:
+    return len(line.split()) <= 12 and line[-1] not in ".!?。>" and not line[0].islower()
 
 
 def _count_names(cells: _Cells, index: int, known: set[str], hints: Hints) -> int:
@@ -212,12 +225,7 @@ def _blends_in(cell: str, below: list[str]) -> bool:
 
 def _stands_out(cell: str, below: list[str], hints: Hints) -> bool:
     """Whether the first of a column of texts might be its name, such as a survey's question."""
-    if (
-        _TITLE_WORD.search(cell)
-        and _is_unfinished(cell)
-        and len(cell.split()) <= 8
-        and not cell[0].islower()
-    ):
+    if _TITLE_WORD.search(cell) and _may_be_title(cell) and len(cell.split()) <= 8:
         return len(below) > 1
     if len(below) < 5:
         return False

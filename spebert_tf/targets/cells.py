@@ -43,8 +43,8 @@ def label_key(label: object) -> str:
 def list_items(text: str) -> list[str] | None:
     """The labels of a cell that a program printed as a list, or None if it is no list.
 
-    That is JSON, a Python list, tuple or set, a NumPy array, or an object around one list, such as
-    Label Studio's `{"choices": ["a", "b"]}`.
+    That is JSON, a Python list, tuple or set, a NumPy array, Label Studio's `{"choices": ["a"]}`,
+    or spaCy's `{"a": 1.0, "b": 0.0}`.
     """
     text = text.strip()
     if text[:1] + text[-1:] not in ("[]", "{}", "()"):
@@ -56,7 +56,10 @@ def list_items(text: str) -> list[str] | None:
             items = parse(text)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             continue
-        items = next(iter(items.values())) if isinstance(items, dict) and len(items) == 1 else items
+        if isinstance(items, dict) and all(value in (0, 1) for value in items.values()):
+            items = [label for label, value in items.items() if value]
+        elif isinstance(items, dict) and len(items) == 1:
+            (items,) = items.values()
         kinds = (str, int, float) if isinstance(items, list) else (str,)  # "(0, 5)" is a range.
         if isinstance(items, list | tuple | set) and all(isinstance(i, kinds) for i in items):
             return list(map(str, items))

@@ -112,6 +112,9 @@ def test_one_list_among_single_labels_is_named(read):
         lambda own: json.dumps({"choices": own}) if len(own) > 1 else own[0],
         lambda own: json.dumps({"choices": own}),
         lambda own: repr(own),
+        lambda own: f"[{', '.join(own)}]",
+        lambda own: f"{{{','.join(own)}}}",
+        lambda own: json.dumps({"other": 0.0} | dict.fromkeys(own, 1.0)),
         lambda own: repr(set(own)),
         lambda own: repr(list(own)).replace(",", ""),
     ],
@@ -139,6 +142,11 @@ def test_any_label_sets_read_back(sets, separator, tmp_path_factory):
     file = toys.write_csv(tmp_path_factory.getbasetemp() / "sets.csv", rows)
     _, data = read_problem(DataSettings(train_file=file, label_column="Thema"), language="en")
     assert [example.target for example in data.splits["train"].examples] == sets
+
+
+def test_a_few_class_ids_may_be_joined(read):
+    cells, sets = ["1#2", *"12" * 5] * 5, [("1", "2"), *[("1",), ("2",)] * 5] * 5
+    assert read("label", cells) == ("multi_label", sets)
 
 
 def test_an_unusual_separator_gets_a_hint(read, caplog):

@@ -102,6 +102,8 @@ def test_cells_past_the_header_are_notes_only_if_the_rest_lines_up(tmp_path):
         ("t.txt", "Week 12\n\nComments\n"),
         ("t.csv", "Customer comments March 2024\n\n"),
         ("t.csv", "Week 12\n\n"),
+        ("t.csv", "Feedback export\ncomment\n"),
+        ("t.txt", "Feedback export\ncomment\n"),
     ],
 )
 def test_a_title_above_plain_texts_is_no_row(name, top, tmp_path):
@@ -121,7 +123,13 @@ def test_a_piped_table_may_have_a_title(tmp_path):
 
 
 def test_a_first_text_is_never_silently_a_title(tmp_path, caplog):
-    for texts in ([TEXTS[0], "", *TEXTS], ["Good", "", *TEXTS, "", "Bad"], ["Good", *TEXTS]):
+    for texts in (
+        ["<p></p>", "", *TEXTS],
+        ["Great service", "", "Bad food", "OK"],
+        [TEXTS[0], "", *TEXTS],
+        ["Good", "", *TEXTS, "", "Bad"],
+        ["Good", *TEXTS],
+    ):
         assert predicted(saved(tmp_path, "t.txt", "\n".join(texts))) == texts
     assert "'Good' is read as a text. If it is a title, pass --skip_rows=1" in caplog.text
     path = saved(tmp_path, "t.txt", "Good\n\n" + "\n".join(TEXTS))
