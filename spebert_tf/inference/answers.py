@@ -88,7 +88,7 @@ class Answers:
 
     def under(self, policy: Policy, rows: Evidence) -> Self:
         """With the fields that a checked policy asks for."""
-        head, fields = self.head, {}
+        head, fields = self.head, dict[str, list[Any]]()
         if policy.min_precision is not None:
             fields |= acceptance.rule_of(head, policy.min_precision).fields(rows)
         if policy.min_recall is not None:

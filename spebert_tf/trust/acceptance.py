@@ -93,7 +93,7 @@ class LabelRule(Rule):
             scores[kept],
             right[kept],
             floor=(familiarity.rule_of(rows.head) or {})["threshold"],
-            hopeful=np.count_nonzero(rows.familiarity[kept] >= familiarity.USUAL_THRESHOLD),
+            hopeful=int(np.sum(rows.familiarity[kept] >= familiarity.USUAL_THRESHOLD)),
         )
         return [frontier]
 
