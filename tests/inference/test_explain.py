@@ -165,3 +165,11 @@ def test_any_number_of_explanations_leave_a_worker_free():
         assert await waiting == [[True] * 4] * 9
 
     asyncio.run(main())
+
+
+def test_a_file_of_trees_gives_the_pooled_words_and_no_evidence(demo_run, tmp_path):
+    words = ["1\tIt\t_\tPRON\t_\t_\t2\tnsubj\t_\t_", "2\tbroke\t_\tVERB\t_\t_\t0\troot\t_\t_"]
+    (tmp_path / "one.conllu").write_text("\n".join(words) + "\n\n")
+    with spebert_tf.load(demo_run.folder, parses=tmp_path / "one.conllu") as model:
+        (found,) = model.predict("It broke", explain=True)
+    assert found.evidence == () and 0 < found.gate_weight < 1
