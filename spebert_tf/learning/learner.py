@@ -21,12 +21,14 @@ class Learner:
 
     Attributes:
         ordinal: the labels may be in order, so an ordinal head is tried too.
+        penalty_scale: multiplies the usual penalty on the weights.
     """
 
     target: Target
     mean: float = 0.0
     spread: float = 1.0
     ordinal: bool = False
+    penalty_scale: float = 1.0
 
     @classmethod
     def for_gold(cls, target: Target, gold: np.ndarray, *, ordinal: bool = False) -> "Learner":
@@ -61,7 +63,8 @@ class Learner:
             features = np.vstack([features, named])
             targets = np.vstack([targets, np.eye(len(named), dtype=np.float32)])
             weights = np.append(weights, np.ones(len(named), np.float32))
-        heads = [linear.fit_linear(self.link, features, targets, weights)]
+        link = self.link._replace(penalty=self.penalty_scale * self.link.penalty)
+        heads = [linear.fit_linear(link, features, targets, weights)]
         if self.ordinal:
             heads.append(linear.fit_ordinal(features, targets, weights))
         return heads

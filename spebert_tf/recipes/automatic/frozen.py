@@ -35,6 +35,7 @@ from spebert_tf.targets.match import Match
 from spebert_tf.text.features import Featurizer
 
 _ROWS_AT_ONCE = 1024
+_STRONG_PENALTY = 15.0  # Over the usual one.
 
 
 def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict[str, Any]:
@@ -54,7 +55,8 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
     sample, folds = embedded_in_time(vectors, rows, folds, deadline, is_long=ngrams is not None)
     heads = dataclasses.replace(heads, sample=sample)
 
-    results = [candidates.run_fold(heads, vectors, _fit(heads, f.trained), f) for f in folds]
+    fit = _fit_to_windows if plan.spec.windows else _fit
+    results = [candidates.run_fold(heads, vectors, fit(heads, f.trained), f) for f in folds]
     calibrated = functools.partial(
         candidates.calibrated, plan.spec, 0.0, heads=heads, folds=folds, settings=settings
     )
@@ -64,7 +66,7 @@ def run(plan: Plan[TrainSettings], folder: RunFolder, *, started: float) -> dict
         tried.append(dataclasses.replace(joined, title="frozen encoder and n-grams"))
     chosen = tried[-1]  # A head that does not help has next to no weight in it.
     encoder, rest = ngrams.added_to(encoder, chosen) if ngrams else (encoder, chosen)
-    fitted = _fit(heads, trained)
+    fitted = fit(heads, trained)
     model, held_out = steps.finished_model(
         encoder, rest, fitted, heads=heads, vectors=vectors, folds=folds, trained=trained
     )
@@ -99,6 +101,12 @@ def _fit(heads: Heads, trained: np.ndarray) -> list[Linear]:
         return []
     earlier = [] if heads.kept is None else [heads.first(trained)]
     return [*earlier, *heads.fit(heads.frozen, trained)]
+
+
+def _fit_to_windows(heads: Heads, trained: np.ndarray) -> list[Linear]:
+    """Windows may miss a text's point. Where they often do, a strongly penalised head is better."""
+    learner = dataclasses.replace(heads.learner, ordinal=False, penalty_scale=_STRONG_PENALTY)
+    return [*_fit(dataclasses.replace(heads, learner=learner), trained), *_fit(heads, trained)]
 
 
 def _vectors(encoder: StoredModel, data: Dataset, batch_size: int | None) -> Vectors:
