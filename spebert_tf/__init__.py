@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from spebert_tf.settings.papers import ClassifierSettings, MultitaskSettings, SimilaritySettings
     from spebert_tf.summaries.api import summarize
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ClassifierSettings",
     "ConcatFusion",

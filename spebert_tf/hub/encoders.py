@@ -65,6 +65,7 @@ class Encoder:
     learning_rate: float
     source: EncoderFiles
     checkpoint: Path | None = None
+    ignores_head: bool = False  # As release 0.2 did, for the runs that it began.
 
     def weights(self) -> Path:
         return self.checkpoint or self.source.weights()
@@ -82,6 +83,8 @@ class Encoder:
     @functools.cached_property
     def classifier(self) -> Classifier | None:
         """Its head, if it is one of transformers' sequence classifiers."""
+        if self.ignores_head:
+            return None
         return read_classifier(self.source.folder, self.name, self.config)
 
 

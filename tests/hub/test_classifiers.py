@@ -119,6 +119,23 @@ def test_training_starts_from_the_head_of_its_own_task_alone(name):
     assert (other.spec.pooling, continuing.kept_head(other.encoder, other.spec)) == ("mean", None)
 
 
+def test_a_run_that_began_before_heads_were_loaded_resumes_without_one(tmp_path):
+    settings = spebert_tf.TrainSettings(
+        bert_model=families.folder("roberta-labels"), output_dir=tmp_path
+    )
+    tables = {"train": table_of(*zip(*toys.demo_rows()[:24], strict=True))}
+
+    def planned():
+        return planning.plan_automatic(settings, tables, lambda: Machine(False, "none", 1e10))
+
+    config = planned().config
+    del config.recipe["reads_hub_heads"]
+    config.write(tmp_path)
+    (tmp_path / "checkpoints" / "fold-1" / "step-000000001").mkdir(parents=True)
+    spec = planned().spec
+    assert (spec.pooling, spec.heads[0].labels) == ("mean", ("negative", "positive"))
+
+
 def test_a_classifier_is_calibrated_on_labels_given_by_their_ids(tmp_path):
     folder, texts = families.folder("distilbert-labels"), [t for t, _ in toys.demo_rows()[:90]]
     ids = [0] * 72 + [1, 2] * 9

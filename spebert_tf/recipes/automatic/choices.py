@@ -20,10 +20,8 @@ from spebert_tf.targets.label import Label
 from spebert_tf.targets.match import Match
 
 _log = logging.getLogger(__name__)
-SAMPLED_ROWS = (
-    held_out.SMALL_FILE,
-    20_000,
-)  # The least and the most that a blend's head is fitted on.
+# The least and the most that a blend's head is fitted on.
+SAMPLED_ROWS = (held_out.SMALL_FILE, 20_000)
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
 _LENGTHS = (128, 256, 512)
@@ -65,6 +63,7 @@ class Choices:
     # The defaults are what a run of release 0.2 did.
     scored_folds: int | None = None  # How many of the folds are trained. None is all.
     pins_stock_answers: bool = False  # See `learning.folds.dominant`.
+    reads_hub_heads: bool = False  # A hub classifier's head is kept.
     fine_tune: bool = True
     windows: list[int] | None = None  # For long texts, their length and the most of one text.
 
@@ -177,6 +176,7 @@ def _for_encoder(
         ordinal=_may_be_ordinal(data, encoder),
         scored_folds=scored_folds,
         pins_stock_answers=True,
+        reads_hub_heads=True,
         fine_tune=settings.fine_tune,
     )
 

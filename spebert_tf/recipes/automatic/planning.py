@@ -85,6 +85,8 @@ def plan_automatic(
         or choosing.choose(asked, problem, data, machine())
     )
     encoder = encoder or choosing.open_encoder(given, choices.bert_model)
+    if not choices.reads_hub_heads:
+        encoder = dataclasses.replace(encoder, ignores_head=True)
     planning.folder_for(config, settings, encoder)
     chosen = dataclasses.asdict(choices)
     settings = dataclasses.replace(
