@@ -72,19 +72,21 @@ export function questionView() {
     onchange: (event) => ((localStorage.fixedOrder = event.target.checked), draw()),
   });
   const onlyRandom = tick("Ask only spot checks from now on", { onchange: focus });
+  const switches = h("div.small", null, multi, fixed, !isReview && onlyRandom);
   const element = h("div.columns", null,
     h("div", null, card, spoken, pickerCard, similar),
-    h("aside", null, summary, history, h("div.small", null, multi, fixed, !isReview && onlyRandom)));
+    h("aside", null, summary, history, switches));
   const drawSummary = drawer(summary, accuracySummary);
 
   function focus() {
+    card.querySelector("a")?.focus(); // It has one only when no text is left.
     if (matchMedia("(hover: hover), (pointer: none)").matches) picker.input.focus({ preventScroll: true });
   }
 
   function draw() {
     if (!question) return;
     card.classList.toggle("warning", Boolean(question.random));
-    pickerCard.hidden = !question.row;
+    pickerCard.hidden = switches.hidden = !question.row;
     fill(card, question.row ? shown(question) : finished(state.status, undo));
     fill(spoken, question.row ? `${question.random ? "Spot check. " : ""}${question.text}` : "No text is left.");
     explain(question);
