@@ -177,7 +177,7 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
         Path(folder),
         stored.settings,
         tuple(entry for entry in stored.labels.values() if entry.in_use),
-        stored.settings["multi_label"] or any(len(a.labels) > 1 for a in answers.values()),
+        stored.settings.get("multi_label") or any(len(a.labels) > 1 for a in answers.values()),
         [answer for key, answer in answers.items() if key not in held_out],
         sample,
         len(stored.sample) - len(sample),

@@ -1,21 +1,24 @@
 """From the command's arguments to an open project, which goes on where it stopped."""
 
 import collections
+import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import projects
 from spebert_tf.data.languages import detect_language
 from spebert_tf.inference.loading import load, located
+from spebert_tf.inference.predictor import Predictor
 from spebert_tf.labelling.corpus import Corpus
 from spebert_tf.labelling.learner import Learner
 from spebert_tf.labelling.project import Answer, Project
-from spebert_tf.labelling.reading import GivenLabels, given_labels, read_corpus
+from spebert_tf.labelling.reading import GivenLabels, given_labels, open_file
 from spebert_tf.labelling.review import open_review
 from spebert_tf.labelling.session import Session
 from spebert_tf.labelling.settings import READING, LabelSettings
@@ -35,10 +38,21 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
         raise SpebertError("Give the file to label, or a run to review with --model_dir.")
     if projects.is_project(file):
         file, settings = _as_last_opened(file, settings)
-    corpus = review.read_corpus() if review and file == review.file else read_corpus(file, settings)
-    given = given_labels(corpus, may_be_sets=not review or settings.multi_label)
-    with contextlib.closing(Store(_project_folder(file, settings))) as store:
-        _store_settings(store, file, settings, corpus, _none_label(settings, given))
+    is_a_runs = review is not None and file == review.file
+    table, columns = review.open_file() if review and is_a_runs else open_file(file, settings)
+    folder = _project_folder(file, settings)
+    earlier = projects.read_project(folder).settings if projects.is_project(folder) else {}
+    chosen = located(settings.bert_model) if settings.bert_model else earlier.get("bert_model")
+    sample = [columns.texts_of(row) for row in table.sample()]
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Each of the two takes a second.
+        loading = pool.submit(_load_encoder, chosen or earlier.get("encoder"), sample)
+        corpus = Corpus(table, columns)
+        given = given_labels(corpus, may_be_sets=not is_a_runs or settings.multi_label)
+        encoder_name, encoder = loading.result()
+    with encoder, contextlib.closing(Store(folder)) as store:
+        stored = {"file": str(Path(file).absolute()), "bert_model": chosen, "encoder": encoder_name}
+        with store.transaction():
+            store.put_settings(stored | _kept_settings(settings, earlier, corpus, given))
         project = Project(store, corpus)
         with project.changing():
             _add_labels(project, settings)
@@ -47,12 +61,10 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
         if gone := len(corpus.texts) - corpus.texts_in_file:
             _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
         suspects = review.suspects(corpus) if review else None
-        with load(project.settings["encoder"]) as encoder:
-            vectors = Vectors(corpus, encoder, store.folder)
-            learner = Learner(project, vectors, first=list(suspects or ()))
-            learner.start()
-            with contextlib.closing(Session(learner, given, suspects)) as session:
-                yield session
+        learner = Learner(project, Vectors(corpus, encoder, folder), first=list(suspects or ()))
+        learner.start()
+        with contextlib.closing(Session(learner, given, suspects)) as session:
+            yield session
 
 
 def _as_last_opened(folder: str, settings: LabelSettings) -> tuple[str, LabelSettings]:
@@ -70,37 +82,25 @@ def _project_folder(file: str, settings: LabelSettings) -> Path:
     return Path(file).with_suffix(".labels")
 
 
-def _none_label(settings: LabelSettings, given: GivenLabels) -> str:
-    """The word "none", in the letter case that the user's own labels give it."""
+def _load_encoder(name: str | None, sample: list[tuple[str, ...]]) -> tuple[str, Predictor]:
+    name = name or ("minilm" if detect_language(sample) == "en" else "multilingual-minilm")
+    return name, load(name)
+
+
+def _kept_settings(
+    settings: LabelSettings, earlier: Mapping[str, Any], corpus: Corpus, given: GivenLabels
+) -> dict[str, Any]:
+    """A flag about the labels that is left out keeps the value that it last had."""
     names = itertools.chain((name for name, _ in settings.described_labels()), *set(given.values()))
-    return next((name for name in names if name.lower() == "none"), "none")
-
-
-def _store_settings(
-    store: Store, file: str, settings: LabelSettings, corpus: Corpus, none_label: str
-) -> None:
-    """A flag that is left out keeps the value that it last had."""
-    stored = store.read().settings
-    chosen = located(settings.bert_model) if settings.bert_model else stored.get("bert_model")
-    with store.transaction():
-        store.put_settings(
-            {
-                "file": str(Path(file).absolute()),
-                "reading": {name: getattr(settings, name) for name in READING},
-                "text_columns": corpus.columns.text_names(corpus.table),
-                "is_pair": len(corpus.columns.texts) == 2,
-                "bert_model": chosen,
-                "encoder": chosen or stored.get("encoder") or _usual_encoder(corpus),
-                "multi_label": settings.multi_label or stored.get("multi_label", False),
-                "none_label": settings.none_label or stored.get("none_label", none_label),
-                "seed": stored.get("seed", settings.seed),
-            }
-        )
-
-
-def _usual_encoder(corpus: Corpus) -> str:
-    language = detect_language([(text,) for text in corpus.texts])
-    return "minilm" if language == "en" else "multilingual-minilm"
+    none_as_spelled = next((name for name in names if name.lower() == "none"), "none")
+    return {
+        "reading": {name: getattr(settings, name) for name in READING},
+        "text_columns": corpus.columns.text_names(corpus.table),
+        "is_pair": len(corpus.columns.texts) == 2,
+        "multi_label": settings.multi_label or earlier.get("multi_label", False),
+        "none_label": settings.none_label or earlier.get("none_label", none_as_spelled),
+        "seed": earlier.get("seed", settings.seed),
+    }
 
 
 def _add_labels(project: Project, settings: LabelSettings) -> None:

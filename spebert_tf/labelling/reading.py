@@ -5,7 +5,7 @@ import logging
 
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data import label_sets, values
-from spebert_tf.data.columns import Schema, find_columns, given_columns
+from spebert_tf.data.columns import Columns, Schema, find_columns, given_columns
 from spebert_tf.data.files import open_table
 from spebert_tf.data.names import LABEL, LABEL_SET
 from spebert_tf.labelling.corpus import BLANK, Corpus
@@ -23,13 +23,13 @@ SOURCE_COLUMN = "label_source"
 GivenLabels = dict[int, tuple[str, ...]]  # By row.
 
 
-def read_corpus(file: str, settings: LabelSettings) -> Corpus:
+def open_file(file: str, settings: LabelSettings) -> tuple[Table, Columns]:
     table = open_table(file, settings, plain_text=True)
     targets = _label_columns(table, settings)
     named = ",".join(str(position + 1) for position in targets)
     schema = Schema(False, LabelSet, named) if targets else Schema(pair=False)
     columns = find_columns(table, settings, schema)
-    return Corpus(table, dataclasses.replace(columns, separator=settings.label_separator))
+    return table, dataclasses.replace(columns, separator=settings.label_separator)
 
 
 def _label_columns(table: Table, settings: LabelSettings) -> tuple[int, ...]:

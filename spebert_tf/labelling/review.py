@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import projects
-from spebert_tf.data.columns import Schema, find_columns
+from spebert_tf.data.columns import Columns, Schema, find_columns
 from spebert_tf.data.files import open_table
 from spebert_tf.data.layout import FileLayout
 from spebert_tf.labelling.corpus import Corpus, text_key
@@ -17,6 +17,7 @@ from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import SUSPECTS_FILE
 from spebert_tf.settings.groups import TableSettings
 from spebert_tf.tables.rows import cell_text
+from spebert_tf.tables.table import Table
 from spebert_tf.targets.label_set import LabelSet
 
 
@@ -26,7 +27,7 @@ class Review(NamedTuple):
     file: str  # What the run was trained on, which may be a project.
     settings: LabelSettings  # With the run's way of reading it.
 
-    def read_corpus(self) -> Corpus:
+    def open_file(self) -> tuple[Table, Columns]:
         layout, names = FileLayout.from_json(self.head.file_layout), self.head.text_columns
         table = open_table(self.file, self.settings, trained_on=names, layout=layout)
         schema = Schema(
@@ -37,7 +38,7 @@ class Review(NamedTuple):
             layout=layout,
             separator=self.settings.label_separator,
         )
-        return Corpus(table, find_columns(table, self.settings, schema))
+        return table, find_columns(table, self.settings, schema)
 
     def suspects(self, corpus: Corpus) -> dict[int, tuple[str, ...]]:
         """The labels that the run suggests for each text, the most suspect first.

@@ -85,7 +85,9 @@ def test_a_busy_newer_or_damaged_project_is_refused_but_its_cache_is_remade(star
     assert (folder / STORE_FILE).read_bytes() == b"damaged" * 200
 
 
-def test_a_file_with_nothing_to_label_leaves_no_project(start, tmp_path):
+def test_a_start_that_fails_leaves_no_project(start, tmp_path):
+    with pytest.raises(SpebertError, match="holds no trained model"):
+        start(write_messages(tmp_path / "empty.csv", texts(9)), bert_model=tmp_path)
     file = toys.write_csv(tmp_path / "empty.csv", [("id", "text"), (1, " "), (2, "-")])
     with pytest.raises(SpebertError, match="no text"):
         start(file)

@@ -9,6 +9,7 @@ import pytest
 import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.cli.main import run as cli
+from spebert_tf.data.projects import read_project
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 
@@ -87,6 +88,15 @@ def test_a_review_asks_about_the_flipped_rows_and_gives_the_corrected_file(
     corrected = user.http.get(f"{user.url}/api/corrected.csv").text.splitlines()
     assert list(csv.reader(corrected)) == [["ticket", "text", "intent"], *right[::-1]]
     assert run.folder not in user.folder.parents
+
+
+def test_a_run_from_a_project_is_reviewed_in_that_project(start, tmp_path):
+    user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
+    chosen = [q for q in user.answer(100) if not q["random"] and gold_of(q["text"]) == ["food"]]
+    user.post("labels", row=chosen[0]["row"], labels=["travel"])
+    user = start(None, model_dir=train(user.folder, tmp_path / "run").folder)
+    assert [question["row"] for question in user.answer(9)] == [chosen[0]["row"]]
+    assert (chosen[0]["text"], ("food",)) in read_project(user.folder).chosen
 
 
 def test_a_review_needs_a_run_that_learnt_labels(start, tmp_path):

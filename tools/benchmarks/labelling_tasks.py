@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 import spebert_tf
-from spebert_tf.labelling.reading import read_corpus
+from spebert_tf.labelling.corpus import Corpus
+from spebert_tf.labelling.reading import open_file
 from spebert_tf.labelling.settings import LabelSettings
 from spebert_tf.labelling.vectors import Vectors
 
@@ -60,7 +61,7 @@ def write_table(path: Path, **columns: Sequence[object] | np.ndarray) -> Path:
 
 def fill_cache(file: Path, vectors: np.ndarray) -> None:
     """Gives the file's project a vector for each row, as if it had been opened before."""
-    corpus, project = read_corpus(str(file), LabelSettings()), file.with_suffix(".labels")
+    corpus, project = Corpus(*open_file(str(file), LabelSettings())), file.with_suffix(".labels")
     project.mkdir()
     with contextlib.closing(spebert_tf.load(ENCODER)) as encoder:
         first_rows = [rows[0] - 1 for rows in corpus.rows_of]
