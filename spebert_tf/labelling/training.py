@@ -46,7 +46,8 @@ class Training:
                 raise SpebertError("A model is being trained already.")
             self._runs.mkdir(exist_ok=True)
             self._number, self._started = self._number + 1, time.monotonic()
-            flags = [f"--output_dir={self.folder.absolute()}", f"--fine_tune={fine_tune}"]
+            flags = [f"--output_dir={self.folder.absolute()}"]
+            flags += [] if fine_tune else ["--fine_tune=false"]  # Long texts choose for themselves.
             command = children.module_command(
                 "spebert_tf", "train", self._project_folder.absolute(), *flags
             )

@@ -39,9 +39,9 @@ def make_app(
     api_key: str | None = None,
 ) -> FastAPI:
     metrics = Metrics()
-    batcher = Batcher(
-        limits.max_batch_tokens, predictor.spec.max_seq_length, metrics.batch_size.observe
-    )
+    windows = predictor.spec.windows
+    longest = windows.length * windows.most if windows else predictor.spec.max_seq_length
+    batcher = Batcher(limits.max_batch_tokens, longest, metrics.batch_size.observe)
     service = Service(
         predictor,
         batcher,

@@ -19,6 +19,7 @@ from spebert_tf.trust import risk_control
 from tests import toys
 from tests.automatic.test_labels import easy
 from tests.automatic.test_problems import WORDS, bits, worded
+from tests.server.clients import post, serving
 
 HEAD = HeadSpec("h", "softmax", False, ("a", "b"))
 
@@ -77,6 +78,11 @@ def test_it_is_a_model_like_any_export(student, tmp_path, monkeypatch):
         assert alone.evidence and alone.pooled_words == ()
     assert spebert_tf.calibrate(student, tmp_path / "out", texts, labels)["examples"] > 10
     assert model.encode(["good"]).shape == (1, 256)
+
+    with serving(model) as url:
+        assert post(f"{url}/predict", inputs=texts[0])[0]["score"] == pytest.approx(
+            max(together[0].probabilities.values()), abs=1e-5
+        )
 
     monkeypatch.chdir(student)
     (code,) = re.findall(r"```python\n(.*?)```", (student / "README.md").read_text(), re.S)

@@ -18,6 +18,7 @@ from spebert_tf.runs.config import read_config
 from spebert_tf.text.features import Tokens
 from tests import toys
 from tests.automatic.test_choices import chosen, dataset
+from tests.server.clients import post, serving
 
 FILLER = ("the", "was", "and", "it", "very", "but")
 
@@ -91,6 +92,13 @@ def test_the_onnx_export_reads_whole_texts_even_without_this_library(
     names = {"texts": texts}
     exec(code.replace('["The staff were lovely."]', "texts"), names)
     np.testing.assert_allclose(names["probabilities"], found, atol=1e-4)
+
+
+def test_the_server_reads_whole_texts(long_run):
+    texts = [report(0, ending, 2000) for ending in ("good not the", "not good the")]
+    with serving(spebert_tf.load(long_run.folder)) as url:
+        answers = post(f"{url}/predict", inputs=[[text] for text in texts], truncate=False)
+    assert [answer[0]["label"] for answer in answers] == ["praise", "complaint"]
 
 
 @pytest.mark.parametrize("format", ["savedmodel", "huggingface"])

@@ -31,7 +31,8 @@ def embedded_in_time(
     most = MOST_EMBEDDED_ROWS if is_long else _MOST_ROWS
     if len(folds) == 1:
         now = time.monotonic()
-        own_deadline = now + _HELD_OUT_SHARE * (deadline - now)
+        share = _HELD_OUT_SHARE * (deadline - now)
+        own_deadline = now + share if first.split == "train" else math.inf
         held = _embed(vectors, rows, (first.split, _shuffled(first.held)), own_deadline, 0)
         order = _shuffled(first.trained)[:most]
         sample = _embed(vectors, rows, ("train", order), deadline, others)
