@@ -89,13 +89,17 @@ class LabelRule(Rule):
             return [risk_control.precision_frontier(scores[kept], right[kept])]
         # The sample's labels set the threshold of "none", so it may not choose the rows to test.
         # No score exceeds its familiarity, so a floor keeps those rows out just as well.
-        frontier = risk_control.precision_frontier(
-            scores[kept],
-            right[kept],
-            floor=(familiarity.rule_of(rows.head) or {})["threshold"],
-            hopeful=int(np.sum(rows.familiarity[kept] >= familiarity.USUAL_THRESHOLD)),
-        )
-        return [frontier]
+        floor = (familiarity.rule_of(rows.head) or {})["threshold"]
+        scores, right = scores[kept], right[kept]
+        return [risk_control.precision_frontier(scores, right, floor=floor, hopeful=_hopeful(rows))]
+
+    @staticmethod
+    def strictest(rows: Evidence) -> float:
+        """The first threshold that `frontiers` would test. A floor above it leaves no promise."""
+        descending = np.sort(LabelRule._scores(rows)[_may_be_accepted(rows)])[::-1]
+        if not len(descending):
+            return 1.0
+        return float(risk_control.candidates(descending, _hopeful(rows))[0][0])
 
     def accepted(self, rows: Evidence) -> np.ndarray:
         target = _label(rows)
@@ -130,6 +134,10 @@ def _may_be_accepted(rows: Evidence) -> np.ndarray:
     if none_id is None:
         return ~rows.unreadable
     return np.asarray(~rows.unreadable & (_label(rows).decode(rows.raw_outputs) != none_id))
+
+
+def _hopeful(rows: Evidence) -> int:
+    return int(np.sum(rows.familiarity[_may_be_accepted(rows)] >= familiarity.USUAL_THRESHOLD))
 
 
 def _is_open(head: HeadSpec) -> bool:

@@ -64,7 +64,7 @@ def candidates(descending: np.ndarray, hopeful: int) -> tuple[np.ndarray, np.nda
     """
     total = len(descending)
     starts = [hopeful // 3**n for n in range(1, 20) if hopeful // 3**n >= _FEWEST_AT_A_START]
-    starts = starts or [min(total, _FEWEST_AT_A_START)]
+    starts = starts or [min(max(hopeful, 1), _FEWEST_AT_A_START)]
     counts = [starts[-1]]
     while counts[-1] < total:
         step = min(math.ceil(counts[-1] / 10), max(5, total // 50))

@@ -1,6 +1,7 @@
 """Fits a head's probabilities, thresholds and intervals to a labelled sample of real traffic."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import scipy.optimize
@@ -10,7 +11,7 @@ from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.targets.label import Label
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.trust import familiarity, held_out, recalibration
-from spebert_tf.trust.acceptance import Evidence
+from spebert_tf.trust.acceptance import Evidence, LabelRule
 
 _FOLDS = 5
 _SCALE_PRIOR = 0.7  # Standard deviations: of the logarithm of a scale, and of a shift.
@@ -31,6 +32,9 @@ def calibrated(rows: Evidence, gold: np.ndarray, *, none_label: str | None) -> H
         )
         own = {"weight": rule["weight"], "offset": rule["offset"]}
         head = held_out.with_figures(head, familiarity=own | fitted)
+        if none_label:  # Rejecting must leave enough rows for some promise.
+            threshold = min(fitted["threshold"], LabelRule.strictest(rows._replace(head=head)))
+            head = held_out.with_figures(head, familiarity=own | fitted | {"threshold": threshold})
     if head.labels:
         known = gold < len(head.labels) if isinstance(head.target, Label) else slice(None)
         fit = _recalibration(head, rows.raw_outputs[known], gold[known])
@@ -39,13 +43,13 @@ def calibrated(rows: Evidence, gold: np.ndarray, *, none_label: str | None) -> H
     return held_out.summary(rows, gold, "sample")
 
 
-def _lenient_rule(familiar: np.ndarray) -> dict[str, float]:
+def _lenient_rule(familiar: np.ndarray) -> dict[str, Any]:
     """Every text of the sample has a label, however little it is like the training rows."""
     lowest = 0.99 * float(np.quantile(familiar, _UNFAMILIAR_SHARE, method="lower"))
     return {"threshold": min(lowest, familiarity.USUAL_THRESHOLD)}
 
 
-def _none_rule(rows: Evidence, gold: np.ndarray, none_label: str) -> dict[str, object]:
+def _none_rule(rows: Evidence, gold: np.ndarray, none_label: str) -> dict[str, Any]:
     """A text is rejected where fitting no label is likelier than its label being right."""
     target, logits = rows.head.target, familiarity.logit(rows.familiarity)
     has_class = gold < len(target.labels)

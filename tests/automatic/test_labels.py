@@ -110,11 +110,12 @@ def test_only_what_the_held_out_rows_support_is_accepted(run, caplog):
 
 def test_a_finished_run_is_read_back_and_ends_with_its_verdict(run, settings, capsys):
     assert cli(toys.as_arguments(settings)) == 0
-    *_, score, at_90, at_95, report = capsys.readouterr().out.splitlines()
+    *_, score, at_90, at_95, most, standing, report = capsys.readouterr().out.splitlines()
     assert score.startswith(
         f"On test, 61 rows: accuracy {run.metrics['test']['accuracy']:.3f} (95%"
     )
     assert (at_90[:16], at_95[:16]) == ("At 90% precision", "At 95% precision")
+    assert most.startswith("The most that can be promised is") and "an estimate" in standing
     assert report == f"Report: {run.folder / 'report.html'}"
 
 

@@ -97,6 +97,15 @@ def test_probabilities_follow_a_new_mix_of_labels_and_only_then(model):
     assert [own["scale"] for own in fitted] == pytest.approx([1, 1], abs=0.12)
 
 
+@pytest.mark.parametrize(("rows", "none_share"), [(40, 0.5), (200, 0.9)])
+def test_a_sample_with_few_right_answers_still_promises_something(model, rows, none_share):
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        gold, *sample = drawn(rows, random, none_share=none_share)
+        head = traffic.calibrated(Evidence.of(model, *sample), gold, none_label="none")
+        assert acceptance.highest_precision(head) > 0.1
+
+
 def test_a_class_that_means_none_is_neither_accepted_nor_counted_towards_the_promise(model):
     gold, outputs, cosines = drawn(800, np.random.default_rng(0))
     rows = Evidence.of(model, outputs, cosines)
