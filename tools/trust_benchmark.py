@@ -193,7 +193,7 @@ def main(settings: Flags) -> None:
     if rows:
         show(["", "kept", "clearly short", "promises", "median share", "right"], rows)
     if "speed" in parts:
-        show(["texts a call", "ms", "with the promises"], speed(task("banking_10shot")))
+        show(["texts a call", "ms", "with the promises"], speed(task("powerplay11")))
 
 
 if __name__ == "__main__":
