@@ -78,7 +78,7 @@ class Summary:
             text += ", which its usual errors could explain"
         if not self.topics:
             return f"{text}. They form no group."
-        return f"{text}. Their largest groups are candidates for new labels."
+        return f"{text}. With the texts close to them, they form these candidates for new labels."
 
     def marks(self) -> dict[tuple[str, str], str]:
         """By group and label, the direction of its largest change."""

@@ -21,7 +21,8 @@ from spebert_tf.summaries.groups import MOST_GROUPS, Grouping
 from spebert_tf.summaries.reservoir import Reservoir
 from spebert_tf.summaries.topics import Candidates
 from spebert_tf.tables.table import Table
-from spebert_tf.trust.familiarity import is_unfamiliar, rule_of
+from spebert_tf.targets.label import Label
+from spebert_tf.trust.familiarity import is_unfamiliar, logit, rule_of, sigmoid
 from spebert_tf.trust.shares import Moments
 
 _MOST_OUTPUTS = 5_000_000  # That are kept for the EM algorithm.
@@ -79,8 +80,16 @@ class Tally:
             self.sampled[int(numbers[i])] = found
         if self.head.labels:
             own_texts = np.array([" / ".join(texts[index]) for index in kept.tolist()], object)
-            columns = numbers, groups, outputs.argmax(axis=1), own_texts, inferred.vectors[kept]
-            self.candidates.add(given.sum(axis=1) == 0, *columns)
+            fits = self._fits(given.sum(axis=1) > 0, inferred.familiarity[kept])
+            facts = numbers, groups, outputs.argmax(axis=1)
+            self.candidates.add(fits, *facts, own_texts, inferred.vectors[kept])
+
+    def _fits(self, has_label: np.ndarray, familiarity: np.ndarray) -> np.ndarray:
+        """Familiarity, moved so that the model's threshold is a half."""
+        rule = rule_of(self.head)
+        if not rule or not isinstance(self.head.target, Label):
+            return has_label.astype(float)
+        return sigmoid(logit(familiarity) - logit(np.array(rule["threshold"])))
 
     def events(self, outputs: np.ndarray, fits_none: np.ndarray) -> np.ndarray:
         """What tests count, [rows, K]: that a label is given, or that a number is high."""

@@ -16,6 +16,9 @@ _MOST_TOPICS = 10
 _LEAST_ROWS = 3
 _TYPICAL_ROWS = 8
 _MOST_CHARACTERS = 1000
+_NEIGHBOURS = 10
+_BARELY_FITS = 0.75  # A model rejects only about half of a new topic, so these may join it.
+_FAMILIAR_COMPANY = 0.7  # The neighbours' mean fit, from which a text counts as a false alarm.
 _TIGHTNESS = 0.7  # From the cosine of unrelated texts, 0, to that of near neighbours, 1.
 
 
@@ -30,32 +33,39 @@ class Topic(NamedTuple):
 
 
 class Candidates:
-    """A sample of the rows that fit no label, and of the others to set them against."""
+    """A sample of the rows that fit no label or barely one, and of the others."""
 
     def __init__(self) -> None:
         self.count = 0
-        self._sample = Reservoir(6000)
+        self._sample = Reservoir(5000)
 
-    def add(self, fits_none: np.ndarray, *columns: np.ndarray) -> None:
-        """The columns are the rows' numbers, groups, likeliest labels, texts and vectors."""
-        self.count += int(fits_none.sum())
+    def add(self, fits: np.ndarray, *columns: np.ndarray) -> None:
+        """The columns are the rows' numbers, groups, likeliest labels, texts and vectors.
+
+        `fits` run from 0 to 1, and are below a half for the texts that fit no label.
+        """
+        self.count += int(np.sum(fits < 0.5))
         *facts, texts, vectors = columns
         if max(map(len, texts)) > _MOST_CHARACTERS:
             texts = np.array([shortened(text, _MOST_CHARACTERS) for text in texts], object)
-        self._sample.add(fits_none.astype(int), *facts, texts, vectors)
+        self._sample.add((fits < _BARELY_FITS).astype(int), *facts, fits, texts, vectors)
 
     def topics(self, labels: Sequence[str], group_rows: Mapping[str, int]) -> list[Topic]:
         """The largest first. `group_rows` has each group's name and size, in the order of ids."""
         if self.count < _LEAST_ROWS:
             return []
-        strata, weights, numbers, groups, nearest, texts, vectors = self._sample.rows()
+        strata, weights, numbers, groups, nearest, fits, texts, vectors = self._sample.rows()
         copies = collections.defaultdict(list)
-        for index in np.flatnonzero(strata).tolist():
-            copies[" ".join(texts[index].casefold().split())].append(index)
+        for index, (stratum, text) in enumerate(zip(strata.tolist(), texts, strict=True)):
+            copies[stratum, " ".join(text.casefold().split())].append(index)
         distinct = list(copies.values())
         firsts = np.array([own[0] for own in distinct])
-        points = unit(vectors[firsts])
-        clusters = _clusters(points, unit(vectors[:: len(vectors) // 500 + 1]))
+        points, masses = unit(vectors[firsts]), weights[firsts] * list(map(len, distinct))
+        kept = _in_company(points, np.flatnonzero(strata[firsts]), fits[firsts], masses)
+        if not len(kept):
+            return []
+        clusters = _clusters(points[kept], points[:: len(points) // 500 + 1])
+        distinct, firsts, points = [distinct[index] for index in kept], firsts[kept], points[kept]
         sizes = np.bincount(clusters, list(map(len, distinct)))
         largest = [c for c in np.argsort(-sizes, kind="stable") if sizes[c] >= _LEAST_ROWS]
         members = [np.flatnonzero(clusters == cluster) for cluster in largest[:_MOST_TOPICS]]
@@ -93,6 +103,21 @@ def _concentrated_in(
         return None
     above = changes.differences(own, rows, own.sum() - own, rows.sum() - rows, doubt) > 0
     return list(group_rows)[int(np.argmax(own * above))] if above.any() else None
+
+
+def _in_company(
+    points: np.ndarray, doubtful: np.ndarray, fits: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    """Those of the `doubtful` texts whose neighbours fit badly too.
+
+    A false alarm lies among texts that fit well. `masses` are the rows that each text stands for.
+    """
+    count, kept = min(_NEIGHBOURS, len(points)), []
+    for part in np.array_split(doubtful, len(doubtful) // 500 + 1):
+        nearest = np.argpartition(-points[part] @ points.T, count - 1)[:, :count]
+        company = np.average(fits[nearest], axis=1, weights=masses[nearest])
+        kept.append(part[company < _FAMILIAR_COMPANY])
+    return np.concatenate(kept)
 
 
 def _clusters(points: np.ndarray, everything: np.ndarray) -> np.ndarray:

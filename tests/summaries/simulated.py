@@ -39,7 +39,7 @@ class Model:
         self.outputs = outputs
         self.fits_none = np.zeros(len(outputs), bool) if fits_none is None else fits_none
         self.familiarity = 1.0 - self.fits_none
-        self.vectors = np.ones((len(outputs), 2), "f") if vectors is None else vectors
+        self.vectors = outputs.reshape(len(outputs), -1) if vectors is None else vectors
 
     def infer(self, texts, head=None):
         rows = np.array([int(text.split()[0]) if text else 0 for (text,) in texts])

@@ -220,6 +220,14 @@ def test_new_topics_are_the_tight_groups_and_not_the_strays(random):
     assert all(topic.size < 8 for topic in rest)
 
 
+def test_false_alarms_among_labelled_texts_make_no_topic(random):
+    model, gold = world(random, EVEN)
+    model.vectors = (random.normal(size=(1000, 32)) + 9 * np.eye(32)[gold]).astype("f")
+    model.familiarity = np.where(model.fits_none, 0.4, 0.9)
+    assert model.fits_none.sum() > 80
+    assert sum(topic.size for topic in summary_of(model).topics) < 20
+
+
 def test_a_reservoir_keeps_small_strata_whole_and_samples_large_ones_evenly():
     reservoir = Reservoir(2000)
     for start in range(0, 100_000, 1000):
