@@ -10,6 +10,7 @@ The models are those of `train --fine_tune=false`. They are kept in --output_dir
 
 import argparse
 import datetime
+import gc
 import itertools
 import json
 import os
@@ -96,7 +97,9 @@ def scale(folder: Path, flags: argparse.Namespace) -> None:
     """The fastest model that there is makes the overhead weigh the most."""
     run, export = folder / "tiny", folder / "tiny_int8"
     trained(run, rows_of(files_of("banking_10shot")[0]), "tiny")
-    spebert_tf.export_model(run, export, format="onnx", quantize="int8", overwrite=True)
+    if not export.exists():
+        asked = [f"--model_dir={run}", f"--export_dir={export}", "--format=onnx", "--quantize=int8"]
+        subprocess.run([*SPEBERT, "export", *asked], stdout=sys.stderr, check=True)
     pool = [text for text, _ in rows_of(files_of("banking_full")[1])]
 
     def texts() -> "itertools.islice[str]":  # All different.
@@ -117,6 +120,7 @@ def scale(folder: Path, flags: argparse.Namespace) -> None:
     seconds = time.perf_counter() - started
     if status or json.loads((folder / "large.json").read_text())["rows"] != flags.rows:
         sys.exit("spebert summarize failed.")
+    gc.set_threshold(50_000)  # As the command does.
     started, processor = time.perf_counter(), time.process_time()
     with spebert_tf.load(export) as predictor:
         for _ in predictor.infer(texts()):

@@ -44,7 +44,7 @@ def summarize_table(
         answers = sample.read_sample(given, head, settings, like=table, columns=columns)
         sample.locate(answers, table, columns, [column.position for column in grouping.columns])
         sample.check_labels(answers, head)
-    tally = Tally(head, answers.rows if answers else ())
+    tally = Tally(head, answers.rows if answers else (), settings.none_label or "none")
     scan(model, table, columns, grouping, tally)
     if not tally.rows.any():
         raise SpebertError(f"{table.name} has no texts to summarize: {columns.describe(table)}.")
@@ -131,7 +131,8 @@ def _summary(
             f"{np.median(labelled):.0f}. Label more, or use fewer groups, to narrow them."
         )
     by_model = "corrected" if (head.held_out or {}).get("errors") else "uncorrected"
-    can_tell = isinstance(head.target, LabelSet) or familiarity.rule_of(head)
+    says_none = isinstance(head.target, LabelSet) or bool(tally.is_none.any())
+    can_tell = says_none or familiarity.rule_of(head)
     return Summary(
         file=file,
         is_mean=not head.labels,
@@ -142,7 +143,7 @@ def _summary(
         changes=findings.marked_changes(tally, found, pairs, names),
         comparisons=len(pairs) * len(found.names),
         unfamiliar=tally.candidates.count if can_tell else None,
-        has_new_texts=found.model.finds_none or isinstance(head.target, LabelSet),
+        has_new_texts=found.model.finds_none or says_none,
         topics=tally.candidates.topics(head.labels, dict(zip(names, rows.tolist(), strict=False))),
         notes=notes,
         sample_size=findings.sample_size(tally, found, settings.margin),

@@ -73,7 +73,9 @@ class Summary:
     def about_topics(self) -> str:
         if self.unfamiliar is None:
             return "This model cannot tell which texts fit no label, so it shows no new topics."
-        text = f"The model gives no label to {self.unfamiliar:,} texts"
+        text = f"The model finds no label for {self.unfamiliar:,} of the texts"
+        if not self.unfamiliar:
+            return "The model finds a label for every text."
         if not self.has_new_texts:
             text += ", which its usual errors could explain"
         if not self.topics:

@@ -21,6 +21,7 @@ from spebert_tf.summaries.groups import MOST_GROUPS, Grouping
 from spebert_tf.summaries.reservoir import Reservoir
 from spebert_tf.summaries.topics import Candidates
 from spebert_tf.tables.table import Table
+from spebert_tf.targets.cells import label_key
 from spebert_tf.targets.label import Label
 from spebert_tf.trust.familiarity import is_unfamiliar, logit, rule_of, sigmoid
 from spebert_tf.trust.shares import Moments
@@ -36,11 +37,15 @@ class Sampled(NamedTuple):
 
 
 class Tally:
-    """`wanted` are the rows, counted from 1, whose outputs are kept in `sampled`."""
+    """`wanted` are the rows, counted from 1, whose outputs are kept in `sampled`.
 
-    def __init__(self, head: HeadSpec, wanted: Collection[int] = ()) -> None:
+    A model may have learned `none_label` as a label. Its texts are then searched for topics too.
+    """
+
+    def __init__(self, head: HeadSpec, wanted: Collection[int], none_label: str) -> None:
         width = len(head.labels) or 1
         self.head = head
+        self.is_none = np.array([label_key(name) == label_key(none_label) for name in head.labels])
         self.blank = np.zeros(MOST_GROUPS, int)
         self.rows = np.zeros((MOST_GROUPS, 2), int)
         self.sums, self.squares = np.zeros((2, MOST_GROUPS, 2, width))
@@ -81,7 +86,8 @@ class Tally:
         if self.head.labels:
             own_texts = np.array([" / ".join(texts[index]) for index in kept.tolist()], object)
             fits = self._fits(given.sum(axis=1) > 0, inferred.familiarity[kept])
-            facts = numbers, groups, outputs.argmax(axis=1)
+            fits[(given & self.is_none).any(axis=1)] = 0
+            facts = numbers, groups, (outputs * ~self.is_none).argmax(axis=1)
             self.candidates.add(fits, *facts, own_texts, inferred.vectors[kept])
 
     def _fits(self, has_label: np.ndarray, familiarity: np.ndarray) -> np.ndarray:

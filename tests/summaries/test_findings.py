@@ -220,6 +220,15 @@ def test_new_topics_are_the_tight_groups_and_not_the_strays(random):
     assert all(topic.size < 8 for topic in rest)
 
 
+def test_the_texts_of_a_learned_none_label_are_searched_for_topics(random):
+    gold = np.repeat([0, 1, 2, 3], [300, 300, 360, 40])
+    vectors = (random.normal(size=(1000, 32)) + 9 * np.eye(32)[gold]).astype("f")
+    model = Model(HEAD, np.eye(4, dtype="f")[gold], vectors=vectors)
+    assert not summary_of(model).topics
+    (topic,) = summary_of(model, none_label="D").topics
+    assert topic.size == 40 and min(topic.rows) > 960
+
+
 def test_false_alarms_among_labelled_texts_make_no_topic(random):
     model, gold = world(random, EVEN)
     model.vectors = (random.normal(size=(1000, 32)) + 9 * np.eye(32)[gold]).astype("f")
