@@ -48,6 +48,8 @@ def telling_phrases(
 
 def _is_telling(phrase: str, ratios: Mapping[str, float]) -> bool:
     """So are its first and last words, which rules out "track the" beside "track"."""
+    if len(phrase) <= 2 and phrase.isascii():  # Such as "in", which alone says nothing.
+        return False
     first, *_, last = _TOKEN.findall(phrase) * 2
     return min(ratios.get(part, math.inf) for part in (phrase, first, last)) >= _LEAST_RATIO
 

@@ -90,11 +90,12 @@ def test_the_page_stands_alone_and_users_text_stays_text(summarize, tmp_path, ca
 def test_the_terminal_gets_a_short_table(model, tmp_path, capsys):
     file = toys.write_csv(tmp_path / "in.csv", [("date", "service", "text"), *ROWS])
     flags = [f"--model_dir={model}", f"--input_file={file}", "--head=classifier", "--by=date"]
+    flags.append("--margin=0.2")
     assert cli(["summarize", *flags]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "120 texts, and 1 blank"
     assert lines[2].split() == ["label", "share", "95%", "interval"]
-    assert len(lines) < 20 and lines[-1].startswith("A margin of ±5 points takes about")
+    assert len(lines) < 20 and lines[-1].startswith("A margin of ±20 points takes about")
 
 
 def test_a_sample_is_drawn_labelled_and_topped_up(summarize, tmp_path):

@@ -102,6 +102,9 @@ def _print_topics(summary: Summary) -> None:
 def _print_sample_size(summary: Summary, *, drawn: bool) -> None:
     size = summary.sample_size
     margin = f"{size['margin']:g}" if summary.is_mean else f"{100 * size['margin']:g} points"
+    if size["rows"] >= summary.overall.rows:
+        print(f"A margin of ±{margin} takes all {size['rows']:,} texts labelled, or a larger file.")
+        return
     print(
         f"A margin of ±{margin} takes about {size['rows']:,} labelled rows, or "
         f"{size['rows_without_model']:,} if the model is no help."
