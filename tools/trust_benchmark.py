@@ -82,8 +82,10 @@ def drift(task: Task) -> list[object]:
     warns = familiarity.has_drifted(task.head, int(unfamiliar.sum()), len(unfamiliar))
     usual = (familiarity.rule_of(task.head) or {})["share"]
     outcome = acceptance.rule_of(task.head, 0.9).outcome(task.rows, task.gold)
+    error = task.head.target.score_outputs(task.gold, task.rows.outputs)["calibration_error"]
     return [
         task.name,
+        error,
         usual,
         float(unfamiliar.mean()),
         warns,
@@ -177,7 +179,8 @@ def main(settings: Flags) -> None:
         header = ["", "never rejecting", "accuracy", "AUROC"]
         show(header, [none_of_these(task(name)) for name in _CHATBOTS])
     if "drift" in parts:
-        header = ["unfamiliar", "held out", "test", "warns", "accepted at 90%", "right"]
+        header = ["", "calibration error", "unfamiliar, held out", "test", "warns"]
+        header += ["accepted at 90%", "right"]
         show(header, [drift(task(name)) for name in (*_CHATBOTS, *_CLOSED)])
     promised = [
         *(("precision", name, "80% precision", 0.8, at_precision(0.8)) for name in _CHATBOTS),

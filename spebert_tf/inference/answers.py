@@ -89,17 +89,16 @@ class Answers:
     def under(self, policy: Policy, rows: Evidence) -> Self:
         """With the fields that a checked policy asks for."""
         head, fields = self.head, dict[str, list[Any]]()
+        has_text = ~np.array(self.fields["blank"])
         if policy.min_precision is not None:
             fields |= acceptance.rule_of(head, policy.min_precision).fields(rows)
         if policy.min_recall is not None:
             queue = recall.Queue(head, policy.min_recall, policy.positive_label)
-            fields["flagged"] = queue.flagged(rows).tolist()
+            fields["flagged"] = (queue.flagged(rows) & has_text).tolist()
         if policy.none_label is not None or policy.wants_familiarity:
             fields["familiarity"] = rows.familiarity.tolist()
         if policy.none_label is not None:
-            rejected = familiarity.fits_none(head, rows.familiarity) & ~np.array(
-                self.fields["blank"]
-            )
+            rejected = familiarity.fits_none(head, rows.familiarity) & has_text
             both = zip(self.fields["label"], rejected, strict=True)
             fields["label"] = [policy.none_label if is_none else own for own, is_none in both]
         return self.adding(**fields)

@@ -61,7 +61,8 @@ def test_a_text_that_fits_no_label_gets_the_none_label_and_is_never_accepted(run
     assert rejected.tolist() == [p.familiarity < 0.5 for p in named]
     assert [p.accepted for p in plain] == [p.accepted for p in named] == (~rejected).tolist()
     assert {p.familiarity for p in plain} == {None}
-    assert model.predict("", none_label="none")[0].label is None
+    (blank,) = model.predict("", none_label="none", min_recall=0.8, positive_label="fit")
+    assert (blank.label, blank.flagged) == (None, False)
 
     scores = model.evaluate(TEXTS, LABELS, none_label="none")
     assert scores["accuracy"] == np.mean(rejected == foreign)
