@@ -66,8 +66,8 @@ class Task:
         self.examples = evaluating.read_examples(path, TableSettings(), self.head)
         self.texts = [example.texts for example in self.examples]
         self.rows = joined(self.model.infer(self.texts), vectors=False).evidence(self.head)
-        target = dataclasses.replace(self.head.target, labels=(*self.head.labels, _NONE))
-        self.gold = target.encode([example.target for example in self.examples])
+        self.target = dataclasses.replace(self.head.target, labels=(*self.head.labels, _NONE))
+        self.gold = self.target.encode([example.target for example in self.examples])
 
 
 def none_of_these(task: Task) -> list[object]:
@@ -82,7 +82,7 @@ def drift(task: Task) -> list[object]:
     warns = familiarity.has_drifted(task.head, int(unfamiliar.sum()), len(unfamiliar))
     usual = (familiarity.rule_of(task.head) or {})["share"]
     outcome = acceptance.rule_of(task.head, 0.9).outcome(task.rows, task.gold)
-    error = task.head.target.score_outputs(task.gold, task.rows.outputs)["calibration_error"]
+    error = task.target.score_outputs(task.gold, task.rows.outputs)["calibration_error"]
     return [
         task.name,
         error,
