@@ -85,7 +85,7 @@ class TrainingRows:
 
     def examples(self) -> list[Example]:
         """A long text is only its start."""
-        rows = (_neighbour(row, text, label, 0) for row, text, label in self._unpacked[0])
+        rows = (_neighbour(stored, 0) for stored in self._unpacked[0])
         return [Example(own.row, (own.text,), own.label, own.row) for own in rows]
 
     def nearest(self, inferred: Inferred, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:

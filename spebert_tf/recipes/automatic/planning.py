@@ -209,9 +209,10 @@ def announce(plan: Plan[TrainSettings]) -> None:
     if plan.settings.fine_tune:
         recipe = _schedule(plan, choices)
     elif windows := plan.spec.windows:
+        ends = "first and last" if windows.most > 1 else "first"
         recipe = (
-            "for long texts, linear heads on their n-grams, and on the frozen encoder's mean of up "
-            f"to {windows.most} windows of {windows.length} tokens"
+            "for long texts, linear heads on all their n-grams, and on the frozen encoder's "
+            f"embedding of their {ends} {windows.length} tokens"
         )
     _log.info("Recipe: %s; scored on %s", recipe, held_out)
     seconds = choices.expected_seconds
