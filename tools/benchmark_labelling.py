@@ -199,7 +199,7 @@ def main() -> None:
     parser.add_argument("--tasks", default=f"{BANKING},mr,cr")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--presses", type=int, default=200)
+    parser.add_argument("--presses", type=int, default=120)
     options = parser.parse_args()
     options.output_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.output_dir) as scratch:
