@@ -79,7 +79,35 @@ def speed(flags: argparse.Namespace) -> None:
     """On Banking77. No batch holds a text twice, and neither model remembers one."""
     teacher, student = flags.output_dir / f"{BANKING}-int8", student_of(BANKING, flags)
     if not teacher.exists():
-        spebert_tf.export_model(teacher_of(BANKING, flags), teacher, format="onnx", quantize="int8")
+        how = "--format=onnx", "--quantize=int8", f"--export_dir={teacher}"
+        run_spebert("export", f"--model_dir={teacher_of(BANKING, flags)}", *how)
+    # A command's peak memory starts at that of this process, so no model is loaded here before.
+    rows = file_speeds(teacher, student, flags) + python_speeds(teacher, student)
+    print_table([["", "texts a second", "times the teacher", "peak MB"], *rows])
+
+
+def file_speeds(teacher: Path, student: Path, flags: argparse.Namespace) -> list[list[object]]:
+    texts = split_rows(BANKING, flags)[1]
+    table: list[list[object]] = []
+    cases = [("teacher", teacher, min(_TEACHER_ROWS, flags.rows // 10))]
+    cases += [("student", student, rows) for rows in (flags.rows // 10, flags.rows)]
+    rates: list[float] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, folder, rows in cases:
+            cycled = ([text] for text in itertools.islice(itertools.cycle(texts), rows))
+            cost = run_spebert(
+                "predict",
+                f"--model_dir={folder}",
+                f"--input_file={write_csv(Path(scratch, 'in.csv'), ['text'], cycled)}",
+                f"--output_file={scratch}/out.csv",
+            )
+            rates.append(rows / cost.seconds)
+            figures = round(rates[-1]), f"{rates[-1] / rates[0]:.1f}", round(cost.peak_bytes / 1e6)
+            table.append([f"CSV, {name}, {rows:,} rows", *figures])
+    return table
+
+
+def python_speeds(teacher: Path, student: Path) -> list[list[object]]:
     texts = [text for text, _ in rows_of(files_of(BANKING)[1])]
     models = [spebert_tf.load(folder) for folder in (teacher, student)]
     speeds: list[list[float]] = [[], []]
@@ -88,27 +116,10 @@ def speed(flags: argparse.Namespace) -> None:
         model.predict(texts)
         own.append(len(texts) / (time.perf_counter() - started))
     slow, fast = map(statistics.median, speeds)
-    table: list[list[object]] = [["", "texts a second", "times the teacher", "peak MB"]]
-    table.append(["Python, teacher", round(slow), "", ""])
-    table.append(["Python, student", round(fast), f"{fast / slow:.1f}", ""])
-
-    every = split_rows(BANKING, flags)[1]
-    cases = [("teacher", teacher, min(_TEACHER_ROWS, flags.rows // 10))]
-    cases += [("student", student, rows) for rows in (flags.rows // 10, flags.rows)]
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, folder, rows in cases:
-            cycled = ([text] for text in itertools.islice(itertools.cycle(every), rows))
-            cost = run_spebert(
-                "predict",
-                f"--model_dir={folder}",
-                f"--input_file={write_csv(Path(scratch, 'in.csv'), ['text'], cycled)}",
-                f"--output_file={scratch}/out.csv",
-            )
-            rate = rows / cost.seconds
-            slow = rate if name == "teacher" else slow
-            figures = round(rate), f"{rate / slow:.1f}", round(cost.peak_bytes / 1e6)
-            table.append([f"CSV, {name}, {rows:,} rows", *figures])
-    print_table(table)
+    return [
+        ["Python, teacher", round(slow), "1.0", ""],
+        ["Python, student", round(fast), f"{fast / slow:.1f}", ""],
+    ]
 
 
 def large_training(flags: argparse.Namespace) -> None:
@@ -123,9 +134,9 @@ def large_training(flags: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (quality, speed, large_training)}
+    parts = {part.__name__: part for part in (speed, quality, large_training)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", default="quality,speed", help=f"Of {', '.join(parts)}.")
+    parser.add_argument("--parts", default="speed,quality", help=f"Of {', '.join(parts)}.")
     parser.add_argument("--tasks", default=f"{BANKING},goemotions,valence")
     parser.add_argument("--banking_teacher", help=f"A run on {BANKING}, to save training one.")
     parser.add_argument("--frozen_teachers", action="store_true", help="With --fine_tune=false.")
