@@ -41,7 +41,7 @@ class Learner:
         return linear.LINKS[type(self.target)]
 
     def standardized(self, gold: np.ndarray) -> np.ndarray:
-        return ((gold - self.mean) / self.spread).astype(np.float32)
+        return np.asarray((gold - self.mean) / self.spread, np.float32)
 
     def targets(self, gold: np.ndarray) -> np.ndarray:
         """[N, U]."""

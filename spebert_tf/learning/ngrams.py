@@ -7,7 +7,7 @@ which suits opinions. Shapes: N rows, F columns, U units of output, H heads.
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -17,7 +17,7 @@ from spebert_tf.learning.linear import Calibration, Linear
 from spebert_tf.model_folder.shapes import NGRAM_WEIGHTINGS
 from spebert_tf.text.ngrams import ngram_columns
 
-Sparse = scipy.sparse.csr_array
+Sparse: TypeAlias = scipy.sparse.csr_array
 _PAIR_SCALE = 0.5  # 2-grams are many and rare, and would otherwise drown the words.
 _FEWEST_TEXTS = 2  # That have an n-gram, for it to count.
 _MOST_WEIGHTS = 2**20  # Of one head. L-BFGS keeps some twenty copies of them.

@@ -136,4 +136,5 @@ def _steadied(own: Estimate, expected: Estimate, labelled: np.ndarray) -> np.nda
     departure = np.maximum(labelled @ (gap**2 - noise) / labelled.sum(), doubt)
     steadied = expected.value + gap * departure / (departure + noise + 1e-30)
     inside = np.clip(steadied, (4 * own.low + own.value) / 5, (4 * own.high + own.value) / 5)
-    return np.where(labelled[:, None] > 0, inside, np.clip(expected.value, own.low, own.high))
+    unlabelled = np.clip(expected.value, own.low, own.high)
+    return np.asarray(np.where(labelled[:, None] > 0, inside, unlabelled))

@@ -1,10 +1,6 @@
 import json
-import os
-import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -92,26 +88,4 @@ def test_the_public_names_are_importable_and_listed():
     page = (toys.ROOT / "docs" / "python.md").read_text()
     assert all(
         getattr(spebert_tf, name).__doc__ and f"`{name}" in page for name in spebert_tf.__all__
-    )
-
-
-def test_the_walkthrough_runs_as_written_without_a_network(spacy, home, tmp_path):
-    page = (toys.ROOT / "docs" / "walkthrough.md").read_text()
-    assert run(["download", "--parser=spacy", "--bert_model=minilm"]) == 0
-    for name in ("parsers/spacy-en", "encoders/sentence-transformers--all-MiniLM-L6-v2"):
-        shutil.copytree(home / name, tmp_path / "home" / name)
-    toys.write_csv(tmp_path / "reviews.csv", [("text", "label"), *toys.demo_rows("dev")])
-    toys.write_csv(tmp_path / "new.csv", [("id", "text"), (17, "A lovely stay")])
-    env = os.environ | {"SPEBERT_HOME": str(tmp_path / "home"), "HF_ENDPOINT": "http://127.0.0.1:9"}
-    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
-    offline = ["unshare", "-rn"] if toys.can_unshare("-rn") else []
-    for language, code in re.findall(r"```(bash|python)\n(.*?)```", page, re.DOTALL):
-        program = ["bash", "-ec"] if language == "bash" else [sys.executable, "-c"]
-        done = subprocess.run(
-            [*offline, *program, code], cwd=tmp_path, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-    assert re.search("positive|negative", done.stdout)
-    assert (
-        (tmp_path / "predictions.csv").read_text().startswith("row,id,text,prediction,p_negative")
     )

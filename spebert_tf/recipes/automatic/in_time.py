@@ -58,7 +58,7 @@ def _embed(
     split, order = source
     examples = rows.data.splits[split].examples
     characters = np.mean([sum(map(len, examples[row].texts)) for row in order[:1000]])
-    at_once = max(int(_CHARACTERS_AT_ONCE / max(characters, 1)), _FEWEST_ROWS)
+    at_once = max(int(_CHARACTERS_AT_ONCE / max(float(characters), 1)), _FEWEST_ROWS)
     started, done = time.monotonic(), 0
     with progress_bar("Embedding", len(order), "rows") as bar:
         while done < len(order):

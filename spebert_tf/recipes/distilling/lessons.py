@@ -10,7 +10,7 @@ import numpy as np
 
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.core.streams import chunks
-from spebert_tf.inference.inferred import joined
+from spebert_tf.inference.inferred import Inferred, joined
 from spebert_tf.inference.predictor import Predictor, unit
 from spebert_tf.learning.learner import Learner
 from spebert_tf.model_folder.heads import HeadSpec
@@ -39,7 +39,7 @@ class Lessons(NamedTuple):
 
 
 def ask(teacher: Predictor, head: HeadSpec, rows: Rows) -> Lessons:
-    parts = []
+    parts: list[Inferred] = []
     with progress_bar("Asking the teacher", len(rows), "texts") as bar:
         for texts in chunks(rows, _AT_ONCE, lambda text: (text,)):
             parts += teacher.infer(texts, head=head.name)
@@ -50,8 +50,8 @@ def ask(teacher: Predictor, head: HeadSpec, rows: Rows) -> Lessons:
     gold = head.target.encode([answer for answer in rows.values() if answer is not None])
     targets[known] += _GOLD_SHARE * (Learner(head.target).targets(gold) - targets[known])
     is_familiar = ~familiarity.is_unfamiliar(head, inferred.familiarity)
-    texts = np.array(list(rows), object)
-    return Lessons(texts, inferred.outputs, targets, unit(inferred.vectors), is_familiar)
+    asked = np.array(list(rows), object)
+    return Lessons(asked, inferred.outputs, targets, unit(inferred.vectors), is_familiar)
 
 
 def with_made_up(

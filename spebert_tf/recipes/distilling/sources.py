@@ -12,8 +12,9 @@ from spebert_tf.data.targets import labels_of
 from spebert_tf.export import held_out
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.tables.cells import clean_text
 from spebert_tf.targets.base import Value
-from spebert_tf.targets.cells import clean_text, is_blank
+from spebert_tf.targets.cells import is_blank
 
 _log = logging.getLogger(__name__)
 Rows = Mapping[str, Value | None]  # Distinct texts, each with its true answer where one is known.
