@@ -17,8 +17,7 @@ from tests import toys
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-os.environ["TF_USE_LEGACY_KERAS"] = "1"  # As the command sets it, and the next line.
-gc.set_threshold(50_000)
+gc.set_threshold(50_000)  # As the command does.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

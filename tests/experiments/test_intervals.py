@@ -88,7 +88,7 @@ def test_measures_equal_the_libraries(classes):
     target = Label(tuple("abcd"[:classes]))
     for pair in zip(gold, predicted, strict=True):
         expected = sklearn.metrics.precision_recall_fscore_support(
-            *pair, average=average, zero_division=0
+            *pair, labels=np.unique(pair[0]), average=average, zero_division=0
         )
         found = [target.score(*pair)[name] for name in ("precision", "recall", "f1")]
         assert found == pytest.approx(expected[:3])

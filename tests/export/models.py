@@ -27,6 +27,7 @@ EVERY_HEAD = (
     HeadSpec("scaled", "cosine_regression", is_pair=True, score_range=(0, 5)),
     HeadSpec("cosine", "cosine", is_pair=True, score_range=(1, 5)),
     HeadSpec("match", "match", is_pair=True),
+    HeadSpec("relevance", "probability", is_pair=True, score_range=(0, 1)),
 )
 
 

@@ -62,7 +62,7 @@ def test_states_are_within_1e_4_of_transformers():
         e.sequences[0]
         for e in Featurizer(models["tiny"].vocabulary, 40, "joint", None).encode(texts)
     ]
-    folders = (str(find_encoder(EncoderSettings(bert_model=name)).source.folder) for name in models)
+    folders = (str(find_encoder(EncoderSettings(bert_model=n)).weights().parent) for n in models)
     answers = toys.ask_peer(
         [("states", {"folder": f, "sequences": [s[:2] for s in sequences]}) for f in folders]
     )
