@@ -62,7 +62,7 @@ class Decision(NamedTuple):
     key: str  # What a text's copies share.
     text: str
     labels: tuple[int, ...] | None  # Empty for "none of these", and None for a skip.
-    source: str  # chosen, random or review for a question; else list or file.
+    source: str  # chosen, random, review or kept for a question; else list or file.
 
 
 class Stored(NamedTuple):
@@ -124,7 +124,7 @@ class ProjectView:
     settings: Mapping[str, Any]  # Such as `file`, `text_columns`, `bert_model` and `none_label`.
     labels: tuple[LabelEntry, ...]
     multi_label: bool
-    chosen: list[Labelled]  # Every distinct text outside the sample. No score may come from them.
+    chosen: list[Labelled]  # The distinct texts to train on. No score may come from them.
     sample: dict[int, Labelled]  # A uniform sample of the file's rows, by row from 1.
     unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
 
@@ -170,7 +170,10 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
         ids = None if decision.labels is None else current_labels(stored.labels, decision.labels)
         if ids is not None:
             answers[key] = Labelled(decision.text, tuple(stored.labels[i].name for i in ids))
-    held_out = {key for _, key in stored.sample}
+    # The sample will reach a reserved text, and a model that was trained earlier is scored on it.
+    held_out = set(stored.settings.get("reserved", ()))
+    held_out -= {each.key for each in stored.decisions if each.source == "chosen"}
+    held_out |= {key for _, key in stored.sample}
     held_out |= {each.key for each in stored.decisions if each.source == "random"}
     sample = {row: answers[key] for row, key in stored.sample if key in answers}
     return ProjectView(

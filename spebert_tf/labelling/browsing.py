@@ -36,6 +36,11 @@ class Browser:
             self._guessed = model, [answer if ready else None for answer, ready in answers]
         return self._guessed[1]
 
+    def shown_guesses(self) -> list[Answer | None]:
+        """Reserved texts get none, or a spot check's answer could be the model's own."""
+        guesses = zip(self.guesses(), self._project.order.is_reserved.tolist(), strict=True)
+        return [None if is_reserved else guess for guess, is_reserved in guesses]
+
     @functools.cached_property
     def _folded(self) -> list[str]:
         return [text.casefold() for text in self._project.corpus.texts]
@@ -61,7 +66,7 @@ class Browser:
         elif state:
             texts = [text for text in texts if (text in answers) == (state == "person")]
         if label:
-            guesses = self.guesses()
+            guesses = self.shown_guesses()
             texts = [text for text in texts if has_label(answers.get(text, guesses[text]))]
         return texts
 

@@ -13,13 +13,11 @@ from spebert_tf.targets.label_set import SEPARATOR, spell_set
 _Names = list[str] | None  # A row's labels, if it has an answer.
 
 
-def write_labelled(
-    path: Path, project: Project, given: GivenLabels, guesses: Sequence[Answer | None]
-) -> None:
+def write_labelled(path: Path, project: Project, guesses: Sequence[Answer | None]) -> None:
     """Every row and column of the file, and then `label` and `label_source`."""
     corpus, ours = project.corpus, ["label", SOURCE_COLUMN]
     with project.lock:
-        people, multi_label = _by_people(project, given), project.multi_label
+        people, multi_label = _by_people(project), project.multi_label
         names = {guess: project.labels.names(guess) for guess in set(guesses) if guess is not None}
     has_lists = multi_label and path.suffix in (".jsonl", ".parquet")
     with row_writer(path, [*_own_names(project, ours), *ours], warn=False) as write:
@@ -40,10 +38,13 @@ def write_labelled(
 
 
 def write_corrected(path: Path, project: Project, given: GivenLabels) -> None:
-    """The file as it was, but for the label cells that people have changed."""
+    """The file's rows as they were, but for the label cells that people have changed."""
     corpus, positions = project.corpus, project.corpus.columns.targets
     with project.lock:
-        people, multi_label = _by_people(project, given), project.multi_label
+        people, multi_label = _by_people(project), project.multi_label
+        for number in range(1, len(people) + 1):
+            if number not in given and project.is_from_file(corpus.text_at(number)):
+                people[number - 1] = None  # A copy without a label stays so.
     # A label is written as the file has it elsewhere, which may be as a number or a class id.
     cells = {
         _keys(labels): [corpus.rows[number - 1].values[position] for position in positions]
@@ -64,14 +65,14 @@ def write_corrected(path: Path, project: Project, given: GivenLabels) -> None:
             write(values)
 
 
-def _by_people(project: Project, given: GivenLabels) -> list[_Names]:
+def _by_people(project: Project) -> list[_Names]:
     """For each row. Copies keep their own labels from the file, until someone decides on them."""
     rows: list[_Names] = []
     for number in range(1, len(project.corpus.rows) + 1):
         text = project.corpus.text_at(number)
         answer = project.answers.get(text)
-        if answer is not None and number in given and project.is_from_file(text):
-            answer = project.labels.ids(given[number], revive=False)
+        if answer is not None and project.is_from_file(text):
+            answer = project.given.get(number, answer)
         rows.append(None if answer is None else project.labels.names(answer))
     return rows
 

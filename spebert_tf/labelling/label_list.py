@@ -1,5 +1,6 @@
 """A project's labels: adding, renaming, merging and deleting them."""
 
+import collections
 from collections.abc import Iterable
 
 from spebert_tf.core.errors import SpebertError, excerpt
@@ -61,15 +62,31 @@ class LabelList:
                 ids.add(entry.id if entry and not is_gone else self.add(name).id)
         return tuple(sorted(ids))
 
+    def namesakes(self, names: Iterable[str]) -> dict[str, list[int]]:
+        """For each of the names that several labels have had, their ids."""
+        ids = collections.defaultdict(list)
+        for entry in self.entries.values():
+            ids[_key(entry.name)].append(entry.id)
+        return {name: own for name in names if len(own := ids[_key(name)]) > 1}
+
+    def successor(self, label_id: int) -> int:
+        """What a label or a former name stands for now, even if that is deleted."""
+        while (into := self.entries[label_id].merged_into) is not None:
+            label_id = into
+        return label_id
+
     def add(self, name: str, description: str = "") -> LabelEntry:
         if len(self.in_use) >= MAX_LABELS:
             raise SpebertError(f"A project can have at most {MAX_LABELS:,} labels.")
-        return self._put(LabelEntry(len(self.entries) + 1, self._free(name), description.strip()))
+        return self._put(LabelEntry(self._new_id(), self._free(name), description.strip()))
+
+    def _new_id(self) -> int:
+        return max(self.entries, default=0) + 1
 
     def edit(self, entry: LabelEntry, name: str, description: str) -> None:
         self._put(entry._replace(name=self._free(name, entry), description=description.strip()))
         if _key(name) != _key(entry.name):
-            self._put(LabelEntry(len(self.entries) + 1, entry.name, merged_into=entry.id))
+            self._put(LabelEntry(self._new_id(), entry.name, merged_into=entry.id))
 
     def merge(self, entry: LabelEntry, into: LabelEntry) -> None:
         if entry == into:

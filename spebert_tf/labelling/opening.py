@@ -1,6 +1,5 @@
 """From the command's arguments to an open project, which goes on where it stopped."""
 
-import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -16,8 +15,9 @@ from spebert_tf.data.languages import detect_language
 from spebert_tf.inference.loading import load, located
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.labelling.corpus import Corpus
+from spebert_tf.labelling.file_labels import add_given, forget_given
 from spebert_tf.labelling.learner import Learner
-from spebert_tf.labelling.project import Answer, Project
+from spebert_tf.labelling.project import Project
 from spebert_tf.labelling.reading import GivenLabels, given_labels, open_file
 from spebert_tf.labelling.review import open_review
 from spebert_tf.labelling.session import Session
@@ -42,21 +42,30 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     table, columns = review.open_file() if review and is_a_runs else open_file(file, settings)
     folder = _project_folder(file, settings)
     earlier = projects.read_project(folder).settings if projects.is_project(folder) else {}
+    if earlier and not settings.project_dir:
+        _check_same_file(Path(file), Path(earlier["file"]), folder)
+    are_sets = settings.multi_label or earlier.get("cells_are_sets", False)
     chosen = located(settings.bert_model) if settings.bert_model else earlier.get("bert_model")
     sample = [columns.texts_of(row) for row in table.sample()]
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Each of the two takes a second.
         loading = pool.submit(_load_encoder, chosen or earlier.get("encoder"), sample)
         corpus = Corpus(table, columns)
-        given = given_labels(corpus, may_be_sets=not is_a_runs or settings.multi_label)
+        may_be_sets = not is_a_runs or settings.multi_label
+        given = given_labels(corpus, may_be_sets=may_be_sets, are_sets=are_sets)
         encoder_name, encoder = loading.result()
     with encoder, contextlib.closing(Store(folder)) as store:
         stored = {"file": str(Path(file).absolute()), "bert_model": chosen, "encoder": encoder_name}
+        stored |= _kept_settings(settings, earlier, corpus, given)
+        stored |= _label_reading(settings, earlier, corpus, are_sets=are_sets)
+        outdated = _outdated(store, corpus, stored, earlier) if earlier else None
         with store.transaction():
-            store.put_settings(stored | _kept_settings(settings, earlier, corpus, given))
+            if outdated:
+                forget_given(store, outdated)
+            store.put_settings(stored)
         project = Project(store, corpus)
         with project.changing():
             _add_labels(project, settings)
-            _add_given(project, given)
+            add_given(project, given)
         _log.info("%s labels so far, kept in %s", f"{len(project.answers):,}", store.folder)
         if gone := len(corpus.texts) - corpus.texts_in_file:
             _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
@@ -80,6 +89,55 @@ def _project_folder(file: str, settings: LabelSettings) -> Path:
     if not (Path(file).is_file() or Path(file).is_dir()):
         raise SpebertError("Give --project_dir, the folder in which to keep the labels.")
     return Path(file).with_suffix(".labels")
+
+
+def _check_same_file(file: Path, earlier: Path, folder: Path) -> None:
+    """Files whose names differ only in their endings have the same default folder."""
+    for other in (earlier, folder.with_name(earlier.name)):
+        if other.name != file.name and other.exists() and not other.samefile(file):
+            raise SpebertError(
+                f"{folder} holds the labels of {other.name}. Give {file.name} a --project_dir of "
+                f"its own, or pass --project_dir={folder} if it has the same texts."
+            )
+
+
+def _label_reading(
+    settings: LabelSettings, earlier: Mapping[str, Any], corpus: Corpus, *, are_sets: bool
+) -> dict[str, Any]:
+    """A column that is merely not found any more, as when its gaps are filled, still counts."""
+    names = [corpus.table.columns[position] for position in corpus.columns.targets]
+    is_stated = names or settings.label_column
+    return {
+        "label_columns": names if is_stated else earlier.get("label_columns"),
+        "cells_are_sets": are_sets,
+    }
+
+
+def _outdated(
+    store: Store, corpus: Corpus, now: Mapping[str, Any], earlier: Mapping[str, Any]
+) -> projects.Stored | None:
+    """What is stored, if the labels that it has from the file came from other columns."""
+
+    def is_new(*flags: str) -> bool:
+        return any(now["reading"][flag] != earlier["reading"].get(flag) for flag in flags)
+
+    names = [list(joined) for joined in now["text_columns"]]
+    if names != earlier["text_columns"] or is_new("text_column", "text_pair_column", "sheet"):
+        stored = store.read()
+        keys = {decision.key for decision in stored.decisions}
+        if 2 * len(keys - corpus.index.keys()) > len(keys):
+            if any(decision.source != "file" for decision in stored.decisions):
+                raise SpebertError(
+                    f"{store.folder} holds labels for the texts of another column or sheet. To go "
+                    f"on with those, run `spebert label {store.folder}`. For these, give a new "
+                    "--project_dir."
+                )
+            return stored
+    usual = {"label_columns": None, "cells_are_sets": False}
+    is_read_anew = any(now[name] != earlier.get(name, value) for name, value in usual.items())
+    if now["label_columns"] is not None and (is_read_anew or is_new("label_separator")):
+        return store.read()
+    return None
 
 
 def _load_encoder(name: str | None, sample: list[tuple[str, ...]]) -> tuple[str, Predictor]:
@@ -109,22 +167,3 @@ def _add_labels(project: Project, settings: LabelSettings) -> None:
             entry = project.labels.entries[label_id]
             if description and entry.in_use and not entry.description:
                 project.labels.edit(entry, entry.name, description)
-
-
-def _add_given(project: Project, given: GivenLabels) -> None:
-    """A decision on the page outranks the file. Copies that disagree get their commonest label."""
-    ids = {
-        names: project.labels.ids(names, revive=False) for names in dict.fromkeys(given.values())
-    }
-    votes: dict[int, collections.Counter[Answer]] = collections.defaultdict(collections.Counter)
-    for row, names in given.items():
-        votes[project.corpus.text_at(row)][ids[names]] += 1
-    new = []
-    is_row_a_label = project.settings["multi_label"] and all(len(names) == 1 for names in ids)
-    for text, own in votes.items():
-        answer, log = own.most_common(1)[0][0], project.log.get(text)
-        if is_row_a_label:
-            answer = tuple(sorted(set().union(*own)))
-        if not log or (project.is_from_file(text) and log[-1].labels != answer):
-            new.append((text, answer, "file"))
-    project.decide(new)

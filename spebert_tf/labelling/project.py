@@ -12,7 +12,8 @@ from spebert_tf.labelling.sampling import RandomOrder
 from spebert_tf.labelling.store import Store
 
 Answer = tuple[int, ...]  # The ids of a text's labels. It is empty for "none of these".
-QUESTIONS = ("chosen", "random", "review")  # The sources of decisions that were asked for.
+REVIEWS = ("review", "kept")  # The sources of decisions on a suspect: a label picked, or left.
+QUESTIONS = ("chosen", "random", *REVIEWS)  # The sources of decisions that were asked for.
 
 
 class Project:
@@ -23,11 +24,15 @@ class Project:
         self.corpus = corpus
         self.lock = threading.Condition()
         self.version = 0  # Counts the changes. Each one notifies `lock`.
+        self.given: dict[int, Answer] = {}  # The file's own labels, by row.
         self._load()
         self.order = RandomOrder(corpus.keys, corpus.rows_of, self.settings["seed"])
         self.sample_size = 0
         with self.changing():  # The rows may have moved since the sample was stored.
             store.put_sample(0, [])
+            reserved = [corpus.keys[text] for text in self.order.reserve]
+            if reserved != self.settings.get("reserved"):
+                store.put_settings({"reserved": reserved})
 
     def _load(self) -> None:
         stored = self.store.read()
@@ -115,7 +120,7 @@ class Project:
         if not wanted and (count := self._with_several_labels()):
             raise SpebertError(f"Some texts have several labels ({count:,}). Give them one first.")
         self.settings["multi_label"] = wanted
-        self.store.put_settings(self.settings)
+        self.store.put_settings({"multi_label": wanted})
 
     def _with_several_labels(self) -> int:
         return sum(len(answer) > 1 for answer in self.answers.values())
@@ -138,5 +143,11 @@ class Project:
         return text not in self.answers and text not in self.skipped
 
     def is_from_file(self, text: int) -> bool:
-        """Whether nobody has decided on the text on the page."""
-        return all(decision.source == "file" for decision in self.log.get(text, ()))
+        """Whether nobody has labelled or skipped the text on the page."""
+        return all(decision.source in ("file", "kept") for decision in self.log.get(text, ()))
+
+    def given_to_copies(self, text: int) -> dict[int, Answer]:
+        """By row, the labels that the file gives a text, after any merges and deletions."""
+        rows = (row for row in self.corpus.rows_of[text] if row in self.given)
+        answers = ((row, current_labels(self.labels.entries, self.given[row])) for row in rows)
+        return {row: answer for row, answer in answers if answer is not None}

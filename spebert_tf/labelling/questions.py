@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from spebert_tf.labelling.learner import Learner
+from spebert_tf.labelling.project import REVIEWS
 from spebert_tf.labelling.sampling import ONE_IN
 
 LEASE_SECONDS = 15 * 60  # After this long without a sign of its tab, a text is asked again.
@@ -70,7 +71,7 @@ class Questions:
     def is_due(self, text: int) -> bool:
         if self._suspects is None:
             return self._project.is_open(text)
-        return all(each.source != "review" for each in self._project.log.get(text, ()))
+        return all(each.source not in REVIEWS for each in self._project.log.get(text, ()))
 
     def _new(self, tab: str | None, only_random: bool) -> tuple[int, str] | None:
         while self._returned:

@@ -52,7 +52,7 @@ def _label_columns(table: Table, settings: LabelSettings) -> tuple[int, ...]:
     return ()
 
 
-def given_labels(corpus: Corpus, *, may_be_sets: bool) -> GivenLabels:
+def given_labels(corpus: Corpus, *, may_be_sets: bool, are_sets: bool) -> GivenLabels:
     """Leaves out a model's labels in a file that was downloaded from the page."""
     table, positions = corpus.table, corpus.columns.targets
     source = table.columns.index(SOURCE_COLUMN) if SOURCE_COLUMN in table.columns else None
@@ -68,7 +68,8 @@ def given_labels(corpus: Corpus, *, may_be_sets: bool) -> GivenLabels:
     separator = corpus.columns.separator
     if may_be_sets and not separator:
         is_plural = name_key(names[0]) in LABEL_SET
-        separator = label_sets.find_separator([c[0] for c in filled.values()], plural=is_plural)
+        firsts = [cells[0] for cells in filled.values()]
+        separator = label_sets.find_separator(firsts, plural=is_plural, sure=are_sets)
     corpus.columns = dataclasses.replace(corpus.columns, separator=separator)
     kind = LabelSet if separator or len(names) > 1 else Label
     read = values.label_reader(kind, names, list(filled.values()), separator)

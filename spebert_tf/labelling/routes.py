@@ -171,9 +171,11 @@ def _browsing(session: Session, api: APIRouter) -> APIRouter:
         found = session.browser.find(
             query.strip(), by_meaning=by == "meaning", label=label, state=state
         )
-        guesses, names = session.browser.guesses(), session.project.labels.names
+        guesses, names = session.browser.shown_guesses(), session.project.labels.names
         page = [
-            listed(text) | {"guess": None if (guess := guesses[text]) is None else names(guess)}
+            listed(text)
+            | {"guess": None if (guess := guesses[text]) is None else names(guess)}
+            | {"reserved": bool(session.project.order.is_reserved[text])}
             for text in found[start : start + _ROWS_A_PAGE]
         ]
         return {"total": len(found), "rows": page}
@@ -194,7 +196,7 @@ def _finishing(session: Session, api: APIRouter) -> APIRouter:
     def download(kind: str, ending: str, write: Any, *arguments: object) -> Response:
         folder = tempfile.TemporaryDirectory()
         path = Path(folder.name, f"{Path(project.settings['file']).stem}.{kind}.{ending}")
-        write(path, project, session.given, *arguments)
+        write(path, project, *arguments)
         media_type = "text/csv" if ending == "csv" else "application/octet-stream"
         tidy = BackgroundTask(folder.cleanup)
         return FileResponse(path, filename=path.name, media_type=media_type, background=tidy)
@@ -208,7 +210,7 @@ def _finishing(session: Session, api: APIRouter) -> APIRouter:
     def corrected(ending: Ending) -> Response:
         if not project.corpus.columns.targets:
             raise SpebertError("The file has no column of labels to correct. Use /api/export.csv.")
-        return download("corrected", ending, downloads.write_corrected)
+        return download("corrected", ending, downloads.write_corrected, session.given)
 
     @api.get("/training")
     def training() -> Json:

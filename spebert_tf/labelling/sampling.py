@@ -26,9 +26,9 @@ class RandomOrder:
         self._places: dict[int, int] = {}  # Where each text first comes.
         for place, text in enumerate(self.texts):
             self._places.setdefault(text, place)
-        self._reserve = list(self._places)[: len(self._places) // ONE_IN]
+        self.reserve = list(self._places)[: len(self._places) // ONE_IN]
         self.is_reserved = np.zeros(len(keys), bool)
-        self.is_reserved[self._reserve] = True
+        self.is_reserved[self.reserve] = True
 
     def sample_size(self, asked: Iterable[int], labelled: Container[int]) -> int:
         """How many rows are in the sample, given the texts that were asked as random ones.
@@ -45,4 +45,4 @@ class RandomOrder:
     def to_ask(self, size: int) -> Iterator[int]:
         """The texts of a sample of that size, and then those that come next."""
         yield from self.texts[:size]
-        yield from self._reserve
+        yield from self.reserve

@@ -22,6 +22,8 @@ from spebert_tf.labelling.training import Training
 Json = dict[str, Any]
 _SUGGESTIONS = 9  # One for each digit.
 _NEIGHBOURS = 5
+# The flags that describe the form of a file, which a download does not keep.
+_FORM = ("skip_rows", "header_row", "sheet", "encoding", "delimiter", "quoting", "input_format")
 
 
 class Session:
@@ -53,11 +55,25 @@ class Session:
         shown: Json = self.describe(text) | {"random": source == "random"}
         if self.suspects is not None:
             suggested = list(self.suspects[text])
+            shown |= self._suspect_copy(text, suggested)
             neighbours = self.browser.neighbours(text, _NEIGHBOURS)
             shown |= {"suggested": suggested, "neighbours": list(map(self.describe, neighbours))}
             ranked = dict.fromkeys([*suggested, *(shown["labels"] or ()), *ranked])
         best = list(ranked)[:_SUGGESTIONS]
         return shown | {"suggestions": best, "probabilities": [ranked[name] for name in best]}
+
+    def _suspect_copy(self, text: int, suggested: Sequence[str]) -> Json:
+        """Of copies that disagree, the one with the rarest label that is not the suggested one."""
+        project = self.project
+        copies = project.given_to_copies(text) if project.is_from_file(text) else {}
+        counts, names = collections.Counter(copies.values()), project.labels.names
+        if len(counts) < 2 or project.answers.get(text) not in counts:  # Or each row adds a label.
+            return {}
+        row = min(copies, key=lambda r: ({*names(copies[r])} == {*suggested}, counts[copies[r]]))
+        none = project.labels.none_label
+        tally = ", ".join(f"{' + '.join(names(a)) or none} ({n})" for a, n in counts.items())
+        columns = [("Labels of the copies", tally), *project.corpus.other_cells(row)]
+        return {"row": row, "labels": names(copies[row]), "columns": columns}
 
     def _ranked(self, text: int) -> dict[str, float | None]:
         """The labels' probabilities by name, the likeliest first."""
@@ -111,7 +127,9 @@ class Session:
         with project.changing():
             answer = None if names is None else project.labels.ids(names)
             answers = [project.answers.get(text) if names is None else answer for text in texts]
-            sources = map(self.questions.source_of, texts)
+            sources = [self.questions.source_of(text) for text in texts]
+            if names is None:
+                sources = ["kept" if source == "review" else source for source in sources]
             action = project.decide(list(zip(texts, answers, sources, strict=True)))
             return {"action": action, "labelled": len(project.answers)}
 
@@ -160,13 +178,22 @@ class Session:
                 "file": Path(project.settings["file"]).name,
                 "project_dir": str(project.store.folder),
                 "has_label_column": bool(corpus.columns.targets),
+                "form_flags": [n for n in _FORM if project.settings["reading"][n] is not None],
                 "review": self._review_status(),
             }
 
     def _review_status(self) -> Json | None:
         if self.suspects is None:
             return None
-        log = self.project.log
         done = [text for text in self.suspects if not self.questions.is_due(text)]
-        changed = sum(log[t][-1].labels != log[t][-2].labels for t in done if len(log[t]) > 1)
+        changed = sum(map(self._is_corrected, done))
         return {"suspects": len(self.suspects), "done": len(done), "changed": changed}
+
+    def _is_corrected(self, text: int) -> bool:
+        project = self.project
+        if project.is_from_file(text):
+            return False
+        *earlier, last = project.log[text]
+        if not earlier or earlier[-1].labels != last.labels:
+            return True
+        return len(set(project.given_to_copies(text).values())) > 1

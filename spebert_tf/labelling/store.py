@@ -62,6 +62,11 @@ class Store:
     def remove_action(self, action: int) -> None:
         self._connection.execute("DELETE FROM decisions WHERE action = ?", [action])
 
+    def remove_file_labels(self, label_ids: Iterable[int]) -> None:
+        """Removes the decisions that came from the file, and these entries of the label list."""
+        self._connection.execute("DELETE FROM decisions WHERE source = 'file'")
+        self._connection.executemany("DELETE FROM labels WHERE id = ?", zip(label_ids))
+
     def put_sample(self, start: int, draws: Sequence[tuple[int, str]]) -> None:
         """Replaces the draws from position `start` on."""
         self._connection.execute("DELETE FROM sample WHERE position >= ?", [start])

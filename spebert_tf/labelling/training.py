@@ -10,6 +10,7 @@ from typing import Any
 
 from spebert_tf.core import children, files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import METRICS_FILE, REPORT_FILE
 from spebert_tf.trust.assessment import title_of
 
@@ -84,5 +85,8 @@ class Training:
         name = scores["metric"]
         low, high = scores["intervals"][name]
         score = f"{title_of(scores, name)} is {scores[name]:.0%} (between {low:.0%} and {high:.0%})"
-        caveat = "" if "dev" in metrics else ", but there were too few spot checks to score it on"
+        config = read_config(self.folder)
+        # With many chosen rows, a share of them is held out as the dev rows.
+        on_sample = "dev" in metrics and config and not (config.recipe or {}).get("dev_share")
+        caveat = "" if on_sample else ", but there were too few spot checks to score it on"
         return status | {"state": "done", "score": score + caveat}

@@ -201,20 +201,29 @@ def write_sample(
 ) -> int:
     """Writes random rows in a random order, and returns how many need a label.
 
-    It shows no prediction, which would sway the labels. The draw is always the same, so a larger
-    sample starts with a smaller one, whose answers it keeps.
+    It shows no prediction, which would sway the labels. The rows of `labelled` come first. Their
+    copies further down get no answer, since a sample that is stopped early would then favour them.
     """
     draw = random.Random(0).random
     keyed = ((draw(), n, columns.texts_of(row), row) for n, row in enumerate(table.rows(), 1))
-    drawn = heapq.nsmallest(size, (each for each in keyed if not any(map(is_blank, each[2]))))
-    known = {_key(*a.texts): a.value for a in (labelled.answers if labelled else ())}
+    first = heapq.nsmallest(size, (each for each in keyed if not any(map(is_blank, each[2]))))
+    drawn = {number: row for _, number, _, row in first}
+    numbers, answers = (labelled.rows, labelled.answers) if labelled else ([], [])
+    kept = [(number, answer.value) for number, answer in zip(numbers, answers, strict=True)]
+    known = dict(kept)
+    if [number for number in drawn if number in known] == numbers:  # The draw is always the same.
+        lines = [(number, known.get(number, "")) for number in drawn]
+    else:
+        new = [(number, "") for number in drawn if number not in known]
+        lines = [*kept, *new[: max(size - len(kept), 0)]]
+        drawn |= {number: row for number, row in enumerate(table.rows(), 1) if number in known}
     positions = [position for joined in columns.texts for position in joined]
     names = [table.columns[position] for position in positions]
     if {_ROW, _LABEL, ""} & set(map(name_key, names)) or not table.has_header:
         names, positions = ["text", "text_pair"][: len(columns.texts)], []
     with row_writer(path, [_ROW, *names, _LABEL]) as write:
-        for _, number, texts, row in drawn:
-            value = known.get(_key(*texts), "")
-            cells = [row.values[position] for position in positions] or texts
+        for number, value in lines:
+            row = drawn[number]
+            cells = [row.values[position] for position in positions] or columns.texts_of(row)
             write([number, *cells, spell_set(value) if isinstance(value, tuple) else value])
-    return sum(_key(*texts) not in known for _, _, texts, _ in drawn)
+    return len(lines) - len(kept)

@@ -170,7 +170,11 @@ def test_rows_are_found_by_words_meaning_label_and_group(start, file):
     assert found(query="WAS z") == [78]
     assert found(query=texts(50)[49], by="meaning")[0] == 50
     assert found(label="film", state="person") == [1]
-    assert found(label="travel", state="model") == list(range(2, 121, 3))
+    listed = [row for start in (0, 50, 100) for row in user.get("rows", start=start)["rows"]]
+    unguessed = {row["row"] for row in listed if row["guess"] is None}
+    assert len(unguessed) == 24
+    assert found(label="travel", state="model") == sorted(set(range(2, 121, 3)) - unguessed)
+    assert {user.get("next", random=True)["row"] for _ in range(9)} <= unguessed
     assert found(start=100) == list(range(101, 121))
     groups = user.get("groups")
     assert sum(group["share"] for group in groups) == pytest.approx(1)

@@ -10,6 +10,7 @@ import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.cli.main import run as cli
 from spebert_tf.data.projects import read_project
+from spebert_tf.labelling.training import Training
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 
@@ -57,7 +58,17 @@ def test_the_routes_train_a_model_and_serve_its_report(start, tmp_path):
     while (training := user.get("training"))["state"] == "running":
         time.sleep(0.1)
     assert training["state"] == "done" and training["score"].startswith("accuracy is 100%")
+    assert "too few spot checks" not in training["score"]
     assert "model report" in user.http.get(f"{user.url}/api/training/report").text
+
+
+def test_a_score_from_held_out_chosen_rows_says_so(start, tmp_path):
+    user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
+    user.answer(40)
+    run = train(user.folder, user.folder / "runs" / "1", dev_share=0.3)  # As with many rows.
+    run.folder.with_suffix(".log").touch()
+    assert "dev" in run.metrics
+    assert "too few spot checks" in Training(user.folder).status()["score"]
 
 
 def test_a_review_asks_about_the_flipped_rows_and_gives_the_corrected_file(

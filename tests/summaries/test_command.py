@@ -121,6 +121,17 @@ def test_a_sample_is_drawn_labelled_and_topped_up(summarize, tmp_path):
     assert (len(more), more[0][2], more[-1][2]) == (120, "good", "")
 
 
+def test_a_larger_sample_starts_with_every_answer_and_fills_in_no_copy(summarize, tmp_path):
+    toys.write_csv(tmp_path / "in.csv", [("text",), *zip(TEXTS + TEXTS[:1] * 120)])
+    answered = [[str(n), TEXTS[n - 1], "good"] for n in range(1, 21)]
+    toys.write_csv(tmp_path / "own.csv", [("row", "text", "label"), *answered])
+    summarize("--labelled_file=own.csv", "--sample_file=more.csv", "--sample_rows=50")
+    _, *more = read("more.csv")
+    assert more[:20] == answered and len({row for row, _, _ in more}) == 50
+    assert [TEXTS[0], ""] in [row[1:] for row in more[20:]]
+    assert not any(label for _, _, label in more[20:])
+
+
 def test_a_labelling_project_gives_its_random_sample_and_not_its_chosen_rows(summarize, tmp_path):
     (tmp_path / "project").mkdir()
     with contextlib.closing(Store(tmp_path / "project")) as store, store.transaction():

@@ -13,17 +13,25 @@ function links(route, file) {
   const ending = file.split(".").pop().toLowerCase();
   const own = Object.hasOwn(FORMATS, ending) ? ending : "csv";
   const link = (kind, format, words) => h(kind, { href: `api/${route}.${format}`, download: true }, words);
-  return h("p.controls", null, link("a.button.primary", own, `Download as ${FORMATS[own]}`),
-    Object.entries(FORMATS).map(([format, name]) => format !== own && link("a.button.quiet", format, name)));
+  return [
+    h("p.controls", null, link("a.button.primary", own, `Download as ${FORMATS[own]}`),
+      Object.entries(FORMATS).map(([format, name]) => format !== own && link("a.button.quiet", format, name))),
+    h("p.small", null, "In CSV and TSV, a text that starts with =, +, - or @ gets an apostrophe before it, " +
+      "so that no spreadsheet runs it. The other formats change no text."),
+  ];
 }
 
-function download({ file, rows, labelled_rows, blank_rows, isReading, review }) {
+function download({ file, rows, labelled_rows, blank_rows, form_flags, isReading, review }) {
+  const flags = form_flags.length > 0 && h("p.note.warning", null, "Read the download without ",
+    h("code", null, form_flags.map((name) => `--${name}`).join(" ")),
+    ". It is a plain table under one header row, and the lines that were left out are not in it.");
   if (review) {
     return [
       h("h3", null, "Get the corrected file"),
       h("div.stats", null, stat(review.changed, "corrected"), stat(review.done - review.changed, "kept"),
         stat(review.suspects - review.done, "still to review")),
-      h("p", null, "It is your training file, with only the corrected labels changed. Train on it as before."),
+      h("p", null, "It has the rows of your training file under one header row, with the corrected labels."),
+      flags,
       links("corrected", file),
     ];
   }
@@ -34,6 +42,7 @@ function download({ file, rows, labelled_rows, blank_rows, isReading, review }) 
     h("p", null, "It has all of your columns and two more: ", h("code", null, "label"), ", and ",
       h("code", null, "label_source"), ", which says whether a person or the model gave it."),
     isReading && h("p.note.warning", null, "The model is still reading the file. Rows that it has not reached will have no label."),
+    flags,
     links("export", file),
   ];
 }
@@ -94,8 +103,8 @@ export function finishView() {
       intro("Finish", ["Every label is already saved, in ", h("code", null, project_dir),
         ". Your own file has not been changed, and you can come back to this at any time."]),
       h(correctsFile ? "div" : "div.columns.even", null, files, training)),
-    update({ file, rows, labelled_rows, blank_rows, embedded, review }) {
-      drawFiles({ file, rows, labelled_rows, blank_rows, isReading: embedded < rows, review: correctsFile && review });
+    update({ file, rows, labelled_rows, blank_rows, form_flags, embedded, review }) {
+      drawFiles({ file, rows, labelled_rows, blank_rows, form_flags, isReading: embedded < rows, review: correctsFile && review });
       if (training) watch();
     },
   };

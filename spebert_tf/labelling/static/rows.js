@@ -73,7 +73,7 @@ export function rowsView() {
     return h("li", null,
       h("div.grow", null, tick(h("div", null, h("span.prose", null, row.text), cells(row)), { checked: ticked.has(row), onchange })),
       h("button.quiet.answer", { onclick: () => ask([row]) }, h("span.unseen", null, `Change the label of row ${row.row}: `),
-        row.labels ? chips(row.labels) : chips(guess ?? ["No label"], "guess")));
+        row.labels ? chips(row.labels) : chips(guess ?? [row.reserved ? "Kept for spot checks" : "No label"], "guess")));
   }
 
   /** The list stays as it is afterwards, so that nobody loses their place in it. */
