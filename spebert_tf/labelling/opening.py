@@ -133,11 +133,11 @@ def _outdated(
                     "--project_dir."
                 )
             return stored
-    usual = {"label_columns": None, "cells_are_sets": False}
-    is_read_anew = any(now[name] != earlier.get(name, value) for name, value in usual.items())
-    if now["label_columns"] is not None and (is_read_anew or is_new("label_separator")):
-        return store.read()
-    return None
+    columns, before = now["label_columns"], earlier.get("label_columns")
+    has_moved = columns != before and (before is not None or not columns)
+    are_sets_now = now["cells_are_sets"] and not earlier.get("cells_are_sets")
+    is_split_anew = corpus.columns.targets and (are_sets_now or is_new("label_separator"))
+    return store.read() if has_moved or is_split_anew else None
 
 
 def _load_encoder(name: str | None, sample: list[tuple[str, ...]]) -> tuple[str, Predictor]:
