@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import tasks
 from spebert_tf.data.examples import Example
+from spebert_tf.data.projects import is_project, read_project
 from spebert_tf.inference.evaluating import read_examples
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.runs.config import read_config
 from spebert_tf.settings.groups import TableSettings
+from spebert_tf.tables.table import Table
 
 _MOST_ROWS = 2000
 
@@ -46,7 +48,7 @@ def rows_of_split(run: Path | None, head: HeadSpec, split: str) -> Rows | None:
     """The run's training rows, or the dev or test rows that it scored. None if it names none."""
     config = read_config(run) if run else None
     settings = config.settings if config else {}
-    if not run or not (settings.get("task") or settings.get("train_file")):
+    if not (run and config and (settings.get("task") or settings.get("train_file"))):
         return None
     if split != "train" and not (run / "eval" / f"{split}.tsv").is_file():
         return None
@@ -60,7 +62,13 @@ def rows_of_split(run: Path | None, head: HeadSpec, split: str) -> Rows | None:
         raise SpebertError("The run read its rows from standard input.")
     if source != "train":
         settings = settings | {"skip_rows": None}
-    examples = read_rows(path, settings, head) if path else by_task[source].examples
+    table = path
+    # A project reads as its random sample, which is the run's dev set if that is one of its own.
+    if path and source == "train" and is_project(path):
+        project = read_project(path)
+        if split == "train" or split not in config.data:
+            table = project.table("chosen rows", project.chosen)
+    examples = read_rows(table, settings, head) if table else by_task[source].examples
     name = Path(path).name if path else settings["task"]
     if split == "train":
         return Rows(examples, f"the training rows of {name}", held_out=False)
@@ -70,7 +78,7 @@ def rows_of_split(run: Path | None, head: HeadSpec, split: str) -> Rows | None:
     return Rows(examples, f"the {split} rows of {name}", held_out=True)
 
 
-def read_rows(path: str, settings: dict[str, Any], head: HeadSpec) -> Sequence[Example]:
+def read_rows(source: str | Table, settings: dict[str, Any], head: HeadSpec) -> Sequence[Example]:
     how = TableSettings(**{o.name: settings.get(o.name) for o in TableSettings.options()})
     columns = {name: settings.get(name) for name in ("label_column", "label_separator")}
-    return read_examples(path, how, head, **columns)
+    return read_examples(source, how, head, **columns)

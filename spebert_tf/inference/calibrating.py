@@ -25,12 +25,14 @@ from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.targets.base import Scores
 from spebert_tf.targets.cells import spelled_as
 from spebert_tf.targets.label import Label
+from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.trust import acceptance, familiarity, held_out, promises, recalibration, traffic
 
 _log = logging.getLogger(__name__)
 _FEWEST_TEXTS = 10
 _PRECISIONS = (0.8, *promises.USUAL_PRECISIONS)
 _NOT_COPIED = ("checkpoints", "tensorboard", ".*")
+_WRITTEN = (stored.MODEL_FILE, stored.WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE)
 
 
 def calibrate(
@@ -75,8 +77,8 @@ def checked_folders(
     if folder.is_file():
         raise SpebertError(f"--output_dir={folder} is a file. Choose a new folder.")
     if present := {path.name for path in folder.glob("*")}:
-        copied = {path.name for path in theirs.glob("*")} | {TOKENIZER_FILE}
-        if not _is_calibrated(folder) or (theirs.is_dir() and present - copied):
+        expected = {*_WRITTEN, *(path.name for path in theirs.glob("*"))}
+        if not _is_calibrated(folder) or present - expected:
             raise SpebertError(f"--output_dir={folder} holds other files. Choose a new folder.")
         if not overwrite:
             raise SpebertError(f"--output_dir={folder} already holds a model. Pass --overwrite.")
@@ -118,6 +120,8 @@ def calibrate_on(
         _log.info("%s rows repeat a text, and count once", f"{len(examples) - len(distinct):,}")
     target = dataclasses.replace(head.target, labels=(*head.labels, *unseen))
     gold = target.encode([example.target for example in distinct])
+    if isinstance(target, LabelSet):
+        gold = gold[:, : len(head.labels)]
     with_label = np.sum(gold < len(head.labels)) if isinstance(target, Label) else len(gold)
     if with_label < _FEWEST_TEXTS:
         raise SpebertError(

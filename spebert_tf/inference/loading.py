@@ -11,6 +11,7 @@ from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.hub import encoders, presets
 from spebert_tf.hub.families import FAMILIES
 from spebert_tf.hub.stored import MODEL_FILE
+from spebert_tf.inference import released
 from spebert_tf.inference.backends.base import Backend
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.forks import refuse_forked_tensorflow
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 PARSERS = ("auto", "stanza", "spacy", "builtin")
 _USUAL_FOLDERS = ("runs", "exports")  # They are never taken for an owner on the hub.
+_CHANGED = "{} has changed since this Predictor was pickled. Load it again."
 
 
 def load(
@@ -63,7 +65,18 @@ def load(
         )
     if os.path.isabs(name):
         predictor.training_rows = TrainingRows.of_run(Path(name))
-    predictor.reload = functools.partial(_reload, name, parser, parses, batch_size)
+    predictor.reload = functools.partial(_unpickle, name, parser, parses, batch_size)
+    return predictor
+
+
+@functools.lru_cache(maxsize=4)
+def _unpickle(
+    name: str, parser: str, parses: str | None, batch_size: int | None, fingerprint: str
+) -> Predictor:
+    """A worker that gets a Predictor with every task loads it once."""
+    predictor = load(name, parser=parser, parses=parses, batch_size=batch_size)
+    if predictor.fingerprint != fingerprint:
+        raise SpebertError(_CHANGED.format(name))
     return predictor
 
 
@@ -71,10 +84,17 @@ def load(
 def _reload(
     name: str, parser: str, parses: str | None, batch_size: int | None, fingerprint: str
 ) -> Predictor:
-    """Unpickles a Predictor. A worker that gets it with every task loads it once."""
+    """The pickles of release 0.2 call this by its name, with that release's fingerprint."""
     predictor = load(name, parser=parser, parses=parses, batch_size=batch_size)
-    if predictor.fingerprint != fingerprint:
-        raise SpebertError(f"{name} has changed since this Predictor was pickled. Load it again.")
+    weights = predictor.backend.fingerprint
+    if not is_onnx_export(name):
+        _require_tensorflow(f"Release 0.2 pickled this Predictor; try load({name!r})")
+        refuse_forked_tensorflow()
+        from spebert_tf.inference.backends.tensorflow import variables_checksum
+
+        weights = variables_checksum(open_model(name))
+    if released.fingerprint(predictor.spec, predictor.vocabulary, weights) != fingerprint:
+        raise SpebertError(_CHANGED.format(name))
     return predictor
 
 

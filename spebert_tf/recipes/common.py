@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from spebert_tf.model_folder.references import read_references
 from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.modeling import storage
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.pretrained import load_pretrained
@@ -21,6 +23,7 @@ from spebert_tf.training.devices import Devices
 from spebert_tf.training.objectives import Objective
 from spebert_tf.training.scoring import Scorer, learned_part_weights
 from spebert_tf.training.trainer import Trainer
+from spebert_tf.trust import recalibration
 
 _log = logging.getLogger(__name__)
 
@@ -66,7 +69,9 @@ def pretrained_model(plan: Plan[Any], devices: Devices) -> SentenceModel:
 
 
 def trained_model(folder: RunFolder, settings: RunSettings) -> SentenceModel:
-    return storage.load_model(folder.model, **_arithmetic(settings))
+    """For scoring, so any calibration is in its weights. It must not be saved."""
+    calibrated = recalibration.in_weights(StoredModel.read(folder.model))
+    return storage.keras_model(calibrated, **_arithmetic(settings))
 
 
 def class_weighted(
@@ -121,7 +126,8 @@ def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -
 
 def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
     """Gives a finished run the tagger that it was trained without."""
-    model = trained_model(folder, plan.settings)
+    model = storage.load_model(folder.model, **_arithmetic(plan.settings))
+    references = read_references(folder.model, model.spec)
     plan = dataclasses.replace(plan, spec=model.spec)
     records = records_for(plan, plan.spec.heads[0].name).splits["train"]
     tagging.fit_tagger(
@@ -133,4 +139,4 @@ def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
         settings=plan.settings,
     )
     if folder.writable:
-        storage.save_model(model, folder.model)
+        dataclasses.replace(storage.stored_model(model), references=references).save(folder.model)

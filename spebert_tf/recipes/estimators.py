@@ -14,6 +14,7 @@ from spebert_tf.core import cache
 from spebert_tf.core.errors import suggestion
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.loading import load
+from spebert_tf.inference.predictor import Predictor
 from spebert_tf.recipes import estimator_inputs as inputs
 from spebert_tf.recipes.api import train
 from spebert_tf.runs.folder import ESTIMATOR_MARK, OtherRunError, Run
@@ -68,8 +69,11 @@ class _TextEstimator(base.BaseEstimator):
         settings = TrainSettings(**given)
         weights = inputs.weights_of(sample_weight, len(texts))
         rows: dict[str, Any] = {"texts": texts, "labels": answers, "sample_weight": weights}
-        run = _train_kept(settings, rows, Path(scratch.name)) if kept else train(settings, **rows)
-        self._scratch, self.run_, self.predictor_ = scratch, run, load(scratch.name)
+        if kept:
+            run, predictor = _train_kept(settings, rows, Path(scratch.name))
+        else:
+            run, predictor = train(settings, **rows), load(scratch.name)
+        self._scratch, self.run_, self.predictor_ = scratch, run, predictor
         self.n_features_in_ = max(self.predictor_.spec.heads[0].arities)
         self.__dict__.pop("feature_names_in_", None)
         if names := inputs.column_names(X):
@@ -189,7 +193,9 @@ def _check_names(settings: dict[str, Any]) -> None:
         raise inputs.InputError(f"There is no setting {name!r}.{suggestion(name, known)}")
 
 
-def _train_kept(settings: TrainSettings, rows: dict[str, Any], scratch: Path) -> Run:
+def _train_kept(
+    settings: TrainSettings, rows: dict[str, Any], scratch: Path
+) -> tuple[Run, Predictor]:
     """Trains in an `output_dir` that other fits may share, and copies the model to `scratch`.
 
     The same fit resumes its run. Another fit replaces it, but never a run that no estimator made.
@@ -205,4 +211,4 @@ def _train_kept(settings: TrainSettings, rows: dict[str, Any], scratch: Path) ->
             run = train(dataclasses.replace(settings, overwrite=True), **rows)
         (folder / ESTIMATOR_MARK).touch()
         shutil.copytree(folder / "model", scratch / "model")
-    return run
+        return run, load(folder)  # Its pickle names this folder, which outlasts `scratch`.

@@ -1,5 +1,6 @@
 """The estimators behave as scikit-learn's do. The toy encoder stays frozen, for speed."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -110,6 +111,14 @@ def test_a_search_over_settings_leaves_its_refit_in_output_dir(classifier, tmp_p
     assert pickle.loads(pickle.dumps(best)).predict(TEXTS).tolist() == LABELS
     with pytest.raises(ValueError, match="Did you mean num_folds"):
         classifier.set_params(settings__num_fold=2)
+
+
+def test_the_pickled_predictor_of_a_kept_run_outlasts_its_estimator(toy_encoder, tmp_path):
+    model = TextClassifier(toy_encoder, fine_tune=False, output_dir=tmp_path / "run")
+    pickled = pickle.dumps(model.fit(TEXTS, LABELS).predictor_)
+    del model
+    gc.collect()
+    assert [p.label for p in pickle.loads(pickled).predict(TEXTS)] == LABELS
 
 
 def test_a_fit_never_replaces_a_run_that_no_estimator_made(classifier, toy_encoder, tmp_path):

@@ -1,6 +1,7 @@
 """Long texts: windows and n-gram heads, from the choice of recipe to the export."""
 
 import dataclasses
+import json
 import re
 import time
 
@@ -14,6 +15,7 @@ from spebert_tf.model_folder.spec import LONGEST_TEXT, Windows
 from spebert_tf.recipes.automatic import in_time, long_texts
 from spebert_tf.recipes.automatic.rows import Rows
 from spebert_tf.recipes.automatic.vectors import Vectors
+from spebert_tf.recipes.distilling.sources import find_sources
 from spebert_tf.runs.config import read_config
 from spebert_tf.text.features import Tokens
 from tests import toys
@@ -140,6 +142,22 @@ def test_a_new_run_may_start_from_its_encoder(long_run, quick, tmp_path):
     settings = quick(tmp_path / "run", bert_model=long_run.folder, language="en")
     run = spebert_tf.train(settings, *zip(*reports(30), strict=True))
     assert spebert_tf.load(run.folder).predict(reports(1, 500)[0][0])[0].label == "praise"
+
+
+def test_asking_for_fine_tuning_never_reads_back_the_frozen_run(long_run, quick):
+    files = {f"{name}_file": long_run.folder.with_name(f"{name}.csv") for name in ("train", "test")}
+    again = quick(long_run.folder, **files, language="en")
+    assert spebert_tf.train(again).metrics == json.loads(json.dumps(long_run.metrics))
+    with pytest.raises(SpebertError, match=r"stayed frozen.*--overwrite"):
+        spebert_tf.train(quick(long_run.folder, **files, language="en", fine_tune=True))
+
+
+def test_a_student_is_never_taught_the_starts_that_a_run_keeps(quick, tmp_path, caplog):
+    rows = [*reports(20), *((report(i, "good", 12), "praise") for i in range(30))]
+    run = spebert_tf.train(quick(tmp_path / "run", language="en"), *zip(*rows, strict=True))
+    found = find_sources(run.folder, spebert_tf.load(run.folder).spec.head(None), None, None, 100)
+    assert {*found.taught, *found.held} == {text for text, _ in rows[20:]}
+    assert "20 training rows are left out" in caplog.text
 
 
 def long_choice(words=900, rows=100, **flags):

@@ -139,7 +139,8 @@ def test_a_run_that_began_before_heads_were_loaded_resumes_without_one(tmp_path)
 def test_a_classifier_is_calibrated_on_labels_given_by_their_ids(tmp_path):
     folder, texts = families.folder("distilbert-labels"), [t for t, _ in toys.demo_rows()[:90]]
     ids = [0] * 72 + [1, 2] * 9
-    spebert_tf.calibrate(folder, tmp_path / "copy", texts, ids)
+    spebert_tf.calibrate(folder, tmp_path / "copy", texts, ids[::-1])
+    spebert_tf.calibrate(folder, tmp_path / "copy", texts, ids, overwrite=True)
     predictions = spebert_tf.load(tmp_path / "copy").predict(texts, min_precision=0.5)
     assert sum(p.probabilities["negative"] for p in predictions) == pytest.approx(72, abs=6)
     assert [p.confidence for p in predictions] == [

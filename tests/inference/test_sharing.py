@@ -82,6 +82,28 @@ def test_a_pickle_refuses_a_folder_that_has_changed(demo_run, toy_encoder, expor
         pickle.loads(pickled)
 
 
+@pytest.mark.parametrize(
+    ("name", "fingerprint"),
+    [
+        ("classifier", "FP_classifier"),
+        ("train", "FP_train"),
+        ("encoder", "FP_encoder"),
+        ("onnx", "FP_onnx"),
+    ],
+)
+def test_a_pickle_of_release_0_2_opens_unless_its_folder_has_changed(name, fingerprint):
+    """The fingerprints are those that the release gives."""
+
+    def unpickled(stated):
+        arguments = str(toys.ROOT / "tests/fixtures/v2" / name), "builtin", None, None, stated
+        call = pickle.dumps(arguments, protocol=0).removesuffix(b".") + b"R."
+        return pickle.loads(b"cspebert_tf.inference.loading\n_reload\n" + call)
+
+    assert unpickled(fingerprint).encode("good").any()
+    with pytest.raises(SpebertError, match="has changed since"):
+        unpickled(fingerprint[::-1])
+
+
 def test_a_fork_after_tensorflow_has_started_is_refused(demo_run):
     script = """
 import os, sys, spebert_tf

@@ -11,6 +11,7 @@ from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.cli.main import run as cli
 from spebert_tf.data.projects import read_project
 from spebert_tf.labelling.training import Training
+from spebert_tf.recipes.distilling.sources import find_sources
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 
@@ -38,6 +39,15 @@ def test_a_project_is_scored_on_its_random_rows_even_where_training_lacks_their_
         cli(["evaluate", f"--model_dir={run.folder}", f"--input_file={user.folder}", "--json"]) == 0
     )
     assert json.loads(capsys.readouterr().out)["accuracy"] == 12 / 14
+
+
+def test_a_student_learns_a_projects_chosen_rows_and_is_compared_on_its_sample(start, tmp_path):
+    user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
+    user.answer(60)
+    run, project = train(user.folder, tmp_path / "run").folder, read_project(user.folder)
+    found = find_sources(run, spebert_tf.load(run).spec.head(None), None, None, 1000)
+    assert {*found.taught, *found.held} == {row.text for row in project.chosen}
+    assert set(found.compared) == {row.text for row in project.sample.values()}
 
 
 def test_a_small_sample_is_neither_trained_on_nor_trusted(start, tmp_path, caplog):

@@ -145,6 +145,38 @@ def test_calibrate_refuses_what_would_mislead_or_lose_files(run, tmp_path):
     refuses("holds other files", live, overwrite=True)
 
 
+def test_an_unseen_label_in_a_set_is_passed_over(toy_encoder, tmp_path):
+    def sets(seed, *more):
+        return zip(*((text, [label, *more]) for text, label in known(15, seed)), strict=True)
+
+    own = {"bert_model": toy_encoder, "output_dir": tmp_path / "run", "fine_tune": False}
+    settings = spebert_tf.TrainSettings(**own, problem_type="multi_label")
+    folder = spebert_tf.train(settings, *sets(0)).folder
+    plain = spebert_tf.calibrate(folder, tmp_path / "plain", *sets(1))
+    assert spebert_tf.calibrate(folder, tmp_path / "more", *sets(1, "new")) == plain
+
+
+def test_do_predict_gives_a_calibrated_copys_probabilities(toy_settings, tmp_path):
+    trained = spebert_tf.train(toy_settings(tmp_path / "run", fusion="none", max_steps=1))
+    texts, live = [text for text, _ in toys.demo_rows("dev")[:40]], tmp_path / "live"
+    spebert_tf.calibrate(trained.folder, live, texts, ["positive"] * 37 + ["negative"] * 3)
+    file = toys.write_csv(tmp_path / "new.csv", [("text",), *zip(texts)])
+    assert cli(["classifier", "--do_predict", f"--test_file={file}", f"--output_dir={live}"]) == 0
+    expected = [list(p.probabilities.values()) for p in spebert_tf.load(live).predict(texts)]
+    np.testing.assert_allclose(np.loadtxt(live / "test_results.tsv"), expected, atol=1e-4)
+    assert np.mean(expected, axis=0)[1] > 0.8
+
+
+def test_a_tagger_that_is_added_later_leaves_the_references(toy_settings, tmp_path):
+    own = {"task": "demo", "fusion": "concat", "max_steps": 1, "num_folds": 1, "dev_share": 0.0}
+    settings = toy_settings(tmp_path / "run", spebert_tf.TrainSettings, **own)
+    before = loading.open_model(str(spebert_tf.train(settings).folder))
+    spebert_tf.train(dataclasses.replace(settings, tagger_tokens=200))
+    after = loading.open_model(str(tmp_path / "run"))
+    assert after.spec.tagger_units and not before.spec.tagger_units and len(before.references)
+    np.testing.assert_array_equal(after.references, before.references)
+
+
 def test_calibrating_on_the_training_rows_is_pointed_out(run, tmp_path, caplog):
     spebert_tf.calibrate(run, tmp_path / "new", *zip(*known(40, 1), strict=True))
     assert "trained on" not in caplog.text

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -37,6 +38,15 @@ def full_precision() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(was_on)
+
+
+def variables_checksum(model: StoredModel) -> str:
+    """Release 0.2's checksum of the weights, in Keras's order and layout."""
+    share_gpus()
+    digest = hashlib.sha256()
+    for weight in keras_model(model).named_weights(tagger=True).values():
+        digest.update(weight.variable.numpy().tobytes())
+    return digest.hexdigest()
 
 
 class TensorFlowBackend:

@@ -83,10 +83,15 @@ class TrainingRows:
             _log.warning("%s is damaged, so no nearest rows are given", self._path)
             return [], np.empty((0, 0))
 
-    def examples(self) -> list[Example]:
-        """A long text is only its start."""
-        rows = (_neighbour(stored, 0) for stored in self._unpacked[0])
-        return [Example(own.row, (own.text,), own.label, own.row) for own in rows]
+    def whole_examples(self) -> tuple[list[Example], int]:
+        """And the number of the others, of whose texts only the start was kept."""
+        rows = [_neighbour(stored, 0) for stored in self._unpacked[0]]
+        whole = [
+            Example(own.row, (own.text,), own.label, own.row)
+            for own in rows
+            if len(own.text) <= _MOST_CHARACTERS // 2 or not own.text.endswith(" …")
+        ]
+        return whole, len(rows) - len(whole)
 
     def nearest(self, inferred: Inferred, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
         """For each row, the nearest first. A blank one has none."""

@@ -23,7 +23,7 @@ from spebert_tf.recipes.planning import plan as planning
 from spebert_tf.recipes.planning.plan import Plan
 from spebert_tf.runs import identity
 from spebert_tf.runs.config import Config, read_config
-from spebert_tf.runs.folder import has_begun
+from spebert_tf.runs.folder import OtherRunError, has_begun
 from spebert_tf.settings.automatic import OF_FINE_TUNING, TrainSettings
 from spebert_tf.tables.table import Table
 from spebert_tf.targets.cells import label_key, label_spelling
@@ -80,7 +80,7 @@ def plan_automatic(
 
     asked = dataclasses.replace(settings, pair_encoding=continuing.pair_encoding(given, encoder))
     choices = (
-        _stored_choices(folder, config, overwrite=given.overwrite)
+        _stored_choices(folder, config, given)
         or long_texts.choose(asked, problem, data)
         or choosing.choose(asked, problem, data, machine())
     )
@@ -111,11 +111,20 @@ def _row_weights(sample_weight: np.ndarray, data: Dataset) -> np.ndarray:
     return np.asarray(weights / weights.mean())
 
 
-def _stored_choices(folder: Path, config: Config, *, overwrite: bool) -> Choices | None:
-    saved = None if overwrite else read_config(folder)
-    if saved and saved.recipe and has_begun(folder, saved):
-        return None if identity.differences(saved, config) else Choices.of(saved)
-    return None
+def _stored_choices(folder: Path, config: Config, given: TrainSettings) -> Choices | None:
+    saved = None if given.overwrite else read_config(folder)
+    if not (saved and saved.recipe and has_begun(folder, saved)):
+        return None
+    if identity.differences(saved, config):
+        return None
+    choices = Choices.of(saved)
+    # --fine_tune=true is also the default, so a run's identity does not show that it was given.
+    if given.insists_on_fine_tuning and not choices.fine_tune:
+        raise OtherRunError(
+            f"{folder} holds a run whose encoder stayed frozen. To fine-tune, choose another "
+            "--output_dir, or pass --overwrite to replace that run."
+        )
+    return choices
 
 
 def _check(settings: TrainSettings, data: Dataset) -> None:

@@ -128,7 +128,13 @@ def _run_rows(run: Path | None, head: HeadSpec, split: str) -> Rows:
 def _kept_rows(run: Path | None, head: HeadSpec) -> Rows:
     """Those that the run keeps, for one whose file has gone, or that was trained on lists."""
     kept = TrainingRows.of_run(run) if run else None
-    return _as_rows(kept.examples(), head) if kept else {}
+    examples, cut = kept.whole_examples() if kept else ([], 0)
+    if cut:
+        _log.warning(
+            "%s training rows are left out, since the run keeps only the start of a long text",
+            f"{cut:,}",
+        )
+    return _as_rows(examples, head)
 
 
 def _as_rows(examples: Iterable[Example], head: HeadSpec) -> Rows:
