@@ -47,10 +47,10 @@ def export_model(
         raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
     source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
     model = loading.open_model(source)
-    if model.spec.windows and format != "onnx":
+    if model.spec.windows and format == "huggingface":
         raise SpebertError(
-            f"This model reads long texts in windows, which --format={format} cannot carry. Export "
-            "it with --format=onnx, or train with --max_seq_length=512 to read only their start."
+            "This model reads long texts in windows, which --format=huggingface cannot carry. "
+            "Choose another format, or train with --fine_tune=true, which reads only their start."
         )
     from spebert_tf.export import huggingface, notes, onnx_folder
 

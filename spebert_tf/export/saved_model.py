@@ -12,15 +12,18 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.core import children, files
+from spebert_tf.core.cores import keep_threads_within_quota
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.export import checks, costs, notes
 from spebert_tf.export.signatures import TEXT_INPUTS, Serving, part_input
 from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE
-from spebert_tf.inference.backends.tensorflow import TensorFlowBackend, full_precision
+from spebert_tf.inference.backends.base import Backend
+from spebert_tf.inference.backends.tensorflow import TensorFlowBackend, full_precision, share_gpus
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.stored_model import StoredModel
+from spebert_tf.modeling.long_texts import LongTextReader
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.modeling.storage import keras_model
 from spebert_tf.text.features import Featurizer
@@ -40,13 +43,17 @@ def export(
 ) -> dict[str, Any]:
     """The SavedModel appears only once it has passed. Returns the content of its description."""
     checks.check_target(folder, overwrite)
-    predictor = predictor_for(stored, "builtin", on_tensorflow=True)
-    model = keras_model(stored)
+    predictor = predictor_for(stored, "builtin", on_tensorflow=not stored.spec.windows)
+    keep_threads_within_quota()
+    share_gpus()
+    long_texts = LongTextReader(stored) if stored.spec.windows else None
+    model = long_texts.model if long_texts else keras_model(stored)
     default = model.spec.head(head or model.spec.heads[0].name)
-    signatures = Serving(model).signatures(default)
+    signatures = Serving(model, long_texts).signatures(default)
     # Tracking the Keras model would trace and store every layer; the graphs need only variables.
     root = tf.Module()
-    root.stored = [weight.variable for weight in model.named_weights(tagger=True).values()]
+    variables = [weight.variable for weight in model.named_weights(tagger=True).values()]
+    root.stored = variables + (long_texts.ngram_variables if long_texts else [])
     with files.atomic(folder.absolute()) as scratch, _root_logger_kept(), full_precision():
         try:
             tf.saved_model.save(root, str(scratch), signatures)
@@ -57,7 +64,8 @@ def export(
             named = {spec.name: spec for spec in model.spec.heads if spec.name in signatures}
             _verify(scratch, predictor, named | {"serving_default": default})
         else:
-            _verify_ids(scratch, model, default)
+            backend = predictor.backend if long_texts else TensorFlowBackend(model, None, tag=False)
+            _verify_ids(scratch, model, backend, default)
         stages = {"the built-in tagger": predictor}
         description = {
             "format_version": FORMAT_VERSION,
@@ -115,11 +123,10 @@ def _verify(folder: Path, predictor: Predictor, heads: dict[str, HeadSpec]) -> N
         checks.check_close(signature, _outputs(head, served), expected, head)
 
 
-def _verify_ids(folder: Path, model: SentenceModel, head: HeadSpec) -> None:
+def _verify_ids(folder: Path, model: SentenceModel, backend: Backend, head: HeadSpec) -> None:
     spec = model.spec
     featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, None)
     sequences = featurizer.encode([checks.PROBES[:1] * (1 + head.is_pair)])[0].sequences
-    backend = TensorFlowBackend(model, None, tag=False)
     ids, segments, _ = np.array(sequences).transpose(1, 0, 2)
     inputs = {"input_ids": ids, "input_mask": np.ones_like(ids), "segment_ids": segments}
     if spec.needs_parts:

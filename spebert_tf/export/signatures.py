@@ -11,6 +11,8 @@ from spebert_tf.export.graph_text import UnmatchedTokenizer
 from spebert_tf.model_folder.heads import HeadSpec
 from spebert_tf.model_folder.spec import ModelSpec
 from spebert_tf.modeling.dropout import Dropout
+from spebert_tf.modeling.layout import unpacked
+from spebert_tf.modeling.long_texts import LongTextReader
 from spebert_tf.modeling.model import SentenceModel
 from spebert_tf.targets.label_set import LabelSet
 from spebert_tf.text.batches import Batch
@@ -25,8 +27,9 @@ def part_input(spec: ModelSpec) -> str:
 
 
 class Serving:
-    def __init__(self, model: SentenceModel) -> None:
+    def __init__(self, model: SentenceModel, long_texts: LongTextReader | None = None) -> None:
         self._model = model
+        self._long_texts = long_texts
         self._spec = model.spec
 
     def signatures(self, default: HeadSpec) -> dict[str, Any]:
@@ -71,24 +74,36 @@ class Serving:
         # The encoder needs a sequence, so an empty batch gets one; callers cut its result off.
         filler = tf.fill([1 - tf.minimum(tf.size(texts[0]), 1)], "")
         ids, segments, lengths = self._featurize([tf.concat([t, filler], 0) for t in texts])
-        return _unpacked(ids, segments, segments * 0, lengths)
+        return unpacked(ids, segments, segments * 0, lengths)
 
-    def _answers(self, head: HeadSpec, vectors: tf.Tensor) -> _Outputs:
+    def _read(self, head: HeadSpec, batch: Batch, count: tf.Tensor, *, tag: bool) -> _Outputs:
+        """The answers for the batch's first `count` sequences."""
+        vectors = self._vectors(batch, tag=tag)[:count]
+        if self._long_texts:
+            return self._answers(head, vectors, self._long_texts.ngram_logits(batch)[:count])
+        return self._answers(head, vectors)
+
+    def _answers(
+        self, head: HeadSpec, vectors: tf.Tensor, added: tf.Tensor | None = None
+    ) -> _Outputs:
         layer = self._model.heads[head.name]
-        outputs = layer.predictions(layer.logits(vectors, Dropout()))
+        logits = layer.logits(vectors, Dropout())
+        outputs = layer.predictions(logits if added is None else logits + added)
         if not head.labels:
             return {"score": outputs}
         return {"probabilities": outputs, **_decoded(head, outputs)}
 
-    def _vectors(self, texts: Sequence[tf.Tensor], sequences_each: int) -> tf.Tensor:
-        vectors = self._model.embed(self._batch(texts), Dropout(), tag=True).vectors
-        return vectors[: tf.size(texts[0]) * sequences_each]
+    def _vectors(self, batch: Batch, *, tag: bool) -> tf.Tensor:
+        if self._long_texts:
+            return self._long_texts.vectors(batch)
+        return self._model.embed(batch, Dropout(), tag=tag).vectors
 
     def _predict(self, head: HeadSpec, texts: Sequence[tf.Tensor]) -> _Outputs:
-        return self._answers(head, self._vectors(texts, self._spec.sequences_of(head)))
+        count = tf.size(texts[0]) * self._spec.sequences_of(head)
+        return self._read(head, self._batch(texts), count, tag=True)
 
     def _embedding(self, text: tf.Tensor) -> _Outputs:
-        vectors = self._vectors([text], 1)
+        vectors = self._vectors(self._batch([text]), tag=True)[: tf.size(text)]
         return {"embedding": tf.math.l2_normalize(vectors, -1) if self._spec.normalize else vectors}
 
     def _parts(self, *texts: tf.Tensor) -> _Outputs:
@@ -122,8 +137,8 @@ class Serving:
             unpooled = next(part for part in range(len(pooled) + 1) if part not in pooled)
             part_ids = tf.where(part_ids > 0, pooled[0], unpooled)
         flat = (tf.boolean_mask(matrix, present) for matrix in (ids, segments, part_ids))
-        batch = _unpacked(*flat, tf.reduce_sum(tf.cast(present, tf.int32), 1))
-        return self._answers(head, self._model.embed(batch, Dropout()).vectors[:rows])
+        batch = unpacked(*flat, tf.reduce_sum(tf.cast(present, tf.int32), 1))
+        return self._read(head, batch, rows, tag=False)
 
 
 def _decoded(head: HeadSpec, probabilities: tf.Tensor) -> _Outputs:
@@ -134,12 +149,6 @@ def _decoded(head: HeadSpec, probabilities: tf.Tensor) -> _Outputs:
     has_threshold = [label in head.thresholds for label in head.labels]
     ranks = probabilities + tf.where(has_threshold, tf.where(reached, 1.0, -2.0), 0.0)
     return {"label": tf.gather(tf.constant(head.labels), tf.argmax(ranks, -1))}
-
-
-def _unpacked(*fields: tf.Tensor) -> Batch:
-    """A batch that gives each sequence its own row of attention's grid."""
-    ids, segments, parts, lengths = fields
-    return Batch(ids, segments, parts, lengths, tf.range(tf.size(lengths)) * tf.reduce_max(lengths))
 
 
 def _traced(function: Callable[..., _Outputs], inputs: dict[str, Any]) -> Any:

@@ -21,3 +21,9 @@ class Layout(NamedTuple):
         sequence_ids = tf.searchsorted(ends, tokens, side="right")
         starts = ends - batch.lengths
         return cls(starts, sequence_ids, tokens - tf.gather(starts, sequence_ids))
+
+
+def unpacked(*fields: tf.Tensor) -> Batch:
+    """A batch that gives each sequence its own row of attention's grid."""
+    ids, segments, parts, lengths = fields
+    return Batch(ids, segments, parts, lengths, tf.range(tf.size(lengths)) * tf.reduce_max(lengths))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.model_folder.shapes import NGRAM_WEIGHTINGS
 from spebert_tf.targets.label import Label
 from spebert_tf.trust.familiarity import logit, sigmoid
 
@@ -44,9 +45,11 @@ def in_weights(model: "StoredModel") -> "StoredModel":
             shifts, name = np.array(stored["shifts"]), f"heads.{head.name}"
             if head.kind in _LOGISTIC_GAINS:
                 shifts = np.diff(shifts) / _LOGISTIC_GAINS[head.kind]
-            for part, shift in (("weight", 0), ("bias", shifts)):
-                scaled = weights[f"{name}.{part}"] * stored["scale"] + shift
-                weights[f"{name}.{part}"] = scaled.astype(np.float32)
+            added = {f"{name}.weight": 0, f"{name}.bias": shifts}
+            if model.spec.has_ngram_head:
+                added |= {f"ngrams.{weighting}.weight": 0 for weighting in NGRAM_WEIGHTINGS}
+            for key, shift in added.items():
+                weights[key] = (weights[key] * stored["scale"] + shift).astype(np.float32)
             head = dataclasses.replace(head, held_out=None)  # Its thresholds were for the old ones.
         heads.append(head)
     spec = dataclasses.replace(model.spec, heads=tuple(heads))

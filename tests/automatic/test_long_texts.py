@@ -103,10 +103,30 @@ def test_the_server_reads_whole_texts(long_run):
     assert [answer[0]["label"] for answer in answers] == ["praise", "complaint"]
 
 
-@pytest.mark.parametrize("format", ["savedmodel", "huggingface"])
-def test_the_other_formats_refuse_by_name(long_run, format, tmp_path):
-    with pytest.raises(SpebertError, match=f"windows, which --format={format} cannot carry"):
-        spebert_tf.export_model(long_run.folder, tmp_path / "out", format=format)
+def test_the_saved_model_reads_whole_texts_with_their_calibration(long_run, tmp_path):
+    import tensorflow as tf
+
+    sample = [*reports(30, 300), *((text, "praise") for text, _ in reports(20, 400))]
+    spebert_tf.calibrate(long_run.folder, tmp_path / "live", *zip(*sample, strict=True))
+    spebert_tf.export_model(tmp_path / "live", tmp_path / "out")
+    texts = [report(n, "not good the", n) for n in (0, 123, 124, 249, 250, 3000, LONGEST_TEXT)]
+    model, saved = spebert_tf.load(tmp_path / "live"), tf.saved_model.load(str(tmp_path / "out"))
+    expected = [list(p.probabilities.values()) for p in model.predict(texts)]
+    found = saved.signatures["serving_default"](text=tf.constant(texts))
+    np.testing.assert_allclose(found["probabilities"], expected, atol=1e-4)
+
+    rows = [[2, *own, 3] for own in model.vocabulary.ids(texts[:-1])]
+    ids = tf.ragged.constant(rows).to_tensor()
+    inputs = {"input_ids": ids, "input_mask": tf.sign(ids), "segment_ids": ids * 0}
+    found = saved.signatures["from_ids"](**inputs)
+    np.testing.assert_allclose(found["probabilities"], expected[:-1], atol=1e-4)
+    found = saved.signatures["from_ids"](**{name: own[:0] for name, own in inputs.items()})
+    assert found["probabilities"].shape == (0, 2)
+
+
+def test_a_hugging_face_folder_is_refused_with_the_flag_that_allows_one(long_run, tmp_path):
+    with pytest.raises(SpebertError, match=r"huggingface cannot carry.*--fine_tune=true"):
+        spebert_tf.export_model(long_run.folder, tmp_path / "out", format="huggingface")
 
 
 def test_it_calibrates_and_rejects_foreign_texts(long_run, tmp_path):
