@@ -86,7 +86,7 @@ def test_a_pickle_refuses_a_folder_that_has_changed(demo_run, toy_encoder, expor
     ("name", "fingerprint"),
     [
         ("classifier", "FP_classifier"),
-        ("train", "FP_train"),
+        ("numbers", "FP_numbers"),
         ("encoder", "FP_encoder"),
         ("onnx", "FP_onnx"),
     ],
