@@ -85,10 +85,10 @@ def test_a_pickle_refuses_a_folder_that_has_changed(demo_run, toy_encoder, expor
 @pytest.mark.parametrize(
     ("name", "fingerprint"),
     [
-        ("classifier", "FP_classifier"),
-        ("numbers", "FP_numbers"),
-        ("encoder", "FP_encoder"),
-        ("onnx", "FP_onnx"),
+        ("classifier", "d8140419f21f35983e3965b267a5e0b430720334538e7152ab1bf505c0f62513"),
+        ("numbers", "18fb7bbcfb2608da7456838ed5af3e8e391789b214806194ee471fa0c157b9ad"),
+        ("encoder", "314b8393916b715a11bae3628ea55c2d038b3e485c49b90b17776492b4186847"),
+        ("onnx", "dee6c7e6f3618a3464bcaf87ef66e0d1c120aabdf4a4a575f19b8db73deda635"),
     ],
 )
 def test_a_pickle_of_release_0_2_opens_unless_its_folder_has_changed(name, fingerprint):
