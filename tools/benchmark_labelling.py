@@ -112,9 +112,7 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
     """
     task, random = embedded(BANKING, options.output_dir), np.random.default_rng(0)
     rows = random.integers(len(task.texts), size=options.rows)
-    texts = [
-        f"{text.strip()} (ticket {number})" for number, text in enumerate(task.texts[rows])
-    ]
+    texts = [f"{text.strip()} (ticket {number})" for number, text in enumerate(task.texts[rows])]
     for state in ("embedding", "embedded"):
         file = write_table(scratch / state / "big.csv", id=range(len(texts)), text=texts)
         if state == "embedded":

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from spebert_tf.learning.learner import Learner
 from spebert_tf.learning.linear import Calibration, Linear
-from spebert_tf.model_folder.shapes import NGRAM_WEIGHTINGS
+from spebert_tf.model_folder.spec import NGRAM_WEIGHTINGS
 from spebert_tf.text.ngrams import ngram_columns
 
 Sparse: TypeAlias = scipy.sparse.csr_array

@@ -4,7 +4,7 @@ import numpy as np
 
 from spebert_tf.hub.tensors import dense_shapes
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.model_folder.spec import NGRAM_WEIGHTINGS, ModelSpec
 from spebert_tf.parts.names import PARTS
 
 TAGGER_WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger sees.
@@ -12,7 +12,6 @@ TAGGER_WINDOW = (-2, -1, 0, 1)  # The tokens around each one that the tagger see
 # unscaled logit would hardly leave zero in a whole run.
 PART_LOGIT_SCALE = 100.0
 NGRAM_TABLE = "ngram_embeddings.weight"  # A student's, which is stored only inside its graph.
-NGRAM_WEIGHTINGS = ("counts", "presence")  # See learning/ngrams.py.
 
 
 def score_bins(score_range: tuple[float, float]) -> np.ndarray:

@@ -16,6 +16,7 @@ from spebert_tf.parts.rules import Rules
 from spebert_tf.parts.tree import ParserInfo
 
 LONGEST_TEXT = 32_768  # Tokens, for a model that reads in windows.
+NGRAM_WEIGHTINGS = ("counts", "presence")  # See learning/ngrams.py.
 
 
 class Windows(NamedTuple):

@@ -7,7 +7,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from spebert_tf.model_folder.shapes import NGRAM_WEIGHTINGS
+from spebert_tf.model_folder.spec import NGRAM_WEIGHTINGS
 from spebert_tf.model_folder.stored_model import StoredModel
 from spebert_tf.modeling.dropout import Dropout
 from spebert_tf.modeling.layout import Layout, unpacked

@@ -5,8 +5,8 @@ Shapes: B sequences, T tokens in all, G distinct n-grams in all, U units of outp
 
 import numpy as np
 
-from spebert_tf.model_folder.shapes import NGRAM_TABLE, NGRAM_WEIGHTINGS
-from spebert_tf.model_folder.spec import ModelSpec
+from spebert_tf.model_folder.shapes import NGRAM_TABLE
+from spebert_tf.model_folder.spec import NGRAM_WEIGHTINGS, ModelSpec
 from spebert_tf.onnx_graph.arithmetic import int8_lookup
 from spebert_tf.onnx_graph.graph import Value
 from spebert_tf.onnx_graph.layout import Layout

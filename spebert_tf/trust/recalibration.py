@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.shapes import NGRAM_WEIGHTINGS
+from spebert_tf.model_folder.spec import NGRAM_WEIGHTINGS
 from spebert_tf.targets.label import Label
 from spebert_tf.trust.familiarity import logit, sigmoid
 

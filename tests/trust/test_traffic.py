@@ -168,7 +168,8 @@ def test_do_predict_gives_a_calibrated_copys_probabilities(toy_settings, tmp_pat
 
 
 def test_a_tagger_that_is_added_later_leaves_the_references(toy_settings, tmp_path):
-    own = {"task": "demo", "fusion": "concat", "max_steps": 1, "num_folds": 1}
+    file = toys.write_csv(tmp_path / "train.csv", [("text", "label"), *toys.demo_rows()])
+    own = {"train_file": file, "fusion": "concat", "max_steps": 1, "num_folds": 1}
     settings = toy_settings(tmp_path / "run", spebert_tf.TrainSettings, **own)
     before = loading.open_model(str(spebert_tf.train(settings).folder))
     spebert_tf.train(dataclasses.replace(settings, tagger_tokens=200))
