@@ -3,8 +3,8 @@
 
 To add a result, copy the report.json of `spebert reproduce` there. A file named
 ENCODER-TABLE-NAME.json becomes a section. The files in base/ set SpeBERT against BERT on BERT-base,
-and become the rows of one table. Those in stsb/ are of other encoders, and are named by the prose,
-which is in results.md.jinja, beside this script.
+and become the rows of one table. Those in stsb/ and controls/ are from `spebert compare`, and are
+named by the prose, which is in results.md.jinja, beside this script.
 """
 
 import dataclasses
@@ -89,6 +89,13 @@ def without_and_with_parts(name: str) -> str:
     return f"{points(plain.mean)} | {points(parts.mean)} | {gain(parts)}"
 
 
+def with_control(name: str) -> str:
+    """The cells of runs without parts, with parts and with all tokens, in that order."""
+    settings = Report.read(DOCS / "results" / "controls" / f"{name}.json").comparisons[0].settings
+    scores = [f"{points(each.mean)} ± {points(each.spread)}" for each in settings]
+    return " | ".join([str(len(settings[0].values)), *scores, *map(gain, settings[1:])])
+
+
 def distance(comparison: Comparison) -> tuple[int, int]:
     """From the paper's row: the scores that are missing, and then the departures."""
     missing = sum(setting.mean is None for setting in comparison.settings)
@@ -111,6 +118,7 @@ def table_4(measured: list[Comparison]) -> list[Comparison]:
 
 def page() -> str:
     pairs = [bert_and_spebert(c) for report in reports("base/*.json") for c in report.comparisons]
+    controls = [c for report in reports("controls/*.json") for c in report.comparisons]
     template = jinja2.Template(
         (TOOLS / "results.md.jinja").read_text(),
         undefined=jinja2.StrictUndefined,
@@ -122,10 +130,11 @@ def page() -> str:
         template.render(
             table_4=list(map(base_row, first)),
             others=sorted(base_row(each) for each in pairs if each not in first),
-            made_with=Report("", "", pairs).made_with,
+            made_with=Report("", "", pairs + controls).made_with,
             speedy=reports(SPEEDY)[0],
             points=points,
             sections=sections,
+            with_control=with_control,
             stsb=without_and_with_parts,
         )
     )
