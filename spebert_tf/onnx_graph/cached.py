@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,8 +28,8 @@ def encoder_graph(model: StoredModel) -> Iterator[Path]:
             stack.enter_context(cache.building(folder))
             if not _is_whole(folder):
                 _build(model, folder)
-                _remove_least_used(folder.parent)
-            os.utime(folder)
+            os.utime(folder, ns=(time.time_ns(),) * 2)  # The file system's own clock is coarser.
+            _remove_least_used(folder.parent)
         except (SpebertError, OSError):  # A server's home is often read-only.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "graph")
             _build(model, folder)
