@@ -23,7 +23,6 @@ from spebert_tf.settings.commands import COMMAND_SETTINGS
 
 TOOLS = Path(__file__).parent
 DOCS = TOOLS.parent / "docs"
-SPEEDY = "base-speedy5-all.json"
 PLOTTED = "tiny-5-*.json"
 CHOSEN_BY_TABLE = ("task", "bert_model", "fusion")
 DEPARTURES = {
@@ -131,7 +130,9 @@ def page() -> str:
             table_4=list(map(base_row, first)),
             others=sorted(base_row(each) for each in pairs if each not in first),
             made_with=Report("", "", pairs + controls).made_with,
-            speedy=reports(SPEEDY)[0],
+            speedy=reports("base-speedy5-all.json")[0].comparisons,
+            shortened=reports("base-speedy5-short.json")[0].comparisons,
+            gain=gain,
             points=points,
             sections=sections,
             with_control=with_control,
