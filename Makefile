@@ -32,6 +32,9 @@ demo: setup
 	    "The grain was terrible." "Our guide explained everything patiently." \
 	    "The zip broke after two days."
 	@$(BIN)/spebert parts "The grain was terrible." "Our guide explained everything patiently."
+	@echo
+	$(BIN)/python run_classifier.py --task=demo --bert_model=tiny --fusion=wmean \
+	    --num_train_epochs=15 --output_dir=runs/demo-spebert --overwrite
 
 test: setup
 	@$(BIN)/spebert download --parser=spacy --language=en,zh
