@@ -6,28 +6,34 @@ TensorFlow takes seconds to import.
 
 import importlib
 import os
+import sys
+import types
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from spebert_tf.api import train
+    from spebert_tf.apps.labelling.api import label
+    from spebert_tf.apps.labelling.settings import LabelSettings
+    from spebert_tf.apps.summaries.api import summarize
     from spebert_tf.core.errors import SpebertError
-    from spebert_tf.export.api import export_model
+    from spebert_tf.core.settings.commands import (
+        ClassifierSettings,
+        MultitaskSettings,
+        SimilaritySettings,
+        TrainSettings,
+    )
     from spebert_tf.inference.answers import Prediction
     from spebert_tf.inference.calibrating import calibrate
     from spebert_tf.inference.explaining.evidence import Phrase
     from spebert_tf.inference.explaining.neighbours import Neighbour
+    from spebert_tf.inference.export.api import export_model
     from spebert_tf.inference.loading import load
     from spebert_tf.inference.predictor import Predictor
-    from spebert_tf.labelling.api import label
-    from spebert_tf.labelling.settings import LabelSettings
-    from spebert_tf.modeling.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
-    from spebert_tf.modeling.pooling import PartPooling
-    from spebert_tf.recipes.api import train
-    from spebert_tf.recipes.distilling.api import distill
+    from spebert_tf.models.keras.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
+    from spebert_tf.models.keras.pooling import PartPooling
+    from spebert_tf.recipes.distill.api import distill
     from spebert_tf.recipes.estimators import TextClassifier, TextRegressor
     from spebert_tf.runs.folder import Run
-    from spebert_tf.settings.automatic import TrainSettings
-    from spebert_tf.settings.papers import ClassifierSettings, MultitaskSettings, SimilaritySettings
-    from spebert_tf.summaries.api import summarize
 
 __version__ = "0.3.0"
 __all__ = [
@@ -58,23 +64,27 @@ __all__ = [
 ]
 _MODULES = {
     "core.errors": ("SpebertError",),
-    "settings.automatic": ("TrainSettings",),
-    "settings.papers": ("ClassifierSettings", "MultitaskSettings", "SimilaritySettings"),
+    "core.settings.commands": (
+        "ClassifierSettings",
+        "MultitaskSettings",
+        "SimilaritySettings",
+        "TrainSettings",
+    ),
     "inference.loading": ("load",),
     "inference.calibrating": ("calibrate",),
     "inference.answers": ("Prediction",),
     "inference.explaining.evidence": ("Phrase",),
     "inference.explaining.neighbours": ("Neighbour",),
     "inference.predictor": ("Predictor",),
-    "labelling.api": ("label",),
-    "labelling.settings": ("LabelSettings",),
-    "modeling.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
-    "modeling.pooling": ("PartPooling",),
-    "recipes.distilling.api": ("distill",),
-    "recipes.api": ("train",),
+    "apps.labelling.api": ("label",),
+    "apps.labelling.settings": ("LabelSettings",),
+    "models.keras.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
+    "models.keras.pooling": ("PartPooling",),
+    "recipes.distill.api": ("distill",),
+    "api": ("train",),
     "recipes.estimators": ("TextClassifier", "TextRegressor"),
-    "export.api": ("export_model",),
-    "summaries.api": ("summarize",),
+    "inference.export.api": ("export_model",),
+    "apps.summaries.api": ("summarize",),
     "runs.folder": ("Run",),
 }
 
@@ -91,3 +101,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+# A pickle names the module of each class in it. These are the modules, and their parents, in which
+# earlier releases had public classes.
+for _name in (
+    "settings", "settings.automatic", "settings.papers", "labelling", "labelling.settings",
+    "modeling", "modeling.fusion", "modeling.pooling", "training", "training.run_folder",
+):  # fmt: skip
+    _moved = sys.modules[f"{__name__}.{_name}"] = types.ModuleType(f"{__name__}.{_name}")
+    vars(_moved).update(__getattr__=__getattr__, __path__=[])

@@ -12,7 +12,7 @@ import pytest
 
 import spebert_tf
 from spebert_tf.core import cache
-from spebert_tf.parts import installed
+from spebert_tf.text.parts import installed
 from tests import toys
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

@@ -4,24 +4,27 @@ import dataclasses
 import json
 import logging
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import spebert_tf
 from spebert_tf.cli.main import run
-from spebert_tf.parts.cache import ParseCache
-from spebert_tf.records.reader import Records
+from spebert_tf.core.settings.commands import COMMAND_SETTINGS
+from spebert_tf.engine.records.reader import Records
+from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.runs.config import Config
 from spebert_tf.runs.identity import default_folder
-from spebert_tf.settings.commands import COMMAND_SETTINGS
+from spebert_tf.text.parts.cache import ParseCache
 from tests import toys
 from tests.fixtures.write import observed, settings_of
 
+FIXTURES = Path(__file__).with_name("fixtures")
 
-@pytest.fixture(
-    params=sorted(Path(__file__).with_name("fixtures").glob("v*")), ids=lambda p: p.name
-)
+
+@pytest.fixture(params=sorted(FIXTURES.glob("v*")), ids=lambda p: p.name)
 def expected(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
     return json.loads(Path("expected.json").read_text())
@@ -61,3 +64,42 @@ def test_the_parse_cache_gives_its_trees(expected, monkeypatch):
     trees = ParseCache(parser).get(starts)  # Only the start of a text that is cut gets parsed.
     assert len(trees) == 12
     assert all(tree[-1].end == len(text) for text, tree in trees.items())
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("pickles/*")), ids=lambda p: p.stem)
+def test_a_pickle_of_an_earlier_release_opens_in_a_new_process(path):
+    script = """
+import pickle, sys, numpy
+stored = pickle.load(open(sys.argv[1], "rb"))
+found = stored["estimator"].predict_proba(["The room was warm.", "It never worked"])
+numpy.testing.assert_allclose(found, stored["probabilities"], atol=1e-4)
+assert stored["predictions"][0].label in stored["estimator"].classes_
+assert {settings.seed for settings in stored["settings"]} == {7}
+"""
+    subprocess.run([sys.executable, "-c", script, path], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(
+    ("name", "fingerprint"),
+    [
+        ("frozen", "d459ee363fbeed3ad6e66960daafa8a21114e7059bc13f7e3785eb27cb0002e1"),
+        ("calibrated", "a8acbbb8e97ad7673a59222c02d478709eba14ae6e79f54f91733610d69ca5f3"),
+        ("student", "809eb23cd5ac2fa1ccc47823b4ad1b3471779670d697dda5ee37db1e20ac06d9"),
+        ("encoder", "eab0de714605cbe6c5b233a8b7538f7bbda11faf715f990ab565daa52f44512e"),
+        ("numbers", "e459f3b58a92fa72cb82dca87ff539a753aaf7530ddfa18e6c77553b9a37f335"),
+        ("long", "7a6b8b9ee67ecb039d52f78d5b8992a5233d76c07287d08fcc5af74d13cd364c"),
+        ("../v2/numbers", "a769660b58e738f30296905a63c8d97f6dee2f95d4b673543937430164de8f92"),
+    ],
+)
+def test_a_model_keeps_the_fingerprint_that_pickles_and_caches_of_release_0_3_hold(
+    name, fingerprint
+):
+    assert spebert_tf.load(FIXTURES / "v3" / name, parser="builtin").fingerprint == fingerprint
+
+
+def test_a_new_field_changes_a_fingerprint_only_where_it_is_used():
+    spec = ModelSpec.read(FIXTURES / "v3" / "numbers")
+    later = dataclasses.make_dataclass("Later", [("new", int, 0)], bases=(ModelSpec,), frozen=True)
+    assert (
+        later(**vars(spec)).identity() == spec.identity() != later(**vars(spec), new=1).identity()
+    )

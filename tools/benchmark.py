@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spebert_tf.cli import flags
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.settings.options import Options, option
+from spebert_tf.core.settings.options import Options, option
 
 SUITES = ("base", "stsb", "tiny", "roberta", "modernbert", "encode", "heads", "scaling", "predict")
 

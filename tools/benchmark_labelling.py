@@ -21,10 +21,10 @@ import requests
 from benchmarks.labelling_tasks import ENCODER, Task, embedded, fill_cache, rows_of, write_table
 
 import spebert_tf
-from spebert_tf.inference.predictor import unit
-from spebert_tf.labelling.api import serving
-from spebert_tf.labelling.model import Model, fit_model
-from spebert_tf.labelling.session import Session
+from spebert_tf.apps.labelling.api import serving
+from spebert_tf.apps.labelling.model import PageModel, fit_model
+from spebert_tf.apps.labelling.session import Session
+from spebert_tf.core.arrays import unit
 
 BANKING, BANKING_TEST = "banking_full.train", "banking_10shot.test"
 LABELS_GIVEN = 400
@@ -39,13 +39,13 @@ _TIME_A_KEY = """() => { window.took = new Promise((resolve) => {
 }); }"""
 
 
-def accuracy(model: Model | None, session: Session, task: Task) -> float:
+def accuracy(model: PageModel | None, session: Session, task: Task) -> float:
     assert model is not None
     answers = model.guess(task.vectors).answers
     return float(np.mean([session.project.labels.names(a)[0] for a in answers] == task.labels))
 
 
-def in_random_order(session: Session, pool: Task, count: int) -> Model | None:
+def in_random_order(session: Session, pool: Task, count: int) -> PageModel | None:
     """The same learner, with the labels' names, on the first rows. It trains on all of them."""
     labels = session.project.labels
     names = session.learner.vectors.of_examples(entry.example for entry in labels.in_use)

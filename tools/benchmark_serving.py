@@ -20,9 +20,9 @@ from benchmarks.race import median_ratio
 import spebert_tf
 from spebert_tf.cli import flags
 from spebert_tf.cli.scores import print_table
+from spebert_tf.core.settings.options import Options, option
 from spebert_tf.data import tasks
-from spebert_tf.export.api import export_model
-from spebert_tf.settings.options import Options, option
+from spebert_tf.inference.export.api import export_model
 
 _OURS = "spebert_tf, int8"
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import spebert_tf
 from spebert_tf.data import tasks
-from spebert_tf.hub.encoders import open_encoder
+from spebert_tf.models.hub.encoders import open_encoder
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests import families, toys

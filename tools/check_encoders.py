@@ -16,11 +16,11 @@ import tensorflow as tf
 
 import spebert_tf
 from spebert_tf.data import tasks
-from spebert_tf.export.tokenizer import GraphTokenizer
-from spebert_tf.hub.encoders import open_encoder
-from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.layout import Layout
-from spebert_tf.modeling.pretrained import pretrained_model
+from spebert_tf.inference.export.graph_tokenizer import GraphTokenizer
+from spebert_tf.models.hub.encoders import open_encoder
+from spebert_tf.models.keras.dropout import Dropout
+from spebert_tf.models.keras.layout import Layout
+from spebert_tf.models.keras.storage import pretrained_model
 from spebert_tf.text.batches import make_batch
 from spebert_tf.text.features import Featurizer
 

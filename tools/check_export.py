@@ -13,10 +13,9 @@ import numpy as np
 
 from spebert_tf.cli.scores import print_table
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.experiments.finished import FinishedRun
-from spebert_tf.recipes.planning.spebert import plan_task
-from spebert_tf.settings.commands import COMMAND_SETTINGS
-from spebert_tf.settings.papers import TaskSettings
+from spebert_tf.core.settings.commands import COMMAND_SETTINGS, TaskSettings
+from spebert_tf.papers.experiments.finished import FinishedRun
+from spebert_tf.papers.spebert.plan import plan_task
 
 
 def main(folder: Path, export_dir: Path) -> None:
@@ -25,12 +24,12 @@ def main(folder: Path, export_dir: Path) -> None:
     if not isinstance(settings, TaskSettings) or not run.config.parser or "dev" not in run.metrics:
         raise SpebertError(f"{folder} must be a SpeBERT run with a parser and a dev set.")
     plan = plan_task(settings)
-    from spebert_tf.export.saved_model import call_in_new_process
-    from spebert_tf.export.signatures import TEXT_INPUTS
+    from spebert_tf.inference.export.saved_model import call_in_new_process
+    from spebert_tf.inference.export.signatures import TEXT_INPUTS
     from spebert_tf.text.features import Featurizer
 
     (dataset,) = plan.datasets.values()
-    examples = [example for example in dataset.splits["dev"].examples if example.target is not None]
+    examples = [example for example in dataset.splits["dev"].examples if example.answer is not None]
     texts = [example.texts for example in examples]
     calls = [
         (
@@ -46,9 +45,9 @@ def main(folder: Path, export_dir: Path) -> None:
         return [value for output in outputs for value in output.get(name, ())]
 
     metric = run.usual_metric("dev")
-    answers = np.array(served("label" if dataset.target.labels else "score"))
-    target = dataset.target
-    gold, predicted = target.encode([e.target for e in examples]), target.encode(answers.tolist())
+    answers = np.array(served("label" if dataset.question.labels else "score"))
+    target = dataset.question
+    gold, predicted = target.encode([e.answer for e in examples]), target.encode(answers.tolist())
     score = target.score(gold, predicted.astype(int) if target.labels else predicted)[metric]
 
     vocabulary = plan.encoder.vocabulary

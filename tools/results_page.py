@@ -16,10 +16,10 @@ import jinja2
 
 from spebert_tf.cli import flags
 from spebert_tf.core import files
-from spebert_tf.experiments import charts, tables
-from spebert_tf.experiments.comparison import Comparison, Setting
-from spebert_tf.experiments.report import Report, heading_of
-from spebert_tf.settings.commands import COMMAND_SETTINGS
+from spebert_tf.core.settings.commands import COMMAND_SETTINGS
+from spebert_tf.papers.experiments import charts, tables
+from spebert_tf.papers.experiments.comparison import Comparison, Setting
+from spebert_tf.papers.experiments.report import TableReport, heading_of
 
 TOOLS = Path(__file__).parent
 DOCS = TOOLS.parent / "docs"
@@ -33,8 +33,8 @@ DEPARTURES = {
 }
 
 
-def reports(pattern: str) -> list[Report]:
-    return [Report.read(path) for path in sorted((DOCS / "results").glob(pattern))]
+def reports(pattern: str) -> list[TableReport]:
+    return [TableReport.read(path) for path in sorted((DOCS / "results").glob(pattern))]
 
 
 def sections(pattern: str) -> str:
@@ -84,13 +84,17 @@ def base_row(comparison: Comparison) -> list[str]:
 
 
 def without_and_with_parts(name: str) -> str:
-    plain, parts = Report.read(DOCS / "results" / "stsb" / f"{name}.json").comparisons[0].settings
+    plain, parts = (
+        TableReport.read(DOCS / "results" / "stsb" / f"{name}.json").comparisons[0].settings
+    )
     return f"{points(plain.mean)} | {points(parts.mean)} | {gain(parts)}"
 
 
 def with_control(name: str) -> str:
     """The cells of runs without parts, with parts and with all tokens, in that order."""
-    settings = Report.read(DOCS / "results" / "controls" / f"{name}.json").comparisons[0].settings
+    settings = (
+        TableReport.read(DOCS / "results" / "controls" / f"{name}.json").comparisons[0].settings
+    )
     scores = [f"{points(each.mean)} ± {points(each.spread)}" for each in settings]
     return " | ".join([str(len(settings[0].values)), *scores, *map(gain, settings[1:])])
 
@@ -129,7 +133,7 @@ def page() -> str:
         template.render(
             table_4=list(map(base_row, first)),
             others=sorted(base_row(each) for each in pairs if each not in first),
-            made_with=Report("", "", pairs + controls).made_with,
+            made_with=TableReport("", "", pairs + controls).made_with,
             speedy=reports("base-speedy5-all.json")[0].comparisons,
             shortened=reports("base-speedy5-short.json")[0].comparisons,
             gain=gain,

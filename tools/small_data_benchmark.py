@@ -117,7 +117,7 @@ def matching_pairs(task: str) -> list[tuple[str, str]]:
 def retrieval(task: str, seed: int, run: Path) -> dict[str, Any]:
     """Trains on 3,200 distinct pairs, and scores 1,000 others, tuned and untuned."""
     import spebert_tf
-    from spebert_tf.targets import match
+    from spebert_tf.data.questions import match
 
     pairs = random.Random(0).sample(list(dict(matching_pairs(task)).items()), 4200)
     train(write_rows(run.with_suffix(".csv"), ["question", "answer"], pairs[1000:]), run, seed)

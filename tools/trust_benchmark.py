@@ -21,14 +21,14 @@ import scipy.stats
 import spebert_tf
 from spebert_tf.cli import flags
 from spebert_tf.cli.scores import print_table
-from spebert_tf.data.duplicates import first_of_each
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.core.settings.options import Options, option
+from spebert_tf.data.examples import first_of_each
 from spebert_tf.inference import evaluating
-from spebert_tf.inference.inferred import joined
-from spebert_tf.inference.policy import Policy
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.settings.options import Options, option
-from spebert_tf.trust import acceptance, familiarity, held_out, recalibration, recall, traffic
-from spebert_tf.trust.acceptance import Evidence
+from spebert_tf.inference.answers import Policy
+from spebert_tf.models.stored import calibration
+from spebert_tf.text.spans import joined
+from spebert_tf.trust import acceptance, familiarity, recalibration, recall
 
 _CHATBOTS = ("sofmattress", "powerplay11")
 _CLOSED = ("banking_10shot", "trec_200", "emotion_500")  # Every test row has a label.
@@ -66,14 +66,14 @@ class Task:
         self.examples = evaluating.read_examples(path, TableSettings(), self.head)
         self.texts = [example.texts for example in self.examples]
         self.rows = joined(self.model.infer(self.texts), vectors=False).evidence(self.head)
-        self.target = dataclasses.replace(self.head.target, labels=(*self.head.labels, _NONE))
-        self.gold = self.target.encode([example.target for example in self.examples])
+        self.question = dataclasses.replace(self.head.question, labels=(*self.head.labels, _NONE))
+        self.gold = self.question.encode([example.answer for example in self.examples])
 
 
 def none_of_these(task: Task) -> list[object]:
     policy = Policy(none_label=_NONE)
     scores = evaluating.assess(task.model, task.head, task.examples, "", policy).scores
-    never = float(np.mean(task.head.target.decode(task.rows.outputs) == task.gold))
+    never = float(np.mean(task.head.question.decode(task.rows.outputs) == task.gold))
     return [task.name, never, scores["accuracy"], scores["familiarity_auroc"]]
 
 
@@ -82,7 +82,7 @@ def drift(task: Task) -> list[object]:
     warns = familiarity.has_drifted(task.head, int(unfamiliar.sum()), len(unfamiliar))
     usual = (familiarity.rule_of(task.head) or {})["share"]
     outcome = acceptance.rule_of(task.head, 0.9).outcome(task.rows, task.gold)
-    error = task.target.score_outputs(task.gold, task.rows.outputs)["calibration_error"]
+    error = task.question.score_outputs(task.gold, task.rows.outputs)["calibration_error"]
     return [
         task.name,
         error,
@@ -105,7 +105,7 @@ def calibrated(
     random, groups, results = np.random.default_rng(0), first_of_each(task.examples), []
     for _ in range(settings.draws):
         sample, others = np.split(random.permutation(len(task.gold)), [settings.sample_rows])
-        sample = sample[held_out.one_of_each(groups[sample])]
+        sample = sample[calibration.one_of_each(groups[sample])]
         head = traffic.calibrated(
             task.rows.take(sample),
             task.gold[sample],

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from spebert_tf.core.errors import SpebertError, suggestion
-from spebert_tf.settings.options import Options
+from spebert_tf.core.settings.options import Options
 
 _O = TypeVar("_O", bound=Options)
 _DEFINERS: dict[type, Any] = {

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.columns import Columns, Schema, find_columns
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.core.settings.options import Options, option
+from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import Example
-from spebert_tf.data.files import open_table
-from spebert_tf.data.layout import FileLayout
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.tables.table import Table, memory_table
 from spebert_tf.inference import evaluating, loading
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.settings.options import Options, option
-from spebert_tf.tables.table import Table, memory_table
+from spebert_tf.models.stored.spec import HeadSpec
 
 _log = logging.getLogger(__name__)
 

@@ -7,12 +7,13 @@ import logging
 import os
 import signal
 import sys
+import typing
 from collections.abc import Sequence
 
 from spebert_tf import __version__
 from spebert_tf.cli import flags
-from spebert_tf.core.cores import keep_threads_within_quota
 from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, printable, suggestion
+from spebert_tf.core.processes import keep_threads_within_quota
 
 COMMANDS = {
     "label": "label a file in a browser, with a model that helps and says when to stop",
@@ -66,7 +67,10 @@ def run(arguments: Sequence[str]) -> int:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:
-        lacks = f"This command needs {error.name}, which this install lacks. See docs/install.md."
+        lacks = (
+            f"This command needs {error.name}, which this install lacks. See "
+            "docs/guides/install.md."
+        )
         print(f"error: {lacks}", file=sys.stderr)
         return 2
     except MemoryError:
@@ -95,14 +99,15 @@ def _dispatch(arguments: list[str]) -> None:
         )
     else:
         module = importlib.import_module(f"spebert_tf.cli.commands.{name}")
+        declared = typing.get_type_hints(module.run)["flags"]
         takes = getattr(module, "ARGUMENTS", "")
         if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
             print(
                 f"usage: spebert {name} [FLAGS] "
-                f"{takes}\n\n{module.__doc__}\n\n{flags.describe(module.Flags)}"
+                f"{takes}\n\n{module.__doc__}\n\n{flags.describe(declared)}"
             )
             return
-        settings, positional = flags.parse(module.Flags, rest)
+        settings, positional = flags.parse(declared, rest)
         if positional and not takes:
             raise SpebertError(
                 f"`spebert {name}` takes only flags, not {excerpt(positional[0])}. Write them as "

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from spebert_tf.reports import sections
+from spebert_tf.apps.reports import sections
+from spebert_tf.data.questions.base import Scores
 from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import METRICS, REPORT_FILE, Run
-from spebert_tf.targets.base import Scores
 from spebert_tf.trust import assessment, promises
 
 if TYPE_CHECKING:
-    from spebert_tf.experiments.report import Report
+    from spebert_tf.papers.experiments.report import TableReport
+
+    pass
 
 _MOST_CLASSES = 50
 
@@ -108,7 +110,7 @@ def print_assessment(assessed: assessment.Assessment) -> None:
         print_table([header, *rows[:_MOST_CLASSES]])
         if len(rows) > _MOST_CLASSES:
             print(f"These are the weakest of {len(rows):,} labels; --json has them all.")
-        if absent := len(assessed.target.labels) - len(rows):
+        if absent := len(assessed.question.labels) - len(rows):
             print(f"Labels that no row has ({absent:,}) are left out of the macro averages.")
     if accepted := sections.accepted_table(assessed):
         print()
@@ -126,8 +128,8 @@ def _score(scores: dict[str, Any], name: str) -> object:
     return scores[name] if spread is None else f"{scores[name]:.4f} ± {spread:.4f}"
 
 
-def print_report(report: "Report") -> None:
-    from spebert_tf.experiments.report import cells, heading_of
+def print_report(report: "TableReport") -> None:
+    from spebert_tf.papers.experiments.report import cells, heading_of
 
     for comparison in report.comparisons:
         print(f"\n{printable(heading_of(comparison))}")

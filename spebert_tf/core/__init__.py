@@ -1,1 +1,1 @@
-"""Errors, atomic writes, cache folders and progress."""
+"""Errors, files, the cache, processes, progress and settings."""

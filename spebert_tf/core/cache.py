@@ -1,4 +1,4 @@
-"""Where downloads, parses and records are kept, and how processes share them."""
+"""The cache: where it is, how processes share it, and downloading a file into it."""
 
 import contextlib
 import logging
@@ -10,6 +10,7 @@ import filelock
 import platformdirs
 
 from spebert_tf.core import files
+from spebert_tf.core.errors import require
 
 _log = logging.getLogger(__name__)
 
@@ -38,3 +39,20 @@ def building(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+class DownloadError(Exception):
+    """The message is the reason. The caller knows the remedy."""
+
+
+def download(url: str, path: Path, stall_seconds: float) -> None:
+    require("pooch", "Downloading")
+    import pooch
+    import requests
+
+    try:
+        pooch.HTTPDownloader(timeout=stall_seconds)(url, str(path), None)
+    except requests.RequestException as error:
+        status = getattr(error.response, "status_code", None)
+        reason = f"HTTP {status}" if status else "the connection failed, broke off or stalled"
+        raise DownloadError(reason) from error

@@ -47,3 +47,11 @@ def require(package: str, purpose: str) -> None:
 def excerpt(text: str, most: int = 60) -> str:
     """Quotes the start of a user's text, with control characters escaped."""
     return repr(text if len(text) <= most else text[:most] + "...")
+
+
+def shortened(text: str, most: int) -> str:
+    """Cuts between words. A text with no space near its limit, such as Chinese, is cut there."""
+    if len(text) <= most:
+        return text
+    words = re.sub(r"\s+\S*\Z", "", text[: most + 1])
+    return (words if most // 2 <= len(words) <= most else text[:most]) + " …"

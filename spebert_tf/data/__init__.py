@@ -1,1 +1,1 @@
-"""Files to examples: the table reader, the task table and downloads. No TensorFlow."""
+"""Files to labelled rows: tables, columns, questions, projects and benchmark tasks."""

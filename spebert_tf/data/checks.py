@@ -9,24 +9,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from spebert_tf.core.errors import excerpt, some
-from spebert_tf.data import duplicates, label_sets
+from spebert_tf.data import examples
 from spebert_tf.data.examples import Example, Split
-from spebert_tf.data.targets import labels_of
-from spebert_tf.tables.cells import parse_number
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.targets.number import Number
+from spebert_tf.data.questions import separators
+from spebert_tf.data.tables.cells import parse_number
 
 _log = logging.getLogger(__name__)
 _MISSING_CODE = re.compile(r"-?9+[5-9]?|-?(7{2,}|8{2,})|-[178]")  # As surveys use them.
 
 
 def check_training_rows(split: Split) -> None:
-    if split.kind in (Label, Number):
+    if split.kind.exclusive or split.kind.numeric:
         stray_numbers(split)
-    if split.kind in (Label, LabelSet):
+    if split.kind.exclusive or split.kind.several:
         _rare_labels(split)
-    if split.kind is Label:
+    if split.kind.exclusive:
         _hidden_label_sets(split)
 
 
@@ -37,7 +34,7 @@ def _warn(split: Split, rows: Sequence[Example], finding: str, remedy: str) -> N
 
 def stray_numbers(split: Split) -> None:
     """A code for "no answer", such as -99, or a slip that is far from every other number."""
-    cells = collections.Counter(example.target for example in split.examples)
+    cells = collections.Counter(example.answer for example in split.examples)
     numbers = {cell: parse_number(str(cell)) for cell in cells if cell is not None}
     if None in numbers.values():
         return
@@ -62,7 +59,7 @@ def stray_numbers(split: Split) -> None:
         cell: value for cell, value in value_of.items() if low < high and is_stray(cell, value)
     }
     if strays:
-        rows = [example for example in split.examples if example.target in strays]
+        rows = [example for example in split.examples if example.answer in strays]
         listing = ",".join(f"{value:.15g}" for value in sorted(strays.values())[:10])
         finding = (
             f"{len(rows):,} rows have {listing}, where the others run from {low:g} to {high:g}"
@@ -71,8 +68,8 @@ def stray_numbers(split: Split) -> None:
 
 
 def _rare_labels(split: Split) -> None:
-    counts = collections.Counter(label for e in split.examples for label in labels_of(e))
-    rare = {label: e.line for e in split.examples for label in labels_of(e) if counts[label] == 1}
+    counts = collections.Counter(label for e in split.examples for label in e.labels)
+    rare = {label: e.line for e in split.examples for label in e.labels if counts[label] == 1}
     if rare:
         places = (f"{excerpt(label)} ({split.table.grid.unit} {n})" for label, n in rare.items())
         lines = ",".join(map(str, sorted(set(rare.values()))[:10]))
@@ -85,16 +82,16 @@ def _rare_labels(split: Split) -> None:
 
 def _hidden_label_sets(split: Split) -> None:
     """Signs that rows with one label each were meant to have several."""
-    labels = {str(example.target) for example in split.examples}
-    known = set(map(label_sets.key_of, labels))
+    labels = {str(example.answer) for example in split.examples}
+    known = set(map(separators.key_of, labels))
     for separator in "|;,#/+&":
         split_up = {label: label.split(separator) for label in labels if separator in label}
         joined = {
             label
             for label, own in split_up.items()
-            if known.issuperset(map(label_sets.key_of, own))
+            if known.issuperset(map(separators.key_of, own))
         }
-        if rows := [example for example in split.examples if example.target in joined]:
+        if rows := [example for example in split.examples if example.answer in joined]:
             finding = (
                 f"{excerpt(min(joined))} is read as one label, though its parts are labels too"
             )
@@ -104,7 +101,7 @@ def _hidden_label_sets(split: Split) -> None:
                 finding,
                 f"For several labels a row, pass --label_separator={shlex.quote(separator)}.",
             )
-    groups = duplicates.conflicts(split.examples)
+    groups = examples.conflicts(split.examples)
     if len(groups) > max(2, 0.02 * len(split.examples)):
         finding = f"{len(groups):,} texts are repeated with different labels"
         remedy = "To learn all the labels of each, pass --problem_type=multi_label to `train`."
@@ -112,9 +109,9 @@ def _hidden_label_sets(split: Split) -> None:
 
 
 def shared_rows(splits: Mapping[str, Split]) -> None:
-    seen = {example.texts for example in splits["train"].examples}
+    seen = {example.key for example in splits["train"].examples} if len(splits) > 1 else ()
     for name, split in splits.items():
-        if name != "train" and (rows := [e for e in split.examples if e.texts in seen]):
+        if name != "train" and (rows := [e for e in split.examples if e.key in seen]):
             _warn(
                 split,
                 rows,

@@ -5,30 +5,39 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.data import checks, languages, targets, tasks
+from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
+from spebert_tf.data import checks, conforming, languages, tasks
 from spebert_tf.data import splits as splitting
-from spebert_tf.data.columns import Schema
+from spebert_tf.data.columns.finding import Schema, TextColumns
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.columns.names import DRAWN
 from spebert_tf.data.examples import Dataset, Split
+from spebert_tf.data.questions.base import Question
+from spebert_tf.data.questions.kinds import PROBLEMS
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.label_set import LabelSet
+from spebert_tf.data.questions.number import Number
+from spebert_tf.data.questions.spelling import parse_mark
 from spebert_tf.data.reading import read_split
-from spebert_tf.settings.groups import DataSettings
-from spebert_tf.tables.table import Table
-from spebert_tf.targets.base import Target
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.number import Number
+from spebert_tf.data.tables.rows import cell_text
+from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
+_FEWEST_SAMPLED = 10
+_USEFUL_SAMPLE = 50
 _SPLITS = ("train", "dev", "test")
-COMMANDS: dict[type[Target], str] = {Label: "classifier", Number: "similarity"}
+COMMANDS: dict[type[Question], str] = {Label: "classifier", Number: "similarity"}
 
 
 def load_dataset(
     settings: DataSettings,
     *,
-    kind: type[Target],
+    kind: type[Question],
     pair: bool | None = None,
     language: str | None = None,
     tables: Mapping[str, Table] | None = None,
@@ -40,7 +49,7 @@ def load_dataset(
 
     Args:
         settings: which data to read, and how.
-        kind: what the targets are. `Target` itself leaves it to the file.
+        kind: what the targets are. `Question` itself leaves it to the file.
         pair: whether each example must have two texts. None leaves it to the columns.
         language: the `--language` flag.
         tables: tables by split that stand in for the settings' files.
@@ -69,29 +78,35 @@ def load_dataset(
         splits = tasks.read_task(task, settings.data_dir, language)
     else:
         name = Path(settings.train_file or "texts").name.split(".")[0].strip("-") or "data"
-        if kind is Number and pair is None and (settings.text_pair_column or "").lower() != "none":
+        if kind.numeric and pair is None and (settings.text_pair_column or "").lower() != "none":
             pair = True
-        schema = Schema(pair, kind, settings.label_column, separator=separator, automatic=automatic)
+        schema = Schema(
+            pair, kind, settings.label_column, separator=separator, automatic=automatic, drawn=False
+        )
         splits = {"train": read_split(sources["train"], settings, schema)}
+        if not sources["dev"] and _has_random_sample(splits["train"].table):
+            sources["dev"] = splits["train"].table
 
     train = splits["train"]
-    target = targets.target_of(train, score_range, strict=not automatic, stored_labels=labels or ())
+    question = conforming.question_of(
+        train, score_range, strict=not automatic, stored_labels=labels or ()
+    )
     for split in ("dev", "test"):
         if sources[split]:
-            schema = _schema_like(train, target, settings.label_column, is_test=split == "test")
+            schema = _schema_like(train, question, settings.label_column, is_test=split == "test")
             other = dataclasses.replace(settings, skip_rows=None)
             splits[split] = read_split(sources[split], other, schema)
-    splits = targets.conform(splits, target, strict=not automatic)
+    splits = conforming.conform(splits, question, strict=not automatic)
     if not settings.task:
         checks.check_training_rows(splits["train"])
     if not automatic and "dev" not in splits and (num_folds or 1) == 1 and settings.dev_share:
-        splits |= _with_hold_out(splits["train"], settings, target)
-    splits["train"] = _sampled(splits["train"], settings, target)
+        splits |= _with_hold_out(splits["train"], settings, question)
+    splits["train"] = _sampled(splits["train"], settings, question)
     splits = {split: splits[split] for split in _SPLITS if split in splits}
     checks.shared_rows(splits)
     guess = languages.detect_language if automatic else languages.chinese_or_english
     language = language or guess([example.texts for example in train.examples])
-    dataset = Dataset(name, splits, target, language, num_folds or 1)
+    dataset = Dataset(name, splits, question, language, num_folds or 1)
     if not automatic:
         sizes = (f"{split}: {len(own.examples):,} rows" for split, own in splits.items())
         _log.info("%s; %s", ", ".join(sizes), summary(dataset))
@@ -99,31 +114,50 @@ def load_dataset(
 
 
 def _schema_like(
-    train: Split, target: Target, label_column: str | None, *, is_test: bool
+    train: Split, question: Question, label_column: str | None, *, is_test: bool
 ) -> Schema:
     return Schema(
         len(train.examples[0].texts) == 2,
         train.kind,
         label_column,
-        target_optional=is_test,
+        answer_optional=is_test,
         trained_on=train.text_columns,
         layout=train.layout,
-        labels=target.labels,
+        labels=question.labels,
+        drawn=True,
     )
 
 
-def _strata(split: Split, target: Target) -> splitting.Rows:
-    if isinstance(target, Label):  # In the order of their text, whatever order a model has.
+def _has_random_sample(table: Table) -> bool:
+    """Chosen rows are the hard ones, so only rows drawn at random can say how a model will do."""
+    if DRAWN not in table.columns:
+        return False
+    at = table.columns.index(DRAWN)
+    count = sum(bool(parse_mark(cell_text(row.values[at]))) for row in table.rows())
+    if count < _FEWEST_SAMPLED:
+        _log.warning(
+            "Only %d random texts are labelled, so the scores come from the chosen rows and say "
+            "little about the file. Label on until there are %d", count, _USEFUL_SAMPLE,
+        )  # fmt: skip
+    elif count < _USEFUL_SAMPLE:
+        _log.warning("With %d random texts, the score is rough and little can be promised", count)
+    return count >= _FEWEST_SAMPLED
+
+
+def _strata(split: Split, question: Question) -> splitting.Rows:
+    if question.exclusive:  # In the order of their text, whatever order a model has.
         return np.unique(np.array(split.cells(), object), return_inverse=True)[1]
-    return target.strata(target.encode([example.target for example in split.examples]))
+    return question.strata(question.encode([example.answer for example in split.examples]))
 
 
 def _take(split: Split, rows: splitting.Rows) -> Split:
     return split._replace(examples=[split.examples[row] for row in rows])
 
 
-def _with_hold_out(train: Split, settings: DataSettings, target: Target) -> dict[str, Split]:
-    kept, held = splitting.hold_out(_strata(train, target), settings.dev_share, settings.data_seed)
+def _with_hold_out(train: Split, settings: DataSettings, question: Question) -> dict[str, Split]:
+    kept, held = splitting.hold_out(
+        _strata(train, question), settings.dev_share, settings.data_seed
+    )
     if not len(held):
         raise SpebertError(
             f"{train.table.name} has too few rows to hold any out. Add rows, or pass --dev_share=0."
@@ -132,25 +166,104 @@ def _with_hold_out(train: Split, settings: DataSettings, target: Target) -> dict
     return {"train": _take(train, kept), "dev": _take(train, held)}
 
 
-def _sampled(train: Split, settings: DataSettings, target: Target) -> Split:
+def _sampled(train: Split, settings: DataSettings, question: Question) -> Split:
     count = settings.max_train_examples
     if count is None or count >= len(train.examples):
         return train
-    if isinstance(target, Label) and count < (classes := len(target.labels)):
+    if question.exclusive and count < (classes := len(question.labels)):
         raise SpebertError(f"--max_train_examples={count} is fewer than the {classes} classes.")
     return _take(
-        train, splitting.stratified_split(_strata(train, target), count, settings.data_seed)[0]
+        train, splitting.stratified_split(_strata(train, question), count, settings.data_seed)[0]
     )
 
 
 def summary(dataset: Dataset) -> str:
     """What the training rows' answers are."""
-    examples, target = dataset.splits["train"].examples, dataset.target
-    if target.score_range:
-        return "numbers from {:g} to {:g}".format(*target.score_range)
-    if not target.labels:
+    examples, question = dataset.splits["train"].examples, dataset.question
+    if question.score_range:
+        return "numbers from {:g} to {:g}".format(*question.score_range)
+    if not question.labels:
         return f"{len({example.texts[1] for example in examples}):,} distinct answers"
-    counts = collections.Counter(label for e in examples for label in targets.labels_of(e))
+    counts = collections.Counter(label for e in examples for label in e.labels)
     shown = [f"{excerpt(label, 24)} {count:,}" for label, count in counts.most_common()]
     listing = some(shown) if len(shown) <= 4 else f"from {shown[0]} to {shown[-1]}"
     return f"{len(counts):,} labels{' of pairs' if dataset.is_pair else ''} (rows: {listing})"
+
+
+def read_problem(
+    settings: DataSettings,
+    *,
+    problem_type: str = "auto",
+    label_separator: str | None = None,
+    language: str | None = None,
+    tables: Mapping[str, Table] | None = None,
+) -> tuple[str, Dataset]:
+    """Returns a key of `PROBLEMS`, and the splits that were given. No row is held out.
+
+    Args:
+        settings: which files to read, and how.
+        problem_type: a key of `PROBLEMS`, or "auto".
+        label_separator: what stands between several labels in a cell.
+        language: the `--language` flag. Without it, the language is detected.
+        tables: tables by split that stand in for the settings' files.
+    """
+    if problem_type not in ("auto", *PROBLEMS):
+        raise SpebertError(
+            f"--problem_type={problem_type} is not one of auto, {', '.join(PROBLEMS)}."
+            + suggestion(problem_type, PROBLEMS)
+        )
+    pair = {"similarity": True, "retrieval": True}.get(problem_type)
+    if problem_type == "regression" and not settings.text_pair_column:
+        pair = False
+    dataset = load_dataset(
+        settings,
+        kind=PROBLEMS.get(problem_type, LabelSet if label_separator else Question),
+        pair=pair,
+        language=language,
+        tables=tables,
+        automatic=True,
+        separator=label_separator,
+    )
+    problem = problem_type
+    if problem == "auto":
+        problem = dataset.question.problem_types[dataset.is_pair]
+    _log.info("Problem: %s, %s; language %s", problem, summary(dataset), dataset.language)
+    return problem, dataset
+
+
+def read_labelled(
+    source: str | Table,
+    settings: TableSettings,
+    *,
+    question: Question,
+    pair: bool | None,
+    text_columns: TextColumns,
+    file_layout: Mapping[str, Any] | None,
+    label_column: str | None = None,
+    label_separator: str | None = None,
+    drawn: bool = True,
+) -> Split:
+    """Reads a file to score a model on. Labels that the model lacks are kept as they are.
+
+    Of a table that says which rows were drawn at random, it reads those, or without `drawn`
+    the others.
+    """
+    layout = FileLayout.from_json(file_layout)
+    schema = Schema(
+        pair,
+        type(question),
+        label_column,
+        trained_on=text_columns,
+        layout=layout,
+        separator=label_separator,
+        labels=question.labels,
+        drawn=drawn,
+    )
+    split = conforming.without_placeholders(read_split(source, settings, schema), question)
+    if all(example.answer is None for example in split.examples):
+        raise SpebertError(
+            f"{split.table.name} is unlabelled: every {question.noun} is -1. Use `spebert predict`."
+        )
+    if question.score_range:
+        checks.stray_numbers(split)
+    return conforming.respelled(split, question.labels, layout) if question.labels else split

@@ -1,24 +1,62 @@
-"""Examples, and the splits and data sets that they make up."""
+"""Labelled rows, their copies, and the splits and data sets that they make up."""
 
+import collections
 import dataclasses
+import enum
 import functools
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from spebert_tf.data.columns import TextColumns
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.tables.table import Table
-from spebert_tf.targets.base import Target, Value
-from spebert_tf.targets.label import Label
+import numpy as np
+
+from spebert_tf.data.columns.finding import TextColumns
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.questions.base import Question, Value
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.tables.table import Table
+
+_FEWEST_WORDS = 7  # In a shorter text, one word changes the meaning.
+_MOST_WORDS = 100
+
+
+class Giver(enum.StrEnum):
+    """Who gave a row its answer. The values are those of a file's column `label_source`."""
+
+    PERSON = "person"
+    MACHINE = "machine"  # Another model.
+    GUESS = "model"  # One of our own.
+    NAME = "name"  # Nobody: the text is a label's name, with its description.
 
 
 class Example(NamedTuple):
+    """A labelled row."""
+
     id: int  # Its row among the data rows of its file, from 1.
     texts: tuple[str, ...]
-    target: Value | None  # None where a test set has none.
+    answer: Value | None  # None where it has none.
     line: int
+    giver: Giver = Giver.PERSON
+    is_random: bool = False  # Its table says that it was drawn at random.
+
+    @property
+    def key(self) -> str:
+        return text_key(*self.texts)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        if isinstance(self.answer, tuple):
+            return self.answer
+        return () if self.answer is None else (str(self.answer),)
+
+
+def text_key(*texts: str) -> str:
+    """What copies share: they differ at most in letter case and spacing. Projects store it."""
+    plain = unicodedata.normalize("NFC", " ".join(" / ".join(texts).split())).casefold()
+    return hashlib.blake2b(plain.encode(), digest_size=12).hexdigest()
 
 
 class Split(NamedTuple):
@@ -28,7 +66,7 @@ class Split(NamedTuple):
     table: Table
     text_columns: TextColumns = ()
     layout: FileLayout | None = None
-    kind: type[Target] = Label
+    kind: type[Question] = Label
 
     def place(self, example: Example) -> str:
         return self.table.place(example.line)
@@ -37,7 +75,7 @@ class Split(NamedTuple):
         """The targets as the file has them: a class that it gives a name is still its id."""
         names = self.layout.class_names if self.layout else ()
         ids: dict[Value | None, str] = {name: str(index) for index, name in enumerate(names)}
-        return [ids.get(example.target, example.target) for example in self.examples]
+        return [ids.get(example.answer, example.answer) for example in self.examples]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +84,7 @@ class Dataset:
 
     name: str
     splits: Mapping[str, Split]
-    target: Target
+    question: Question
     language: str
     num_folds: int
 
@@ -70,3 +108,47 @@ class Dataset:
                 digest.update(json.dumps((example.id, example.texts, cell)).encode())
             checksums[name] = digest.hexdigest()
         return checksums
+
+
+def words_of(example: Example) -> tuple[str, ...]:
+    """Without case and punctuation, unless the text has nothing else."""
+    text = " _ ".join(example.texts).casefold()
+    return tuple(re.findall(r"\w+", text)) or (text,)
+
+
+def first_of_each(keys: Iterable[Hashable]) -> np.ndarray:
+    """For each key, the index of the first that equals it."""
+    first: dict[Hashable, int] = {}
+    return np.array([first.setdefault(key, index) for index, key in enumerate(keys)])
+
+
+def conflicts(examples: Sequence[Example]) -> list[list[Example]]:
+    """Groups of copies that have different answers."""
+    first = first_of_each(example.key for example in examples)
+    groups: dict[int, list[Example]] = collections.defaultdict(list)
+    for index in np.flatnonzero(np.bincount(first)[first] > 1).tolist():
+        groups[first[index]].append(examples[index])
+    return [group for group in groups.values() if len({e.answer for e in group}) > 1]
+
+
+def near_duplicates(
+    train: Sequence[Example], test: Sequence[Example]
+) -> list[tuple[Example, Example]]:
+    """Each test example with a training example that has the same words, or all but one."""
+    index: dict[int, list[int]] = collections.defaultdict(list)
+    for place, example in enumerate(test):
+        for key in _keys(example):
+            index[key].append(place)
+    twins: dict[int, Example] = {}
+    for example in train:
+        for key in _keys(example):
+            for place in index.pop(key, ()):
+                twins.setdefault(place, example)
+    return [(test[place], twins[place]) for place in sorted(twins)]
+
+
+def _keys(example: Example) -> Iterator[int]:
+    words = words_of(example)
+    yield hash(words)
+    if _FEWEST_WORDS <= len(words) <= _MOST_WORDS:
+        yield from (hash(words[:i] + words[i + 1 :]) for i in range(len(words)))

@@ -1,12 +1,11 @@
 """A labelling project as it is stored, and the view of it that training and reports read.
 
-A project is a folder with one SQLite file. `labelling.store` writes it.
+A project is a folder with one SQLite file. `apps.labelling.store` writes it.
 """
 
 import contextlib
 import dataclasses
 import json
-import logging
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,11 +14,13 @@ from typing import Any, NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.tables.table import Table, memory_table
+from spebert_tf.data.columns.names import DRAWN, GIVER
+from spebert_tf.data.examples import Giver
+from spebert_tf.data.tables.table import Table, memory_table
 
-_log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # SQLite's `user_version`.
 STORE_FILE = "labels.sqlite"
+_FEWEST_CHOSEN = 4
 SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE labels (
@@ -111,7 +112,7 @@ def read_stored(connection: sqlite3.Connection, path: Path) -> Stored:
         )
 
 
-class Labelled(NamedTuple):
+class ProjectRow(NamedTuple):
     text: str
     labels: tuple[str, ...]  # Empty for "none of these".
 
@@ -124,37 +125,68 @@ class ProjectView:
     settings: Mapping[str, Any]  # Such as `file`, `text_columns`, `bert_model` and `none_label`.
     labels: tuple[LabelEntry, ...]
     multi_label: bool
-    chosen: list[Labelled]  # The distinct texts to train on. No score may come from them.
-    sample: dict[int, Labelled]  # A uniform sample of the file's rows, by row from 1.
+    chosen: list[ProjectRow]  # The distinct texts to train on. No score may come from them.
+    sample: dict[int, ProjectRow]  # A uniform sample of the file's rows, by row from 1.
     unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
 
     @property
     def text_columns(self) -> list[str]:
         """Several are joined into one text."""
-        return list(next(iter(self.settings["text_columns"]), ["text"]))
+        return list(next(iter(self.settings.get("text_columns", ())), ["text"]))
 
-    def table(self, title: str, rows: Iterable[Labelled]) -> Table:
-        """It has the file's names for the text, so that a model finds the text in new files."""
+    def table(self) -> Table:
+        """The chosen rows, the labels' names and the random rows, as the one reader takes them.
 
-        def answer(labels: tuple[str, ...]) -> object:
-            if self.multi_label:
-                return list(labels)
-            return labels[0] if labels else self.settings["none_label"]
-
+        It has the file's names for the text, so that a model finds the text in new files.
+        """
         blanks = [""] * (len(self.text_columns) - 1)
-        cells = [(row.text, *blanks, answer(row.labels)) for row in rows]
-        return memory_table(f"{self.folder} ({title})", [*self.text_columns, "label"], cells)
 
-    def sample_table(self) -> Table:
-        """The rows that a model may be scored or calibrated on."""
-        if not self.sample:
-            raise SpebertError(f"{self.folder} has no labelled random rows. Do some spot checks.")
-        if self.unanswered:
-            _log.warning(
-                "%d random rows were skipped or are still to be asked, which may flatter the score",
-                self.unanswered,
+        def cells(row: ProjectRow, giver: Giver, number: int | None = None) -> list[object]:
+            single = row.labels[0] if row.labels else self.settings["none_label"]
+            answer = list(row.labels) if self.multi_label else single
+            return [row.text, *blanks, answer, giver.value, number is not None, number]
+
+        rows = [
+            *(cells(row, Giver.PERSON) for row in self.chosen),
+            *(cells(row, Giver.NAME) for row in self._names()),
+            *(cells(row, Giver.PERSON, number) for number, row in self.sample.items()),
+        ]
+        columns = [*self.text_columns, "label", GIVER, DRAWN, "row"]
+        return memory_table(str(self.folder), columns, rows)
+
+    def _names(self) -> list[ProjectRow]:
+        """A row for each description, and for each label that no chosen row has.
+
+        A random row whose label training lacked would not be scored, which would flatter the model.
+        """
+        seen = {label for row in self.chosen for label in row.labels or (None,)}
+        rows = [
+            ProjectRow(label.example, (label.name,))
+            for label in self.labels
+            if label.description or label.name not in seen
+        ]
+        if None not in seen and any(not row.labels for row in self.sample.values()):
+            rows.append(ProjectRow("none of these", ()))
+        return rows
+
+    def training_settings(self) -> dict[str, Any]:
+        """Those of `train` that follow from the project. It refuses one that cannot be learnt."""
+        if self.settings["is_pair"]:
+            raise SpebertError(
+                f"{self.folder} holds the review of a file of pairs. Download the corrected file "
+                "from the page, and train on that."
             )
-        return self.table("random rows", self.sample.values())
+        if len(self.chosen) < _FEWEST_CHOSEN or len({row.labels for row in self.chosen}) < 2:
+            raise SpebertError(
+                f"{self.folder} has {len(self.chosen)} labelled texts to learn from. Training "
+                f"needs {_FEWEST_CHOSEN} or more, with at least two different labels. "
+                "Label some more."
+            )
+        return {
+            "problem_type": "multi_label" if self.multi_label else "single_label",
+            "bert_model": self.settings["bert_model"],
+            "text_column": ",".join(self.text_columns) if len(self.text_columns) > 1 else None,
+        }
 
 
 def is_project(name: str | os.PathLike[str]) -> bool:
@@ -169,7 +201,7 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
     for key, decision in {each.key: each for each in stored.decisions}.items():
         ids = None if decision.labels is None else current_labels(stored.labels, decision.labels)
         if ids is not None:
-            answers[key] = Labelled(decision.text, tuple(stored.labels[i].name for i in ids))
+            answers[key] = ProjectRow(decision.text, tuple(stored.labels[i].name for i in ids))
     # The sample will reach a reserved text, and a model that was trained earlier is scored on it.
     held_out = set(stored.settings.get("reserved", ()))
     held_out -= {each.key for each in stored.decisions if each.source == "chosen"}

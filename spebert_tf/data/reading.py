@@ -1,4 +1,4 @@
-"""Reads a table's rows into examples, and reports every row that it skips."""
+"""The one reader of labelled rows, from a file, a labelling project or a program's lists."""
 
 import dataclasses
 import functools
@@ -6,28 +6,33 @@ import itertools
 import logging
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.data import kinds, label_sets, values
-from spebert_tf.data.columns import BLANK, Columns, Schema, find_columns
-from spebert_tf.data.examples import Example, Split
-from spebert_tf.data.files import open_table
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.profiles import Profile
-from spebert_tf.data.targets import labels_of
-from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.tables.cells import NO_VALUE, parse_number
-from spebert_tf.tables.rows import cell_text
-from spebert_tf.tables.table import Table
-from spebert_tf.targets.base import CellError, Target
-from spebert_tf.targets.cells import list_items
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import SEPARATOR, LabelSet
-from spebert_tf.targets.match import Match
-from spebert_tf.targets.number import Number
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
+from spebert_tf.data.columns import profiles
+from spebert_tf.data.columns.finding import BLANK, Columns, Schema, find_columns
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.columns.names import LABEL_SET
+from spebert_tf.data.columns.profiles import Profile
+from spebert_tf.data.examples import Example, Giver, Split
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions import separators
+from spebert_tf.data.questions.base import AnswerColumns, CellError, Cells, Question, Reader, Value
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.label_set import LabelSet
+from spebert_tf.data.questions.match import Match
+from spebert_tf.data.questions.number import decimal_mark
+from spebert_tf.data.questions.separators import SEPARATOR
+from spebert_tf.data.questions.spelling import list_items, parse_mark
+from spebert_tf.data.tables.cells import NO_VALUE, parse_number
+from spebert_tf.data.tables.hints import name_key
+from spebert_tf.data.tables.rows import Row, cell_text
+from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
+
+_GIVERS = {giver.value: giver for giver in Giver}
 
 
 @dataclasses.dataclass(slots=True)
@@ -35,8 +40,9 @@ class _Entry:
     """A row whose target is still cells. It has none if they say nothing."""
 
     example: Example
-    cells: values.Cells
+    cells: Cells
     fault: str | None = None  # Why training skips it.
+    was_read: bool = False  # Its table says that a person answered it, so a blank is an answer.
 
 
 def read_split(
@@ -50,20 +56,37 @@ def read_split(
     if isinstance(table, str):
         table = open_table(table, settings, trained_on=schema.trained_on, layout=schema.layout)
     columns = find_columns(table, settings, schema)
-    entries = _entries(table, columns, label, count_empty=schema.target_optional)
+    # In training, `--skip_rows` counts the lines of the training file.
+    can_skip = isinstance(source, str) and not (
+        schema.layout and isinstance(settings, DataSettings)
+    )
+    return read_rows(table, table.rows(), columns, schema, label=label, can_skip=can_skip)
+
+
+def read_rows(
+    table: Table,
+    rows: Iterable[Row],
+    columns: Columns,
+    schema: Schema,
+    *,
+    label: str | None = None,
+    can_skip: bool = False,
+) -> Split:
+    """`read_split`, once the columns are found. It reports every row that it skips."""
+    entries = _entries(table, rows, columns, schema, label)
     kind, separator = _kind(table, columns, schema, entries)
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
-    if kind is not Match:
-        _mark_unlabelled(table, entries, kind, blank_is_missing=BLANK in columns.missing)
-    kept = [entry for entry in entries if schema.target_optional or not entry.fault]
-    _log.info(
+    if not kind.ranked:
+        _mark_unlabelled(table, entries, kind, columns=columns, partly=schema.partly_labelled)
+    kept = [entry for entry in entries if schema.answer_optional or not entry.fault]
+    (_log.debug if schema.partly_labelled else _log.info)(
         "Read %s: %s rows (%s); %s",
         table.name,
         f"{len(kept):,}",
         table.description,
         columns.describe(table),
     )
-    skipped = [entry for entry in entries if entry.fault and not schema.target_optional]
+    skipped = [entry for entry in entries if entry.fault and not schema.answer_optional]
     for fault in dict.fromkeys(entry.fault for entry in skipped):
         lines = [entry.example.line for entry in skipped if entry.fault == fault]
         _log.warning(
@@ -77,64 +100,77 @@ def read_split(
     if not kept:
         raise SpebertError(f"{table.name} has no row with both a text and a target.")
     split = Split([entry.example for entry in kept], table, columns.text_names(table), layout, kind)
-    if kind is Match:
-        return split._replace(examples=[e._replace(target=e.texts) for e in split.examples])
-    if schema.target_optional and not any(any(entry.cells) for entry in kept):
+    if kind.ranked:
+        return split._replace(examples=[e._replace(answer=e.texts) for e in split.examples])
+    if schema.answer_optional and not any(any(entry.cells) for entry in kept):
         return split
-    # In training, `--skip_rows` counts the lines of the training file.
-    can_skip = isinstance(source, str) and not (
-        schema.layout and isinstance(settings, DataSettings)
-    )
     return _with_targets(split, layout, [entry.cells for entry in kept], schema, can_skip=can_skip)
 
 
 def _entries(
-    table: Table, columns: Columns, label: str | None, *, count_empty: bool
+    table: Table, rows: Iterable[Row], columns: Columns, schema: Schema, label: str | None
 ) -> list[_Entry]:
     entries, number = [], 0
-    for row in table.rows():
+    for row in rows:
         cells = tuple(cell_text(value).strip() for value in row.values)
-        number += count_empty or any(cells)
-        example = Example(number, columns.texts_of(row), None, row.line)
+        is_random = columns.drawn is not None and bool(parse_mark(cells[columns.drawn]))
+        if columns.drawn is not None and schema.drawn not in (None, is_random):
+            continue
+        number += schema.answer_optional or any(cells)
+        said = "" if columns.giver is None else cells[columns.giver].casefold()
+        giver = _GIVERS.get(said, Giver.PERSON)
+        example = Example(number, columns.texts_of(row), None, row.line, giver, is_random)
         entry = _Entry(example, (label,) if label else columns.target_cells(row))
+        entry.was_read = said in _GIVERS
         if cells == table.columns and len(cells) > 1:
             entry.cells, entry.fault = (), "that repeat the header"
         elif not any(cells):
             entry.cells, entry.fault = (), "that are empty"
+        elif giver in (Giver.GUESS, Giver.MACHINE):
+            entry.cells, entry.fault = (), "that a model labelled"
         elif not all(example.texts):
             entry.fault = "without a text" if len(example.texts) == 1 else "without both texts"
         entries.append(entry)
+    if schema.drawn and columns.drawn is not None and not entries:
+        raise SpebertError(f"{table.name} has no labelled random rows. Do some spot checks.")
     return entries
 
 
 def _kind(
     table: Table, columns: Columns, schema: Schema, entries: Sequence[_Entry]
-) -> tuple[type[Target], str | None]:
+) -> tuple[type[Question], str | None]:
     """The kind of answer, and what separates several labels in a cell."""
-    if schema.target is Target and not columns.targets:
+    if schema.kind is Question and not columns.targets:
         return Match, None
-    if schema.target not in (Target, LabelSet):
-        return schema.target or Label, None
+    if not schema.kind or not (schema.kind is Question or schema.kind.several):
+        return schema.kind or Label, None
     if schema.separator or len(columns.targets) != 1:
         return LabelSet, schema.separator or SEPARATOR
     cells = [entry.cells[0] for entry in entries if not NO_VALUE.issuperset(entry.cells)]
-    if schema.target is Target:
+    if schema.kind is Question and schema.partly_labelled:  # On the page, numbers are labels.
+        is_plural = name_key(table.columns[columns.targets[0]]) in LABEL_SET
+        separator = separators.find_separator(cells, plural=is_plural)
+        return LabelSet if separator else Label, separator
+    if schema.kind is Question:
         column = Profile.of(table, columns.targets[0], cells, len(entries))
-        return kinds.kind_of(column, table.name, is_pair=len(columns.texts) == 2)
+        return profiles.kind_of(column, table.name, is_pair=len(columns.texts) == 2)
     if schema.labels:
         usual = schema.layout.label_separator if schema.layout else None
-        return LabelSet, label_sets.separator_for(cells, schema.labels, usual)
-    return LabelSet, label_sets.find_separator(cells, sure=True) or SEPARATOR
+        return LabelSet, separators.separator_for(cells, schema.labels, usual)
+    return LabelSet, separators.find_separator(cells, sure=True) or SEPARATOR
 
 
 def _mark_unlabelled(
-    table: Table, entries: Sequence[_Entry], kind: type[Target], *, blank_is_missing: bool
+    table: Table, entries: Sequence[_Entry], kind: type[Question], *, columns: Columns, partly: bool
 ) -> None:
     """Among several labels a row, a blank may mean that none applies, or that nobody has looked."""
-    missing = NO_VALUE - {"[]", "{}"} if kind is LabelSet else NO_VALUE
+    missing = NO_VALUE - {"[]", "{}"} if kind.several and not partly else NO_VALUE
     rows = [entry.cells for entry in entries]
-    keeps_blanks = kind is LabelSet and not (blank_is_missing or values.spells_no_labels(rows))
+    blank_is_missing = partly or BLANK in columns.missing or columns.giver is not None
+    keeps_blanks = kind.several and not (blank_is_missing or separators.spells_no_labels(rows))
     for entry in entries:
+        if kind.several and entry.was_read and {"", "[]"}.issuperset(entry.cells):
+            continue
         if (
             entry.cells
             and missing.issuperset(entry.cells)
@@ -142,7 +178,7 @@ def _mark_unlabelled(
         ):
             entry.cells, entry.fault = (), f"without a {kind.noun}"
     usable = [entry for entry in entries if entry.cells and not entry.fault]
-    blanks = [entry.example.line for entry in usable if not any(entry.cells)]
+    blanks = [entry.example.line for entry in usable if not (any(entry.cells) or entry.was_read)]
     if len(blanks) * 5 > len(usable) > len(blanks):
         _log.warning(
             "%s: %d rows are read as having none of the labels, at %s %s. If they are not labelled "
@@ -185,48 +221,60 @@ def _layout(table: Table, columns: Columns) -> FileLayout:
 def _with_targets(
     split: Split,
     layout: FileLayout,
-    rows: Sequence[values.Cells],
+    rows: Sequence[Cells],
     schema: Schema,
     *,
     can_skip: bool,
 ) -> Split:
-    trained = schema.layout
-    if split.kind is Number:
-        mark = values.decimal_mark(
+    trained, mark = schema.layout, None
+    if split.kind.numeric:
+        mark = decimal_mark(
             [cells[0] if cells else "" for cells in rows],
             lambda index: split.place(split.examples[index]),
             trained.decimal_mark if trained else None,
         )
-        layout, read = dataclasses.replace(layout, decimal_mark=mark), values.number_reader(mark)
-    else:
-        names = layout.label_names or (trained.label_names if trained else ())
-        if len(names) != len(layout.label_positions) or not names:
-            names = [f"column_{i + 1}" for i in layout.label_positions or (0,)]
-        filled = list(filter(None, rows))
-        read = values.label_reader(split.kind, names, filled, layout.label_separator, schema.labels)
-        read = values.naming(read, layout.class_names)
-    read = functools.cache(read)
+    names = layout.label_names or (trained.label_names if trained else ())
+    if len(names) != len(layout.label_positions) or not names:
+        names = [f"column_{i + 1}" for i in layout.label_positions or (0,)]
+    filled = list(filter(None, rows))
+    read = split.kind.reader(
+        AnswerColumns(names, filled, layout.label_separator, mark, schema.labels)
+    )
+    read = functools.cache(_naming(read, layout.class_names))
     examples = []
     for example, cells in zip(split.examples, rows, strict=True):
         try:
-            examples.append(example._replace(target=read(cells)) if cells else example)
+            examples.append(example._replace(answer=read(cells)) if cells else example)
         except CellError as error:
             shown = excerpt(", ".join(cells))
             flags = [f"--skip_rows={example.line}"] if can_skip else []
-            if split.kind is Number and len(cells[0]) < 20 and "," not in cells[0]:
+            if split.kind.numeric and len(cells[0]) < 20 and "," not in cells[0]:
                 flags.append(f"--missing_values={shlex.quote(cells[0])}")
             raise SpebertError(
                 f"{split.place(example)}: the {split.kind.noun} {shown} {error}."
                 + (f" To leave the row out, pass {' or '.join(flags)}." if flags else "")
             ) from None
-    if split.kind is LabelSet and not schema.target_optional and _is_long_form(examples, rows):
+    if split.kind.several and not schema.answer_optional and _is_long_form(examples, rows):
         examples = _joined(split.table, examples)
-    return split._replace(examples=examples, layout=layout)
+    return split._replace(examples=examples, layout=dataclasses.replace(layout, decimal_mark=mark))
 
 
-def _is_long_form(examples: Sequence[Example], rows: Sequence[values.Cells]) -> bool:
+def _naming(read: Reader, class_names: Sequence[str]) -> Reader:
+    """Gives class ids their names."""
+    names = {str(index): name for index, name in enumerate(class_names)}
+
+    def named(cells: Cells) -> Value | None:
+        value = read(cells)
+        if isinstance(value, tuple):
+            return tuple(sorted(names.get(label, label) for label in value))
+        return names.get(value, value) if isinstance(value, str) else value
+
+    return named
+
+
+def _is_long_form(examples: Sequence[Example], rows: Sequence[Cells]) -> bool:
     """Whether a text's several labels can only be in several rows."""
-    are_single = all(len(labels_of(example)) < 2 for example in examples)
+    are_single = all(len(example.labels) < 2 for example in examples)
     return are_single and all(
         len(cells) == 1 and list_items(cells[0]) is None for cells in set(rows)
     )
@@ -236,10 +284,10 @@ def _joined(table: Table, examples: Sequence[Example]) -> list[Example]:
     """One example for each text that has rows with different labels."""
     labels: dict[tuple[str, ...], set[str]] = {}
     for example in examples:
-        labels.setdefault(example.texts, set()).update(labels_of(example))
+        labels.setdefault(example.texts, set()).update(example.labels)
     if all(len(own) < 2 for own in labels.values()):
         return list(examples)
     _log.info("%s: joined the rows of each text, which leaves %s", table.name, f"{len(labels):,}")
     return [
-        e._replace(target=tuple(sorted(labels.pop(e.texts)))) for e in examples if e.texts in labels
+        e._replace(answer=tuple(sorted(labels.pop(e.texts)))) for e in examples if e.texts in labels
     ]

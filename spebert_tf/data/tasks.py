@@ -1,26 +1,30 @@
-"""The benchmark tasks, each a row of data."""
+"""The benchmark tasks, each a row of data, and finding or downloading their files."""
 
 import dataclasses
+import functools
 import logging
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from spebert_tf.core import files
+from spebert_tf.core import cache, files
+from spebert_tf.core.cache import DownloadError, download
 from spebert_tf.core.errors import SpebertError, suggestion
-from spebert_tf.data import downloads
-from spebert_tf.data.columns import Schema, given_columns
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.columns.finding import Schema, given_columns
 from spebert_tf.data.examples import Split
-from spebert_tf.data.files import open_table
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions.base import Question
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.number import Number
 from spebert_tf.data.reading import read_split
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables.table import Table
-from spebert_tf.targets.base import Target
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.number import Number
+from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
 _QUORA_CUT_SHA256 = "9084a3616a0bd15c2a60afe31593f17ce5a6ee7d7481b03ddaba0ee82a234e88"
+TIMEOUT_SECONDS = 30
 
 
 class TaskFile(NamedTuple):
@@ -45,7 +49,7 @@ class Task:
     synonyms: tuple[tuple[str, str], ...] = ()  # Another spelling, and its label.
 
     @property
-    def kind(self) -> type[Target]:
+    def kind(self) -> type[Question]:
         return Number if self.score_range else Label
 
 
@@ -141,14 +145,14 @@ def locate_files(
     """The task's files on disk, downloaded first if need be."""
     if task.name == "demo":
         return [(file, Path(__file__).with_name("demo") / file.name) for file in task.files]
-    folder = downloads.task_folder(task.folder, data_dir)
+    folder = task_folder(task.folder, data_dir)
     if task in _OF_BERT:
         return _own_copy(task, folder, language or task.language)
     if not all((folder / file.name).is_file() for file in task.files):
         present = [(f, folder / f.name) for f in task.glue_files if (folder / f.name).is_file()]
         if {"train", "dev"} <= {file.split for file, _ in present} and _is_glue(task, present):
             return present
-    paths = downloads.locate(folder, task.folder, [file.name for file in task.files], task.terms)
+    paths = locate(folder, task.folder, [file.name for file in task.files], task.terms)
     return [(file, paths[file.name]) for file in task.files]
 
 
@@ -186,12 +190,12 @@ def read_task(task: Task, data_dir: str | None, language: str | None = None) -> 
         if file.language_column:
             table = _in_language(table, file.language_column, language or task.language)
         is_test = file.split == "test"
-        target = None if file.label else task.kind
-        schema = Schema(target=target, label_column=file.label_column, target_optional=is_test)
+        kind = None if file.label else task.kind
+        schema = Schema(kind=kind, label_column=file.label_column, answer_optional=is_test)
         split = read_split(table, file.table, schema, label=file.label)
         for synonym, label in task.synonyms:
             examples = [
-                e._replace(target=label) if e.target == synonym else e for e in split.examples
+                e._replace(answer=label) if e.answer == synonym else e for e in split.examples
             ]
             split = split._replace(examples=examples)
         if file.split in splits:
@@ -199,3 +203,52 @@ def read_task(task: Task, data_dir: str | None, language: str | None = None) -> 
             split = Split([e._replace(id=i) for i, e in enumerate(joined, 1)], table)
         splits[file.split] = split
     return splits
+
+
+@functools.cache
+def sources() -> dict[str, Any]:
+    """Each file's URL, pinned to a commit, and its SHA-256, by `folder/name`."""
+    return dict(files.read_json(Path(__file__).with_name("sources.json")))
+
+
+def task_folder(folder_name: str, data_dir: str | None) -> Path:
+    if data_dir:
+        return Path(data_dir)
+    root = os.environ.get("SPEBERT_DATA_DIR")
+    return (Path(root).expanduser() if root else cache.home() / "data") / folder_name
+
+
+def locate(folder: Path, folder_name: str, names: Sequence[str], terms: str) -> dict[str, Path]:
+    """Each file's path. Missing ones go to `folder`, or to the cache if that is read-only."""
+    spare = cache.home() / "data" / folder_name
+    paths = {name: folder / name if (folder / name).is_file() else spare / name for name in names}
+    missing = [name for name, path in paths.items() if not path.is_file()]
+    if missing:
+        _log.warning("Downloading %s. %s", ", ".join(missing), terms)
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    for name in missing:
+        paths[name] = (folder if os.access(nearest, os.W_OK) else spare) / name
+        _download(f"{folder_name}/{name}", paths[name])
+    return paths
+
+
+def _download(key: str, path: Path) -> None:
+    url, expected = sources()[key]["url"], sources()[key]["sha256"]
+    if mirror := os.environ.get("SPEBERT_DATA_MIRROR"):
+        url = f"{mirror.rstrip('/')}/{key}"
+    remedy = (
+        f"Save {url} as {path} and run the command again. "
+        "`spebert classifier --task=demo` needs no data download."
+    )
+    with files.atomic(path) as scratch:
+        try:
+            download(url, scratch, TIMEOUT_SECONDS)
+        except DownloadError as error:
+            raise SpebertError(f"Cannot download {path.name}: {error}. {remedy}") from error
+        actual = files.file_sha256(scratch)
+        if expected is None:
+            _log.warning("%s has no published checksum; its SHA-256 is %s", path.name, actual)
+        elif actual != expected:
+            raise SpebertError(
+                f"The download of {path.name} has SHA-256 {actual}, not {expected}. {remedy}"
+            )

@@ -1,17 +1,45 @@
-"""A head's outputs as the predictions that users get."""
+"""What a caller asks about each prediction, and the predictions that it gets."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.questions.spelling import spelled_as
 from spebert_tf.inference.explaining.evidence import Phrase
 from spebert_tf.inference.explaining.neighbours import Neighbour
-from spebert_tf.inference.policy import Policy
-from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import acceptance, familiarity, recall
-from spebert_tf.trust.acceptance import Evidence
+
+
+class Policy(NamedTuple):
+    """The arguments of `Predictor.predict` that have these names."""
+
+    min_precision: float | None = None
+    none_label: str | None = None
+    min_recall: float | None = None
+    positive_label: str | None = None
+    wants_familiarity: bool = False  # Even if nothing else needs it.
+
+    @property
+    def needs_familiarity(self) -> bool:
+        return self.wants_familiarity or (self.min_precision, self.none_label) != (None, None)
+
+    def checked(self, head: HeadSpec) -> "Policy":
+        """Refuses what this head cannot do. A `none_label` that it has gets its spelling."""
+        if self.min_precision is not None:
+            acceptance.rule_of(head, self.min_precision)
+        if self.min_recall is not None:
+            recall.Queue(head, self.min_recall, self.positive_label)
+        elif self.positive_label is not None:
+            raise SpebertError("--positive_label names the label for --min_recall. Give that too.")
+        if self.none_label is None:
+            return self
+        familiarity.check_none_label(head, self.none_label)
+        return self._replace(none_label=spelled_as(head.labels, self.none_label))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,53 +88,40 @@ class Prediction:
 
 @dataclasses.dataclass(frozen=True)
 class Answers:
-    """The predictions of a chunk of rows, by column. Writing a file needs no object for each row.
+    """Some outputs as the fields of `Prediction`, by column, so that a file needs no objects."""
 
-    Attributes:
-        outputs: the head's probabilities, [rows, labels], or scores, [rows].
-        fields: for attributes of `Prediction`, a value for each row.
-    """
-
-    head: HeadSpec
-    outputs: np.ndarray
+    rows: Outputs
     fields: Mapping[str, Sequence[Any]]
 
     @classmethod
-    def of(
-        cls, head: HeadSpec, outputs: np.ndarray, *, blank: np.ndarray, **flags: np.ndarray
-    ) -> Self:
-        """`flags` are `truncated` and any other booleans of `Prediction`."""
-        target = head.target
-        values: list[Any] = target.values(outputs)
-        for row in np.flatnonzero(blank) if head.labels else ():
-            values[row] = () if isinstance(values[row], tuple) else None
-        fields = {name: column.tolist() for name, column in (flags | {"blank": blank}).items()}
-        return cls(head, outputs, fields | {target.field: values})
-
-    def adding(self, **fields: Sequence[Any]) -> Self:
-        return dataclasses.replace(self, fields={**self.fields, **fields})
-
-    def under(self, policy: Policy, rows: Evidence) -> Self:
+    def of(cls, rows: Outputs, policy: Policy = Policy()) -> Self:  # noqa: B008
         """With the fields that a checked policy asks for."""
-        head, fields = self.head, dict[str, list[Any]]()
-        has_text = ~np.array(self.fields["blank"])
+        head, question = rows.head, rows.question
+        values: list[Any] = question.values(rows.values)
+        for row in np.flatnonzero(rows.blank) if head.labels else ():
+            values[row] = () if question.several else None
+        for row in np.flatnonzero(rows.fits_none) if policy.none_label is not None else ():
+            values[row] = policy.none_label
+        fields = {
+            name: getattr(rows, name).tolist() for name in ("blank", "truncated", "unreadable")
+        }
         if policy.min_precision is not None:
             fields |= acceptance.rule_of(head, policy.min_precision).fields(rows)
         if policy.min_recall is not None:
             queue = recall.Queue(head, policy.min_recall, policy.positive_label)
-            fields["flagged"] = (queue.flagged(rows) & has_text).tolist()
+            fields["flagged"] = (queue.flagged(rows) & ~rows.blank).tolist()
         if policy.none_label is not None or policy.wants_familiarity:
             fields["familiarity"] = rows.familiarity.tolist()
-        if policy.none_label is not None:
-            rejected = familiarity.fits_none(head, rows.familiarity) & has_text
-            both = zip(self.fields["label"], rejected, strict=True)
-            fields["label"] = [policy.none_label if is_none else own for own, is_none in both]
-        return self.adding(**fields)
+        return cls(rows, fields | {question.field: values})
+
+    def adding(self, **fields: Sequence[Any]) -> Self:
+        return dataclasses.replace(self, fields={**self.fields, **fields})
 
     def predictions(self) -> list[Prediction]:
-        labels, nothing = self.head.labels, [None] * len(self.outputs)
+        labels, nothing = self.rows.head.labels, [None] * len(self.rows)
         probabilities = [
-            dict(zip(labels, row, strict=True)) if labels else {} for row in self.outputs.tolist()
+            dict(zip(labels, row, strict=True)) if labels else {}
+            for row in self.rows.values.tolist()
         ]
         fields = {"label": nothing, "score": nothing, "probabilities": probabilities, **self.fields}
         return [

@@ -12,21 +12,18 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.data.duplicates import first_of_each
-from spebert_tf.data.examples import Example
-from spebert_tf.hub import stored
-from spebert_tf.hub.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
+from spebert_tf.data.examples import Example, first_of_each
+from spebert_tf.data.questions.base import Scores
+from spebert_tf.data.questions.spelling import spelled_as
 from spebert_tf.inference import evaluating, loading
-from spebert_tf.inference.inferred import joined
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.model_folder.folder import read_folder, write_folder
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.targets.base import Scores
-from spebert_tf.targets.cells import spelled_as
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.trust import acceptance, familiarity, held_out, promises, recalibration, traffic
+from spebert_tf.learning.folds import one_of_each
+from spebert_tf.models.hub import stored
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.folder import read_folder, write_folder
+from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
+from spebert_tf.trust import familiarity, held_out, promises
 
 _log = logging.getLogger(__name__)
 _FEWEST_TEXTS = 10
@@ -90,7 +87,7 @@ def _is_calibrated(folder: Path) -> bool:
         heads = ModelSpec.read(_model_in(folder)).heads
     except SpebertError:
         return False
-    return any((head.held_out or {}).get("source") == "sample" for head in heads)
+    return any(head.calibration and head.calibration.source == "sample" for head in heads)
 
 
 def _model_in(folder: Path) -> Path:
@@ -107,7 +104,7 @@ def calibrate_on(
     none_label: str | None,
 ) -> Scores:
     """`source` and `folder` are what `checked_folders` gave."""
-    if type(head.target) not in acceptance.RULES:
+    if head.question.ranked:
         raise SpebertError("A model of matching pairs has no probabilities to calibrate.")
     if none_label is not None:
         familiarity.check_none_label(head, none_label, needs_rule=False)
@@ -115,30 +112,29 @@ def calibrate_on(
     examples = evaluating.with_spelling(examples, none_label)
     unseen = evaluating.unseen_labels(head, examples)
     _check_unseen(head, unseen, none_label, len(examples))
-    distinct = [examples[row] for row in held_out.one_of_each(first_of_each(examples))]
+    distinct = [examples[row] for row in one_of_each(first_of_each(e.key for e in examples))]
     if len(distinct) < len(examples):
         _log.info("%s rows repeat a text, and count once", f"{len(examples) - len(distinct):,}")
-    target = dataclasses.replace(head.target, labels=(*head.labels, *unseen))
-    gold = target.encode([example.target for example in distinct])
-    if isinstance(target, LabelSet):
+    question = dataclasses.replace(head.question, labels=(*head.labels, *unseen))
+    gold = question.encode([example.answer for example in distinct])
+    if question.several:
         gold = gold[:, : len(head.labels)]
-    with_label = np.sum(gold < len(head.labels)) if isinstance(target, Label) else len(gold)
+    with_label = np.sum(gold < len(head.labels)) if question.exclusive else len(gold)
     if with_label < _FEWEST_TEXTS:
         raise SpebertError(
             f"Calibrating takes at least {_FEWEST_TEXTS} distinct texts with one of the model's "
             f"answers, and the sample has {with_label}. Label about 200."
         )
     inferred = predictor.infer([example.texts for example in distinct], head=head.name)
-    rows = joined(inferred, vectors=False).evidence(head)
+    rows = Outputs.joined(inferred, vectors=False).replace(gold=gold)
     if familiarity.seem_trained_on(rows.familiarity):
         _log.warning(
             "These texts are more familiar than new ones tend to be. If the model was trained on "
             "them, no promise holds: give it a sample of new texts"
         )
-    head = traffic.calibrated(rows, gold, none_label=none_label)
-    _write_copy(source, folder, head)
-    rows = rows._replace(head=head, outputs=recalibration.applied(head, rows.raw_outputs))
-    return {"examples": len(gold)} | promises.scores(rows, gold, _PRECISIONS, chose_thresholds=True)
+    rows = held_out.on_traffic(rows, none_label=none_label)
+    _write_copy(source, folder, rows.head)
+    return {"examples": len(gold)} | promises.scores(rows, _PRECISIONS, chose_thresholds=True)
 
 
 def _check_unseen(
@@ -146,7 +142,7 @@ def _check_unseen(
 ) -> None:
     others = {label: count for label, count in unseen.items() if label != none_label}
     named = some(f"{excerpt(label)} ({count:,})" for label, count in others.items())
-    if others and not isinstance(head.target, Label):
+    if others and not head.question.exclusive:
         _log.warning("Labels that the model never saw are passed over: %s", named)
     elif others and none_label is None:
         raise SpebertError(

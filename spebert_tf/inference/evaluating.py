@@ -9,35 +9,31 @@ from typing import Any, Protocol
 import numpy as np
 
 from spebert_tf.core.errors import excerpt, some
-from spebert_tf.data import targets
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.datasets import read_labelled
 from spebert_tf.data.examples import Example
-from spebert_tf.data.layout import FileLayout
-from spebert_tf.data.problems import read_labelled
-from spebert_tf.inference.inferred import Inferred, joined
-from spebert_tf.inference.lists import table_of
-from spebert_tf.inference.policy import Policy
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables.table import Table
-from spebert_tf.targets import match
-from spebert_tf.targets.base import Scores
-from spebert_tf.targets.cells import label_key
-from spebert_tf.targets.label import Label
-from spebert_tf.trust import familiarity, promises, recall
-from spebert_tf.trust.acceptance import Evidence
+from spebert_tf.data.lists import table_of
+from spebert_tf.data.questions import match
+from spebert_tf.data.questions.base import Scores
+from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.data.tables.table import Table
+from spebert_tf.inference.answers import Policy
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.trust import promises, recall
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
 
 
-class Model(Protocol):
+class Scorable(Protocol):
     """What scoring needs of a Predictor."""
 
     @property
     def spec(self) -> ModelSpec: ...
 
-    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]: ...
+    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]: ...
 
     def encode(self, texts: Iterable[str]) -> np.ndarray: ...
 
@@ -46,7 +42,7 @@ def given_examples(
     head: HeadSpec, texts: Iterable[str | Sequence[str]], labels: Iterable[object] | None
 ) -> list[Example]:
     """The rows of a program's lists."""
-    table = table_of(texts, labels, needs_labels=not isinstance(head.target, match.Match))
+    table = table_of(texts, labels, needs_labels=not head.question.ranked)
     layout = FileLayout.of_classes((head.file_layout or {}).get("class_names", ())).to_json()
     return read_examples(table, TableSettings(), dataclasses.replace(head, file_layout=layout))
 
@@ -58,25 +54,27 @@ def read_examples(
     *,
     label_column: str | None = None,
     label_separator: str | None = None,
+    drawn: bool = True,
 ) -> list[Example]:
     split = read_labelled(
         source,
         settings,
-        target=head.target,
+        question=head.question,
         pair=head.reads_pairs(settings),
         text_columns=head.text_columns,
         file_layout=head.file_layout,
         label_column=label_column,
         label_separator=label_separator,
+        drawn=drawn,
     )
-    return [example for example in split.examples if example.target is not None]
+    return [example for example in split.examples if example.answer is not None]
 
 
 def unseen_labels(head: HeadSpec, examples: Sequence[Example]) -> dict[str, int]:
     """The labels that the model does not have, each with its number of rows."""
-    labels = (label for example in examples for label in targets.labels_of(example))
+    labels = (label for example in examples for label in example.labels)
     counts = collections.Counter(labels if head.labels else ())
-    return {label: count for label, count in counts.items() if label not in head.target.label_ids}
+    return {label: count for label, count in counts.items() if label not in head.question.label_ids}
 
 
 def with_spelling(examples: Sequence[Example], label: str | None) -> Sequence[Example]:
@@ -84,7 +82,7 @@ def with_spelling(examples: Sequence[Example], label: str | None) -> Sequence[Ex
     if label is None:
         return examples
     key = label_key(label)
-    return [e._replace(target=label) if label_key(e.target) == key else e for e in examples]
+    return [e._replace(answer=label) if label_key(e.answer) == key else e for e in examples]
 
 
 def unseen_note(unseen: dict[str, int]) -> str:
@@ -93,7 +91,7 @@ def unseen_note(unseen: dict[str, int]) -> str:
 
 
 def assess(
-    predictor: Model,
+    predictor: Scorable,
     head: HeadSpec,
     examples: Sequence[Example],
     title: str,
@@ -109,17 +107,21 @@ def assess(
     new = [] if none_label is None or none_label in head.labels else [none_label]
     scored = _with_labels(head, [*new, *unseen]) if new or unseen else head
     texts, ids = [e.texts for e in examples], np.array([e.id for e in examples])
-    gold = scored.target.encode([example.target for example in examples])
+    gold = scored.question.encode([example.answer for example in examples])
+    metric = head.question.usual_metric(is_pair=head.is_pair)
     more: Scores = {"unseen_labels": unseen}
-    if isinstance(head.target, match.Match):
+    if head.question.ranked:
         questions, answers = (predictor.encode(side) for side in zip(*texts, strict=True))
         ranks = match.ranks(gold, questions, answers)
-        return Assessment(title, head, usual_metric(head), ids, texts, gold, ranks, more=more)
+        return Assessment(
+            title, metric, texts, Outputs.of(head, ranks, ids=ids, gold=gold), more=more
+        )
 
-    rows = joined(predictor.infer(texts, head=head.name), vectors=False).evidence(head)
+    rows = Outputs.joined(predictor.infer(texts, head=head.name), vectors=False)
+    rows = rows.replace(ids=ids, gold=gold)
     added = len(scored.labels) - len(head.labels)
     outputs = (
-        np.pad(rows.outputs, ((0, 0), (0, added))) if head.labels else rows.outputs.astype(float)
+        np.pad(rows.values, ((0, 0), (0, added))) if head.labels else rows.values.astype(float)
     )
     if none_label is not None:
         none_id = scored.labels.index(none_label)
@@ -127,20 +129,18 @@ def assess(
         more["familiarity_auroc"] = _auroc(rows.familiarity, gold != none_id)
     if min_recall is not None:
         queue = recall.Queue(head, min_recall, positive_label)
-        more["flagged"] = {"min_recall": min_recall} | queue.outcome(rows, gold)
+        more["flagged"] = {"min_recall": min_recall} | queue.outcome(rows)
     precisions = (*promises.USUAL_PRECISIONS, *filter(None, [min_precision]))
-    return Assessment(
-        title, scored, usual_metric(head), ids, texts, gold, outputs,
-        evidence=rows, precisions=precisions, more=more,
-    )  # fmt: skip
+    widened = rows.replace(head=scored, values=outputs)
+    return Assessment(title, metric, texts, widened, rows, precisions=precisions, more=more)
 
 
-def _reject(outputs: np.ndarray, rows: Evidence, none_id: int) -> None:
+def _reject(outputs: np.ndarray, rows: Outputs, none_id: int) -> None:
     """Gives the rows that fit no label that label alone, as likely as the model takes it to be."""
-    fits = familiarity.chance_of_a_label(rows.head, rows.familiarity)
+    fits = rows.chance_of_a_label
     if fits is not None and not rows.head.thresholds:
         outputs *= fits[:, None]
-    rejected = familiarity.fits_none(rows.head, rows.familiarity)
+    rejected = rows.unfamiliar
     outputs[rejected] = 0
     outputs[rejected, none_id] = 1 - (rows.familiarity if fits is None else fits)[rejected] + 1e-9
 
@@ -154,17 +154,11 @@ def _auroc(scores: np.ndarray, true: np.ndarray) -> float | None:
     return float(wins / true.sum() / (~true).sum())
 
 
-def usual_metric(head: HeadSpec) -> str:
-    if isinstance(head.target, Label) and head.thresholds:
-        return "f1"
-    return head.target.usual_metric(is_pair=head.is_pair)
-
-
 def _with_labels(head: HeadSpec, more: list[str]) -> HeadSpec:
     """The same head, which gives these labels a probability of 0."""
-    target, positive = head.target, head.positive_label
-    if isinstance(target, Label):
-        positive = None if target.positive is None else head.labels[target.positive]
+    question, positive = head.question, head.positive_label
+    if question.exclusive:
+        positive = None if question.positive is None else head.labels[question.positive]
     return dataclasses.replace(
-        head, labels=(*head.labels, *more), positive_label=positive, held_out=None
+        head, labels=(*head.labels, *more), positive_label=positive, calibration=None
     )

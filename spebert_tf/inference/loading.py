@@ -1,30 +1,29 @@
 """Opens a run, a model folder, an ONNX export or a sentence encoder."""
 
 import functools
+import hashlib
 import importlib.util
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
-from spebert_tf.hub import encoders, presets
-from spebert_tf.hub.families import FAMILIES
-from spebert_tf.hub.stored import MODEL_FILE
-from spebert_tf.inference import released
-from spebert_tf.inference.backends.base import Backend
+from spebert_tf.core.processes import refuse_forked_tensorflow
 from spebert_tf.inference.explaining.neighbours import TrainingRows
-from spebert_tf.inference.forks import refuse_forked_tensorflow
-from spebert_tf.inference.predictor import Predictor
-from spebert_tf.model_folder.folder import read_folder
-from spebert_tf.model_folder.references import read_references
-from spebert_tf.model_folder.spec import ModelSpec, sentence_spec
-from spebert_tf.model_folder.trained import head_weights, trained_spec
-from spebert_tf.parts.extractor import reopen_extractor
+from spebert_tf.inference.predictor import Backend, Predictor
+from spebert_tf.models.hub import encoders, presets
+from spebert_tf.models.hub.families import FAMILIES
+from spebert_tf.models.hub.stored import MODEL_FILE
+from spebert_tf.models.stored.folder import read_folder, read_references
+from spebert_tf.models.stored.spec import ModelSpec, sentence_spec
+from spebert_tf.models.stored.trained import head_weights, trained_spec
 from spebert_tf.text.features import Featurizer
+from spebert_tf.text.parts.extractor import reopen_extractor
 
 if TYPE_CHECKING:
-    from spebert_tf.model_folder.stored_model import StoredModel
+    from spebert_tf.models.stored.model import StoredModel
 
 PARSERS = ("auto", "stanza", "spacy", "builtin")
 _USUAL_FOLDERS = ("runs", "exports")  # They are never taken for an owner on the hub.
@@ -56,17 +55,13 @@ def load(
     if parser not in PARSERS:
         raise SpebertError(f"--parser={parser} is not one of {', '.join(PARSERS)}.")
     name, parses = located(os.fspath(folder)), os.path.abspath(parses) if parses else None
+    origin: dict[str, Any] = {
+        "training_rows": TrainingRows.of_run(Path(name)) if os.path.isabs(name) else None,
+        "reload": functools.partial(_unpickle, name, parser, parses, batch_size),
+    }
     if is_onnx_export(name):
-        predictor = _load_export(Path(name), parser, parses, batch_size)
-    else:
-        predictor = predictor_for(open_model(name), parser, parses, batch_size)
-        predictor.reads_any_text = (
-            not parses or parser == "builtin" or not predictor.spec.needs_parts
-        )
-    if os.path.isabs(name):
-        predictor.training_rows = TrainingRows.of_run(Path(name))
-    predictor.reload = functools.partial(_unpickle, name, parser, parses, batch_size)
-    return predictor
+        return _load_export(Path(name), parser, parses, batch_size, **origin)
+    return predictor_for(open_model(name), parser, parses, batch_size, **origin)
 
 
 @functools.lru_cache(maxsize=4)
@@ -76,24 +71,6 @@ def _unpickle(
     """A worker that gets a Predictor with every task loads it once."""
     predictor = load(name, parser=parser, parses=parses, batch_size=batch_size)
     if predictor.fingerprint != fingerprint:
-        raise SpebertError(_CHANGED.format(name))
-    return predictor
-
-
-@functools.lru_cache(maxsize=4)
-def _reload(
-    name: str, parser: str, parses: str | None, batch_size: int | None, fingerprint: str
-) -> Predictor:
-    """The pickles of release 0.2 call this by its name, with that release's fingerprint."""
-    predictor = load(name, parser=parser, parses=parses, batch_size=batch_size)
-    weights = predictor.backend.fingerprint
-    if not is_onnx_export(name):
-        _require_tensorflow(f"Release 0.2 pickled this Predictor; try load({name!r})")
-        refuse_forked_tensorflow()
-        from spebert_tf.inference.backends.tensorflow import variables_checksum
-
-        weights = variables_checksum(open_model(name))
-    if released.fingerprint(predictor.spec, predictor.vocabulary, weights) != fingerprint:
         raise SpebertError(_CHANGED.format(name))
     return predictor
 
@@ -135,7 +112,7 @@ def is_onnx_export(name: str) -> bool:
 
 
 def _load_export(
-    folder: Path, parser: str, parses: str | None, batch_size: int | None
+    folder: Path, parser: str, parses: str | None, batch_size: int | None, **origin: Any
 ) -> Predictor:
     from spebert_tf.inference.backends.onnx import OnnxBackend
 
@@ -147,7 +124,7 @@ def _load_export(
         )
     featurizer = Featurizer(vocabulary, spec.max_seq_length, spec.pair_encoding, None)
     backend = OnnxBackend.of_export(folder, spec, batch_size)
-    return Predictor(spec, vocabulary, featurizer, backend, read_references(folder, spec))
+    return Predictor(spec, vocabulary, featurizer, backend, read_references(folder, spec), **origin)
 
 
 def predictor_for(
@@ -157,9 +134,12 @@ def predictor_for(
     batch_size: int | None = None,
     *,
     on_tensorflow: bool | None = None,
+    **origin: Any,
 ) -> Predictor:
     """By default on ONNX Runtime, which starts seconds sooner. TensorFlow runs a model that takes
     its sentence parts from a parser, and where there is a GPU any model without windows.
+
+    `origin` are the Predictor's own `training_rows` and `reload`.
     """
     spec = model.spec
     extractor = None
@@ -185,7 +165,8 @@ def predictor_for(
 
         backend = OnnxBackend.of_weights(model, batch_size)
     featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, extractor)
-    return Predictor(spec, model.vocabulary, featurizer, backend, model.references)
+    origin["reads_any_text"] = not (parses and extractor)
+    return Predictor(spec, model.vocabulary, featurizer, backend, model.references, **origin)
 
 
 def has_tensorflow() -> bool:
@@ -210,9 +191,9 @@ def open_model(name: str) -> "StoredModel":
     if not all(map(importlib.util.find_spec, ("onnx", "safetensors"))):
         raise SpebertError(
             f"{name} is no ONNX export, and this install runs only those. Make one with `spebert "
-            "export --format=onnx`, or install the extra `train`; see docs/install.md."
+            "export --format=onnx`, or install the extra `train`; see docs/guides/install.md."
         )
-    from spebert_tf.model_folder.stored_model import StoredModel
+    from spebert_tf.models.stored.model import StoredModel
 
     folder = encoders.model_folder(Path(name))
     if folder.is_absolute() and (folder / MODEL_FILE).is_file():
@@ -226,12 +207,12 @@ def open_model(name: str) -> "StoredModel":
 
 def pretrained_model(encoder: encoders.Encoder, spec: ModelSpec) -> "StoredModel":
     """A model of this description, with only the weights that the encoder supplies."""
-    from spebert_tf.hub import pretrained
-    from spebert_tf.model_folder.stored_model import StoredModel
+    from spebert_tf.models.hub import pretrained
+    from spebert_tf.models.stored.model import StoredModel
 
     if pretrained.is_checkpoint(encoder):
         _require_tensorflow(f"{encoder.name} is a TensorFlow checkpoint; try its safetensors")
-        from spebert_tf.modeling.pretrained import read_weights
+        from spebert_tf.models.keras.storage import read_weights
 
         weights = read_weights(encoder, spec)
     else:
@@ -250,3 +231,39 @@ def _encoder(name: str) -> encoders.Encoder:
         raise SpebertError(
             f"There is no folder {name}, so it was taken for a hub name. {error}"
         ) from error
+
+
+@functools.lru_cache(maxsize=4)
+def _reload(
+    name: str, parser: str, parses: str | None, batch_size: int | None, fingerprint: str
+) -> Predictor:
+    """The pickles of release 0.2 call this by its name, with that release's fingerprint."""
+    predictor = load(name, parser=parser, parses=parses, batch_size=batch_size)
+    description = _without_later_fields(predictor.spec.identity())
+    description["heads"] = list(map(_without_later_fields, description["heads"]))
+    weights = predictor.backend.fingerprint if is_onnx_export(name) else _variables_checksum(name)
+    if (
+        files.fingerprint([[description, predictor.vocabulary.full_checksum], weights])
+        != fingerprint
+    ):
+        raise SpebertError(_CHANGED.format(name))
+    return predictor
+
+
+def _without_later_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    later = ("windows", "ngram_buckets", "text_or_pair")
+    return {name: value for name, value in stored.items() if name not in later}
+
+
+def _variables_checksum(name: str) -> str:
+    """Of the weights, in Keras's order and layout."""
+    _require_tensorflow(f"Release 0.2 pickled this Predictor; try load({name!r})")
+    refuse_forked_tensorflow()
+    from spebert_tf.inference.backends.tensorflow import share_gpus
+    from spebert_tf.models.keras.storage import keras_model
+
+    share_gpus()
+    digest = hashlib.sha256()
+    for weight in keras_model(open_model(name)).named_weights(tagger=True).values():
+        digest.update(weight.variable.numpy().tobytes())
+    return digest.hexdigest()

@@ -1,31 +1,44 @@
 """A trained model that takes text."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Final, Protocol, Self
 
 import numpy as np
 
 from spebert_tf.core import files
+from spebert_tf.core.arrays import unit
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.hub.vocabulary import Vocabulary
+from spebert_tf.data.lists import example_chunks, is_lone
+from spebert_tf.data.questions.spelling import is_blank
+from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.inference import evaluating
-from spebert_tf.inference.answers import Answers, Prediction
-from spebert_tf.inference.backends.base import Backend
+from spebert_tf.inference.answers import Answers, Policy, Prediction
+from spebert_tf.inference.explaining.evidence import Inquiry, Model, Phrase, Texts, find_evidence
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.explaining.pooling import pooling_fields
-from spebert_tf.inference.explaining.predictions import evidence_for
-from spebert_tf.inference.given import example_chunks, is_lone
-from spebert_tf.inference.inferred import Inferred
-from spebert_tf.inference.policy import Policy
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.tables.cells import clean_text
-from spebert_tf.targets.cells import is_blank
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.text.batches import Embeddings
-from spebert_tf.text.features import Encoded, Featurizer
-from spebert_tf.trust import familiarity, recalibration
+from spebert_tf.text.features import Encoded, Featurizer, Tokens
+from spebert_tf.text.vocabulary import Vocabulary
+from spebert_tf.trust import acceptance, familiarity, recalibration
+
+
+class Backend(Protocol):
+    """Several threads may call one at once."""
+
+    dtype: str  # Of the encoder's matrix multiplications.
+
+    @property
+    def fingerprint(self) -> str:
+        """A checksum of the weights."""
+
+    def embed(self, sequences: Sequence[Tokens]) -> Embeddings:
+        """Each sequence's vector, in order."""
+
+    def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
+        """A head's probabilities or scores. A separately encoded pair takes two vectors."""
 
 
 class Predictor:
@@ -41,45 +54,35 @@ class Predictor:
         featurizer: Featurizer,
         backend: Backend,
         references: np.ndarray | None = None,
+        *,
+        training_rows: TrainingRows | None = None,
+        reads_any_text: bool = True,
+        reload: Callable[[str], "Predictor"] | None = None,
     ) -> None:
-        self._spec = spec
-        self._vocabulary = vocabulary
+        """Internal. Where a file holds the texts' trees, it cannot read any other text."""
+        self.spec: Final = spec
+        self.vocabulary: Final = vocabulary
+        self.backend: Final = backend
+        self.training_rows: Final = training_rows
         self._featurizer = featurizer
-        self._backend = backend
         self._references = references
-        self.reload: Callable[[str], Predictor] | None = None  # Internal. Takes the fingerprint.
-        self.training_rows: TrainingRows | None = None  # Internal.
-        self.reads_any_text = True  # Internal. Not so where a file holds the texts' trees.
-
-    @property
-    def spec(self) -> ModelSpec:
-        """Internal."""
-        return self._spec
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        """Internal."""
-        return self._vocabulary
-
-    @property
-    def backend(self) -> Backend:
-        """Internal."""
-        return self._backend
+        self._reads_any_text = reads_any_text
+        self._reload = reload  # It takes the fingerprint.
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Internal: a checksum of the description, the tokenizer and the weights."""
-        description = dataclasses.asdict(self._spec), self._vocabulary.full_checksum
-        return files.fingerprint([description, self._backend.fingerprint])
+        description = self.spec.identity(), self.vocabulary.full_checksum
+        return files.fingerprint([description, self.backend.fingerprint])
 
     @property
     def heads(self) -> tuple[str, ...]:
         """The names of the model's tasks."""
-        return tuple(head.name for head in self._spec.heads)
+        return tuple(head.name for head in self.spec.heads)
 
     def labels(self, head: str | None = None) -> tuple[str, ...]:
         """A task's labels in the model's order; none for scores."""
-        return self._spec.head(head).labels
+        return self.spec.head(head).labels
 
     def predict(
         self,
@@ -117,24 +120,49 @@ class Predictor:
         explain: bool = False,
     ) -> Iterator[Answers]:
         """Internal: `predict` by column, a chunk of rows at a time."""
-        spec = self._spec.head(head)
+        spec = self.spec.head(head)
         policy = policy.checked(spec)
         for examples in example_chunks(texts, spec.arities):
             encoded, embeddings = self._embedded(examples)
             inferred = self._inferred(spec, encoded, embeddings, compare=policy.needs_familiarity)
-            answers = Answers.of(
-                spec,
-                inferred.outputs,
-                blank=inferred.blank,
-                truncated=inferred.truncated,
-                unreadable=inferred.unreadable,
-            ).under(policy, inferred.evidence(spec))
+            answers = Answers.of(inferred, policy)
             if explain:
-                evidence = evidence_for(self, spec, examples, answers.predictions())
+                evidence = self.evidence(
+                    spec, self.inquiries(spec, examples, answers.predictions())
+                )
                 answers = answers.adding(evidence=evidence, **pooling_fields(encoded, embeddings))
             if explain and self.training_rows:
                 answers = answers.adding(nearest=self.training_rows.nearest(inferred))
             yield answers
+
+    def inquiries(
+        self, head: HeadSpec, examples: Sequence[Texts], predictions: Sequence[Prediction]
+    ) -> list[Inquiry]:
+        """Internal: what there is to explain. A text that is blank or got no label has nothing."""
+        return [
+            Inquiry.of(
+                head, self.as_read(texts) if each.truncated else texts, each.labels or [each.label]
+            )
+            if not each.blank
+            else Inquiry(texts, {})
+            for texts, each in zip(examples, predictions, strict=True)
+        ]
+
+    def evidence(
+        self, head: HeadSpec, inquiries: Sequence[Inquiry], model: Model | None = None
+    ) -> list[tuple[Phrase, ...]]:
+        """Internal. `model` stands in for `values`, where the work has to wait its turn."""
+        if not self._reads_any_text:
+            acceptance.warn_once(
+                "--parses has no tree for a text with a phrase left out, so `evidence` is empty. "
+                "For evidence, leave out --parses, or give --parser=builtin"
+            )
+            return [()] * len(inquiries)
+        return find_evidence(model or functools.partial(self.values, head=head.name), inquiries)
+
+    def values(self, examples: Sequence[Texts], head: str) -> np.ndarray:
+        """Internal: the probabilities or scores."""
+        return np.concatenate([chunk.values for chunk in self.infer(examples, head=head)])
 
     def as_read(self, example: tuple[str, ...]) -> tuple[str, ...]:
         """Internal: the example as it was given, without the ends that the model does not read."""
@@ -146,9 +174,9 @@ class Predictor:
             for text, tokens in zip(example, encoded.texts, strict=True)
         )
 
-    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
+    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]:
         """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
-        spec = self._spec.head(head)
+        spec = self.spec.head(head)
         for encoded, embeddings in self._run(texts, spec.arities):
             yield self._inferred(spec, encoded, embeddings, compare=True)
 
@@ -159,17 +187,22 @@ class Predictor:
         "query" and "document" are always allowed, and add nothing where the encoder has none.
         """
         parts = [vectors for _, vectors in self.raw_embeddings(texts, prompt_name)]
-        parts = parts or [np.empty((0, self._spec.embedding_size), np.float32)]
+        parts = parts or [np.empty((0, self.spec.embedding_size), np.float32)]
         vectors = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        vectors = unit(vectors) if self._spec.normalize else vectors
+        vectors = unit(vectors) if self.spec.normalize else vectors
         return vectors[0] if is_lone(texts) else vectors
 
     def raw_embeddings(
         self, texts: Iterable[Any], prompt_name: str | None
     ) -> Iterator[tuple[list[Encoded], np.ndarray]]:
         """Internal: the texts' tokens, and their vectors before any normalising, in chunks."""
-        for encoded, embeddings in self._run(texts, (1,), self._spec.prompt(prompt_name)):
+        for encoded, embeddings in self._run(texts, (1,), self.spec.prompt(prompt_name)):
             yield encoded, embeddings.vectors
+
+    def vectors(self, examples: Sequence[Texts]) -> np.ndarray:
+        """Internal: what a head reads, [examples, sequences, size]."""
+        vectors = self._embedded(examples)[1].vectors
+        return vectors.reshape(len(examples), -1, vectors.shape[-1])
 
     def similarity(self, a: str | Iterable[str], b: str | Iterable[str]) -> Any:
         """The cosine of two texts' embeddings, as a float.
@@ -199,7 +232,7 @@ class Predictor:
         A row that has the `none_label` is right when it is rejected. `min_precision` and
         `min_recall` also score those promises.
         """
-        spec = self._spec.head(head)
+        spec = self.spec.head(head)
         policy = Policy(min_precision, none_label, min_recall, positive_label)
         examples = evaluating.given_examples(spec, texts, labels)
         return evaluating.assess(self, spec, examples, "the rows", policy).scores
@@ -215,29 +248,28 @@ class Predictor:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.reload is None:
+        if self._reload is None:
             raise SpebertError("Only a Predictor that `load` returned can be pickled.")
-        return self.reload, (self.fingerprint,)
+        return self._reload, (self.fingerprint,)
 
     def _inferred(
         self, head: HeadSpec, encoded: list[Encoded], embeddings: Embeddings, *, compare: bool
-    ) -> Inferred:
+    ) -> Outputs:
         """Without `compare`, the rows' familiarity is left unknown."""
         blank = np.array([any(is_blank(text.text) for text in each.texts) for each in encoded])
-        raw_outputs = self._backend.outputs(head.name, embeddings)
+        raw_outputs = self.backend.outputs(head.name, embeddings)
         vectors, cosines = embeddings.vectors.reshape(len(encoded), -1), None
         if compare and self._references is not None:
             cosines = familiarity.nearest_cosines(vectors, self._references)
-        familiar = familiarity.of(head, raw_outputs, cosines)
-        return Inferred(
-            outputs=recalibration.applied(head, raw_outputs),
+        return Outputs.of(
+            head,
+            recalibration.applied(head, raw_outputs),
+            raw=raw_outputs,
             vectors=vectors,
+            familiarity=familiarity.of(head, raw_outputs, cosines),
             unreadable=blank | [example.unreadable for example in encoded],
             blank=blank,
             truncated=np.array([example.truncated for example in encoded]),
-            familiarity=familiar,
-            fits_none=familiarity.fits_none(head, familiar) & ~blank,
-            raw_outputs=raw_outputs,
         )
 
     def _run(
@@ -249,13 +281,8 @@ class Predictor:
         self, examples: Sequence[tuple[str, ...]], prompt: str | None = None
     ) -> tuple[list[Encoded], Embeddings]:
         encoded = self._featurizer.encode(list(map(_cleaned, examples)), prompt)
-        return encoded, self._backend.embed([s for e in encoded for s in e.sequences])
+        return encoded, self.backend.embed([s for e in encoded for s in e.sequences])
 
 
 def _cleaned(example: tuple[str, ...]) -> tuple[str, ...]:
     return tuple([clean_text(text).strip() for text in example])
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    scaled: np.ndarray = vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True) + 1e-24)
-    return scaled

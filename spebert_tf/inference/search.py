@@ -1,4 +1,4 @@
-"""The nearest texts of a corpus, by the cosine of embeddings that are computed once."""
+"""The nearest texts of a corpus by their embeddings, and reranking them with a model of pairs."""
 
 import logging
 from collections.abc import Sequence
@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from spebert_tf.core import cache, files
-from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.progress import progress_bar
-from spebert_tf.core.streams import chunks
-from spebert_tf.inference.given import EXAMPLES_AT_ONCE
-from spebert_tf.inference.predictor import Predictor, unit
-from spebert_tf.tables.writing import matrix_writer
-from spebert_tf.targets.cells import is_blank
+from spebert_tf.core.arrays import unit
+from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.data.lists import EXAMPLES_AT_ONCE
+from spebert_tf.data.questions.spelling import is_blank, spelled_as
+from spebert_tf.data.tables.writing import matrix_writer
+from spebert_tf.inference.answers import Prediction
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.stored.spec import HeadSpec
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # Part of a cached file's name.
@@ -63,3 +65,47 @@ def _write_vectors(predictor: Predictor, corpus: Sequence[str], path: Path) -> N
         for chunk in chunks(corpus, EXAMPLES_AT_ONCE, lambda text: [text]):
             write(unit(predictor.encode(chunk, prompt_name="document")))
             bar.update(len(chunk))
+
+
+def ranking_label(head: HeadSpec, positive_label: str | None = None) -> str | None:
+    """The label whose probability ranks pairs, or None for a head that gives them a score.
+
+    A label's name never decides, since `correct` and `incorrect` could each be the one.
+    """
+    if 2 not in head.arities:
+        raise SpebertError("Reranking needs a model that reads pairs of texts.")
+    if not head.labels:
+        return None
+    wanted = head.positive_label if positive_label is None else positive_label
+    if wanted is None and sorted(head.labels) == ["0", "1"]:
+        return "1"
+    if wanted is None or (label := spelled_as(head.labels, wanted)) not in head.labels:
+        raise SpebertError(
+            "Reranking needs the label which says that a text matches its query. Give "
+            f"--positive_label, or `positive_label` in a request, as one of {some(head.labels)}."
+        )
+    return label
+
+
+def relevance(prediction: Prediction, label: str | None) -> float:
+    """Takes what `ranking_label` gave."""
+    return (prediction.score or 0.0) if label is None else prediction.probabilities[label]
+
+
+class Reranker:
+    """Refuses a model that cannot rank, before any search is done."""
+
+    def __init__(self, predictor: Predictor, positive_label: str | None = None) -> None:
+        heads = predictor.spec.heads
+        self._predictor = predictor
+        self._head = next((head for head in heads if head.is_pair), heads[0])
+        self._label = ranking_label(self._head, positive_label)
+
+    def best(
+        self, query: str, corpus: Sequence[str], candidates: Sequence[int], count: int
+    ) -> list[tuple[int, float]]:
+        """The best of these indexes of the corpus, with their scores."""
+        pairs = [(query, corpus[index]) for index in candidates]
+        predictions = self._predictor.predict(pairs, head=self._head.name)
+        scores = [relevance(prediction, self._label) for prediction in predictions]
+        return sorted(zip(candidates, scores, strict=True), key=lambda hit: -hit[1])[:count]

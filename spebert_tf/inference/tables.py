@@ -1,10 +1,9 @@
-"""Predictions and embeddings for whole tables, streamed from file to file."""
+"""Predictions, explanations and embeddings for whole tables, streamed from file to file."""
 
 import collections
 import logging
 import math
 import shlex
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,23 +11,21 @@ from typing import Any
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.progress import progress_bar
-from spebert_tf.core.streams import chunks
-from spebert_tf.data.columns import Columns
-from spebert_tf.inference.answers import Answers
-from spebert_tf.inference.explaining.columns import in_cells, spell_evidence, spell_nearest
-from spebert_tf.inference.given import EXAMPLES_AT_ONCE
-from spebert_tf.inference.policy import Policy
+from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.data.columns.finding import Columns
+from spebert_tf.data.lists import EXAMPLES_AT_ONCE
+from spebert_tf.data.questions.number import Number
+from spebert_tf.data.questions.separators import spell_set
+from spebert_tf.data.tables.rows import Column, Row, cell_text
+from spebert_tf.data.tables.table import Table
+from spebert_tf.data.tables.writing import chunk_writer, distinct_names, matrix_writer
+from spebert_tf.inference.answers import Answers, Policy
+from spebert_tf.inference.explaining.evidence import Phrase
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.tables.rows import Column, Row, cell_text
-from spebert_tf.tables.table import Table
-from spebert_tf.tables.writing import chunk_writer, distinct_names, matrix_writer
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import LabelSet, spell_set
-from spebert_tf.targets.number import Number
-from spebert_tf.trust import familiarity, held_out
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.trust import familiarity
 
+Entries = Sequence[dict[str, Any]]
 _log = logging.getLogger(__name__)
 # The optional columns that are not simply a field of `Answers`.
 _COLUMNS: dict[str, Callable[[Answers], Column]] = {
@@ -39,13 +36,75 @@ _COLUMNS: dict[str, Callable[[Answers], Column]] = {
     "confidence": lambda a: _numbers(a, a.fields["confidence"]),
     "familiarity": lambda a: _numbers(a, a.fields["familiarity"]),
 }
+_EXPLAINED_AT_ONCE = 128
+
+
+def in_cells(
+    answers: Answers, rows: Sequence[Row], columns: Columns, names: Sequence[str]
+) -> Answers:
+    """With `evidence` and `nearest` as JSON, and offsets that count in the file's own cells."""
+    fields = {
+        "evidence": [
+            [entry for phrase in phrases for entry in _located(phrase, row, columns, names)]
+            for phrases, row in zip(answers.fields["evidence"], rows, strict=True)
+        ]
+    }
+    if "nearest" in answers.fields:
+        fields["nearest"] = [[each.to_json() for each in own] for own in answers.fields["nearest"]]
+    return answers.adding(**fields)
+
+
+def _located(
+    phrase: Phrase, row: Row, columns: Columns, names: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    """The model read the cells stripped, and joined by spaces. A phrase may run over two."""
+    has_several = sum(map(len, columns.texts)) > 1
+    first = 0  # Of a cell, in the joined text.
+    for position in columns.texts[phrase.text_index or 0]:
+        cell = cell_text(row.values[position])
+        length, indent = len(cell.strip()), len(cell) - len(cell.lstrip())
+        start, end = max(phrase.start - first, 0), min(phrase.end - first, length)
+        if start < end:
+            start, end = start + indent, end + indent
+            entry = Phrase(
+                cell[start:end], start, end, phrase.weight, phrase.label, phrase.text_index
+            )
+            yield entry.to_json() | ({"column": names[position]} if has_several else {})
+        first += length + 1 if length else 0
+
+
+def spell_evidence(entries: Entries) -> str:
+    """For a cell that a person reads. It names the labels only if there are several."""
+    has_several = len({entry["label"] for entry in entries}) > 1
+    return " | ".join(
+        f"{_one_line(e['text'])} ({e['label'] + ' ' if has_several else ''}{_short(e['weight'])})"
+        for e in entries
+    )
+
+
+def spell_nearest(entries: Entries) -> str:
+    def answer(label: Any) -> str:
+        return spell_set(label) if isinstance(label, tuple) else cell_text(label)
+
+    return " | ".join(
+        f"row {e['row']} ({answer(e['label'])}): {_one_line(e['text'])}" for e in entries
+    )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _short(weight: float) -> str:
+    return f"{weight:+,.0f}" if abs(weight) >= 10 else f"{weight:+.2g}"
+
+
 # How the columns that hold lists are spelled in a format that has none.
 _LISTS: dict[str, Callable[[Any], str]] = {
     "accepted_labels": spell_set,
     "evidence": spell_evidence,
     "nearest": spell_nearest,
 }
-_EXPLAINED_AT_ONCE = 128
 
 
 def write_predictions(
@@ -72,7 +131,7 @@ def write_predictions(
     written = 0
     with chunk_writer(path, names) as write:
         for own, answers in results:
-            numbers = range(written + 1, written + len(answers.outputs) + 1)
+            numbers = range(written + 1, written + len(answers.rows) + 1)
             more = [_extra_column(answers, name, has_lists) for name in extras]
             write([numbers, *own, *_answer_columns(answers, marked, has_lists), *more])
             written += len(numbers)
@@ -94,15 +153,15 @@ def _in_file_order(head: HeadSpec) -> list[str]:
 
 def _answer_columns(answers: Answers, marked: Sequence[str], has_lists: bool) -> list[Column]:
     """The prediction, a 0/1 column for each of the `marked` labels, and the probabilities."""
-    values, blank = answers.fields[answers.head.target.field], answers.fields["blank"]
-    if not answers.head.labels:
+    values, blank = answers.fields[answers.rows.head.question.field], answers.fields["blank"]
+    if not answers.rows.head.labels:
         return [_numbers(answers, values)]
     sets = (value if isinstance(value, tuple) else (value,) for value in values)
     given = [None if empty else own for own, empty in zip(sets, blank, strict=True)]
     marks = [[None if own is None else int(label in own) for own in given] for label in marked]
     if "labels" in answers.fields:
         values = [own if own is None or has_lists else spell_set(own) for own in given]
-    probabilities = answers.outputs.astype(float).round(6)
+    probabilities = answers.rows.values.astype(float).round(6)
     probabilities[np.flatnonzero(blank)] = np.nan
     return [values, *marks, probabilities]
 
@@ -146,18 +205,17 @@ def predict_table(
         ):
             texts = list(map(columns.texts_of, rows))
             for answers in predictor.answers(texts, policy, head=head, explain=explain):
-                own, rows = rows[: len(answers.outputs)], rows[len(answers.outputs) :]
+                own, rows = rows[: len(answers.rows)], rows[len(answers.rows) :]
                 counts["rows"] += len(own)
                 for name in ("accepted", "flagged", "unreadable", "blank"):
                     counts[name] += sum(answers.fields.get(name, ()))
-                familiar = np.delete(answers.fields["familiarity"], answers.fields["blank"])
-                counts["unfamiliar"] += int(familiarity.is_unfamiliar(spec, familiar).sum())
+                counts["unfamiliar"] += int(np.sum(answers.rows.unfamiliar & ~answers.rows.blank))
                 answers = in_cells(answers, own, columns, table.columns) if explain else answers
                 yield [[row.values[position] for row in own] for position in positions], answers
 
     extras = ["truncated", *_policy_columns(spec, policy)]
     if explain:
-        extras += _explaining_columns(predictor, on_screen=path is None and sys.stdout.isatty())
+        extras += _explaining_columns(predictor)
     own_names = [table.columns[position] for position in positions]
     write_predictions(path, spec, own_names, results(), extras=extras, label_columns=label_columns)
     if not counts:
@@ -170,29 +228,27 @@ def predict_table(
 def _policy_columns(head: HeadSpec, policy: Policy) -> list[str]:
     names = ["familiarity"] if policy.none_label is not None else []
     if policy.min_precision is not None:
-        names += ["confidence", "accepted"] if head.labels else ["low", "high"]
-        names += ["accepted_labels"] if isinstance(head.target, LabelSet) else []
+        names += head.question.promised_columns
     return [*names, "flagged"] if policy.min_recall is not None else names
 
 
-def _explaining_columns(predictor: Predictor, *, on_screen: bool) -> list[str]:
-    """Scripts count on the columns of part pooling, by name or place, even where they are empty."""
-    pooling = ["pooled_words", "gate_weight"] if predictor.spec.needs_parts or not on_screen else []
+def _explaining_columns(predictor: Predictor) -> list[str]:
+    pooling = ["pooled_words", "gate_weight"] if predictor.spec.needs_parts else []
     return [*pooling, "evidence", *(["nearest"] if predictor.training_rows else [])]
 
 
 def _warn_of_drift(
     counts: collections.Counter[str], head: HeadSpec, *, name: str, model_dir: str
 ) -> None:
-    rows, rule = counts["rows"] - counts["blank"], familiarity.rule_of(head)
+    rows, rule = counts["rows"] - counts["blank"], head.familiarity
     if rule and familiarity.has_drifted(head, counts["unfamiliar"], rows):
         _log.warning(
             "The texts of %s are unlike the model's held-out ones: %.0f%% are unfamiliar, against "
             "%.0f%%. Its scores and promises may not hold here. Label about 200 of them, drawn at "
             "random, and run: spebert calibrate --model_dir=%s --input_file=SAMPLE "
             "--output_dir=CALIBRATED%s",
-            name, 100 * counts["unfamiliar"] / rows, 100 * rule["share"], shlex.quote(model_dir),
-            " --none_label=none" if isinstance(head.target, Label) else "",
+            name, 100 * counts["unfamiliar"] / rows, 100 * rule.share, shlex.quote(model_dir),
+            " --none_label=none" if head.question.exclusive else "",
         )  # fmt: skip
 
 
@@ -205,8 +261,8 @@ def _log_counts(counts: collections.Counter[str], head: HeadSpec, policy: Policy
         _log.info("Accepted %s at --min_precision=%g", shares["accepted"], policy.min_precision)
     if policy.min_recall is not None:
         _log.info("Flagged %s at --min_recall=%g", shares["flagged"], policy.min_recall)
-    if (policy.min_precision, policy.min_recall) != (None, None):
-        _log.info("%s", held_out.standing(head))
+    if head.calibration and (policy.min_precision, policy.min_recall) != (None, None):
+        _log.info("%s", head.calibration.standing)
     if counts["blank"]:
         _log.warning("%s have a blank text, so their predictions are empty", shares["blank"])
     if counts["unreadable"]:

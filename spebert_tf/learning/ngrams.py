@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from spebert_tf.learning.learner import Learner
-from spebert_tf.learning.linear import Calibration, Linear
-from spebert_tf.model_folder.spec import NGRAM_WEIGHTINGS
+from spebert_tf.learning.heads import Learner
+from spebert_tf.learning.linear import Linear, Scaling
+from spebert_tf.models.stored.spec import NGRAM_WEIGHTINGS
 from spebert_tf.text.ngrams import ngram_columns
 
 Sparse: TypeAlias = scipy.sparse.csr_array
@@ -71,7 +71,7 @@ class NgramHeads:
         texts = np.bincount(counts.indices, minlength=counts.shape[1])
         commonest = np.argsort(-texts, kind="stable")[: _MOST_WEIGHTS // targets.shape[1]]
         columns = np.sort(commonest[texts[commonest] >= min(_FEWEST_TEXTS, len(gold))])
-        classes = targets if learner.target.labels else np.hstack([targets > 0, targets <= 0])
+        classes = targets if learner.question.labels else np.hstack([targets > 0, targets <= 0])
         scales = {
             "counts": 1 + np.log((1 + len(gold)) / (1 + texts[columns])),
             "presence": _log_ratios(counts[:, columns].sign(), classes, weights),
@@ -81,7 +81,7 @@ class NgramHeads:
             _Weighting(name, columns, (scales[name] * by_length).astype(np.float32))
             for name in NGRAM_WEIGHTINGS
         ]
-        fitted = [(own, learner.fit(own.features(counts), gold, weights)) for own in weightings]
+        fitted = [(own, learner.fit(own.features(counts), targets, weights)) for own in weightings]
         return cls(counts.shape[1], fitted)
 
     def logits(self, counts: Sparse) -> np.ndarray:
@@ -95,7 +95,7 @@ class NgramHeads:
         stored, bias = {}, np.zeros(scales.shape[1])
         by_weighting = np.split(scales, len(self.fitted))
         for (own, heads), own_scales in zip(self.fitted, by_weighting, strict=True):
-            head = Calibration(own_scales, bias).merged(heads)
+            head = Scaling(own_scales, bias).merged(heads)
             bias = head.bias
             for part, values in (("weight", head.weights), ("scales", own.scales)):
                 table = np.zeros((*values.shape[:-1], self.width), np.float32)

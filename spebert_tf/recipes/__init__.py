@@ -1,1 +1,1 @@
-"""Which stages run on which data: SpeBERT, Speedy SBERT and the automatic recipe."""
+"""What `train` and `distill` do, and the steps that they share with the papers."""

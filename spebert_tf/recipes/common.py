@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.model_folder.references import read_references
-from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.model_folder.stored_model import StoredModel
-from spebert_tf.modeling import storage
-from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.pretrained import load_pretrained
-from spebert_tf.recipes import tagging
-from spebert_tf.recipes.planning.plan import Plan
-from spebert_tf.records.reader import RecordFile, Records
-from spebert_tf.records.writer import RecordWriter
+from spebert_tf.core.settings.groups import RunSettings
+from spebert_tf.engine import tagging
+from spebert_tf.engine.devices import Devices
+from spebert_tf.engine.objectives import Objective
+from spebert_tf.engine.records.reader import RecordFile, Records
+from spebert_tf.engine.records.writer import RecordWriter
+from spebert_tf.engine.scoring import Scorer, learned_part_weights
+from spebert_tf.engine.trainer import Trainer
+from spebert_tf.models.keras import storage
+from spebert_tf.models.keras.model import SentenceModel
+from spebert_tf.models.keras.storage import load_pretrained
+from spebert_tf.models.stored.folder import read_references
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.spec import ModelSpec
+from spebert_tf.recipes.plan import Plan
 from spebert_tf.runs.folder import RunFolder
-from spebert_tf.settings.groups import RunSettings
-from spebert_tf.training.devices import Devices
-from spebert_tf.training.objectives import Objective
-from spebert_tf.training.scoring import Scorer, learned_part_weights
-from spebert_tf.training.trainer import Trainer
 from spebert_tf.trust import recalibration
 
 _log = logging.getLogger(__name__)

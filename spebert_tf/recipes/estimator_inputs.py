@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from spebert_tf.core.errors import SpebertError, some
-from spebert_tf.targets.cells import label_key
-from spebert_tf.targets.label import Label
+from spebert_tf.data.questions.spelling import label_key, label_spelling
+from spebert_tf.data.tables.cells import NO_VALUE
 
 
 class InputError(SpebertError, ValueError):
@@ -151,6 +151,6 @@ def _distinct(labels: list[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 def _names(values: Any) -> list[str]:
     """A file's reader takes "Spam" for "spam", where a program means two classes."""
-    names = [Label.read_cell(str(value)) for value in values]
-    distinct = None not in names and len(set(map(label_key, names))) == len(names)
+    names = [label_spelling(str(value)) for value in values]
+    distinct = NO_VALUE.isdisjoint(names) and len(set(map(label_key, names))) == len(names)
     return list(map(str, names if distinct else range(len(names))))

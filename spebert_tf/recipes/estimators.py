@@ -12,14 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from spebert_tf.core import cache
 from spebert_tf.core.errors import suggestion
+from spebert_tf.core.settings.commands import TrainSettings
+from spebert_tf.data.lists import table_of
+from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.inference.answers import Prediction
 from spebert_tf.inference.loading import load
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.recipes import estimator_inputs as inputs
-from spebert_tf.recipes.api import train
+from spebert_tf.recipes.train.api import train_automatically
 from spebert_tf.runs.folder import ESTIMATOR_MARK, OtherRunError, Run
-from spebert_tf.settings.automatic import TrainSettings
-from spebert_tf.targets.cells import label_key
 
 
 class _TextEstimator(base.BaseEstimator):
@@ -68,11 +69,14 @@ class _TextEstimator(base.BaseEstimator):
         given["output_dir"] = kept or scratch.name
         settings = TrainSettings(**given)
         weights = inputs.weights_of(sample_weight, len(texts))
-        rows: dict[str, Any] = {"texts": texts, "labels": answers, "sample_weight": weights}
+        rows: dict[str, Any] = {
+            "tables": {"train": table_of(texts, answers)},
+            "sample_weight": weights,
+        }
         if kept:
             run, predictor = _train_kept(settings, rows, Path(scratch.name))
         else:
-            run, predictor = train(settings, **rows), load(scratch.name)
+            run, predictor = train_automatically(settings, **rows), load(scratch.name)
         self._scratch, self.run_, self.predictor_ = scratch, run, predictor
         self.n_features_in_ = max(self.predictor_.spec.heads[0].arities)
         self.__dict__.pop("feature_names_in_", None)
@@ -204,11 +208,11 @@ def _train_kept(
     with cache.building(folder):  # Parallel fits take turns.
         is_ours = (folder / ESTIMATOR_MARK).exists()
         try:
-            run = train(settings, **rows)
+            run = train_automatically(settings, **rows)
         except OtherRunError:
             if not is_ours:
                 raise
-            run = train(dataclasses.replace(settings, overwrite=True), **rows)
+            run = train_automatically(dataclasses.replace(settings, overwrite=True), **rows)
         (folder / ESTIMATOR_MARK).touch()
         shutil.copytree(folder / "model", scratch / "model")
         return run, load(folder)  # Its pickle names this folder, which outlasts `scratch`.

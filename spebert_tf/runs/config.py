@@ -12,10 +12,10 @@ from typing import Any
 from spebert_tf import __version__
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.settings import released
-from spebert_tf.settings.options import PATH_ENDINGS, Options
+from spebert_tf.core.settings import released
+from spebert_tf.core.settings.options import PATH_ENDINGS, Options
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG_FILE = "config.json"
 _LIBRARIES = (
     "tensorflow", "tensorflow-text", "tf-models-official", "tokenizers", "stanza", "spacy", "numpy",
@@ -59,7 +59,10 @@ def read_config(folder: Path) -> Config | None:
     if not path.is_file():
         return None
     try:
-        config = Config(**files.read_versioned(path, FORMAT_VERSION))
+        version, stored = files.read_with_version(path, FORMAT_VERSION)
+        if stored.get("recipe"):
+            stored["recipe"] = _upgraded_recipe(stored["recipe"], version)
+        config = Config(**stored)
         return config if config.optimizer else _from_format_1(config)
     except TypeError as error:
         raise SpebertError(
@@ -75,6 +78,23 @@ def _from_format_1(config: Config) -> Config:
         settings=settings,
         given=[name for name, value in defaults.items() if settings.get(name, value) != value],
         optimizer=released.OPTIMIZER | {"bias_correction": settings["adam_bias_correction"]},
+    )
+
+
+def _upgraded_recipe(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    """Format 3 wrote format 2's recipe again when it went on with such a run."""
+    recipe = {
+        "contrastive": False,
+        "ordinal": False,
+        "fine_tune": True,
+        "scored_folds": None,
+    } | stored
+    recipe.pop("reads_hub_heads", None)
+    began = version if recipe.pop("pins_stock_answers", False) else 2
+    return (
+        {"began_in_format": began}
+        | recipe
+        | {"scored_folds": recipe["scored_folds"] or recipe["num_folds"]}
     )
 
 

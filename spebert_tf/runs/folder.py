@@ -11,9 +11,10 @@ import filelock
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.core.settings.groups import RunSettings
+from spebert_tf.data.questions.label import positive_class
 from spebert_tf.runs import identity
 from spebert_tf.runs.config import CONFIG_FILE, Config, current_versions, read_config
-from spebert_tf.settings.groups import RunSettings
 
 _log = logging.getLogger(__name__)
 METRICS_FILE = "metrics.json"
@@ -91,8 +92,7 @@ class RunFolder:
         return int((self.config.training or {})["global_step"])
 
     def metrics(self) -> dict[str, Any]:
-        path = self.path / METRICS_FILE
-        return dict(files.read_json(path)) if path.is_file() else {}
+        return read_metrics(self.path)
 
 
 @contextlib.contextmanager
@@ -166,3 +166,15 @@ def _check_same(path: Path, saved: Config, config: Config, settings: RunSettings
             "\n  ".join([f"{path} holds a run with other data or settings:", *differences])
             + f"\nChoose another --output_dir{remedy}."
         )
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    """Of a run that may have none yet. Format 1 did not name the class that F1 is about."""
+    metrics = (
+        dict(files.read_json(folder / METRICS_FILE)) if (folder / METRICS_FILE).is_file() else {}
+    )
+    for scores in metrics.values():
+        if "f1" in scores and "positive_label" not in scores:
+            labels = tuple(scores["per_class"])
+            scores["positive_label"] = labels[positive_class(labels)] if len(labels) == 2 else None
+    return metrics

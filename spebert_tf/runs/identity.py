@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from spebert_tf.core import files
+from spebert_tf.core.settings import released
+from spebert_tf.core.settings.commands import COMMAND_SETTINGS
+from spebert_tf.core.settings.groups import RunSettings
 from spebert_tf.runs.config import Config
-from spebert_tf.settings import released
-from spebert_tf.settings.commands import COMMAND_SETTINGS
-from spebert_tf.settings.groups import RunSettings
 
 DEFAULT_ROOT = Path("runs")
 Key = tuple[str, str]  # A section of config.json, and a name in it.

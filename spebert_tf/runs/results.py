@@ -1,16 +1,17 @@
-"""The result files of a run."""
+"""The result files of a run, and its scores over several folds or tasks."""
 
 import itertools
+import statistics
 from collections.abc import Mapping, Sequence
 
 from spebert_tf.core import files
+from spebert_tf.data.questions.base import Scores
+from spebert_tf.data.tables.writing import row_writer
+from spebert_tf.models.outputs import Outputs
 from spebert_tf.runs.folder import METRICS_FILE, RunFolder
-from spebert_tf.runs.outputs import Evaluation
-from spebert_tf.tables.writing import row_writer
-from spebert_tf.targets.base import Scores
 
 
-def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Evaluation]) -> None:
+def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Outputs]) -> None:
     """Writes `eval/<split>.tsv`, with a column for the head if this is a multitask run."""
     if not folder.writable:
         return
@@ -19,7 +20,7 @@ def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Evaluati
         columns.append("head")
     with row_writer(folder.path / "eval" / f"{split}.tsv", columns, warn=False) as write:
         for each in evaluations:
-            cells = map(each.head.target.spell, (each.targets, each.predicted))
+            cells = map(each.head.question.spell, (each.gold, each.predicted))
             heads = itertools.repeat(each.head.name)
             for row in zip(each.ids.tolist(), each.folds.tolist(), *cells, heads, strict=False):
                 write(row[: len(columns)])
@@ -36,3 +37,25 @@ def write_metrics(folder: RunFolder, scores: Mapping[str, Scores], global_step: 
         folder.path / "eval_results.txt", "".join(f"{k} = {lines[k]}\n" for k in sorted(lines))
     )
     files.write_json(folder.path / METRICS_FILE, scores)
+
+
+def over_folds(folds: Sequence[Scores], pooled: Scores) -> Scores:
+    """Each score's mean and standard deviation over folds; per-class scores pool the folds."""
+    combined = dict(pooled, folds=len(folds))
+    for name in ("accuracy", "macro_f1", "precision", "recall", "f1", "pearson", "spearman"):
+        if name in pooled:
+            values = [fold[name] for fold in folds]
+            combined[name] = statistics.fmean(values)
+            combined[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else 0.0
+    return combined
+
+
+def multitask_scores(by_head: Mapping[str, Scores]) -> Scores:
+    """Speedy SBERT's overall score: the mean of the accuracies and of (Pearson + 1) / 2."""
+    combined, parts = {}, []
+    for head, scores in by_head.items():
+        name = "accuracy" if "accuracy" in scores else "pearson"
+        combined[f"{head}_{name}"] = scores[name]
+        combined[f"{head}_examples"] = scores["examples"]
+        parts.append(scores[name] if name == "accuracy" else (scores[name] + 1) / 2)
+    return combined | {"overall": statistics.fmean(parts)}

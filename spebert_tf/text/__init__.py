@@ -1,1 +1,1 @@
-"""Texts to token ids and offsets, and sentence parts aligned with those tokens."""
+"""Texts to tokens, sentence parts and clauses."""

@@ -1,4 +1,4 @@
-"""Token 1- and 2-grams as the columns of a table. onnx_graph/ngrams.py is the twin.
+"""Token 1- and 2-grams as the columns of a table. models/onnx/long_texts.py is the twin.
 
 A token's column is its id. A token and the next one are hashed to a column after those. Sequences
 lie end to end, so each [SEP] pairs with a [CLS], and no text's columns depend on its neighbours.

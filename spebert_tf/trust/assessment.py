@@ -2,84 +2,78 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from spebert_tf.core.errors import excerpt, some
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.base import Scores, Target, gain
-from spebert_tf.targets.label import positive_class
+from spebert_tf.data.questions.base import Question, Scores, gain
+from spebert_tf.models.outputs import Outputs
 from spebert_tf.trust import promises
-from spebert_tf.trust.acceptance import Evidence
-
-_Z = 1.959964
 
 
 @dataclasses.dataclass(frozen=True)
 class Assessment:
     title: str  # Which rows these are.
-    head: HeadSpec
     metric: str  # The one to lead with.
-    rows: np.ndarray  # Each one's place in its file, from 1.
     texts: Sequence[tuple[str, ...]]
-    gold: np.ndarray
-    outputs: np.ndarray
-    evidence: Evidence | None = None  # For the promises, where the outputs are not all there is.
+    rows: Outputs
+    promised: Outputs | None = None  # The model's own, where `rows` have labels that it lacks.
     chose_thresholds: bool = False  # These rows gave the model its thresholds.
     precisions: Sequence[float] = promises.USUAL_PRECISIONS
     more: Scores = dataclasses.field(default_factory=dict)  # Other scores.
 
     @property
-    def target(self) -> Target:
-        return self.head.target
-
-    @functools.cached_property
-    def predicted(self) -> np.ndarray:
-        return self.target.decode(self.outputs)
+    def question(self) -> Question:
+        return self.rows.question
 
     @functools.cached_property
     def scores(self) -> Scores:
         """A split's entry in metrics.json."""
-        target, gold = self.target, self.gold
-        trivial = [target.score(gold, predicted) for predicted in target.trivial(gold)]
-        evidence = self.evidence or Evidence.of(self.head, self.outputs)
+        question, rows = self.question, self.rows
+        trivial = [question.score(rows.gold, each) for each in question.trivial(rows.gold)]
         return {
-            "examples": len(gold),
-            **target.score_outputs(gold, self.outputs),
+            "examples": len(rows),
+            **question.score_outputs(rows.gold, rows.values),
             "metric": self.metric,
-            "intervals": intervals(target, gold, self.predicted),
+            "intervals": intervals(question, rows.gold, rows.predicted),
             "baselines": {
                 name: max((each[name] for each in trivial), key=functools.partial(gain, name))
-                for name in target.metrics
+                for name in question.metrics
             },
             **promises.scores(
-                evidence, gold, self.precisions, chose_thresholds=self.chose_thresholds
+                self.promised or rows, self.precisions, chose_thresholds=self.chose_thresholds
             ),
             **self.more,
         }
 
 
-def intervals(target: Target, gold: np.ndarray, predicted: np.ndarray) -> dict[str, list[float]]:
+def intervals(
+    question: Question, gold: np.ndarray, predicted: np.ndarray
+) -> dict[str, list[float]]:
     """95% intervals over rows: Wilson's for accuracy, and else the percentile bootstrap's."""
-    random, rows = np.random.default_rng(0), len(gold)
-    resamples = 500 if rows + 50 * len(target.labels) < 20_000 else 100
-    draws = []
-    for _ in range(resamples):
-        drawn = random.integers(rows, size=rows)
-        scores = target.score(gold[drawn], predicted[drawn])
-        draws.append([scores[name] for name in target.metrics])
-    ends = dict(zip(target.metrics, np.quantile(draws, [0.025, 0.975], 0).T.tolist(), strict=True))
+    import scipy.stats
+
+    def scores(drawn: np.ndarray) -> np.ndarray:
+        own = question.score(gold[drawn], predicted[drawn])
+        return np.array([own[name] for name in question.metrics])
+
+    rows = np.arange(len(gold))
+    low = high = scores(rows)
+    if len(rows) > 1:
+        low, high = scipy.stats.bootstrap(
+            [rows],
+            scores,
+            n_resamples=500 if len(rows) + 50 * len(question.labels) < 20_000 else 100,
+            batch=10,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        ).confidence_interval
+    ends = dict(zip(question.metrics, np.column_stack([low, high]).tolist(), strict=True))
     if "accuracy" in ends:
-        ends["accuracy"] = wilson(float(np.mean(gold == predicted)), rows)
+        test = scipy.stats.binomtest(int(np.sum(gold == predicted)), len(rows))
+        ends["accuracy"] = list(map(float, test.proportion_ci(method="wilson")))
     return ends
-
-
-def wilson(share: float, rows: int) -> list[float]:
-    middle = share + _Z**2 / (2 * rows)
-    reach = _Z * math.sqrt(share * (1 - share) / rows + _Z**2 / (4 * rows**2))
-    return [(middle + sign * reach) / (1 + _Z**2 / rows) for sign in (-1, 1)]
 
 
 def beats_baseline(scores: Scores) -> bool:
@@ -94,9 +88,7 @@ def title_of(scores: Scores, metric: str) -> str:
     name = metric.replace("_at_", "@").replace("_", " ").replace("f1", "F1")
     if metric not in ("precision", "recall", "f1"):
         return name
-    labels = tuple(scores["per_class"])
-    usual = labels[positive_class(labels)] if len(labels) == 2 else None
-    positive = scores.get("positive_label", usual)  # Format 1 did not store it.
+    positive = scores["positive_label"]
     return f"macro {name}" if positive is None else f"{name} ({positive})"
 
 

@@ -9,14 +9,14 @@ probability, and go by the cosine alone.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
+from spebert_tf.core.arrays import sigmoid, unit_rows
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.base import Target
-from spebert_tf.targets.label import Label
+from spebert_tf.data.questions.base import Question
+from spebert_tf.models.stored.calibration import FamiliarityRule
+from spebert_tf.models.stored.spec import HeadSpec
 
 USUAL_THRESHOLD = 0.5  # Below it a text is unfamiliar, until `calibrate` moves it.
 _ROWS_OF_A_REFERENCE = 4
@@ -39,7 +39,7 @@ def references(vectors: np.ndarray, strata: np.ndarray) -> np.ndarray:
     order = order[np.argsort(strata[order], kind="stable")]
     ranks = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
     kept = order[np.argsort(ranks, kind="stable")[:_MOST_ROWS]]  # Rare labels keep their rows.
-    vectors, strata = _unit(vectors[kept]), strata[kept]
+    vectors, strata = unit_rows(vectors[kept]), strata[kept]
     size = max(_ROWS_OF_A_REFERENCE, len(kept) / _MOST_REFERENCES)
     centres = []
     for stratum in np.unique(strata):
@@ -49,86 +49,52 @@ def references(vectors: np.ndarray, strata: np.ndarray) -> np.ndarray:
             tree = scipy.cluster.hierarchy.ward(own)
             clusters = scipy.cluster.hierarchy.fcluster(tree, count, "maxclust")
         centres += [own[clusters == cluster].mean(axis=0) for cluster in np.unique(clusters)]
-    return _unit(np.array(centres))
+    return unit_rows(np.array(centres))
 
 
 def nearest_cosines(vectors: np.ndarray, references: np.ndarray) -> np.ndarray:
-    vectors = _unit(vectors)
+    vectors = unit_rows(vectors)
     if len(vectors) >= _ROWS_FOR_THREADS:
         return np.asarray((vectors @ references.T).max(axis=1))
     # Row by row, or BLAS wakes threads that then spin on the cores that the encoder needs.
     return np.asarray((references @ vectors[:, :, None]).max(axis=(1, 2)))
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    """The vectors of a pair that is encoded separately count as one."""
-    flat = vectors.reshape(len(vectors), -1).astype(np.float32, copy=False)
-    return np.asarray(flat / np.sqrt((flat * flat).sum(axis=1, keepdims=True) + 1e-24))
-
-
 def fit(
-    target: Target, gold: np.ndarray, outputs: np.ndarray, cosines: np.ndarray
-) -> dict[str, float]:
+    question: Question, gold: np.ndarray, outputs: np.ndarray, cosines: np.ndarray
+) -> FamiliarityRule:
     """The rule's numbers, from held-out rows. Rejecting a wrong answer loses nothing, so the
     threshold goes by the right ones.
     """
     weight = _WEIGHT / max(float(cosines.std()), _LEAST_DEVIATION)
-    logits = _logits(target, outputs, cosines, weight)
-    if isinstance(target, Label) and (right := target.decode(outputs) == gold).any():
+    logits = _logits(question, outputs, cosines, weight)
+    if question.exclusive and (right := question.decode(outputs) == gold).any():
         logits = logits[right]
     # The margin keeps rounding from rejecting the rows that lie on the threshold.
     offset = float(np.quantile(logits, _RIGHT_ANSWERS_LOST, method="lower")) - 0.01
-    return {"weight": weight, "offset": offset, "threshold": USUAL_THRESHOLD}
+    return FamiliarityRule(weight, offset, USUAL_THRESHOLD)
 
 
-def _logits(target: Target, outputs: np.ndarray, cosines: np.ndarray, weight: float) -> np.ndarray:
-    top = np.log(outputs.max(axis=1)) if isinstance(target, Label) else 0.0
+def _logits(
+    question: Question, outputs: np.ndarray, cosines: np.ndarray, weight: float
+) -> np.ndarray:
+    top = np.log(outputs.max(axis=1)) if question.exclusive else 0.0
     return np.asarray(top + weight * cosines.astype(float))
-
-
-def rule_of(head: HeadSpec) -> dict[str, Any] | None:
-    """What `fit` gave, and `calibrate` added. Only the models of `train` have one."""
-    return (head.held_out or {}).get("familiarity")
 
 
 def of(head: HeadSpec, raw_outputs: np.ndarray, cosines: np.ndarray | None) -> np.ndarray:
     """Each row's familiarity, or NaN if the model has no measure of it."""
-    if not (rule := rule_of(head)) or cosines is None:
+    if not (rule := head.familiarity) or cosines is None:
         return np.full(len(raw_outputs), np.nan)
-    return sigmoid(_logits(head.target, raw_outputs, cosines, rule["weight"]) - rule["offset"])
-
-
-def is_unfamiliar(head: HeadSpec, familiarity: np.ndarray) -> np.ndarray:
-    return np.asarray(familiarity < (rule_of(head) or {}).get("threshold", 0))
-
-
-def fits_none(head: HeadSpec, familiarity: np.ndarray) -> np.ndarray:
-    return np.asarray(is_unfamiliar(head, familiarity) & isinstance(head.target, Label))
-
-
-def chance_of_a_label(head: HeadSpec, familiarity: np.ndarray) -> np.ndarray | None:
-    """That each text fits some label, if `calibrate` has seen traffic of which some may not."""
-    if not (curve := (rule_of(head) or {}).get("curve")):
-        return None
-    return sigmoid(curve[0] * logit(familiarity) + curve[1])
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    """SciPy has it too, but takes longer to import than a model takes to load."""
-    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
-
-
-def logit(chances: np.ndarray) -> np.ndarray:
-    chances = np.clip(chances.astype(float), 1e-30, 1 - 1e-8)
-    return np.asarray(np.log(chances) - np.log1p(-chances))
+    return sigmoid(_logits(head.question, raw_outputs, cosines, rule.weight) - rule.offset)
 
 
 def check_none_label(head: HeadSpec, none_label: str, *, needs_rule: bool = True) -> None:
     if not (isinstance(none_label, str) and none_label.strip()):
         raise SpebertError("--none_label must be a name, such as --none_label=none.")
-    if not isinstance(head.target, Label):
+    if not head.question.exclusive:
         raise SpebertError("--none_label needs a model that gives each text one label.")
-    if needs_rule and not rule_of(head):
+    if needs_rule and not head.familiarity:
         raise SpebertError(
             "--none_label needs a model that holds reference vectors of its training rows, and "
             "this one has none. Train it again with `spebert train`."
@@ -146,12 +112,13 @@ def seem_trained_on(familiarity: np.ndarray) -> bool:
 
 def has_drifted(head: HeadSpec, unfamiliar: int, rows: int) -> bool:
     """Whether far more of some rows are unfamiliar than of the held-out ones, by Fisher's test."""
-    rule = rule_of(head)
-    if not rule or rows < _FEWEST_COMPARED or unfamiliar / rows < rule["share"] + _LEAST_RISE:
+    rule = head.familiarity
+    if not rule or rows < _FEWEST_COMPARED or unfamiliar / rows < rule.share + _LEAST_RISE:
         return False
     import scipy.stats
 
-    held = (head.held_out or {})["rows"]
-    usual = math.ceil(rule["share"] * held - 1e-6)
+    assert head.calibration
+    held = head.calibration.rows
+    usual = math.ceil(rule.share * held - 1e-6)
     table = [[unfamiliar, rows - unfamiliar], [usual, held - usual]]
     return bool(scipy.stats.fisher_exact(table, alternative="greater").pvalue < _SIGNIFICANCE)

@@ -1,102 +1,136 @@
-"""Builds `HeadSpec.held_out`: all that a model stores about rows that it did not train on.
+"""Gives a head its `Calibration`, from labelled rows that it did not train on.
 
-`train` and `calibrate` both end in `summary`. docs/formats.md lists its keys.
+`train` and `distill` have rows of their own, and `calibrate` a sample of real traffic. With one
+label for each text, a gold label past the head's own marks a text that fits none of them.
 """
 
 import dataclasses
-from typing import Any
+import itertools
 
 import numpy as np
 
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.label import Label
-from spebert_tf.trust import acceptance, familiarity, label_shift, recall
-from spebert_tf.trust.acceptance import Evidence
+from spebert_tf.core.arrays import logit, sigmoid
+from spebert_tf.data.questions.base import Question
+from spebert_tf.data.questions.label_set import LabelSet
+from spebert_tf.learning import linear
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import Calibration, FamiliarityRule, Recalibration
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.trust import familiarity, label_shift, recalibration, recall
+from spebert_tf.trust.acceptance import LabelRule, kind_of_rule, true_labels
 
-# By `source`, what a promise is worth. A model of release 0.2 names no source.
-_STANDING = {
-    "sample": "a guarantee, with 95% confidence, for traffic like the sample of {rows:,} texts",
-    "dev": "a guarantee, with 95% confidence, for texts like the {rows:,} held-out ones",
-    "folds": "an estimate, since the folds' models scored the {rows:,} held-out texts",
-    "teacher": "an estimate, since the teacher stood in for the labels of {rows:,} held-out texts",
-    "unquantized": "an estimate, since the model scored its {rows:,} texts before int8",
-    None: "an estimate, from an earlier release",
-}
-
-
-def standing(head: HeadSpec) -> str:
-    """Whether the model's promises are guarantees or estimates, as a sentence."""
-    held_out = head.held_out or {}
-    source = held_out.get("source")
-    sentence = f"This is {_STANDING[source].format(rows=held_out['rows'])}."
-    if source == "sample":
-        return sentence
-    return f"{sentence} `spebert calibrate` gives a guarantee for real traffic."
+_FOLDS = 5
+_SCALE_PRIOR = 0.7  # Standard deviations: of the logarithm of a scale, and of a shift.
+_SHIFT_PRIOR = 2.0
+_UNFAMILIAR_SHARE = 0.02  # Of a sample in which every text has a label.
 
 
-def one_of_each(groups: np.ndarray) -> np.ndarray:
-    """One row of each group of copies, since copies are no independent trials.
-
-    It is drawn at random, because a file may be sorted by its labels.
-    """
-    order = np.random.default_rng(0).permutation(len(groups))
-    return np.sort(order[np.unique(groups[order], return_index=True)[1]])
-
-
-def with_figures(head: HeadSpec, **figures: Any) -> HeadSpec:
-    return dataclasses.replace(head, held_out=(head.held_out or {}) | figures)
-
-
-def quantized(head: HeadSpec) -> HeadSpec:
-    """A guarantee is for the very model that scored the rows, and not for its int8 export."""
-    is_guarantee = (head.held_out or {}).get("source") in ("sample", "dev")
-    return with_figures(head, source="unquantized") if is_guarantee else head
-
-
-def trained(
-    head: HeadSpec,
-    gold: np.ndarray,
-    outputs: np.ndarray,
-    *,
-    groups: np.ndarray,
-    cosines: np.ndarray | None,
-    source: str,
-) -> HeadSpec:
-    """A new head, with the figures of its held-out rows if its kind of answer has a rule.
+def after_training(
+    rows: Outputs, *, counted: np.ndarray, cosines: np.ndarray | None, source: str
+) -> Outputs:
+    """The rows with their familiarity, and with a head that has their figures.
 
     Args:
-        groups: equal for copies of a text.
+        counted: the indexes of the rows that are independent trials.
         cosines: of each row to the nearest reference of the model that scored it.
-        source: "dev" if that is the very model that ships, and else "folds".
+        source: "dev" if that is the very model that ships.
     """
-    head = dataclasses.replace(head, held_out=None)
-    if type(head.target) not in acceptance.RULES:
-        return head
-    own = one_of_each(groups)
+    if rows.question.ranked:
+        return rows
+    rule = None
     if cosines is not None:
-        rule = familiarity.fit(head.target, gold[own], outputs[own], cosines[own])
-        head = with_figures(head, familiarity=rule)
-    return summary(Evidence.of(head, outputs, cosines).take(own), gold[own], source)
+        own = rows.take(counted)
+        rule = familiarity.fit(rows.question, own.gold, own.values, cosines[counted])
+    head = dataclasses.replace(rows.head, calibration=Calibration(source, familiarity=rule))
+    rows = rows.replace(head=head, familiarity=familiarity.of(head, rows.raw, cosines))
+    return rows.replace(head=_with_figures(rows.take(counted)))
 
 
-def summary(rows: Evidence, gold: np.ndarray, source: str) -> HeadSpec:
-    """The head of `rows`, with their figures. A gold label past the head's own fits no label."""
-    head = rows.head
-    has_label = gold < len(head.labels) if isinstance(head.target, Label) else slice(None)
-    figures: dict[str, Any] = {
-        "source": source,
-        "rows": len(gold),
-        "frontiers": acceptance.RULES[type(head.target)].frontiers(rows, gold),
-        "errors": label_shift.known_errors(head.target, gold[has_label], rows.outputs[has_label]),
-    }
+def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
+    """The rows under a head that is fitted to them. Nothing is kept of an earlier calibration.
+
+    The `none_label` says that some texts may fit no label. It may also be a class of the head's.
+    """
+    calibration = Calibration("sample", on_traffic=True, none_label=none_label)
+    head = dataclasses.replace(rows.head, calibration=calibration)
+    if rule := rows.head.familiarity:
+        rule = _none_rule(rows, rule, none_label) if none_label else _lenient_rule(rows, rule)
+        head = head.calibrated(familiarity=rule)
+        if none_label:  # Rejecting must leave enough rows for some promise.
+            threshold = min(rule.threshold, LabelRule.strictest(rows.replace(head=head)))
+            head = head.calibrated(familiarity=dataclasses.replace(rule, threshold=threshold))
     if head.labels:
-        figures["recall"] = recall.frontiers(rows, gold)
-        figures["label_rows"] = [
-            int(recall.has_label(gold, index).sum()) for index in range(len(head.labels))
-        ]
-    if rule := familiarity.rule_of(head):
-        unfamiliar = familiarity.is_unfamiliar(head, rows.familiarity)
-        figures["familiarity"] = rule | {"share": float(unfamiliar.mean())}
-        if isinstance(head.target, Label):
-            figures["false_alarms"] = float(unfamiliar[has_label].mean())
-    return with_figures(head, **figures)
+        head = head.calibrated(recalibration=_recalibration(_with_a_label(rows)))
+    rows = rows.replace(head=head, values=recalibration.applied(head, rows.raw))
+    return rows.replace(head=_with_figures(rows))
+
+
+def _with_a_label(rows: Outputs) -> Outputs:
+    return rows.take(rows.gold < rows.question.units) if rows.question.exclusive else rows
+
+
+def _with_figures(rows: Outputs) -> HeadSpec:
+    question, known = rows.question, _with_a_label(rows)
+    head = rows.head.calibrated(
+        rows=len(rows),
+        frontiers=kind_of_rule(question).frontiers(rows),
+        errors=label_shift.known_errors(known),
+    )
+    if head.labels:
+        label_rows = true_labels(rows).sum(axis=0).tolist()
+        head = head.calibrated(recall=recall.frontiers(rows), label_rows=label_rows)
+    if rule := head.familiarity:
+        head = head.calibrated(
+            familiarity=dataclasses.replace(rule, share=float(rows.unfamiliar.mean())),
+            false_alarms=float(known.unfamiliar.mean()) if question.exclusive else None,
+        )
+    return head
+
+
+def _lenient_rule(rows: Outputs, rule: FamiliarityRule) -> FamiliarityRule:
+    """Every text of the sample has a label, however little it is like the training rows."""
+    lowest = 0.99 * float(np.quantile(rows.familiarity, _UNFAMILIAR_SHARE, method="lower"))
+    return FamiliarityRule(rule.weight, rule.offset, min(lowest, familiarity.USUAL_THRESHOLD))
+
+
+def _none_rule(rows: Outputs, rule: FamiliarityRule, none_label: str) -> FamiliarityRule:
+    """A text is rejected where fitting no label is likelier than its label being right."""
+    question, gold, logits = rows.question, rows.gold, logit(rows.familiarity)
+    has_class = gold < question.units
+    is_none = ~has_class | (gold == question.label_ids.get(none_label, -1))
+    right = question.decode(rows.raw) == gold
+    matters = right != is_none  # The rows on which rejecting changes the score.
+    slope, intercept = _platt(logits[matters], right[matters])
+    threshold = float(sigmoid(np.array(-intercept / slope)))
+    return FamiliarityRule(rule.weight, rule.offset, threshold, curve=_platt(logits, has_class))
+
+
+def _platt(logits: np.ndarray, true: np.ndarray) -> list[float]:
+    """Platt scaling's slope, which stays positive, and intercept."""
+    fit = _fit(LabelSet(), logits[:, None], true[:, None].astype(float), shifted=True)
+    return [fit.scale, *fit.shifts]
+
+
+def _recalibration(rows: Outputs) -> Recalibration:
+    """A temperature. Each label also gets a shift if that clearly lowers the cross-validated loss,
+    as when the traffic's mix of labels is not the training file's.
+    """
+    question = rows.question
+    logits, targets = question.logits_of(rows.raw), question.targets(rows.gold)
+    fold_of = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
+    losses = np.empty((2, len(rows)))
+    for fold, shifted in itertools.product(np.unique(fold_of), (0, 1)):
+        held = fold_of == fold
+        fit = _fit(question, logits[~held], targets[~held], shifted=bool(shifted))
+        losses[shifted, held] = question.losses(
+            fit.scale * logits[held] + fit.shifts, targets[held]
+        )
+    return _fit(question, logits, targets, shifted=linear.clearly_lower(losses[1], losses[0]))
+
+
+def _fit(
+    question: Question, logits: np.ndarray, targets: np.ndarray, *, shifted: bool
+) -> Recalibration:
+    prior = linear.Prior(_SCALE_PRIOR, 0.0, _SHIFT_PRIOR * shifted * np.eye(logits.shape[1]))
+    scales, shift = linear.fit_scaling(question, logits[None], targets, np.ones(len(logits)), prior)
+    return Recalibration(float(scales[0, 0]), shift.tolist())

@@ -7,14 +7,13 @@ label's texts read as they did in training, and only their numbers differ.
 Shapes: N rows, K columns (labels, or one number).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.targets.base import Target
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.targets.number import Number
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import LabelErrors, NumberErrors
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust.shares import Estimate, Moments, Z, wilson
 
 _ITERATIONS = 30
@@ -28,32 +27,23 @@ class Corrected(NamedTuple):
     noise: np.ndarray  # The standard error that is due to the number of rows alone.
 
 
-def known_errors(target: Target, gold: np.ndarray, outputs: np.ndarray) -> dict[str, Any] | None:
+def known_errors(rows: Outputs) -> LabelErrors | NumberErrors:
     """What a model stores about its held-out rows for `corrected`: a few numbers for each label."""
-    gold, outputs = gold.astype(float), outputs.astype(float)
-    if isinstance(target, Number):
+    question, gold, outputs = rows.question, rows.gold.astype(float), rows.values.astype(float)
+    if question.numeric:
         slope = np.mean((gold - gold.mean()) * outputs) / max(gold.var(), 1e-30)
-        return {
-            "rows": len(gold),
-            "mean": float(gold.mean()),
-            "mean_output": float(outputs.mean()),
-            "slope": float(np.clip(slope, 0, 1)),
-            "rmse": float(np.sqrt(np.mean((gold - outputs) ** 2))),
-        }
-    if not isinstance(target, Label | LabelSet):
-        return None
-    exclusive = isinstance(target, Label)
-    counts = (gold[:, None] == np.arange(len(target.labels)) if exclusive else gold).sum(axis=0)
+        rmse = np.sqrt(np.mean((gold - outputs) ** 2))
+        figures = gold.mean(), outputs.mean(), np.clip(slope, 0, 1), rmse
+        return NumberErrors(len(gold), *map(float, figures))
+    counts, exclusive = question.targets(gold).sum(axis=0), question.exclusive
     # Bias-corrected calibration (Alexandari et al. 2020): odds that give the right totals.
     odds = np.ones(len(counts))
     for _ in range(_ITERATIONS):
         totals = _reweighted(outputs, odds, exclusive).sum(axis=0)
         odds *= (counts + _CALIBRATION_ROWS) / (totals + _CALIBRATION_ROWS * odds)
     shares = (_reweighted(outputs, odds, exclusive).sum(axis=0) + 0.5) / (len(gold) + 1)
-    columns = {"counts": counts, "shares": shares, "odds": odds}
-    return {"rows": len(gold)} | {
-        name: [float(f"{value:.5g}") for value in values] for name, values in columns.items()
-    }
+    rounded = ([float(f"{value:.5g}") for value in own] for own in (counts, shares, odds))
+    return LabelErrors(len(gold), *rounded)
 
 
 def _reweighted(outputs: np.ndarray, odds: np.ndarray, exclusive: bool) -> np.ndarray:
@@ -64,25 +54,26 @@ def _reweighted(outputs: np.ndarray, odds: np.ndarray, exclusive: bool) -> np.nd
 
 
 def corrected(
-    target: Target,
-    known: dict[str, Any] | None,
+    head: HeadSpec,
     whole: Moments,
     outputs: np.ndarray,
     weights: np.ndarray,
 ) -> Corrected:
     """`outputs`, [N, K], are all the rows that `whole` describes, or a sample with `weights`.
 
-    Without `known` errors, the estimate is the mean output.
+    Without known errors, the estimate is the mean output.
     """
-    if isinstance(target, Number):
-        return _corrected_mean(known, whole, target.score_range)
+    question, known = head.question, head.calibration and head.calibration.errors
+    if question.numeric:
+        own = known if isinstance(known, NumberErrors) else None
+        return _corrected_mean(own, whole, question.score_range)
     weights = (weights / weights.sum()).astype(outputs.dtype)
     adjusted, value, held_out = outputs, whole.mean, np.inf
-    if known:
-        adjusted = _adjusted(known, outputs, weights, whole.rows, isinstance(target, Label))
+    if isinstance(known, LabelErrors):
+        adjusted = _adjusted(known, outputs, weights, whole.rows, question.exclusive)
         value = np.clip(whole.mean + weights @ (adjusted - outputs), 0, 1)
         # A label that has become commoner leans on fewer held-out rows for each of its own.
-        held_out = known["rows"] * np.minimum(1, known["shares"] / np.maximum(value, 1e-9))
+        held_out = known.rows * np.minimum(1, known.shares / np.maximum(value, 1e-9))
     # The share of a label's variance that the model explains. Its errors are magnified by 1 / that.
     mean = weights @ adjusted
     explained = (weights @ adjusted**2 - mean**2) / np.maximum(mean * (1 - mean), 1e-12)
@@ -101,10 +92,10 @@ def corrected(
 
 
 def _adjusted(
-    known: dict[str, Any], outputs: np.ndarray, weights: np.ndarray, rows: int, exclusive: bool
+    known: LabelErrors, outputs: np.ndarray, weights: np.ndarray, rows: int, exclusive: bool
 ) -> np.ndarray:
     """The outputs under the shares that EM finds. A label with few held-out rows moves less."""
-    counts, trained, calibration = (np.array(known[key]) for key in ("counts", "shares", "odds"))
+    counts, trained, calibration = map(np.array, (known.counts, known.shares, known.odds))
     damping = _DAMPING * counts / (counts + _PRIOR_ROWS)
 
     def growth(now: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -123,16 +114,16 @@ def _adjusted(
 
 
 def _corrected_mean(
-    known: dict[str, Any] | None, whole: Moments, ends: tuple[float, float] | None
+    known: NumberErrors | None, whole: Moments, ends: tuple[float, float] | None
 ) -> Corrected:
     """A regression's outputs move by only `slope` for each step of the true value."""
     value, gain, unseen = whole.mean, 1.0, 0.0
     variance = whole.variance
     if known:
-        gain = 1 / (1 - _DAMPING * (1 - known["slope"]))
-        value = known["mean"] + gain * (whole.mean - known["mean_output"])
-        unseen = (gain * known["rmse"]) ** 2 / known["rows"]
-        variance = np.maximum(gain**2 * variance, variance + known["rmse"] ** 2)
+        gain = 1 / (1 - _DAMPING * (1 - known.slope))
+        value = known.mean + gain * (whole.mean - known.mean_output)
+        unseen = (gain * known.rmse) ** 2 / known.rows
+        variance = np.maximum(gain**2 * variance, variance + known.rmse**2)
     span = np.ptp(ends or (0, 0))
     noise = np.sqrt((variance + (span / 2) ** 2 / whole.rows) / whole.rows)  # One imagined row.
     reach = np.hypot(Z * np.sqrt(noise**2 + unseen), value - whole.mean)

@@ -2,34 +2,30 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from spebert_tf.core.errors import excerpt
-from spebert_tf.targets.base import Scores
-from spebert_tf.trust import acceptance, held_out, risk_control
-from spebert_tf.trust.acceptance import Evidence, percent
+from spebert_tf.data.questions.base import Scores
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.trust import acceptance, risk_control
+from spebert_tf.trust.acceptance import percent
 
 USUAL_PRECISIONS = (0.9, 0.95)
 
 
-def scores(
-    rows: Evidence, gold: np.ndarray, precisions: Iterable[float], *, chose_thresholds: bool
-) -> Scores:
+def scores(rows: Outputs, precisions: Iterable[float], *, chose_thresholds: bool) -> Scores:
     """`accepted` and `promise`. `chose_thresholds` says that these rows gave the thresholds."""
-    head = rows.head
-    if head.held_out is None:
+    if not (calibration := rows.head.calibration):
         return {"accepted": {}}
 
     def outcome(precision: float) -> Scores:
-        return acceptance.RULES[type(head.target)](head, precision).outcome(rows, gold)
+        return acceptance.kind_of_rule(rows.question)(calibration, precision).outcome(rows)
 
-    highest = acceptance.highest_precision(head)
+    highest = acceptance.highest_precision(calibration)
     return {
         "accepted": {str(precision): outcome(precision) for precision in sorted(set(precisions))},
         "promise": {
             "highest_precision": highest,
             "at_highest": outcome(highest),
-            "standing": held_out.standing(head),
+            "standing": calibration.standing,
             "chose_thresholds": chose_thresholds,
         },
     }
@@ -37,7 +33,7 @@ def scores(
 
 def lines(scores: Scores) -> list[str]:
     """The rows that chose a threshold flatter it, so the precision on them is left unsaid."""
-    promise = scores.get("promise", {})  # The metrics of release 0.2 have none.
+    promise = scores.get("promise", {})
     is_fair = not promise.get("chose_thresholds")
     said = [_line(float(key), own, is_fair) for key, own in scores.get("accepted", {}).items()]
     if highest := promise.get("highest_precision"):

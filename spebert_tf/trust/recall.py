@@ -5,23 +5,20 @@ import math
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.targets.cells import spelled_as
+from spebert_tf.data.questions.spelling import spelled_as
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import Frontier
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import risk_control
-from spebert_tf.trust.acceptance import Evidence, percent, warn_once
-from spebert_tf.trust.risk_control import Frontier
+from spebert_tf.trust.acceptance import percent, true_labels, warn_once
 
 
-def frontiers(rows: Evidence, gold: np.ndarray) -> list[Frontier]:
+def frontiers(rows: Outputs) -> list[Frontier]:
     """For each label, minus the thresholds that each share of its rows reaches."""
     return [
-        risk_control.coverage_frontier(-chances[has_label(gold, index)], lowest_level=0.5)
-        for index, chances in enumerate(rows.raw_outputs.T.astype(float))
+        risk_control.coverage_frontier(-chances[true], lowest_level=0.5)
+        for chances, true in zip(rows.raw.T.astype(float), true_labels(rows).T, strict=True)
     ]
-
-
-def has_label(gold: np.ndarray, index: int) -> np.ndarray:
-    return np.asarray(gold == index if gold.ndim == 1 else gold[:, index] > 0)
 
 
 class Queue:
@@ -35,24 +32,24 @@ class Queue:
             raise SpebertError(f"--min_recall={recall} must lie between 0 and 1, such as 0.95.")
         if not head.labels:
             raise SpebertError("--min_recall needs a model for labels, and this one gives numbers.")
-        held_out = head.held_out or {}
-        if "recall" not in held_out:
+        held_out = head.calibration
+        if not (held_out and held_out.recall and held_out.label_rows):
             raise SpebertError(
                 "--min_recall needs figures on held-out rows that this model does not hold. Give "
                 "it some with `spebert calibrate`."
             )
         self.label = _label_of(head, label)
         self._index = head.labels.index(self.label)
-        self._threshold = -risk_control.least(held_out["recall"][self._index], recall)
+        self._threshold = -risk_control.least(held_out.recall[self._index], recall)
         if math.isinf(self._threshold):
-            has, rows = held_out["label_rows"][self._index], held_out["rows"]
+            has, rows = held_out.label_rows[self._index], held_out.rows
             warn_once(_shortfall(self.label, recall, has, rows))
 
-    def flagged(self, rows: Evidence) -> np.ndarray:
-        return np.asarray((rows.raw_outputs[:, self._index] >= self._threshold) | rows.unreadable)
+    def flagged(self, rows: Outputs) -> np.ndarray:
+        return np.asarray((rows.raw[:, self._index] >= self._threshold) | rows.unreadable)
 
-    def outcome(self, rows: Evidence, gold: np.ndarray) -> dict[str, str | float | None]:
-        flagged, true = self.flagged(rows), has_label(gold, self._index)
+    def outcome(self, rows: Outputs) -> dict[str, str | float | None]:
+        flagged, true = self.flagged(rows), true_labels(rows)[:, self._index]
         return {
             "label": self.label,
             "share": float(flagged.mean()),

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from spebert_tf.models.stored.calibration import Frontier
+
 DOUBT = 0.05  # The chance that the rows flatter a threshold.
 # A promise between two levels is kept by the threshold of the higher one.
 _LEVELS = np.r_[np.arange(5, 980, 5), np.arange(980, 1000), 999.5, 999.9].astype(float) / 1000
 _FEWEST_AT_A_START = 30
-
-Frontier = list[list[float]]
 
 
 def rows_needed(level: float) -> int:
@@ -114,14 +114,3 @@ def _frontier(values: np.ndarray, levels: np.ndarray) -> Frontier:
     """Both ascend. Keeps the highest level of each finite value."""
     kept = np.isfinite(values) & (values != np.append(values[1:], np.inf))
     return list(np.column_stack([values[kept], levels[kept]]).tolist())
-
-
-def threshold_for(confidence: np.ndarray, right: np.ndarray, precision: float) -> float:
-    """The confidence from which that share of predictions is right, or infinity."""
-    return least(precision_frontier(confidence, right), precision)
-
-
-def accepted_share(confidence: np.ndarray, right: np.ndarray, precision: float) -> float:
-    """The share of the rows that reach `threshold_for`."""
-    reached = confidence >= threshold_for(confidence, right, precision)
-    return float(reached.mean()) if len(reached) else 0.0

@@ -1,4 +1,4 @@
-"""Shares and means from a labelled random sample, with a model's outputs to narrow their intervals.
+"""Shares and means from a labelled random sample, and whether two sets of rows differ.
 
 This is prediction-powered inference with power tuning (Angelopoulos, Duchi and Zrnic 2023):
 
@@ -15,12 +15,14 @@ Shapes: n labelled rows, K columns (labels, or one number), D draws.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Z = 1.959964
 _DRAWS = 2000
 _ROWS_AT_ONCE = 2000
 # An imagined row's weight, if its gold lies towards the end that is being found, or away from it.
 _TOWARDS, _AWAY = 0.5, 0.25
+DOUBT = 0.05  # The chance that anything at all is marked, where nothing differs.
 
 
 class Estimate(NamedTuple):
@@ -40,7 +42,7 @@ class Moments(NamedTuple):
 
 
 def wilson(share: np.ndarray, rows: np.ndarray | float) -> Estimate:
-    """Wilson's interval. `rows` may be an effective number, and need not be whole."""
+    """Wilson's interval. Unlike SciPy's, it takes arrays, and an effective number of rows."""
     weight = Z**2 / np.maximum(rows, 1e-9)
     middle, reach = share + weight / 2, np.sqrt(weight * share * (1 - share) + weight**2 / 4)
     low, high = ((middle + sign * reach) / (1 + weight) for sign in (-1, 1))
@@ -131,3 +133,30 @@ def rows_for_margin(
     room = np.maximum((margin / Z) ** 2 - (variance - unexplained) / rows, 1e-30)
     needed = (unexplained + np.sqrt(unexplained**2 + 4 * room * step**2)) / (2 * room)
     return int(min(np.ceil(needed.max()), rows))
+
+
+def differences(
+    counts: ArrayLike, rows: ArrayLike, others: ArrayLike, other_rows: ArrayLike, doubt: float
+) -> np.ndarray:
+    """+1 where `counts` of `rows` is clearly above `others` of `other_rows`, -1 below, or else 0.
+
+    Each cell gets Fisher's exact test, which holds for the rarest label and the smallest group.
+    `doubt` is shared among all the cells and both directions (Bonferroni).
+    """
+    counts, rows, others, other_rows = np.broadcast_arrays(counts, rows, others, other_rows)
+    total, with_it = rows + other_rows, counts + others
+    share = with_it / np.maximum(total, 1)
+    excess = counts - rows * share
+    spread = np.sqrt(share * (1 - share) * rows * other_rows / np.maximum(total, 1))
+    signs = np.zeros(counts.shape, int)
+    likely = np.abs(excess) > 1.5 * spread + 1e-9  # The exact test is slow, and the rest fail it.
+    if likely.any():
+        import scipy.stats
+
+        # As many or more, of those that have it or of those that lack it.
+        above = (excess > 0)[likely]
+        seen = np.where(above, counts[likely], (rows - counts)[likely])
+        marked = np.where(above, with_it[likely], (total - with_it)[likely])
+        chance = scipy.stats.hypergeom.sf(seen - 1, total[likely], marked, rows[likely])
+        signs[likely] = np.where(above, 1, -1) * (chance <= doubt / (2 * counts.size))
+    return signs

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.tables.writing import row_writer
+from spebert_tf.data.tables.writing import row_writer
 from spebert_tf.trust.assessment import Assessment
 
 _FEWEST_ROWS = 3  # Of a label. With fewer, the model that judges one may have seen none.
@@ -26,7 +26,10 @@ def find_suspects(assessed: Assessment) -> list[Suspect]:
     must also hold with the labels' frequencies taken out, or a rare label would be doubted for
     being rare. The best of many rivals wins more often by chance, so more labels need longer odds.
     """
-    gold, outputs = assessed.gold, np.clip(assessed.outputs.astype(float), 1e-12, 1 - 1e-12)
+    gold, outputs = (
+        assessed.rows.gold,
+        np.clip(assessed.rows.values.astype(float), 1e-12, 1 - 1e-12),
+    )
     least_odds = 2 + np.sqrt(outputs.shape[1])
     if gold.ndim == 1:
         odds, suggested = _odds_of_the_rival(gold.astype(int), outputs), outputs.argmax(axis=1)
@@ -35,10 +38,10 @@ def find_suspects(assessed: Assessment) -> list[Suspect]:
         odds = by_label.max(axis=1)
         suggested = (outputs > 0.5) | ((gold > 0) & (by_label < least_odds))
     order = np.argsort(-odds, kind="stable")[: np.count_nonzero(odds >= least_odds)]
-    labels, suggestions = (assessed.target.spell(values[order]) for values in (gold, suggested))
+    labels, suggestions = (assessed.question.spell(values[order]) for values in (gold, suggested))
     return [
         Suspect(
-            int(assessed.rows[index]),
+            int(assessed.rows.ids[index]),
             " / ".join(assessed.texts[index]),
             str(label),
             str(suggestion),

@@ -85,7 +85,7 @@ def test_parts_as_json_and_as_text(spacy, capsys):
 
 
 def test_the_public_names_are_importable_and_listed():
-    page = (toys.ROOT / "docs" / "python.md").read_text()
+    page = (toys.ROOT / "docs" / "reference" / "python.md").read_text()
     assert all(
         getattr(spebert_tf, name).__doc__ and f"`{name}" in page for name in spebert_tf.__all__
     )

@@ -9,7 +9,7 @@ from tests import toys
 _SCRIPT = """
 import os, numpy, threadpoolctl
 from spebert_tf.cli.main import run
-from spebert_tf.onnx_graph.runtime import thread_count
+from spebert_tf.models.onnx.runtime import thread_count
 run(["predict", "--model_dir=absent"])
 blas = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
 print(thread_count(), blas, os.environ["TF_NUM_INTRAOP_THREADS"])

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
-from spebert_tf.data.datasets import load_dataset
-from spebert_tf.data.problems import read_labelled, read_problem
-from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.targets.number import Number
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
+from spebert_tf.data.datasets import load_dataset, read_labelled, read_problem
+from spebert_tf.data.questions.number import Number
 from tests import toys
 
 TEXTS = [text for text, _ in toys.demo_rows()]
@@ -33,13 +32,13 @@ def read(tmp_path):
         again = read_labelled(
             file,
             TableSettings(skip_rows=settings.get("skip_rows")),
-            target=data.target,
+            question=data.question,
             pair=False,
             text_columns=(),
             file_layout=data.file_layout,
         )
         assert again.examples == data.splits["train"].examples
-        return problem, [example.target for example in again.examples]
+        return problem, [example.answer for example in again.examples]
 
     return reader
 
@@ -75,7 +74,7 @@ def test_a_code_that_lost_its_zeros_is_still_that_code(tmp_path):
         for split, own in (("train", ["0044", "0051"] * 9), ("dev", ["44", "51"] * 3))
     }
     _, data = read_problem(DataSettings(**files), language="en")
-    assert [example.target for example in data.splits["dev"].examples] == ["0044", "0051"] * 3
+    assert [example.answer for example in data.splits["dev"].examples] == ["0044", "0051"] * 3
 
 
 @pytest.mark.parametrize("name", ["label", "labels", "categories"])
@@ -141,7 +140,7 @@ def test_any_label_sets_read_back(sets, separator, tmp_path_factory):
     rows = [("text", "Thema"), *zip(TEXTS, map(separator.join, sets), strict=False)]
     file = toys.write_csv(tmp_path_factory.getbasetemp() / "sets.csv", rows)
     _, data = read_problem(DataSettings(train_file=file, label_column="Thema"), language="en")
-    assert [example.target for example in data.splits["train"].examples] == sets
+    assert [example.answer for example in data.splits["train"].examples] == sets
 
 
 def test_a_few_class_ids_may_be_joined(read):

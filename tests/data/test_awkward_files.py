@@ -10,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
-from spebert_tf.data.datasets import load_dataset
-from spebert_tf.data.files import open_table
-from spebert_tf.data.problems import read_problem
-from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.number import Number
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
+from spebert_tf.data.datasets import load_dataset, read_problem
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.number import Number
 from tests import toys
 from tests.data.test_table import delimited, examples, objects, saved
 
@@ -28,7 +27,7 @@ def cells(path, **options):
 
 
 def labels(dataset, split):
-    return [example.target for example in dataset.splits[split].examples]
+    return [example.answer for example in dataset.splits[split].examples]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_numbered_labels_are_ordered_as_numbers_unless_a_run_stored_its_own_orde
     settings = DataSettings(train_file=saved(tmp_path, "t.csv", delimited(rows)), dev_share=0.2)
     as_text = tuple(sorted(map(str, range(1, 13))))
     new, stored = (load_dataset(settings, kind=Label, labels=own) for own in (None, as_text))
-    assert (new.target.labels, stored.target.labels) == (tuple(map(str, range(1, 13))), as_text)
+    assert (new.question.labels, stored.question.labels) == (tuple(map(str, range(1, 13))), as_text)
     assert new.checksums == stored.checksums
     # The rows that the first release held out.
     assert [e.id for e in new.splits["dev"].examples] == [
@@ -176,7 +175,7 @@ def test_hugging_faces_shards_class_names_and_unlabelled_test_sets(load, tmp_pat
     others = {"dev_file": saved(tmp_path, "dev.csv", "text,label\nx,1\ny,neg\n")}
     others["test_file"] = tmp_path / "test.parquet"
     dataset = load(DataSettings(train_file=tmp_path / "data", **others))
-    assert dataset.target.labels == ("neg", "Pos")
+    assert dataset.question.labels == ("neg", "Pos")
     assert labels(dataset, "train") == ["neg"] * 30 + ["Pos"] * 30
     assert (labels(dataset, "dev"), labels(dataset, "test")) == (["Pos", "neg"], [None, None])
     ids = saved(tmp_path, "ids.csv", delimited(rows[::2] + rows[1::2]))

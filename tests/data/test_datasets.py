@@ -7,13 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
+from spebert_tf.core.settings.groups import DataSettings
 from spebert_tf.data import splits
-from spebert_tf.data.datasets import load_dataset
-from spebert_tf.data.problems import read_problem
-from spebert_tf.settings.groups import DataSettings
-from spebert_tf.tables.writing import row_writer
-from spebert_tf.targets.label import Label, positive_class
-from spebert_tf.targets.number import Number
+from spebert_tf.data.datasets import load_dataset, read_problem
+from spebert_tf.data.questions.label import Label, positive_class
+from spebert_tf.data.questions.number import Number
+from spebert_tf.data.tables.writing import row_writer
 from tests import toys
 
 HEADER = ("text", "label")
@@ -33,7 +32,7 @@ def load(tmp_path):
 def test_the_hold_out_is_stratified_seeded_and_apart(load):
     first, again, other = (load([HEADER, *ROWS], data_seed=seed) for seed in (0, 0, 1))
     dev = first.splits["dev"].examples
-    assert collections.Counter(e.target for e in dev) == {"a": 8, "b": 2}
+    assert collections.Counter(e.answer for e in dev) == {"a": 8, "b": 2}
     assert sorted(e.id for e in [*dev, *first.splits["train"].examples]) == list(range(1, 101))
     assert first.checksums == again.checksums != other.checksums
 
@@ -72,7 +71,7 @@ def test_columns_by_position_and_joined(load):
 
 def test_the_score_range_is_inferred_from_training(load):
     rows = [("text_a", "text_b", "score"), *(("a", "b", score) for score in (-0.5, 3, 9.2))]
-    assert load(rows, kind=Number, dev_share=0).target.score_range == (-1, 10)
+    assert load(rows, kind=Number, dev_share=0).question.score_range == (-1, 10)
 
 
 @pytest.mark.parametrize(
@@ -142,20 +141,20 @@ def test_a_last_row_that_sums_the_others_is_no_example(last, high, tmp_path, cap
     rows[2] = ("", 2)  # It is skipped, but is in the sum.
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "n.csv", rows), dev_share=0)
     _, data = read_problem(settings, problem_type="regression")
-    assert data.target.score_range == (1, high)
+    assert data.question.score_range == (1, high)
     assert ("the sum of the rows above, at line 8" in caplog.text) == (high == 6)
 
 
 def test_a_total_of_stars_is_no_class(tmp_path):
     rows = [("text", "stars"), *((f"Review number {n}", 1 + n % 3) for n in range(30)), ("Sum", 60)]
     _, data = read_problem(DataSettings(train_file=toys.write_csv(tmp_path / "s.csv", rows)))
-    assert data.target.labels == ("1", "2", "3")
+    assert data.question.labels == ("1", "2", "3")
 
 
 def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplog):
     pairs = [("sentence1", "sentence2", "score"), ("a", "b", 1), ("c", "d", 4), ("Total", "", 5)]
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "p.csv", pairs), dev_share=0)
-    assert load_dataset(settings, kind=Number).target.score_range == (1, 4)
+    assert load_dataset(settings, kind=Number).question.score_range == (1, 4)
     assert "skipped 1 rows without both texts, at line 4" in caplog.text
     rows = [("text", "label"), *toys.demo_rows("dev"), ("Fine", "positive.")]
     load_dataset(DataSettings(train_file=toys.write_csv(tmp_path / "l.csv", rows)), kind=Label)

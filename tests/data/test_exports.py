@@ -7,13 +7,12 @@ import pytest
 
 from spebert_tf import SpebertError
 from spebert_tf.cli.inputs import InputFlags, open_input, with_columns
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
 from spebert_tf.data import tasks
-from spebert_tf.data.datasets import load_dataset
+from spebert_tf.data.datasets import load_dataset, read_labelled, read_problem
 from spebert_tf.data.languages import detect_language
-from spebert_tf.data.problems import read_labelled, read_problem
-from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.number import Number
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.number import Number
 from tests import toys
 from tests.data.test_table import delimited, examples, saved
 
@@ -23,7 +22,7 @@ TEXTS = [text for text, _ in ROWS]
 
 def trained(path, **settings):
     _, data = read_problem(DataSettings(train_file=path, **settings), language="en")
-    return [(*example.texts, example.target) for example in data.splits["train"].examples]
+    return [(*example.texts, example.answer) for example in data.splits["train"].examples]
 
 
 def predicted(path, **flags):
@@ -79,7 +78,7 @@ def test_fasttexts_lines_may_have_several_labels(tmp_path):
 def test_stsbs_own_files_are_read_as_the_task_reads_them(data_dir):
     task = tasks.read_task(tasks.TASKS["stsb"], None)
     for split in ("dev", "test"):
-        expected = [(*example.texts, example.target) for example in task[split].examples]
+        expected = [(*example.texts, example.answer) for example in task[split].examples]
         path = data_dir / "stsb" / f"sts-{split}.csv"
         assert trained(path) == examples(path, kind=Number) == expected
 
@@ -173,13 +172,13 @@ def test_trainings_comma_does_not_split_a_later_files_decimals(top, tmp_path):
     path = saved(tmp_path, "t.csv", delimited(rows, ("Kommentar", "Wert")))
     _, data = read_problem(DataSettings(train_file=path), language="en")
     later = top + "".join(f"{text};{i},5\n" for i, (text, _) in enumerate(rows))
-    how = {"target": data.target, "text_columns": (), "file_layout": data.file_layout}
+    how = {"question": data.question, "text_columns": (), "file_layout": data.file_layout}
     split = read_labelled(str(saved(tmp_path, "u.csv", later)), TableSettings(), pair=False, **how)
-    assert [(*example.texts, example.target) for example in split.examples] == rows
+    assert [(*example.texts, example.answer) for example in split.examples] == rows
 
 
 def test_the_spellings_of_an_unseen_label_are_one_label(tmp_path):
     path = saved(tmp_path, "t.csv", delimited([("x", "Caf\xe9"), ("y", "cafe\u0301"), ("z", "A")]))
-    how = {"target": Label(("a", "b")), "text_columns": (), "file_layout": None}
+    how = {"question": Label(("a", "b")), "text_columns": (), "file_layout": None}
     split = read_labelled(str(path), TableSettings(), pair=False, **how)
-    assert [example.target for example in split.examples] == ["Caf\xe9", "Caf\xe9", "a"]
+    assert [example.answer for example in split.examples] == ["Caf\xe9", "Caf\xe9", "a"]

@@ -7,13 +7,12 @@ import pytest
 
 from spebert_tf import SpebertError
 from spebert_tf.cli.inputs import InputFlags, open_input, with_columns
-from spebert_tf.data.datasets import load_dataset
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
+from spebert_tf.data.datasets import load_dataset, read_labelled, read_problem
 from spebert_tf.data.languages import detect_language
-from spebert_tf.data.problems import read_labelled, read_problem
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.tables.table import memory_table
-from spebert_tf.targets.label import Label
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.tables.table import memory_table
+from spebert_tf.models.stored.spec import HeadSpec
 from tests import toys
 
 TEXTS = [text for text, _ in toys.demo_rows()][:60]
@@ -41,7 +40,7 @@ def read(tmp_path):
 
 
 def targets(dataset, split="train"):
-    return [example.target for example in dataset.splits[split].examples]
+    return [example.answer for example in dataset.splits[split].examples]
 
 
 def marks(label):
@@ -127,7 +126,7 @@ def test_the_problem_is_worked_out_and_a_like_file_is_read_alike(case, read, tmp
     again = read_labelled(
         str(tmp_path / "my dev.csv"),
         TableSettings(),
-        target=dataset.target,
+        question=dataset.question,
         pair=dataset.is_pair,
         text_columns=dataset.splits["train"].text_columns,
         file_layout=json.loads(json.dumps(dataset.file_layout)),
@@ -154,7 +153,7 @@ def test_the_problem_is_worked_out_and_a_like_file_is_read_alike(case, read, tmp
 def test_real_files_are_understood_in_two_lines(name, problem, labels, language, data_dir, caplog):
     caplog.set_level(logging.INFO, "spebert_tf")
     guessed, dataset = read_problem(DataSettings(train_file=data_dir / "own" / f"{name}.train.csv"))
-    assert (guessed, len(dataset.target.labels), dataset.language) == (problem, labels, language)
+    assert (guessed, len(dataset.question.labels), dataset.language) == (problem, labels, language)
     assert list(dataset.splits) == ["train"]
     lines = [record.message for record in caplog.records if record.levelno == logging.INFO]
     assert len(lines) == 2 and len(lines[1]) < 140
@@ -178,10 +177,10 @@ def test_an_ambiguous_file_shows_values_and_commands_that_work(read):
 
 def test_flags_outrank_the_contents(read):
     rows = table("text,stars,tags", TEXTS, [1, 2, 5] * 20, map("/".join, SETS))
-    assert read(rows, problem_type="regression")[1].target.score_range == (1, 5)
+    assert read(rows, problem_type="regression")[1].question.score_range == (1, 5)
     assert targets(read(rows, separator="/")[1]) == SETS
     wide = table("text,a,b,c", TEXTS, *map(marks, "abc"))
-    assert read(wide, label_column="a,c")[1].target.labels == ("a", "c")
+    assert read(wide, label_column="a,c")[1].question.labels == ("a", "c")
     with pytest.raises(SpebertError, match="needs two texts"):
         read(rows, problem_type="similarity")
     with pytest.raises(SpebertError, match="no column of labels"):

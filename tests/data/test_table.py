@@ -12,19 +12,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
+from spebert_tf.core.settings.groups import DataSettings, TableSettings
 from spebert_tf.data import tasks
 from spebert_tf.data.datasets import load_dataset
-from spebert_tf.data.files import open_table
-from spebert_tf.settings.groups import DataSettings, TableSettings
-from spebert_tf.tables import limits
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.number import Number
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.number import Number
+from spebert_tf.data.tables import limits
 from tests import toys
 
 
 def examples(path, *, kind=Label, **settings):
     dataset = load_dataset(DataSettings(train_file=path, dev_share=0, **settings), kind=kind)
-    return [(*e.texts, e.target) for e in dataset.splits["train"].examples]
+    return [(*e.texts, e.answer) for e in dataset.splits["train"].examples]
 
 
 def delimited(rows, header=("text", "label"), **dialect):
@@ -135,7 +135,7 @@ def in_form(form, rows, folder):
 @pytest.fixture(scope="module")
 def sst2_dev(data_dir):
     return [
-        (*e.texts, e.target) for e in tasks.read_task(tasks.TASKS["sst2"], None)["dev"].examples
+        (*e.texts, e.answer) for e in tasks.read_task(tasks.TASKS["sst2"], None)["dev"].examples
     ]
 
 

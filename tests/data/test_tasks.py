@@ -5,10 +5,10 @@ import time
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.data import downloads, tasks
+from spebert_tf.core.settings.groups import DataSettings
+from spebert_tf.data import tasks
 from spebert_tf.data.datasets import load_dataset
-from spebert_tf.settings.groups import DataSettings
-from spebert_tf.targets.label import Label
+from spebert_tf.data.questions.label import Label
 
 ROWS = {
     "sst2": [67349, 872, 1821],
@@ -40,7 +40,7 @@ def test_both_layouts_of_stsb_give_the_same_pairs(data_dir):
     assert [glue.checksums[s] for s in ("train", "dev")] == [
         original.checksums[s] for s in ("train", "dev")
     ]
-    assert [e.target for e in glue.splits["test"].examples] == [None] * 1379
+    assert [e.answer for e in glue.splits["test"].examples] == [None] * 1379
 
 
 def test_glues_sst2_folder_needs_no_download(data_dir, tmp_path):
@@ -77,7 +77,7 @@ def test_a_failed_download_says_which_file_to_put_where(stall, serve, tmp_path, 
             time.sleep(stall)
 
     monkeypatch.setenv("SPEBERT_DATA_MIRROR", serve(Faulty))
-    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(tasks, "TIMEOUT_SECONDS", 0.2)
     with pytest.raises(SpebertError, match=rf"Save http\S+ as {tmp_path}/custrev.neg.*--task=demo"):
         load("cr", data_dir=tmp_path)
     assert not list(tmp_path.iterdir())

@@ -3,10 +3,10 @@ import pyarrow.parquet
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.data.files import open_table
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables import writing
-from spebert_tf.tables.writing import row_writer
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.tables import writing
+from spebert_tf.data.tables.writing import row_writer
 
 TEXTS = ["=1+1", "@bob hi", "007", " a\tb\nc", "\x1b[31mred", "#N/A", "_x000B_", "-1"]
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from spebert_tf.inference.loading import predictor_for
-from spebert_tf.onnx_graph import cached
+from spebert_tf.models.onnx import cached
 from tests import toys
-from tests.export.models import TEXTS, random_model
+from tests.inference.models import TEXTS, random_model
 
 
 @pytest.fixture

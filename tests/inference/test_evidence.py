@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from spebert_tf.inference.explaining import spans
-from spebert_tf.inference.explaining.evidence import Question, find_evidence
+from spebert_tf.inference.explaining.evidence import Inquiry, find_evidence
+from spebert_tf.text import spans
 
 FILLER = "We drove to the coast on Monday, and the road ran beside the fields. "
 
@@ -33,7 +33,7 @@ class Lexicon:
 
 
 def explained(model, *texts, labels=("a",)):
-    (found,) = find_evidence(model, [Question(texts, {a: i for i, a in enumerate(labels)})])
+    (found,) = find_evidence(model, [Inquiry(texts, {a: i for i, a in enumerate(labels)})])
     return found
 
 
@@ -98,7 +98,7 @@ def test_each_label_has_its_own_phrases():
 @pytest.mark.parametrize("padding", ["", 30 * FILLER], ids=["short", "long"])
 def test_a_number_is_explained_in_both_directions(padding):
     model = Lexicon({"view": 1, "noisy": -2}, link=lambda total: 3 + total)
-    question = Question((f"{padding}A view from a noisy room. {padding}",), None)
+    question = Inquiry((f"{padding}A view from a noisy room. {padding}",), None)
     (found,) = find_evidence(lambda examples: model(examples)[:, 0], [question])
     assert [(p.text, p.weight, p.label) for p in found] == [("noisy", -2, None), ("view", 1, None)]
 

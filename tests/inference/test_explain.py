@@ -13,12 +13,12 @@ import pytest
 import requests
 
 import spebert_tf
+from spebert_tf.apps.server.batching import Batcher
 from spebert_tf.cli.main import run
-from spebert_tf.inference.explaining.spans import without
 from spebert_tf.inference.loading import predictor_for
-from spebert_tf.server.batching import Batcher
+from spebert_tf.text.spans import without
 from tests import toys
-from tests.export.models import EVERY_HEAD, random_model
+from tests.inference.models import EVERY_HEAD, random_model
 from tests.server.clients import post, serving
 
 WORDS = ["food", "room", "price"]
@@ -98,7 +98,7 @@ def predicted_file(folder, source, ending, *flags):
 def test_files_count_offsets_in_their_own_cells(folder, trained, tmp_path):
     source = toys.write_csv(tmp_path / "in.csv", [("id", "text"), (1, GIVEN), (2, "")])
     row, blank = map(json.loads, predicted_file(folder, source, "jsonl").read_text().splitlines())
-    assert list(row)[-5:] == ["truncated", "pooled_words", "gate_weight", "evidence", "nearest"]
+    assert list(row)[-3:] == ["truncated", "evidence", "nearest"]
     assert list(row["evidence"][0]) == ["text", "start", "end", "weight", "label"]
     assert all(GIVEN[e["start"] : e["end"]] == e["text"] for e in row["evidence"])
     assert row["nearest"][0]["label"] == "room" and blank["evidence"] == blank["nearest"] == []

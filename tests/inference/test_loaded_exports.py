@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import spebert_tf
-from spebert_tf.export import onnx_folder
-from tests.export.models import TEXTS, random_model
+from spebert_tf.inference.export import onnx_folder
+from tests.inference.models import TEXTS, random_model
 
 
 @pytest.fixture(scope="module")

@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 
 import spebert_tf
 from spebert_tf.cli.main import run
-from spebert_tf.data.files import open_table
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions.spelling import is_blank
+from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.inference.answers import Answers
 from spebert_tf.inference.tables import write_predictions
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.tables.rows import cell_text
-from spebert_tf.targets.cells import is_blank
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
 from tests import toys
 
 MODEL = toys.ROOT / "tests" / "fixtures" / "v2" / "onnx"
@@ -34,7 +35,7 @@ def read(path):
 
 def answers(head, outputs, blank=()):
     rows = np.arange(len(outputs))
-    return Answers.of(head, np.array(outputs), blank=np.isin(rows, blank), truncated=rows < 0)
+    return Answers.of(Outputs.of(head, np.array(outputs), blank=np.isin(rows, blank)))
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -13,10 +13,10 @@ import pytest
 
 import spebert_tf
 from spebert_tf import SpebertError
-from spebert_tf.export import onnx_folder as folder
-from spebert_tf.export.api import export_model
+from spebert_tf.inference.export import onnx_folder as folder
+from spebert_tf.inference.export.api import export_model
 from tests import toys
-from tests.export.models import TEXTS, random_model
+from tests.inference.models import TEXTS, random_model
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +126,7 @@ print(len(model.predict("The parent goes on.")))
 def test_the_dask_example_of_the_docs(export, tmp_path):
     import pandas
 
-    page = (toys.ROOT / "docs" / "serving.md").read_text()
+    page = (toys.ROOT / "docs" / "guides" / "predict.md").read_text()
     (tmp_path / "example.py").write_text(
         re.search(r"```python\n(import dask.*?)```", page, re.S)[1]
     )

@@ -5,8 +5,8 @@ import io
 import pytest
 import requests
 
-from spebert_tf.labelling.api import serving
-from spebert_tf.labelling.settings import LabelSettings
+from spebert_tf.apps.labelling.api import serving
+from spebert_tf.apps.labelling.settings import LabelSettings
 from tests.labelling.files import gold_of
 
 

@@ -21,5 +21,5 @@ def test_finds_planted_groups_the_largest_first():
 
 def test_copies_and_zero_vectors_leave_no_cluster_empty():
     vectors = np.array([[0, 0]] + [[1, 0]] * 3 + [[0, 1]] * 3, np.float32)
-    assert np.bincount(k_means(vectors, 5).assignments).tolist() == [4, 3]
+    assert np.bincount(k_means(vectors, 5).assignments).tolist() == [3, 3, 1]
     assert k_means(vectors[:1], 5).assignments.tolist() == [0]

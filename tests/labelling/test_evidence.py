@@ -8,7 +8,7 @@ def test_a_suggestion_has_evidence_and_a_spot_check_has_none(start, tmp_path):
     user.answer(12)
     user.get("status")
     seen = set()
-    while len(seen) < 2:
+    for _ in range(10):
         question = user.get("next")
         found = user.get("evidence", row=question["row"])
         if question["random"]:

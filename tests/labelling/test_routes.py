@@ -219,7 +219,7 @@ def test_other_sites_and_host_names_are_refused(start, file):
 
 def test_another_address_needs_the_key(start, file, monkeypatch):
     monkeypatch.delenv("SPEBERT_API_KEY", raising=False)
-    monkeypatch.setattr("spebert_tf.server.listening.is_loopback", lambda listener: False)
+    monkeypatch.setattr("spebert_tf.apps.server.listening.is_loopback", lambda listener: False)
     with pytest.raises(SpebertError, match="needs a key"):
         start(file)
     user = start(file, api_key="secret")

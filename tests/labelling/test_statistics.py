@@ -4,17 +4,18 @@ import pytest
 import scipy.stats
 from hypothesis import strategies as st
 
-from spebert_tf.labelling import progress
-from spebert_tf.labelling.sampling import RandomOrder
+from spebert_tf.apps.labelling import learner
+from spebert_tf.apps.labelling.project import RandomOrder
 from spebert_tf.learning.selection import choose_rows
-from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust.assessment import Assessment
 from spebert_tf.trust.suspects import find_suspects
 from tests.labelling.test_clustering import blobs
 
 
 def test_the_interval_is_clopper_and_pearsons():
-    found = progress.accuracy(np.arange(40) < 31, unanswered=0)
+    found = learner.accuracy(np.arange(40) < 31, unanswered=0)
     exact = scipy.stats.binomtest(31, 40).proportion_ci(method="exact")
     assert found == pytest.approx({"value": 31 / 40, "low": exact.low, "high": exact.high})
 
@@ -25,7 +26,7 @@ def test_the_interval_covers_even_if_people_skip_the_rows_that_the_model_gets_wr
     for _ in range(1000):
         right = random.random(rows) < truth
         skipped = ~right & (random.random(rows) < 0.4)
-        found = progress.accuracy(right, int(skipped.sum()))
+        found = learner.accuracy(right, int(skipped.sum()))
         missed += bool(found) and not found["low"] <= truth <= found["high"]
     assert missed <= 50
 
@@ -57,7 +58,9 @@ def test_choices_spread_over_the_unlabelled_groups_that_the_model_is_unsure_of()
 
 def suspects_of(kind, gold, outputs):
     head, rows = HeadSpec("train", kind, False, ("common", "rare")), np.arange(len(gold))
-    found = find_suspects(Assessment("", head, "", rows, [("",)] * len(rows), gold, outputs))
+    found = find_suspects(
+        Assessment("", "", [("",)] * len(rows), Outputs.of(head, outputs, ids=rows, gold=gold))
+    )
     return [(suspect.row, suspect.suggested) for suspect in found]
 
 

@@ -8,10 +8,10 @@ import pytest
 
 import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
+from spebert_tf.apps.labelling.training import Training
 from spebert_tf.cli.main import run as cli
 from spebert_tf.data.projects import read_project
-from spebert_tf.labelling.training import Training
-from spebert_tf.recipes.distilling.sources import find_sources
+from spebert_tf.recipes.distill.sources import find_sources
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 
@@ -65,7 +65,9 @@ def test_the_routes_train_a_model_and_serve_its_report(start, tmp_path):
     user.answer(50)
     user.post("training/start", fine_tune=False)
     assert "already" in user.post("training/start", 422)["error"]
+    deadline = time.monotonic() + 300
     while (training := user.get("training"))["state"] == "running":
+        assert time.monotonic() < deadline, training
         time.sleep(0.1)
     assert training["state"] == "done" and training["score"].startswith("accuracy is 100%")
     assert "too few spot checks" not in training["score"]
@@ -94,6 +96,7 @@ def test_a_review_asks_about_the_flipped_rows_and_gives_the_corrected_file(
 
     user, asked = start(None, model_dir=run.folder), []
     while (question := user.get("next"))["row"]:
+        assert len(asked) < len(wrong)
         asked.append(dict(question["columns"])["ticket"])
         assert question["labels"] == ["film"] and len(question["neighbours"]) == 5
         assert question["neighbours"][0]["labels"] == question["suggested"]

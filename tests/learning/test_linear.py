@@ -5,10 +5,11 @@ import scipy.stats
 import sklearn.linear_model
 import sklearn.metrics
 
-from spebert_tf.learning import linear, thresholds
-from spebert_tf.targets.label import Label
+from spebert_tf.data.questions.label import Label, best_threshold
+from spebert_tf.learning import linear
+from spebert_tf.learning.heads import Learner
 
-SOFTMAX = linear.LINKS[Label]
+SOFTMAX = Label(tuple("abcd"))
 
 
 def drawn(rows, random, classes=4):
@@ -20,9 +21,9 @@ def drawn(rows, random, classes=4):
 def test_the_linear_head_is_scikit_learns_logistic_regression():
     features, gold = drawn(400, np.random.default_rng(0))
     features = (features / np.sqrt(features.var(axis=0).sum())).astype(np.float32)
-    head = linear.fit_linear(SOFTMAX, features, SOFTMAX.targets(gold, 4), np.ones(400, np.float32))
+    head = linear.fit_linear(SOFTMAX, features, SOFTMAX.targets(gold), np.ones(400, np.float32))
     peer = sklearn.linear_model.LogisticRegression(C=1 / SOFTMAX.penalty).fit(features, gold)
-    assert SOFTMAX.outputs(head.logits(features)) == pytest.approx(
+    assert SOFTMAX.activated(head.logits(features)) == pytest.approx(
         peer.predict_proba(features), abs=0.02
     )
 
@@ -31,10 +32,10 @@ def test_calibration_finds_the_temperature_and_ignores_a_useless_head():
     random = np.random.default_rng(0)
     logits, gold = drawn(5000, random)
     by_head = np.stack([4 * logits, random.normal(size=logits.shape)])
-    fitted = linear.calibrate(SOFTMAX, by_head, SOFTMAX.targets(gold, 4), np.ones(5000))
+    fitted = Learner(SOFTMAX).calibrate(by_head, SOFTMAX.targets(gold)).scaling
     assert fitted.scales[:, 0] == pytest.approx([0.25, 0], abs=0.06)
     before, after = (
-        Label(tuple("abcd")).score_outputs(gold, SOFTMAX.outputs(z))["calibration_error"]
+        Label(tuple("abcd")).score_outputs(gold, SOFTMAX.activated(z))["calibration_error"]
         for z in (by_head[0], fitted.logits(by_head))
     )
     assert after < 0.02 < 0.1 < before
@@ -51,6 +52,6 @@ def test_a_tuned_threshold_beats_a_half_on_a_rare_class():
     true = random.random(100_000) < chances
     tuned, half, best = (
         max(sklearn.metrics.f1_score(true, chances >= cut) for cut in cuts)
-        for cuts in ([thresholds.best_threshold(true, chances)], [0.5], np.linspace(0.05, 0.5, 19))
+        for cuts in ([best_threshold(true, chances)], [0.5], np.linspace(0.05, 0.5, 19))
     )
     assert half + 0.1 < best - 0.01 < tuned

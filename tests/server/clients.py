@@ -5,10 +5,9 @@ import threading
 
 import requests
 
-from spebert_tf.server import app, listening
-from spebert_tf.server.defaults import Defaults
-from spebert_tf.server.limits import Limits
-from tests.export.models import TEXTS
+from spebert_tf.apps.server import app, listening
+from spebert_tf.apps.server.settings import Defaults, Limits
+from tests.inference.models import TEXTS
 
 A, B, C = TEXTS[3:6]
 

@@ -1,8 +1,8 @@
 import pytest
 
 import spebert_tf
-from spebert_tf.export import onnx_folder
-from tests.export.models import EVERY_HEAD, random_model
+from spebert_tf.inference.export import onnx_folder
+from tests.inference.models import EVERY_HEAD, random_model
 from tests.server.clients import serving
 
 

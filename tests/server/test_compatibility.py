@@ -6,7 +6,7 @@ import openai
 import pytest
 import requests
 
-from spebert_tf.server.limits import Limits
+from spebert_tf.apps.server.settings import Limits
 from tests.server.clients import A, B, post, serving
 
 

@@ -8,8 +8,8 @@ import time
 import pytest
 import requests
 
-from spebert_tf.hub.vocabulary import Vocabulary
-from spebert_tf.server.batching import Batcher
+from spebert_tf.apps.server.batching import Batcher
+from spebert_tf.text.vocabulary import Vocabulary
 from tests.server.clients import post, serving
 
 MANY, SOME = 450_000, 90_000  # Over and under the most items of a body.

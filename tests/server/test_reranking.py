@@ -2,8 +2,8 @@ import pytest
 import requests
 
 from spebert_tf import SpebertError
-from spebert_tf.inference.reranking import ranking_label
-from spebert_tf.model_folder.heads import HeadSpec
+from spebert_tf.inference.search import ranking_label
+from spebert_tf.models.stored.spec import HeadSpec
 from tests.server.clients import A, B, C, post, serving
 
 

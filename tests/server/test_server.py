@@ -14,11 +14,11 @@ import pytest
 import requests
 
 import spebert_tf
+from spebert_tf.apps.server import admission
 from spebert_tf.cli.main import run
-from spebert_tf.inference.predictor import unit
-from spebert_tf.server import admission
+from spebert_tf.core.arrays import unit
 from tests import toys
-from tests.export.models import TEXTS
+from tests.inference.models import TEXTS
 from tests.server.clients import A, B, C, post, serving
 
 

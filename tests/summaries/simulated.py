@@ -6,11 +6,12 @@ import types
 import numpy as np
 import scipy.special
 
-from spebert_tf.inference.inferred import Inferred
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries.running import summarize_table
-from spebert_tf.tables.table import memory_table
+from spebert_tf.apps.summaries.api import summarize_table
+from spebert_tf.apps.summaries.settings import SummarySettings
+from spebert_tf.data.tables.table import memory_table
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import Calibration, FamiliarityRule
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import label_shift
 
 LABELS = ("a", "b", "c", "d")
@@ -27,10 +28,10 @@ def outputs_for(gold, random, skill):
 def trained_head(skill, rows=2000):
     head, gold = HeadSpec("h", "softmax", False, LABELS), np.arange(rows) % 4
     outputs = outputs_for(gold, np.random.default_rng(99), skill)
-    errors = label_shift.known_errors(head.target, gold, outputs)
-    held_out = {"rows": rows, "errors": errors, "false_alarms": FALSE_ALARMS}
-    held_out["familiarity"] = {"threshold": 0.5, "share": FALSE_ALARMS}
-    return dataclasses.replace(head, held_out=held_out)
+    errors = label_shift.known_errors(Outputs.of(head, outputs, gold=gold))
+    rule = FamiliarityRule(1, 0, threshold=0.5, share=FALSE_ALARMS)
+    figures = Calibration("dev", rows, errors=errors, familiarity=rule, false_alarms=FALSE_ALARMS)
+    return dataclasses.replace(head, calibration=figures)
 
 
 class Model:
@@ -43,15 +44,13 @@ class Model:
 
     def infer(self, texts, head=None):
         rows = np.array([int(text.split()[0]) if text else 0 for (text,) in texts])
-        never = np.zeros(len(rows), bool)
-        fields = dict.fromkeys(Inferred._fields, never) | {
-            "outputs": self.outputs[rows],
-            "vectors": self.vectors[rows],
-            "blank": np.array([not text for (text,) in texts]),
-            "familiarity": self.familiarity[rows],
-            "fits_none": self.fits_none[rows],
-        }
-        yield Inferred(**fields)
+        yield Outputs.of(
+            self.spec.head(),
+            self.outputs[rows],
+            vectors=self.vectors[rows],
+            blank=np.array([not text for (text,) in texts]),
+            familiarity=self.familiarity[rows],
+        )
 
 
 def summary_of(model, *, groups=None, labelled=None, texts=None, **flags):

@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 
 import spebert_tf
+from spebert_tf.apps.labelling.store import Store
 from spebert_tf.cli.main import run as cli
 from spebert_tf.data.projects import Decision, LabelEntry
-from spebert_tf.labelling.store import Store
 from tests import toys
-from tests.export.models import EVERY_HEAD, LABELS, random_model
+from tests.inference.models import EVERY_HEAD, LABELS, random_model
 
 SCRIPT = "<script>alert(1)</script>"
 TEXTS = [text for text, _ in toys.demo_rows()[:120]]
@@ -184,7 +184,7 @@ def test_what_cannot_work_gets_a_clear_message(summarize, tmp_path, flags, messa
 def test_a_released_onnx_export_is_summarized_with_the_small_installs_packages(tmp_path):
     export = toys.ROOT / "tests" / "fixtures" / "v2" / "onnx"
     toys.write_csv(tmp_path / "in.csv", [("date", "service", "text"), *ROWS])
-    absent = "tensorflow sklearn matplotlib pandas pyarrow onnx safetensors huggingface_hub"
+    absent = "tensorflow matplotlib pandas pyarrow onnx safetensors huggingface_hub"
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
         "from spebert_tf.cli.main import main; main('summarize')"

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.summaries.reservoir import Reservoir
-from spebert_tf.trust import changes
+from spebert_tf.apps.summaries.reservoir import Reservoir
+from spebert_tf.models.stored.calibration import FamiliarityRule
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.trust import shares
 from tests.summaries.simulated import (
     FALSE_ALARMS,
     Model,
@@ -44,7 +45,7 @@ def test_a_difference_is_marked_exactly_when_fishers_test_says_so():
             scipy.stats.fisher_exact([[count, 12 - count], [90, 110]], alternative=side).pvalue
             for side in ("greater", "less")
         ]
-        sign = changes.differences(*np.array([[count], [12], [90], [200]]), doubt=0.05)
+        sign = shares.differences(*np.array([[count], [12], [90], [200]]), doubt=0.05)
         assert sign[0] == int(chances[0] <= 0.025) - int(chances[1] <= 0.025)
 
 
@@ -157,14 +158,14 @@ def test_texts_that_fit_no_label_get_a_share_and_swell_no_other(random):
 def test_a_calibrated_model_knows_how_many_such_texts_it_misses(random):
     model, gold = world(random, [0.15, 0.15, 0.15, 0.15, 0.4], rows=3000)
     model.fits_none[gold == 4] = random.random(np.sum(gold == 4)) < 0.5
-    held_out = HEAD.held_out | {"rows": 3000}  # Of which 1,000 fit no label, and 500 were caught.
-    held_out["familiarity"] = {"threshold": 0.5, "share": (200 + 500) / 3000}
-    calibrated = Model(dataclasses.replace(HEAD, held_out=held_out), model.outputs, model.fits_none)
+    rule = FamiliarityRule(1, 0, threshold=0.5, share=(200 + 500) / 3000)
+    head = HEAD.calibrated(rows=3000, familiarity=rule)  # 1,000 fit no label, and 500 were caught.
+    calibrated = Model(head, model.outputs, model.fits_none)
     assert summary_of(calibrated).overall.shares["(no label)"].value == pytest.approx(0.4, abs=0.04)
 
 
 def test_a_model_without_a_record_of_its_errors_gives_mean_outputs_and_says_so(random):
-    model = Model(dataclasses.replace(HEAD, held_out=None), world(random, EVEN)[0].outputs)
+    model = Model(dataclasses.replace(HEAD, calibration=None), world(random, EVEN)[0].outputs)
     summary = summary_of(model)
     assert summary.overall.shares["a"].value == pytest.approx(model.outputs[:, 0].mean())
     assert "stores no record" in summary.assumption
@@ -182,7 +183,7 @@ def test_a_sample_that_the_model_was_trained_on_is_pointed_out(random):
     model.familiarity, labelled = random.random(1000), sampled(gold, random)
     assert not summary_of(model, labelled=labelled).notes
     model.familiarity[list(labelled)] **= 0.2
-    assert "as if it had been trained" in summary_of(model, labelled=labelled).notes[0]
+    assert "as if it had been trained" in summary_of(model, labelled=labelled).notes[-1]
 
 
 def test_labelling_as_many_rows_as_it_says_gives_the_margin(random):

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
-from spebert_tf.summaries.comparing import comparisons
-from spebert_tf.summaries.groups import Grouping, name_of
-from spebert_tf.tables.table import memory_table
+from spebert_tf.apps.summaries.comparing import comparisons
+from spebert_tf.apps.summaries.groups import Grouping, name_of
+from spebert_tf.data.tables.table import memory_table
 
 FORMS = [
     "%Y-%m-%d",

@@ -1,5 +1,6 @@
 """Seeded simulations of what the intervals promise."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -7,9 +8,12 @@ import pytest
 import scipy.special
 import scipy.stats
 
-from spebert_tf.targets.label import Label
-from spebert_tf.targets.label_set import LabelSet
-from spebert_tf.targets.number import Number
+from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.label_set import LabelSet
+from spebert_tf.data.questions.number import Number
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import Calibration
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import label_shift, shares
 from tests.summaries import simulated
 
@@ -81,23 +85,24 @@ def test_the_rows_for_a_margin_are_the_textbooks_without_a_model():
     assert shares.rows_for_margin(0.001, half, half / 2, rows=700, step=1) == 700
 
 
-def corrected(target, known, outputs):
-    return label_shift.corrected(target, known, moments(outputs), outputs, np.ones(len(outputs)))
+def corrected(question, known, outputs):
+    head = dataclasses.replace(head_of(question), calibration=Calibration("dev", errors=known))
+    return label_shift.corrected(head, moments(outputs), outputs, np.ones(len(outputs)))
 
 
 @pytest.mark.parametrize("skill", [1.5, 3])
 def test_under_label_shift_the_correction_beats_counting_and_its_intervals_hold(skill):
     random, errors, counting, covered = np.random.default_rng(0), [], [], []
-    target, balanced = Label(simulated.LABELS), np.arange(400) % 4
+    question, balanced = Label(simulated.LABELS), np.arange(400) % 4
     for _ in range(40):
         held_out = simulated.outputs_for(balanced, random, skill)
-        known = label_shift.known_errors(target, balanced, held_out)
+        known = known_errors(question, balanced, held_out)
         gold = random.choice(4, 1000, p=random.dirichlet(np.ones(4)))
         outputs, truth = (
             simulated.outputs_for(gold, random, skill),
             np.bincount(gold, None, 4) / 1e3,
         )
-        value, low, high = corrected(target, known, outputs).estimate
+        value, low, high = corrected(question, known, outputs).estimate
         errors.append(np.abs(value - truth))
         counting.append(np.abs(np.bincount(outputs.argmax(axis=1), None, 4) / 1e3 - truth))
         covered.append((low <= truth) & (truth <= high))
@@ -107,30 +112,30 @@ def test_under_label_shift_the_correction_beats_counting_and_its_intervals_hold(
 
 
 def test_a_bias_that_showed_on_held_out_rows_is_corrected_for_several_labels():
-    random, target = np.random.default_rng(0), LabelSet(("a", "b"))
+    random, question = np.random.default_rng(0), LabelSet(("a", "b"))
 
     def draw(rates, rows):
         gold = random.random((rows, 2)) < rates
         evidence = 2.5 * (2.5 * gold + random.normal(size=gold.shape) - 1.25)
         return gold, scipy.special.expit(evidence)  # As if each label were on half the rows.
 
-    known = label_shift.known_errors(target, *draw([0.1, 0.1], 5000))
+    known = known_errors(question, *draw([0.1, 0.1], 5000))
     _, outputs = draw([0.03, 0.25], 20_000)
     assert outputs.mean(axis=0)[0] > 0.15
-    assert corrected(target, known, outputs).estimate.value == pytest.approx(
+    assert corrected(question, known, outputs).estimate.value == pytest.approx(
         [0.03, 0.25], abs=0.015
     )
 
 
 def test_a_mean_is_corrected_for_the_pull_towards_trainings():
-    random, target = np.random.default_rng(0), Number(score_range=(-9, 9))
+    random, question = np.random.default_rng(0), Number(score_range=(-9, 9))
 
     def draw(mean):
         gold = random.normal(mean, 1, 5000)
         return gold, (gold + random.normal(0, 1, 5000)) / 2
 
-    known, (_, outputs) = label_shift.known_errors(target, *draw(0)), draw(1)
-    value, low, high = corrected(target, known, outputs[:, None]).estimate
+    known, (_, outputs) = known_errors(question, *draw(0)), draw(1)
+    value, low, high = corrected(question, known, outputs[:, None]).estimate
     assert outputs.mean() < 0.55 < 0.85 < value[0]
     assert low[0] < 1 < high[0]
 
@@ -138,5 +143,13 @@ def test_a_mean_is_corrected_for_the_pull_towards_trainings():
 def test_what_a_model_stores_grows_only_in_step_with_its_labels():
     labels, random = tuple(map(str, range(500))), np.random.default_rng(0)
     outputs = scipy.special.softmax(random.normal(size=(600, 500)), axis=1)
-    known = label_shift.known_errors(Label(labels), np.arange(600) % 450, outputs)
-    assert len(json.dumps(known, allow_nan=False)) < 30 * len(labels)
+    known = known_errors(Label(labels), np.arange(600) % 450, outputs)
+    assert len(json.dumps(vars(known), allow_nan=False)) < 30 * len(labels)
+
+
+def head_of(question):
+    return HeadSpec("h", question.head_kinds[0], False, question.labels, question.score_range)
+
+
+def known_errors(question, gold, outputs):
+    return label_shift.known_errors(Outputs.of(head_of(question), outputs, gold=gold))

@@ -7,11 +7,12 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.reports import charts, confusions
-from spebert_tf.reports.pages import shortened
-from spebert_tf.reports.report import Report
-from spebert_tf.reports.verdict import verdict
+from spebert_tf.apps.reports import charts, sections
+from spebert_tf.apps.reports.report import Report
+from spebert_tf.apps.reports.verdict import verdict
+from spebert_tf.core.errors import shortened
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust.assessment import Assessment
 
 
@@ -22,7 +23,12 @@ def assessed(right, *, rows=400, labels=3, text="a text"):
     head = HeadSpec("h", "softmax", False, tuple(f"label {i}" for i in range(labels)))
     outputs = 0.9 * np.eye(labels)[given] + 0.1 / labels
     numbers = np.arange(1, rows + 1)
-    return Assessment("the dev rows", head, "accuracy", numbers, [(text,)] * rows, gold, outputs)
+    return Assessment(
+        "the dev rows",
+        "accuracy",
+        [(text,)] * rows,
+        Outputs.of(head, outputs, ids=numbers, gold=gold),
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,12 +56,12 @@ def test_a_middling_frozen_model_is_told_to_fine_tune():
 
 def test_the_confusion_matrix_is_scikit_learns():
     few = assessed(0.7)
-    expected = sklearn.metrics.confusion_matrix(few.gold, few.predicted)
-    assert confusions.matrix(few).counts == expected.tolist()
+    expected = sklearn.metrics.confusion_matrix(few.rows.gold, few.rows.predicted)
+    assert sections.count_matrix(few).counts == expected.tolist()
 
 
 def test_a_matrix_of_many_labels_loses_no_row_of_those_it_shows():
-    columns, counts = confusions.matrix(assessed(0.5, labels=40))
+    columns, counts = sections.count_matrix(assessed(0.5, labels=40))
     assert (len(counts), columns[-1]) == (16, "(all others)")
     assert [sum(row) for row in counts] == [10] * 16
 
@@ -83,8 +89,8 @@ def test_a_few_ticks_enclose_any_range(low, span):
 def test_the_report_needs_no_matplotlib():
     code = (
         "import sys; sys.modules['matplotlib'] = None\n"
-        "from spebert_tf.reports.charts import Chart\n"
-        "import spebert_tf.reports.report\n"
+        "from spebert_tf.apps.reports.charts import Chart\n"
+        "import spebert_tf.apps.reports.report\n"
         "print(Chart('x', 'y', [(0, 0), (1, 10)]).drawing()['y_ticks'][-1][1])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "10\n"

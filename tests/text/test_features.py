@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from spebert_tf.core.settings.groups import EncoderSettings, ParserSettings
 from spebert_tf.data import tasks
-from spebert_tf.hub.encoders import find_encoder
-from spebert_tf.hub.vocabulary import Vocabulary
-from spebert_tf.parts.extractor import Span, open_extractor
-from spebert_tf.parts.names import PARTS
-from spebert_tf.settings.groups import EncoderSettings, ParserSettings
-from spebert_tf.text.alignment import align
+from spebert_tf.models.hub.encoders import find_encoder
 from spebert_tf.text.batches import make_batch
-from spebert_tf.text.features import Featurizer, Tokens, kept_lengths
+from spebert_tf.text.features import Featurizer, Tokens, align, kept_lengths
+from spebert_tf.text.parts.extractor import PartSpan, open_extractor
+from spebert_tf.text.parts.names import PARTS
+from spebert_tf.text.vocabulary import Vocabulary
 from tests import families, toys
 
 AWKWARD = [
@@ -176,7 +175,7 @@ _CUTS = st.lists(st.integers(0, 30), unique=True).map(sorted)
 def test_alignment_takes_the_largest_overlap(token_cuts, word_cuts):
     tokens = list(itertools.pairwise(token_cuts))
     words = [
-        Span(s, e, i + 1)
+        PartSpan(s, e, i + 1)
         for i, (s, e) in enumerate(zip(word_cuts[::2], word_cuts[1::2], strict=False))
     ]
     expected = []

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
 
-from spebert_tf.export.featurizer import GraphFeaturizer, UnmatchedTokenizer
-from spebert_tf.hub.encoders import open_encoder
-from spebert_tf.hub.tokenizer_files import read_version_1
-from spebert_tf.hub.vocabulary import Vocabulary
+from spebert_tf.inference.export.graph_tokenizer import UnmatchedTokenizer
+from spebert_tf.inference.export.signatures import GraphFeaturizer
+from spebert_tf.models.hub.encoders import open_encoder
 from spebert_tf.text.batches import make_batch
 from spebert_tf.text.features import Featurizer
+from spebert_tf.text.tokenizer_files import read_version_1
+from spebert_tf.text.vocabulary import Vocabulary
 from tests import families
 
 FRAGMENTS = [

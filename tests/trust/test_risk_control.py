@@ -12,6 +12,14 @@ DRAWS = 300
 MOST_FAILURES = scipy.stats.binom.ppf(0.99, DRAWS, 0.05)  # What a rate of 5% can give.
 
 
+def threshold_for(scores, right, precision):
+    return risk_control.least(risk_control.precision_frontier(scores, right), precision)
+
+
+def accepted_share(scores, right, precision):
+    return np.mean(scores >= threshold_for(scores, right, precision))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_one_sequence_certifies_what_mapie_does(seed):
     random = np.random.default_rng(seed)
@@ -24,7 +32,7 @@ def test_one_sequence_certifies_what_mapie_does(seed):
     p_values = compute_hoeffding_bentkus_p_value(risks, rows, 0.25, binary=True)[:, 0]
     valid = control_fwer(p_values, 0.05, FWERFixedSequenceTesting())
     assert len(valid) > 0
-    assert risk_control.threshold_for(scores, right, 0.75) == thresholds[max(valid)]
+    assert threshold_for(scores, right, 0.75) == thresholds[max(valid)]
 
 
 @pytest.mark.parametrize("rows", [100, 400])
@@ -38,7 +46,7 @@ def test_a_promise_of_precision_fails_one_time_in_twenty_at_most(rows, precision
     for _ in range(DRAWS):
         scores = random.random(rows)
         chances = 2 * precision_above(scores) - precision_above(1)  # Their mean above t is that.
-        threshold = risk_control.threshold_for(scores, random.random(rows) < chances, 0.9)
+        threshold = threshold_for(scores, random.random(rows) < chances, 0.9)
         failures += np.isfinite(threshold) and precision_above(threshold) < 0.9
     assert failures <= MOST_FAILURES
 
@@ -46,14 +54,14 @@ def test_a_promise_of_precision_fails_one_time_in_twenty_at_most(rows, precision
 def test_a_few_confident_errors_do_not_block_the_rest():
     scores = np.linspace(1, 0, 900)
     right = (scores > 0.3) & (scores < 0.99)
-    assert risk_control.accepted_share(scores, right, 0.9) == pytest.approx(0.74, abs=0.02)
+    assert accepted_share(scores, right, 0.9) == pytest.approx(0.74, abs=0.02)
 
 
 @pytest.mark.parametrize(("rows", "accepted"), [(58, 0), (59, 1)])
 @pytest.mark.parametrize("spread", [0, 1], ids=["equal scores", "distinct scores"])
 def test_95_percent_takes_59_rows_without_an_error(rows, accepted, spread):
     scores = spread * np.linspace(0, 1, rows)
-    assert risk_control.accepted_share(scores, np.ones(rows, bool), 0.95) == accepted
+    assert accepted_share(scores, np.ones(rows, bool), 0.95) == accepted
     assert risk_control.rows_needed(0.95) == 59
 
 

@@ -11,10 +11,11 @@ import spebert_tf
 from spebert_tf import SpebertError
 from spebert_tf.cli.main import run as cli
 from spebert_tf.inference import loading
-from spebert_tf.inference.inferred import joined
-from spebert_tf.trust import held_out, recalibration
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import Calibration, Recalibration
+from spebert_tf.trust import recalibration
 from tests import toys
-from tests.export.models import EVERY_HEAD, examples_for, random_model
+from tests.inference.models import EVERY_HEAD, examples_for, random_model
 
 TOPICS = {"fit": "good and the", "late": "never but was", "lost": "in of to"}
 FOREIGN = "1 2 3 4 5 6 7 8 9 ? !"
@@ -125,7 +126,7 @@ def test_a_calibrated_run_is_a_run_that_no_longer_warns(run, tmp_path, caplog):
     again = spebert_tf.calibrate(folder, tmp_path / "again", TEXTS, LABELS, none_label="none")
     assert again == scores
     spebert_tf.export_model(folder, tmp_path / "int8", format="onnx", quantize="int8")
-    assert "an estimate" in held_out.standing(spebert_tf.load(tmp_path / "int8").spec.head(None))
+    assert "an estimate" in spebert_tf.load(tmp_path / "int8").spec.head(None).calibration.standing
 
 
 def test_calibrate_refuses_what_would_mislead_or_lose_files(run, tmp_path):
@@ -210,16 +211,20 @@ def test_a_promise_that_cannot_be_meant_is_refused(export, flags, message):
 def test_a_recalibration_in_the_weights_gives_the_same_probabilities(toy_encoder):
     def recalibrated(head):
         shifts = [0.5, -1.0, 2.0][: len(head.labels)]
-        return held_out.with_figures(head, recalibration={"scale": 0.6, "shifts": shifts})
+        return dataclasses.replace(
+            head, calibration=Calibration("sample", recalibration=Recalibration(0.6, shifts))
+        )
 
     heads = tuple(recalibrated(head) for head in EVERY_HEAD if head.labels)
     model = random_model(toy_encoder, heads, pair_encoding="separate")
-    plain = tuple(dataclasses.replace(head, held_out=None) for head in heads)
+    plain = tuple(dataclasses.replace(head, calibration=None) for head in heads)
     before = dataclasses.replace(model, spec=dataclasses.replace(model.spec, heads=plain))
     models = [
         loading.predictor_for(m, "auto") for m in (model, recalibration.in_weights(model), before)
     ]
     for head in heads:
-        stored, folded, raw = (joined(m.infer(examples_for(head), head=head.name)) for m in models)
-        assert folded.outputs == pytest.approx(stored.outputs, abs=1e-5)
-        assert np.abs(raw.outputs - stored.outputs).max() > 0.01
+        stored, folded, raw = (
+            Outputs.joined(m.infer(examples_for(head), head=head.name)) for m in models
+        )
+        assert folded.values == pytest.approx(stored.values, abs=1e-5)
+        assert np.abs(raw.values - stored.values).max() > 0.01

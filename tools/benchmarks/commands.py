@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.cli.scores import print_table
-from spebert_tf.core import children, files
+from spebert_tf.core import files, processes
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import tasks
 
@@ -22,8 +22,8 @@ class Cost(NamedTuple):
 
 def run_spebert(*arguments: object) -> Cost:
     started = time.perf_counter()
-    child = children.Child(
-        children.module_command("spebert_tf", *arguments), os.environ, stdout=subprocess.DEVNULL
+    child = processes.Child(
+        processes.module_command("spebert_tf", *arguments), os.environ, stdout=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(child.process.pid, 0)
     if status:
@@ -50,7 +50,7 @@ def heads(scratch: Path) -> None:
     for head, columns in (("sentiment", ["text"]), ("paraphrase", ["text", "text_pair"])):
         dev = tasks.read_task(tasks.TASKS[tasks.MULTITASK[head]], None)["dev"].examples[:32]
         path = write_csv(
-            scratch / f"{head}.csv", [*columns, "label"], ((*e.texts, e.target) for e in dev)
+            scratch / f"{head}.csv", [*columns, "label"], ((*e.texts, e.answer) for e in dev)
         )
         flags.append(f"--{head}_dev_file={path}")  # Evaluation is not timed, so it may be short.
     speeds = {}
@@ -76,7 +76,7 @@ def numbered_table(rows: int, path: Path) -> Path:
     examples = itertools.cycle(tasks.read_task(tasks.TASKS["sst2"], None)["train"].examples)
     stamp = time.time_ns() % 1000  # Keeps an earlier benchmark's parses from being found.
     numbered = (
-        (f"{e.texts[0]} {stamp}{n}", e.target) for n, e in zip(range(rows), examples, strict=False)
+        (f"{e.texts[0]} {stamp}{n}", e.answer) for n, e in zip(range(rows), examples, strict=False)
     )
     return write_csv(path, ["text", "label"], numbered)
 

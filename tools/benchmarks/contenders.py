@@ -28,13 +28,13 @@ def task_settings(task: str, model: str) -> Any:
 
 def train_ours(job: dict[str, Any]) -> Work:
     """spebert_tf's own reader, prefetch and step, with SpeBERT's default fusion."""
-    from spebert_tf.modeling.model import SentenceModel
-    from spebert_tf.modeling.pretrained import load_pretrained
-    from spebert_tf.recipes.planning.spebert import plan_task
-    from spebert_tf.records.reader import Records
-    from spebert_tf.training import objectives, stages
-    from spebert_tf.training.devices import Devices
-    from spebert_tf.training.step import Controls, Stepper
+    from spebert_tf.engine import objectives, stages
+    from spebert_tf.engine.devices import Devices
+    from spebert_tf.engine.records.reader import Records
+    from spebert_tf.engine.step import Controls, Stepper
+    from spebert_tf.models.keras.model import SentenceModel
+    from spebert_tf.models.keras.storage import load_pretrained
+    from spebert_tf.papers.spebert.plan import plan_task
 
     plan = plan_task(task_settings(job["task"], job["model"]))
     devices = Devices(plan.settings)

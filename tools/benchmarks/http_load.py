@@ -16,7 +16,7 @@ import psutil
 import requests
 
 from spebert_tf.cli.scores import print_table
-from spebert_tf.core import children
+from spebert_tf.core import processes
 
 _CLIENTS = (32, 320, 320, 320)  # The overload is repeated, to show whether memory grows.
 _PAUSE_SECONDS = 0.1  # After a refusal.
@@ -77,12 +77,12 @@ def _waits_beside_heavy_requests(url: str) -> list[list[object]]:
 
 
 def measure(export: Path, texts: Sequence[str], seconds: float, bulk_rate: float) -> None:
-    command = children.module_command("spebert_tf", "serve", f"--model_dir={export}", "--port=0")
+    command = processes.module_command("spebert_tf", "serve", f"--model_dir={export}", "--port=0")
     rows: list[list[object]] = [
         ["clients", "texts/s", "of bulk", "p50 ms", "p99 ms", "refused", "errors", "memory MB"]
     ]
     began = time.perf_counter()
-    with subprocess.Popen(command, env=children.environment(), stderr=subprocess.PIPE) as server:
+    with subprocess.Popen(command, env=processes.environment(), stderr=subprocess.PIPE) as server:
         try:
             assert server.stderr
             port = int(re.findall(rb"127.0.0.1:(\d+)", server.stderr.readline())[0])

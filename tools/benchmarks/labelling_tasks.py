@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 import spebert_tf
-from spebert_tf.labelling.corpus import Corpus
-from spebert_tf.labelling.reading import open_file
-from spebert_tf.labelling.settings import LabelSettings
-from spebert_tf.labelling.vectors import Vectors
+from spebert_tf.apps.labelling.corpus import Corpus, open_file
+from spebert_tf.apps.labelling.settings import LabelSettings
+from spebert_tf.apps.labelling.vectors import CorpusVectors
 
 ENCODER = "minilm"
 _POLARITY = {"mr": ("mr/rt-polarity", "cp1252"), "cr": ("cr/custrev", "utf-8")}
@@ -65,4 +64,6 @@ def fill_cache(file: Path, vectors: np.ndarray) -> None:
     project.mkdir()
     with contextlib.closing(spebert_tf.load(ENCODER)) as encoder:
         first_rows = [rows[0] - 1 for rows in corpus.rows_of]
-        Vectors(corpus, encoder, project).put(list(range(len(first_rows))), vectors[first_rows])
+        CorpusVectors(corpus, encoder, project).put(
+            list(range(len(first_rows))), vectors[first_rows]
+        )

@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks import contenders
 from benchmarks.race import Contender, Round, median_ratio, print_results, race
 from spebert_tf.data import tasks
-from spebert_tf.hub.config import EncoderConfig
-from spebert_tf.hub.presets import PRESETS
-from spebert_tf.recipes.planning.spebert import plan_task
-from spebert_tf.records.writer import RecordWriter
+from spebert_tf.engine.records.writer import RecordWriter
+from spebert_tf.models.hub.config import EncoderConfig
+from spebert_tf.models.hub.presets import PRESETS
+from spebert_tf.papers.spebert.plan import plan_task
 
 _BATCH = 32
 _GROUP = 50  # transformers' group_by_length sorts this many batches at a time.

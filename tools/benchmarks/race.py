@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.cli.scores import print_table
-from spebert_tf.core import children
+from spebert_tf.core import processes
 from spebert_tf.core.errors import SpebertError
 
 
@@ -36,12 +36,12 @@ class Result:
 
 def race(contenders: Sequence[Contender], threads: int) -> dict[str, Result]:
     """Only one contender works at a time, and each round starts with a different one."""
-    env = children.environment(OMP_NUM_THREADS=str(threads), TF_NUM_INTRAOP_THREADS=str(threads))
+    env = processes.environment(OMP_NUM_THREADS=str(threads), TF_NUM_INTRAOP_THREADS=str(threads))
     command = [sys.executable, "-P", str(Path(__file__).with_name("contenders.py"))]
     workers, results = {}, {}
     with contextlib.ExitStack() as stack:
         for name, job, rounds in contenders:
-            workers[name] = children.Child(
+            workers[name] = processes.Child(
                 command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )
             stack.callback(workers[name].end)
@@ -60,7 +60,7 @@ def race(contenders: Sequence[Contender], threads: int) -> dict[str, Result]:
     return results
 
 
-def _ask(worker: children.Child, message: object) -> tuple[float, int]:
+def _ask(worker: processes.Child, message: object) -> tuple[float, int]:
     assert worker.process.stdin and worker.process.stdout
     print(json.dumps(message), file=worker.process.stdin, flush=True)
     if not (reply := worker.process.stdout.readline()):

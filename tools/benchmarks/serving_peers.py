@@ -8,9 +8,12 @@ import huggingface_hub
 import numpy as np
 import tokenizers
 
-from spebert_tf.core.cores import usable_cores
-from spebert_tf.inference.predictor import unit
-from spebert_tf.onnx_graph.runtime import onnxruntime  # type: ignore[attr-defined]
+from spebert_tf.core.arrays import unit
+from spebert_tf.core.processes import usable_cores
+
+# type: ignore[attr-defined]
+
+# type: ignore[attr-defined]
 
 Encode = Callable[[Sequence[str]], np.ndarray]
 

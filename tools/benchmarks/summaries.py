@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.inference.inferred import Inferred, joined
+from spebert_tf.apps.summaries.api import summarize_table
+from spebert_tf.apps.summaries.settings import SummarySettings
+from spebert_tf.apps.summaries.summary import Summary
+from spebert_tf.data.tables.table import memory_table
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries.running import summarize_table
-from spebert_tf.summaries.summary import Summary
-from spebert_tf.tables.table import memory_table
+from spebert_tf.text.spans import joined
 from spebert_tf.trust.shares import wilson
 
 FILE_ROWS = 3000
@@ -63,8 +63,8 @@ class Draws:
 
     def counted(self, rows: np.ndarray, *, rejecting: bool) -> np.ndarray:
         """The shares of `predict`'s answers, with or without --none_label."""
-        target, inferred = self.model.spec.head(None).target, self.model.inferred
-        given = target.decode(inferred.outputs[rows])
+        question, inferred = self.model.spec.head(None).question, self.model.inferred
+        given = question.decode(inferred.outputs[rows])
         if given.ndim == 2:
             return np.pad(given.mean(axis=0), (0, len(self.names) - given.shape[1]))
         if rejecting and "none" in self.names:

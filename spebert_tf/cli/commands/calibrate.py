@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 from spebert_tf.cli.inputs import LabelledFlags
 from spebert_tf.core.errors import SpebertError, printable
+from spebert_tf.core.settings.options import option
 from spebert_tf.inference import calibrating
-from spebert_tf.settings.options import option
 from spebert_tf.trust import promises
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(LabelledFlags):
+class CalibrateFlags(LabelledFlags):
     output_dir: str | None = option(None, "The folder for the calibrated copy.")
     overwrite: bool = option(False, "Replace an earlier calibrated copy.")
     none_label: str | None = option(None, "The label of the rows that fit none of the model's.")
     json: bool = option(False, "Print what can be promised as JSON.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: CalibrateFlags) -> None:
     if not flags.output_dir:
         raise SpebertError("Give --output_dir, the folder for the calibrated copy.")
     source, folder = calibrating.checked_folders(

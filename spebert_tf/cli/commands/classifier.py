@@ -1,7 +1,8 @@
 """Fine-tunes SpeBERT on labels: --task=sst2, mr, cr, sst5, quora or demo, or --train_file."""
 
 from spebert_tf.cli import training
-from spebert_tf.settings.papers import ClassifierSettings
+from spebert_tf.core.settings.commands import ClassifierSettings
 
-Flags = ClassifierSettings
-run = training.run
+
+def run(flags: ClassifierSettings) -> None:
+    training.run(flags)

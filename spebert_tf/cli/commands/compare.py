@@ -6,14 +6,14 @@ import logging
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.settings.options import Options, option
+from spebert_tf.core.settings.options import Options, option
 
 ARGUMENTS = "RUN..."
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Flags(Options):
+class CompareFlags(Options):
     split: str | None = option(
         None, "What to compare on. Default: cv, else dev.", choices=("dev", "test", "cv")
     )
@@ -24,13 +24,13 @@ class Flags(Options):
     output_dir: str | None = option(None, "Also write report.html, report.md and report.json here.")
 
 
-def run(flags: Flags, folders: list[str]) -> None:
+def run(flags: CompareFlags, folders: list[str]) -> None:
     if not folders:
         raise SpebertError("Give the folders of finished runs, the baseline's first.")
     from spebert_tf.cli.scores import print_report
-    from spebert_tf.experiments import cases, comparison
-    from spebert_tf.experiments.finished import FinishedRun
-    from spebert_tf.experiments.report import Report
+    from spebert_tf.papers.experiments import cases, comparison
+    from spebert_tf.papers.experiments.finished import FinishedRun
+    from spebert_tf.papers.experiments.report import TableReport
 
     distinct = {
         Path(folder).expanduser().resolve(): Path(folder).expanduser() for folder in folders
@@ -41,7 +41,7 @@ def run(flags: Flags, folders: list[str]) -> None:
     compared = comparison.compare(
         runs[0].config.name, groups, split, flags.metric or runs[0].usual_metric(split)
     )
-    report = Report(f"Runs on {compared.title}", "", [compared])
+    report = TableReport(f"Runs on {compared.title}", "", [compared])
     if flags.output_dir:
         baseline, *others = groups
         examples = (

@@ -8,16 +8,14 @@ from typing import Any
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.cli.scores import print_table
 from spebert_tf.core.errors import SpebertError, printable
-from spebert_tf.export.notes import Origin
-from spebert_tf.model_folder.heads import HeadSpec
-from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.recipes.distilling import api
-from spebert_tf.settings.options import option
-from spebert_tf.trust import held_out
+from spebert_tf.core.settings.options import option
+from spebert_tf.inference.export.notes import Origin
+from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.recipes.distill import api
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(ModelFlags):
+class DistillFlags(ModelFlags):
     input_file: str | None = option(
         None, "Unlabelled texts like those to come. Default: only the teacher's training rows."
     )
@@ -34,7 +32,7 @@ class Flags(ModelFlags):
     json: bool = option(False, "Print the comparison as JSON.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: DistillFlags) -> None:
     if not flags.output_dir:
         raise SpebertError("Give --output_dir, the folder for the student.")
     source, folder = api.checked_folders(
@@ -56,11 +54,11 @@ def run(flags: Flags) -> None:
         return
     print(printable(f"Student: {folder}"))
     _print_comparison(result)
-    if (own := ModelSpec.read(folder).heads[0]).held_out:
-        print(f"It takes --min_precision. {held_out.standing(own)}")
+    if own := ModelSpec.read(folder).heads[0].calibration:
+        print(f"It takes --min_precision. {own.standing}")
 
 
-def _texts(flags: Flags, head: HeadSpec) -> Iterator[str]:
+def _texts(flags: DistillFlags, head: HeadSpec) -> Iterator[str]:
     table, columns = with_columns(open_input(flags, [], head=head), flags, pair=False, head=head)
     return (columns.texts_of(row)[0] for row in table.rows())
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from spebert_tf.settings.options import Options, option
+from spebert_tf.core.settings.options import Options, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(Options):
+class DownloadFlags(Options):
     parser: str = option(
         "auto", "The parser model to fetch.", choices=("auto", "stanza", "spacy", "none")
     )
@@ -15,11 +15,11 @@ class Flags(Options):
     task: str | None = option(None, "Data sets, as a comma list of tasks, multitask or all.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: DownloadFlags) -> None:
     from spebert_tf.core import cache
     from spebert_tf.data import tasks
-    from spebert_tf.hub.encoders import EncoderFiles
-    from spebert_tf.parts.extractor import find_parser
+    from spebert_tf.models.hub.encoders import EncoderFiles
+    from spebert_tf.text.parts.extractor import find_parser
 
     groups = {"all": list(tasks.TASKS), "multitask": list(tasks.MULTITASK.values())}
     wanted = [

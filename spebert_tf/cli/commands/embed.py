@@ -5,18 +5,18 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.options import option
 from spebert_tf.inference import tables
-from spebert_tf.settings.options import option
 
 ARGUMENTS = "[TEXT...]"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(ModelFlags):
+class EmbedFlags(ModelFlags):
     output_file: str = option("", "The .npy file to write.")
 
 
-def run(flags: Flags, texts: list[str]) -> None:
+def run(flags: EmbedFlags, texts: list[str]) -> None:
     if not flags.output_file.endswith(".npy"):
         raise SpebertError("Give an --output_file that ends in .npy.")
     with flags.load() as predictor:

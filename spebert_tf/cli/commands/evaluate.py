@@ -7,15 +7,15 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import LabelledFlags
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.options import option
 from spebert_tf.inference import evaluating
-from spebert_tf.inference.policy import Policy
-from spebert_tf.settings.options import option
+from spebert_tf.inference.answers import Policy
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(LabelledFlags):
+class EvaluateFlags(LabelledFlags):
     none_label: str | None = option(None, "Rows with this label are right when they are rejected.")
     min_precision: float | None = option(
         None, "Also score what predict accepts at this precision.", low=0, high=1
@@ -28,12 +28,12 @@ class Flags(LabelledFlags):
     report_file: str | None = option(None, "Also write the report to this .html file.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: EvaluateFlags) -> None:
     if flags.report_file and not flags.report_file.lower().endswith(".html"):
         raise SpebertError(f"--report_file={flags.report_file} must end in .html.")
+    from spebert_tf.apps.reports.errors import reasons_for
+    from spebert_tf.apps.reports.report import Report
     from spebert_tf.cli.scores import print_assessment
-    from spebert_tf.inference.explaining.errors import reasons_for
-    from spebert_tf.reports.report import Report
 
     with flags.load() as predictor:
         head = predictor.spec.head(flags.head)

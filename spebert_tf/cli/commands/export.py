@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 
 from spebert_tf.cli.inputs import ModelDirFlag
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.export import api, costs
-from spebert_tf.settings.options import option
+from spebert_tf.core.settings.options import option
+from spebert_tf.inference.export import api, costs
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(ModelDirFlag):
+class ExportFlags(ModelDirFlag):
     export_dir: str = option("", "The folder to write.")
     format: str = option(
         "savedmodel", "onnx is the fastest to serve, and needs no TensorFlow.", choices=api.FORMATS
@@ -24,7 +24,7 @@ class Flags(ModelDirFlag):
     overwrite: bool = option(False, "Replace an earlier export.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: ExportFlags) -> None:
     if not flags.export_dir:
         raise SpebertError("Give --export_dir, the folder to write.")
     description = api.export_model(**asdict(flags))

@@ -1,7 +1,8 @@
 """Trains Speedy SBERT: one siamese encoder for similarity, sentiment and paraphrase."""
 
 from spebert_tf.cli import training
-from spebert_tf.settings.papers import MultitaskSettings
+from spebert_tf.core.settings.commands import MultitaskSettings
 
-Flags = MultitaskSettings
-run = training.run
+
+def run(flags: MultitaskSettings) -> None:
+    training.run(flags)

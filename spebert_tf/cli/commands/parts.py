@@ -12,30 +12,30 @@ from typing import TYPE_CHECKING
 
 from spebert_tf.cli.inputs import InputFlags, open_input, with_columns
 from spebert_tf.core.errors import printable
-from spebert_tf.core.streams import chunks
-from spebert_tf.parts.names import PARTS
-from spebert_tf.settings.groups import EncoderSettings, ParserSettings
-from spebert_tf.settings.options import option
+from spebert_tf.core.progress import chunks
+from spebert_tf.core.settings.groups import EncoderSettings, ParserSettings
+from spebert_tf.core.settings.options import option
+from spebert_tf.text.parts.names import PARTS
 
 if TYPE_CHECKING:
-    from spebert_tf.hub.vocabulary import Vocabulary
-    from spebert_tf.parts.extractor import Span
     from spebert_tf.text.features import TextTokens
+    from spebert_tf.text.parts.extractor import PartSpan
+    from spebert_tf.text.vocabulary import Vocabulary
 
 ARGUMENTS = "[TEXT...]"
 _STYLES = ("2", "1;34", "1;36", "1;32", "1;35", "1;31", "33")  # A terminal's code for each part.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(InputFlags, ParserSettings, EncoderSettings):
+class PartsFlags(InputFlags, ParserSettings, EncoderSettings):
     json: bool = option(False, "Print a line of JSON for each text, with its tokens too.")
 
 
-def run(flags: Flags, texts: list[str]) -> None:
+def run(flags: PartsFlags, texts: list[str]) -> None:
     from spebert_tf.data.languages import warn_unless_english
-    from spebert_tf.hub.encoders import find_encoder
-    from spebert_tf.parts.extractor import open_extractor
-    from spebert_tf.tables.cells import clean_text
+    from spebert_tf.data.tables.cells import clean_text
+    from spebert_tf.models.hub.encoders import find_encoder
+    from spebert_tf.text.parts.extractor import open_extractor
 
     table, columns = with_columns(open_input(flags, texts), flags, pair=None)
     language = flags.language or "en"
@@ -68,9 +68,9 @@ def run(flags: Flags, texts: list[str]) -> None:
 
 
 def _json_line(
-    text: str, words: Sequence["Span"], tokens: "TextTokens", vocabulary: "Vocabulary"
+    text: str, words: Sequence["PartSpan"], tokens: "TextTokens", vocabulary: "Vocabulary"
 ) -> str:
-    from spebert_tf.text.alignment import align
+    from spebert_tf.text.features import align
 
     parts = zip(tokens.ids, align(tokens.words, words), strict=True)
     line = {
@@ -85,7 +85,7 @@ def _json_line(
     return printable(json.dumps(line, ensure_ascii=False))
 
 
-def _print_in_colour(text: str, words: Sequence["Span"]) -> None:
+def _print_in_colour(text: str, words: Sequence["PartSpan"]) -> None:
     """Prints each word above its part, wrapped to the terminal."""
     is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     room = columns = shutil.get_terminal_size().columns

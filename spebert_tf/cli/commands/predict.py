@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
-from spebert_tf.data.columns import given_columns
+from spebert_tf.core.settings.options import option
+from spebert_tf.data.columns.finding import given_columns
+from spebert_tf.data.tables.writing import check_output_name
 from spebert_tf.inference import tables
-from spebert_tf.inference.policy import Policy
-from spebert_tf.settings.options import option
-from spebert_tf.tables.writing import check_output_name
+from spebert_tf.inference.answers import Policy
 
 ARGUMENTS = "[TEXT...]"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(ModelFlags):
+class PredictFlags(ModelFlags):
     output_file: str | None = option(
         None, "A .tsv, .csv, .jsonl, .xlsx or .parquet file. Default: TSV on stdout."
     )
@@ -46,7 +46,7 @@ class Flags(ModelFlags):
     )
 
 
-def run(flags: Flags, texts: list[str]) -> None:
+def run(flags: PredictFlags, texts: list[str]) -> None:
     check_output_name(flags.output_file)
     with flags.load() as predictor:
         head = predictor.spec.head(flags.head)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.settings.groups import MAX_SEED
-from spebert_tf.settings.options import option
-from spebert_tf.settings.papers import MultitaskSettings, TaskSettings
+from spebert_tf.core.settings.commands import MultitaskSettings, TaskSettings
+from spebert_tf.core.settings.groups import MAX_SEED
+from spebert_tf.core.settings.options import option
 
 if TYPE_CHECKING:
-    from spebert_tf.experiments.grid import Job
+    from spebert_tf.papers.experiments.grid import Job
 
 _log = logging.getLogger(__name__)
 _MOST_SEEDS = 1000
@@ -21,7 +21,7 @@ _NOT_FOR_A_GRID = ("seed", "records_dir", "do_train", "do_eval", "do_predict", "
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(TaskSettings, MultitaskSettings):
+class ReproduceFlags(TaskSettings, MultitaskSettings):
     table: str = option(
         "5", "SpeBERT's 1, 4, 5, 6, 7, 8 or 9; or speedy2, speedy3, speedy4 or speedy5."
     )
@@ -39,9 +39,9 @@ class Flags(TaskSettings, MultitaskSettings):
     report_only: bool = option(False, "Train nothing, and report the runs that are finished.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: ReproduceFlags) -> None:
     from spebert_tf.cli.scores import print_report
-    from spebert_tf.experiments import grid, report, tables
+    from spebert_tf.papers.experiments import grid, report, tables
 
     own = ("table", "seeds", "scores", "output_dir", "dry_run", "report_only", "task")
     shared = {
@@ -99,8 +99,8 @@ def _seeds(given: str) -> list[int]:
 
 def _list_runs(jobs: "list[Job]") -> None:
     from spebert_tf.cli.scores import printable
-    from spebert_tf.experiments.estimates import seconds_for
-    from spebert_tf.experiments.finished import FinishedRun
+    from spebert_tf.papers.experiments.estimates import seconds_for
+    from spebert_tf.papers.experiments.finished import FinishedRun
 
     left = []
     for job in jobs:

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.columns import Schema, TextColumns, find_columns
-from spebert_tf.data.files import open_table
-from spebert_tf.settings.groups import TableSettings
-from spebert_tf.settings.options import option
-from spebert_tf.tables.writing import check_output_name, row_writer
-from spebert_tf.targets.cells import is_blank
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.core.settings.options import option
+from spebert_tf.data.columns.finding import Schema, TextColumns, find_columns
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions.spelling import is_blank
+from spebert_tf.data.tables.writing import check_output_name, row_writer
 
 _log = logging.getLogger(__name__)
 ARGUMENTS = "[QUERY...]"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(TableSettings, ParserFlag):
+class SearchFlags(TableSettings, ParserFlag):
     corpus_file: str | None = option(
         None,
         "A table, or a text on each line. Of a file like training's, the answers are searched.",
@@ -38,7 +38,7 @@ class Flags(TableSettings, ParserFlag):
     output_file: str | None = option(None, "A table to write. Default: TSV on stdout.")
 
 
-def run(flags: Flags, queries: list[str]) -> None:
+def run(flags: SearchFlags, queries: list[str]) -> None:
     if not flags.rerank_model and flags.asked() & {"rerank_candidates", "positive_label"}:
         raise SpebertError("--rerank_candidates and --positive_label need --rerank_model.")
     if queries and flags.query_file:
@@ -55,14 +55,14 @@ def run(flags: Flags, queries: list[str]) -> None:
     for flag, file in (("corpus_file", flags.corpus_file), ("query_file", query_file)):
         if file and flags.output_file and Path(flags.output_file).resolve() == Path(file).resolve():
             raise SpebertError(f"--output_file would replace --{flag}. Choose another name.")
-    from spebert_tf.inference import loading, reranking, search
+    from spebert_tf.inference import loading, search
 
     with contextlib.ExitStack() as stack:
         predictor = stack.enter_context(loading.load(flags.model_dir, parser=flags.parser))
         reranker = None
         if flags.rerank_model:
             second = stack.enter_context(loading.load(flags.rerank_model, parser=flags.parser))
-            reranker = reranking.Reranker(second, flags.positive_label)
+            reranker = search.Reranker(second, flags.positive_label)
         names = predictor.spec.heads[0].text_columns
         if query_file:
             queries = _read_queries(query_file, flags.query_column, names[:1])

@@ -4,17 +4,16 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from spebert_tf.apps.server.settings import Defaults, Limits
 from spebert_tf.cli.inputs import ParserFlag
+from spebert_tf.core.settings.options import option
 from spebert_tf.inference import loading
-from spebert_tf.server.defaults import Defaults
-from spebert_tf.server.limits import Limits
-from spebert_tf.settings.options import option
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(Limits, Defaults, ParserFlag):
+class ServeFlags(Limits, Defaults, ParserFlag):
     host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 is every one.")
     port: int = option(8080, "0 takes any free port.", low=0, high=65535)
     api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
@@ -23,8 +22,8 @@ class Flags(Limits, Defaults, ParserFlag):
     )
 
 
-def run(flags: Flags) -> None:
-    from spebert_tf.server import app, listening
+def run(flags: ServeFlags) -> None:
+    from spebert_tf.apps.server import app, listening
 
     api_key = listening.chosen_key(flags.api_key)
     with (

@@ -1,7 +1,8 @@
 """Fine-tunes SpeBERT on scored pairs: --task=stsb, sickr or stsb_zh, or --train_file."""
 
 from spebert_tf.cli import training
-from spebert_tf.settings.papers import SimilaritySettings
+from spebert_tf.core.settings.commands import SimilaritySettings
 
-Flags = SimilaritySettings
-run = training.run
+
+def run(flags: SimilaritySettings) -> None:
+    training.run(flags)

@@ -5,14 +5,13 @@ import logging
 import sys
 from dataclasses import dataclass
 
+from spebert_tf.apps.summaries.api import summarize_table
+from spebert_tf.apps.summaries.settings import SummarySettings
+from spebert_tf.apps.summaries.summary import Summary
 from spebert_tf.cli.inputs import ModelFlags
 from spebert_tf.cli.scores import print_table, printable
-from spebert_tf.core.errors import SpebertError
-from spebert_tf.reports.pages import shortened
-from spebert_tf.settings.options import option
-from spebert_tf.settings.summary import SummarySettings
-from spebert_tf.summaries.running import summarize_table
-from spebert_tf.summaries.summary import Summary
+from spebert_tf.core.errors import SpebertError, shortened
+from spebert_tf.core.settings.options import option
 
 _log = logging.getLogger(__name__)
 _MOST_LABELS = 15
@@ -23,11 +22,11 @@ _MOST_TOPICS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags(SummarySettings, ModelFlags):
+class SummarizeFlags(SummarySettings, ModelFlags):
     json: bool = option(False, "Print everything as JSON, in place of the short table.")
 
 
-def run(flags: Flags) -> None:
+def run(flags: SummarizeFlags) -> None:
     if not flags.input_file and sys.stdin.isatty():
         raise SpebertError("Give --input_file, a table with the texts to summarize.")
     with flags.load() as predictor:

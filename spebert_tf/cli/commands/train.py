@@ -7,10 +7,9 @@ import dataclasses
 
 from spebert_tf.cli import training
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.settings.automatic import TrainSettings
+from spebert_tf.core.settings.commands import TrainSettings
 
 ARGUMENTS = "FILE"
-Flags = TrainSettings
 
 
 def run(flags: TrainSettings, files: list[str]) -> None:

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from spebert_tf.core import files
-from spebert_tf.hub.config import NGRAM_ENCODER
-from spebert_tf.hub.stored import MODEL_FILE, damaged
-from spebert_tf.model_folder.spec import ModelSpec
-from spebert_tf.onnx_graph.runtime import (
+from spebert_tf.models.hub.config import NGRAM_ENCODER
+from spebert_tf.models.hub.stored import MODEL_FILE, damaged
+from spebert_tf.models.onnx.runtime import (
     GRAPH_FILE,
     head_file,
     open_session,
@@ -23,11 +22,12 @@ from spebert_tf.onnx_graph.runtime import (
     padded_texts,
     thread_count,
 )
+from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.text.batches import Embeddings, by_length
 from spebert_tf.text.features import Tokens
 
 if TYPE_CHECKING:
-    from spebert_tf.model_folder.stored_model import StoredModel
+    from spebert_tf.models.stored.model import StoredModel
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "export.json"
@@ -90,8 +90,8 @@ class OnnxBackend:
 
     @classmethod
     def of_weights(cls, model: "StoredModel", batch_size: int | None = None) -> Self:
-        from spebert_tf.onnx_graph.cached import encoder_graph
-        from spebert_tf.onnx_graph.model import head_graph
+        from spebert_tf.models.onnx.cached import encoder_graph
+        from spebert_tf.models.onnx.model import head_graph
 
         with encoder_graph(model) as encoder:
             return cls(

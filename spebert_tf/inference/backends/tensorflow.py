@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -10,13 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from spebert_tf.core import files
-from spebert_tf.core.cores import keep_threads_within_quota
-from spebert_tf.inference.forks import refuse_forked_tensorflow
-from spebert_tf.model_folder.stored_model import StoredModel
-from spebert_tf.modeling.dropout import Dropout
-from spebert_tf.modeling.embedder import Embedder
-from spebert_tf.modeling.model import SentenceModel
-from spebert_tf.modeling.storage import keras_model, stored_model
+from spebert_tf.core.processes import keep_threads_within_quota, refuse_forked_tensorflow
+from spebert_tf.models.keras.dropout import Dropout
+from spebert_tf.models.keras.model import BatchEmbedder, SentenceModel
+from spebert_tf.models.keras.storage import keras_model, stored_model
+from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Tokens
 
@@ -40,15 +37,6 @@ def full_precision() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(was_on)
 
 
-def variables_checksum(model: StoredModel) -> str:
-    """Release 0.2's checksum of the weights, in Keras's order and layout."""
-    share_gpus()
-    digest = hashlib.sha256()
-    for weight in keras_model(model).named_weights(tagger=True).values():
-        digest.update(weight.variable.numpy().tobytes())
-    return digest.hexdigest()
-
-
 class TensorFlowBackend:
     """With `tag`, the model's own tagger supplies the sentence parts."""
 
@@ -56,7 +44,7 @@ class TensorFlowBackend:
 
     def __init__(self, model: SentenceModel, batch_size: int | None, *, tag: bool) -> None:
         self._model = model
-        self._embedder = Embedder(model, batch_size, tag=tag)
+        self._embedder = BatchEmbedder(model, batch_size, tag=tag)
 
     @classmethod
     def of_weights(cls, model: StoredModel, batch_size: int | None, *, tag: bool) -> Self:

@@ -18,15 +18,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from spebert_tf.core.streams import chunks
-from spebert_tf.inference.explaining import spans
-from spebert_tf.inference.explaining.spans import Passage, Span
-from spebert_tf.tables.cells import clean_text
+from spebert_tf.core.progress import chunks
+from spebert_tf.data.tables.cells import clean_text
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.text import spans
+from spebert_tf.text.spans import Passage, Span
 
-Example = tuple[str, ...]
-Model = Callable[
-    [list[Example]], np.ndarray
-]  # To probabilities, [rows, labels], or scores, [rows].
+Texts = tuple[str, ...]
+Model = Callable[[list[Texts]], np.ndarray]  # To probabilities, [rows, labels], or scores, [rows].
 _T = TypeVar("_T")
 
 _MOST_PHRASES = 5  # For each label.
@@ -65,16 +64,22 @@ class Phrase:
         return {k: v for k, v in fields.items() if k != "text_index" or v is not None}
 
 
-class Question(NamedTuple):
-    texts: Example
+class Inquiry(NamedTuple):
+    texts: Texts
     labels: Mapping[str, int] | None  # Those to explain, with their columns. None for a number.
 
+    @classmethod
+    def of(cls, head: HeadSpec, texts: Texts, labels: Iterable[str | None]) -> "Inquiry":
+        ids = head.question.label_ids
+        known = {str(label): ids[label] for label in labels if label in ids}
+        return cls(texts, known if head.labels else None)
 
-def find_evidence(model: Model, questions: Iterable[Question]) -> list[tuple[Phrase, ...]]:
+
+def find_evidence(model: Model, inquiries: Iterable[Inquiry]) -> list[tuple[Phrase, ...]]:
     """Each question's evidence, the strongest first."""
     found = []
-    for some in chunks(questions, _EXAMPLES_AT_ONCE, lambda question: question.texts):
-        searches = [_Search(question) for question in some]
+    for some in chunks(inquiries, _EXAMPLES_AT_ONCE, lambda inquiry: inquiry.texts):
+        searches = [_Search(inquiry) for inquiry in some]
         for step in (_Search.passages_alone, _Search.words_left_out, _Search.phrases_left_out):
             wanted = [
                 (search, example)
@@ -96,8 +101,8 @@ class _Search:
     A claim is a label to explain. A number has two: that it is so high, and that it is so low.
     """
 
-    def __init__(self, question: Question) -> None:
-        self._texts, self._labels = question
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._texts, self._labels = inquiry
         self._claims = 2 if self._labels is None else len(self._labels)
         by_text = [spans.passages(text, index) for index, text in enumerate(self._texts)]
         self.passages = [passage for own in by_text for passage in own if self._claims]
@@ -109,12 +114,12 @@ class _Search:
         self._is_long = len(self.passages) > _PASSAGES_KEPT
         self._shares = min(len(self._labels or "1"), _MOST_LABELS_PAID_FOR)
         self._tried: dict[Span, float] = {}  # With their sizes.
-        self.outputs: dict[Example, np.ndarray] = {}
+        self.outputs: dict[Texts, np.ndarray] = {}
 
-    def passages_alone(self) -> list[Example]:
+    def passages_alone(self) -> list[Texts]:
         return list(map(self._alone, self.passages)) if self._is_long else []
 
-    def words_left_out(self) -> list[Example]:
+    def words_left_out(self) -> list[Texts]:
         if self._is_long:
             support = np.array([self._support(self._alone(each)) for each in self.passages])
             rankings = np.argsort(-support.T, kind="stable").tolist()
@@ -126,7 +131,7 @@ class _Search:
             for word in (None, *itertools.chain(*passage.clauses))
         ]
 
-    def phrases_left_out(self) -> list[Example]:
+    def phrases_left_out(self) -> list[Texts]:
         runs, clauses = zip(*map(self._promising, range(self._claims)), strict=True)
         times = self._shares * (2 if self._is_long else 1)
         is_short = len(self.passages) <= len(self._texts)  # Else no word's effect is known yet.
@@ -185,7 +190,7 @@ class _Search:
         half = len(clause) // 2
         return [clause[:half], clause[half:]] if half else []
 
-    def _support(self, example: Example) -> np.ndarray:
+    def _support(self, example: Texts) -> np.ndarray:
         """For each claim."""
         output = self.outputs[example]
         if self._labels is None:
@@ -193,14 +198,14 @@ class _Search:
         chances = output[list(self._labels.values())].clip(1e-30, 1 - 1e-8)
         return np.asarray(np.log(chances / (1 - chances)))
 
-    def _alone(self, passage: Passage, left_out: Span | None = None) -> Example:
+    def _alone(self, passage: Passage, left_out: Span | None = None) -> Texts:
         index, start, end, _ = passage.span
         text = self._texts[index][start:end]
         if left_out:
             text = spans.without(text, left_out.start - start, left_out.end - start)
         return (*self._starts[:index], text, *self._starts[index + 1 :])
 
-    def _without(self, span: Span) -> Example:
+    def _without(self, span: Span) -> Texts:
         index, start, end, _ = span
         rest = spans.without(self._texts[index], start, end)
         return (*self._texts[:index], rest, *self._texts[index + 1 :])

@@ -13,11 +13,12 @@ import numpy as np
 import orjson
 
 from spebert_tf.core import files
+from spebert_tf.core.arrays import unit_rows
+from spebert_tf.core.errors import shortened
 from spebert_tf.data.examples import Example
-from spebert_tf.inference.inferred import Inferred
-from spebert_tf.reports.pages import shortened
+from spebert_tf.data.questions.base import Value
+from spebert_tf.models.outputs import Outputs
 from spebert_tf.runs.folder import TRAINING_ROWS_FILE
-from spebert_tf.targets.base import Value
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -48,13 +49,13 @@ class Neighbour:
 
 def write_training_rows(run: Path, examples: Sequence[Example], vectors: np.ndarray) -> None:
     """`vectors` are the saved model's embeddings of the examples."""
-    rows = [(e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), e.target) for e in examples]
+    rows = [(e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), e.answer) for e in examples]
     with files.atomic(run / TRAINING_ROWS_FILE) as scratch, scratch.open("wb") as file:
         np.savez(
             file,
             format_version=FORMAT_VERSION,
             rows=np.frombuffer(orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY), np.uint8),
-            vectors=_unit(vectors).astype(np.float16),
+            vectors=unit_rows(vectors).astype(np.float16),
         )
 
 
@@ -93,10 +94,10 @@ class TrainingRows:
         ]
         return whole, len(rows) - len(whole)
 
-    def nearest(self, inferred: Inferred, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
+    def nearest(self, inferred: Outputs, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
         """For each row, the nearest first. A blank one has none."""
         rows, own = self._unpacked
-        vectors = _unit(inferred.vectors)
+        vectors = unit_rows(inferred.vectors)
         if own.shape[1] != vectors.shape[1]:
             return [()] * len(vectors)
         found = []
@@ -110,9 +111,3 @@ class TrainingRows:
 def _neighbour(stored: list[Any], similarity: float) -> Neighbour:
     row, text, label = stored
     return Neighbour(row, text, tuple(label) if isinstance(label, list) else label, similarity)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    """The vectors of a pair that is encoded separately count as one."""
-    flat = vectors.reshape(len(vectors), -1)
-    return np.asarray(flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-12))

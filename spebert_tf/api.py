@@ -1,0 +1,56 @@
+"""`spebert_tf.train`: the one entry to all the recipes."""
+
+from collections.abc import Iterable, Sequence
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.commands import TrainSettings
+from spebert_tf.core.settings.groups import RunSettings
+from spebert_tf.data.lists import table_of
+from spebert_tf.papers.api import train_as_in_paper
+from spebert_tf.recipes.train.api import train_automatically
+from spebert_tf.runs.folder import Run
+
+_Texts = Iterable[str | Sequence[str]]
+
+
+def train(
+    settings: RunSettings,
+    texts: _Texts | None = None,
+    labels: Iterable[object] | None = None,
+    *,
+    dev_texts: _Texts | None = None,
+    dev_labels: Iterable[object] | None = None,
+    sample_weight: Iterable[float] | None = None,
+) -> Run:
+    """Trains and evaluates a model, as the command with the same flags would.
+
+    An interrupted run resumes, and a finished one is only read back.
+
+    Args:
+        settings: a `TrainSettings`, or a paper's: `ClassifierSettings`, `SimilaritySettings` or
+            `MultitaskSettings`.
+        texts: strings or pairs of strings, in place of `task` or `train_file`.
+        labels: their labels, lists of labels or numbers. Matching pairs have none.
+        dev_texts: the dev set. Without one, a share of the training set is held out.
+        dev_labels: its labels or scores.
+        sample_weight: with `TrainSettings`, how much each of `texts` counts in training and in
+            calibration. The scores count every row alike.
+
+    Raises:
+        SpebertError: for a fault in the settings, the data or the environment.
+    """
+    given = {"train": (texts, labels), "dev": (dev_texts, dev_labels)}
+    tables = {
+        split: table_of(
+            *both,
+            prefix="" if split == "train" else "dev_",
+            needs_labels=not isinstance(settings, TrainSettings),
+        )
+        for split, both in given.items()
+        if any(x is not None for x in both)
+    }
+    if isinstance(settings, TrainSettings):
+        return train_automatically(settings, tables, sample_weight)
+    if sample_weight is not None:
+        raise SpebertError("sample_weight needs TrainSettings, and the texts as a list.")
+    return train_as_in_paper(settings, tables)

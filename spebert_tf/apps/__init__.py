@@ -1,0 +1,1 @@
+"""What people see: the server, the labelling page, summaries and reports."""

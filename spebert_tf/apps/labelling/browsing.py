@@ -1,0 +1,109 @@
+"""Ways to look through the file: by words or meaning, by label, in groups, and beside a text."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from spebert_tf.apps.labelling.learner import BackgroundLearner
+from spebert_tf.apps.labelling.model import PageModel
+from spebert_tf.apps.labelling.project import Answer
+from spebert_tf.core.arrays import unit
+from spebert_tf.learning.clustering import k_means
+from spebert_tf.learning.phrases import telling_phrases
+
+State = Literal["", "person", "model", "skipped"]
+_MOST_GROUPS = 18
+_MOST_GROUPED = 3000
+_SHOWN_OF_A_GROUP = 5
+
+
+class Browser:
+    def __init__(self, learner: BackgroundLearner) -> None:
+        self._learner = learner
+        self._project = learner.project
+        self._vectors = learner.vectors
+        self._guessed: tuple[PageModel | None, list[Answer | None]] = (None, [])
+
+    def guesses(self) -> list[Answer | None]:
+        """The model's answer for each text that is embedded."""
+        model, is_ready = self._learner.fit.model, self._vectors.is_ready.tolist()
+        if model is None:
+            return [None] * len(is_ready)
+        if self._guessed[0] is not model:
+            answers = zip(model.guess(self._vectors.matrix).answers, is_ready, strict=True)
+            self._guessed = model, [answer if ready else None for answer, ready in answers]
+        return self._guessed[1]
+
+    def shown_guesses(self) -> list[Answer | None]:
+        """Reserved texts get none, or a spot check's answer could be the model's own."""
+        guesses = zip(self.guesses(), self._project.order.is_reserved.tolist(), strict=True)
+        return [None if is_reserved else guess for guess, is_reserved in guesses]
+
+    @functools.cached_property
+    def _folded(self) -> list[str]:
+        return [text.casefold() for text in self._project.corpus.texts]
+
+    def find(self, query: str, *, by_meaning: bool, label: str, state: State) -> list[int]:
+        """The texts that match. Without a query, those that people labelled come latest first."""
+        project = self._project
+        with project.lock:
+            answers, skipped = dict(project.answers), set(project.skipped)
+            has_label = self._has(label)
+        texts = list(range(project.corpus.texts_in_file))
+        if query and by_meaning:
+            cosines = self._vectors.matrix[: len(texts)] @ self._vectors.of_query(query)
+            order = np.argsort(-cosines, kind="stable")
+            texts = order[self._vectors.is_ready[order]].tolist()
+        elif query:
+            for word in query.casefold().split():
+                texts = [text for text in texts if word in self._folded[text]]
+        elif state == "person":
+            texts = [text for text in reversed(answers) if text < len(texts)]
+        if state == "skipped":
+            texts = [text for text in texts if text in skipped]
+        elif state:
+            texts = [text for text in texts if (text in answers) == (state == "person")]
+        if label:
+            guesses = self.shown_guesses()
+            texts = [text for text in texts if has_label(answers.get(text, guesses[text]))]
+        return texts
+
+    def _has(self, label: str) -> Callable[[Answer | None], bool]:
+        if label in ("", self._project.labels.none_label):
+            return lambda answer: answer == ()
+        wanted = self._project.labels.named(label).id
+        return lambda answer: wanted in (answer or ())
+
+    def groups(self) -> list[tuple[float, list[str], list[int]]]:
+        """Each group's share of the unlabelled texts, its phrases and its typical texts."""
+        corpus, order = self._project.corpus, self._project.order
+        with self._project.lock:
+            is_free = self._vectors.is_ready.copy()
+            is_free[list(self._project.answers)] = False
+        texts = np.array([t for t in dict.fromkeys(order.texts) if is_free[t]][-_MOST_GROUPED:])
+        if not len(texts):
+            return []
+        count = min(round(np.sqrt(len(texts) / 2)) or 1, _MOST_GROUPS)
+        vectors = self._vectors.matrix[texts]
+        clusters = k_means(unit(vectors - vectors.mean(axis=0)), count)  # Without what all share.
+        members = [texts[clusters.members(group)] for group in range(len(clusters.centres))]
+        phrases = telling_phrases([[corpus.texts[text] for text in own] for own in members])
+        return [
+            (
+                len(own) / len(texts),
+                words,
+                own[~order.is_reserved[own]][:_SHOWN_OF_A_GROUP].tolist(),
+            )
+            for own, words in zip(members, phrases, strict=True)
+        ]
+
+    def neighbours(self, text: int, count: int) -> list[int]:
+        """The labelled texts that are nearest to one."""
+        matrix, is_ready = self._vectors.matrix, self._vectors.is_ready
+        with self._project.lock:
+            others = np.array([other for other in self._project.answers if other != text], int)
+        others = others[is_ready[others] & (others < self._project.corpus.texts_in_file)]
+        own = self._vectors.of_text(text)
+        return list(others[np.argsort(-(matrix @ own)[others], kind="stable")[:count]].tolist())

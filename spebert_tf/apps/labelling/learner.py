@@ -1,0 +1,260 @@
+"""Embeds, refits and chooses in the background, so that no request has to."""
+
+import dataclasses
+import functools
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spebert_tf.apps.labelling.model import Guesses, PageModel, fit_model
+from spebert_tf.apps.labelling.project import Answer, Project
+from spebert_tf.apps.labelling.vectors import CorpusVectors
+from spebert_tf.data.projects import LabelEntry
+from spebert_tf.learning.selection import choose_rows
+from spebert_tf.trust import risk_control
+
+_log = logging.getLogger(__name__)
+QUEUE_LENGTH = 32
+_FIRST_TEXTS = 16  # They are embedded before the page opens.
+_TEXTS_AT_ONCE = 128
+_MOST_CANDIDATES = 10_000
+PRECISIONS = (0.7, 0.8, 0.9, 0.95, 0.99)
+FEWEST_ROWS = 5  # Below this, an interval says nothing.
+Sample = Sequence[Answer | None]  # Each drawn row's answer, or None if it has none.
+
+
+class Inputs(NamedTuple):
+    """A copy of what a refit reads, since the project changes meanwhile."""
+
+    version: tuple[int, int]
+    labels: list[LabelEntry]
+    training: list[tuple[int, Answer]]  # The oldest first.
+    positions: list[int]  # How many labels had been given before each of those.
+    labelled: int
+    sample_texts: list[int]
+    sample: Sample
+    candidates: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    version: tuple[int, int] = (-1, 0)
+    model: PageModel | None = None
+    queue: Sequence[int] = ()  # The texts to ask about next.
+    accuracy: dict[str, float] | None = None
+    acceptance: Sequence[dict[str, Any]] = ()
+    curve: Sequence[dict[str, float]] = ()
+
+
+class BackgroundLearner:
+    """`fit` is the latest. It is replaced under the project's lock, which is then notified."""
+
+    def __init__(
+        self, project: Project, vectors: CorpusVectors, *, first: Sequence[int] = ()
+    ) -> None:
+        self.project = project
+        self.vectors = vectors
+        self.fit = Fit()
+        self.failure: str | None = None
+        self._closed = False
+        self._random = np.random.default_rng(project.settings["seed"])
+        # At any moment, the embedded texts are a random part of the file.
+        self._order = self._random.permutation(len(project.corpus.texts))
+        self._first = first
+        self._embedded = int(vectors.is_ready.sum())  # As far as refits are concerned.
+        self._earlier_model = functools.lru_cache(maxsize=64)(self._fit_model)
+        self._threads = [
+            threading.Thread(target=self._keep_doing, args=(step,), daemon=True)
+            for step in (self._embed_more, self._refit_when_due)
+        ]
+
+    def start(self) -> None:
+        self._embed_more(_FIRST_TEXTS)
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        with self.project.lock:
+            self._closed = True
+            self.project.lock.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    @property
+    def version(self) -> tuple[int, int]:
+        return self.project.version, self._embedded
+
+    def wait(self, seconds: float, *, for_embedding: bool = False) -> None:
+        """Until `fit` has seen every decision so far. It releases the lock meanwhile."""
+        with self.project.lock:
+            changes = self.project.version
+            embedded = len(self._order) if for_embedding else self._embedded
+
+            def is_done() -> bool:
+                seen = self.fit.version[0] >= changes and self.fit.version[1] >= embedded
+                return seen or self._closed or self.failure is not None
+
+            self.project.lock.wait_for(is_done, seconds)
+
+    def _keep_doing(self, step: Callable[[], bool]) -> None:
+        try:
+            while not self._closed and step():
+                pass
+        except Exception as error:  # People can go on labelling, and the page says what happened.
+            _log.error("The model has stopped learning: %r", error)
+            with self.project.lock:
+                self.failure = str(error) or type(error).__name__
+                self.project.lock.notify_all()
+
+    def _embed_more(self, count: int = _TEXTS_AT_ONCE) -> bool:
+        """Half of a batch goes to the texts that the model needs most."""
+        is_ready = self.vectors.is_ready
+        with self.project.lock:
+            urgent = [*self._first, *reversed(self.project.answers), *self.project.sample]
+        urgent = [text for text in urgent if not is_ready[text]][: count // 2]
+        others = self._order[~is_ready[self._order]][: count - len(urgent)].tolist()
+        if texts := list(dict.fromkeys(urgent + others)):
+            self.vectors.embed(texts)
+        with self.project.lock:
+            if is_ready.all() or is_ready.sum() >= 1.5 * self._embedded:
+                self._embedded = int(is_ready.sum())
+                self.project.lock.notify_all()
+        return bool(texts)
+
+    def _refit_when_due(self) -> bool:
+        with self.project.lock:
+            self.project.lock.wait_for(lambda: self._closed or self.fit.version != self.version)
+            if self._closed:
+                return False
+            inputs = self._inputs()
+        model = self._fit_model(tuple(inputs.labels), tuple(inputs.training))
+        queue = self._choose(model, inputs)
+        self._publish(
+            version=inputs.version, model=model, queue=queue, **self._score(model, inputs)
+        )
+        if curve := self._curve(inputs):
+            self._publish(curve=curve)
+        return True
+
+    def _publish(self, **fields: Any) -> None:
+        with self.project.lock:
+            self.fit = dataclasses.replace(self.fit, **fields)
+            self.project.lock.notify_all()
+
+    def _inputs(self) -> Inputs:
+        project, is_ready = self.project, self.vectors.is_ready.copy()
+        held_out = project.held_out
+        numbered = enumerate(project.answers.items())
+        training = {
+            n: item for n, item in numbered if item[0] not in held_out and is_ready[item[0]]
+        }
+        is_free = is_ready & ~project.order.is_reserved
+        is_free[[*project.answers, *project.skipped, *held_out]] = False
+        is_free[project.corpus.texts_in_file :] = False
+        sample = [text for text in project.sample if is_ready[text]]
+        return Inputs(
+            self.version,
+            project.labels.in_use,
+            list(training.values()),
+            list(training),
+            len(project.answers),
+            sample,
+            [project.answers.get(text) for text in sample],
+            np.flatnonzero(is_free),
+        )
+
+    def _fit_model(
+        self, labels: Sequence[LabelEntry], rows: Sequence[tuple[int, Answer]]
+    ) -> PageModel | None:
+        """Each label's name, with its description, is one example of it."""
+        names = self.vectors.of_examples(label.example for label in labels)
+        vectors = np.concatenate([names, self.vectors.matrix[[text for text, _ in rows]]])
+        answers = [*((label.id,) for label in labels), *(answer for _, answer in rows)]
+        model = fit_model(vectors, answers)
+        return model and model.giving_as_many(answers[len(labels) :], self._random_vectors())
+
+    def _random_vectors(self) -> np.ndarray:
+        """Of some rows that stand for the file."""
+        texts = np.array(self.project.order.texts[:_MOST_CANDIDATES])
+        texts = texts[self.vectors.is_ready[texts]]
+        return self.vectors.matrix[texts if len(texts) else self.vectors.is_ready]
+
+    def _choose(self, model: PageModel | None, inputs: Inputs) -> list[int]:
+        candidates = self._random.permutation(inputs.candidates)[:_MOST_CANDIDATES]
+        vectors = self.vectors.matrix[candidates]
+        margins = model.guess(vectors).margins if model else np.zeros(len(candidates))
+        labelled = self.vectors.matrix[[text for text, _ in inputs.training[-_MOST_CANDIDATES:]]]
+        return list(candidates[choose_rows(vectors, margins, labelled, QUEUE_LENGTH)].tolist())
+
+    def _accuracy(self, model: PageModel | None, inputs: Inputs) -> dict[str, float] | None:
+        if model is None:
+            return None
+        guesses = model.guess(self.vectors.matrix[inputs.sample_texts])
+        return accuracy(are_right(guesses, inputs.sample), inputs.sample.count(None))
+
+    def _score(self, model: PageModel | None, inputs: Inputs) -> dict[str, Any]:
+        if model is None or not (accuracy := self._accuracy(model, inputs)):
+            return {"accuracy": None, "acceptance": (), "curve": ()}
+        guesses = model.guess(self.vectors.matrix[inputs.sample_texts])
+        in_file = model.guess(self._random_vectors())
+        right = are_right(guesses, inputs.sample)
+        shares = acceptance(guesses.confidence, right, in_file.confidence)
+        return {"accuracy": accuracy, "acceptance": shares}
+
+    def _curve(self, inputs: Inputs) -> list[dict[str, float]]:
+        """Today's sample scores the models of earlier moments. A new decision cuts this short."""
+        if self.fit.accuracy is None:
+            return []
+        curve = []
+        for size in checkpoints(len(inputs.training)):
+            if self._closed or self.project.version != inputs.version[0]:
+                return []
+            earlier = tuple(inputs.training[:size])
+            model = self._earlier_model(tuple(inputs.labels), earlier)
+            if accuracy := self._accuracy(model, inputs):
+                curve.append({"labelled": inputs.positions[size], **accuracy})
+        return [*curve, {"labelled": inputs.labelled, **self.fit.accuracy}]
+
+
+def are_right(guesses: Guesses, sample: Sample) -> np.ndarray:
+    return np.array([a == b for a, b in zip(guesses.answers, sample, strict=True)], bool)
+
+
+def accuracy(right: np.ndarray, unanswered: int) -> dict[str, float] | None:
+    """With Clopper and Pearson's 95% interval, which covers at least as often as it says.
+
+    People skip the hard rows, so an unanswered one counts as wrong for the low end, and as right
+    for the high end.
+    """
+    import scipy.stats
+
+    rows, hits = len(right), int(right.sum())
+    if rows - unanswered < FEWEST_ROWS:
+        return None
+    low = scipy.stats.binomtest(hits, rows).proportion_ci().low
+    high = scipy.stats.binomtest(hits + unanswered, rows).proportion_ci().high
+    return {"value": hits / (rows - unanswered), "low": float(low), "high": float(high)}
+
+
+def acceptance(
+    confidence: np.ndarray, right: np.ndarray, file_confidence: np.ndarray
+) -> list[dict[str, Any]]:
+    """At each precision, the share of the file that the model could label alone."""
+    frontier = risk_control.precision_frontier(confidence, right)
+    return [
+        {
+            "precision": precision,
+            "share": float(np.mean(file_confidence >= risk_control.least(frontier, precision))),
+            "rows_needed": risk_control.rows_needed(precision),
+        }
+        for precision in PRECISIONS
+    ]
+
+
+def checkpoints(count: int) -> list[int]:
+    """The sizes of the curve's earlier training sets: 0, 8, 16, 24, 32, 48, 64, 96 and so on."""
+    sizes = sorted({0, 8, *(start * 2**power for start in (16, 24) for power in range(20))})
+    return [size for size in sizes if size < count]

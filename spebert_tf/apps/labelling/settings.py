@@ -1,0 +1,58 @@
+"""The settings of `spebert label`."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.groups import MAX_SEED, TableSettings
+from spebert_tf.core.settings.options import option
+
+USUAL_PORT = 8765
+_DESCRIBED = re.compile(r"(?<=[^<>])=")  # A label may be ">=5".
+# The settings that say how a file is read.
+READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelSettings(TableSettings):
+    labels: str | None = option(
+        None, "The labels, as a,b,c. A description may follow a name: 'refund=wants money back'."
+    )
+    label_column: str | None = option(
+        None, "A column that has some of the labels already, or none. Default: by its name."
+    )
+    label_separator: str | None = option(None, "What stands between several labels in a cell.")
+    multi_label: bool = option(False, "A text can have several labels. The page has a switch too.")
+    none_label: str | None = option(None, 'What files call "none of these". Default: none.')
+    model_dir: str | None = option(None, "Review the suspect labels of this `spebert train` run.")
+    project_dir: str | None = option(
+        None, "Where the labels are kept. Default: NAME.labels, beside the file."
+    )
+    bert_model: str | None = option(
+        None, "The encoder. Default: minilm, or multilingual-minilm for other languages."
+    )
+    seed: int = option(0, "Decides a new project's random sample.", low=0, high=MAX_SEED)
+    host: str = option("127.0.0.1", "The address to listen on. Any other needs an API key.")
+    port: int | None = option(
+        None, f"0 takes any free port. Default: {USUAL_PORT}, if it is free.", low=0, high=65535
+    )
+    api_key: str | None = option(None, "The key to the page. Default: $SPEBERT_API_KEY.")
+    open_browser: bool = option(True, "Open the page in a browser.")
+
+    def check(self) -> None:
+        if self.none_label is not None and not self.none_label.strip():
+            raise SpebertError("--none_label is blank. Give a name, such as none.")
+
+    def reading_as(self, earlier: Mapping[str, Any]) -> "LabelSettings":
+        """Reads the file as a run or a project did, where these settings do not say how."""
+        reading: Any = {n: earlier.get(n) for n in READING if getattr(self, n) is None}
+        return dataclasses.replace(self, **reading)
+
+    def described_labels(self) -> list[tuple[str, str]]:
+        """Each name of `labels`, with its description."""
+        cells = next(csv.reader([" ".join((self.labels or "").split())], skipinitialspace=True))
+        items = (_DESCRIBED.split(cell, maxsplit=1) for cell in cells)
+        return [(name.strip(), "".join(about).strip()) for name, *about in items if name.strip()]

@@ -1,0 +1,67 @@
+"""The texts' embeddings, which are made a few at a time and cached in the project's folder."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from spebert_tf.apps.labelling.corpus import Corpus
+from spebert_tf.core.arrays import unit
+from spebert_tf.data.projects import worded_errors
+from spebert_tf.inference.embedder import Embedder
+from spebert_tf.inference.predictor import Predictor
+
+FORMAT_VERSION = 1  # Part of the cache's name.
+
+
+class CorpusVectors:
+    """`matrix` has a unit vector for each text that `is_ready`. One thread at a time embeds."""
+
+    def __init__(self, corpus: Corpus, encoder: Predictor, folder: Path) -> None:
+        self._corpus = corpus
+        self.encoder = encoder
+        self._path = folder / f"vectors-{FORMAT_VERSION}-{encoder.fingerprint[:12]}.sqlite"
+        self._names = Embedder.of(encoder)
+        self.matrix = np.zeros((len(corpus.texts), encoder.spec.embedding_size), np.float32)
+        self.is_ready = np.zeros(len(corpus.texts), bool)
+        with worded_errors(self._path):
+            try:
+                self._read_cache()
+            except sqlite3.DatabaseError:  # It is only a cache.
+                self._path.unlink()
+                self._read_cache()
+
+    def _read_cache(self) -> None:
+        with contextlib.closing(sqlite3.connect(self._path)) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT, vector BLOB)")
+            for key, vector in cache.execute("SELECT * FROM vectors"):
+                if (text := self._corpus.index.get(key)) is not None:
+                    self.matrix[text] = np.frombuffer(vector, "<f2")
+                    self.is_ready[text] = True
+
+    def embed(self, texts: Sequence[int]) -> None:
+        self.put(texts, unit(self.encoder.encode([self._corpus.texts[text] for text in texts])))
+
+    def put(self, texts: Sequence[int], vectors: np.ndarray) -> None:
+        halves = vectors.astype("<f2")  # Used as they are cached, so a restart changes nothing.
+        keys = (self._corpus.keys[text] for text in texts)
+        rows = zip(keys, map(np.ndarray.tobytes, halves), strict=True)
+        with worded_errors(self._path), contextlib.closing(sqlite3.connect(self._path)) as cache:
+            cache.executemany("INSERT INTO vectors VALUES (?, ?)", rows)
+            cache.commit()
+        self.matrix[texts] = halves
+        self.is_ready[texts] = True
+
+    def of_text(self, text: int) -> np.ndarray:
+        """Does not wait for the text's turn."""
+        return self.matrix[text] if self.is_ready[text] else self.of_query(self._corpus.texts[text])
+
+    def of_query(self, query: str) -> np.ndarray:
+        return unit(self.encoder.encode(query))
+
+    def of_examples(self, examples: Iterable[str]) -> np.ndarray:
+        """For the labels' names and descriptions, which are embedded once."""
+        rows = unit(self._names([(example,) for example in examples]))
+        return rows.astype(np.float32).reshape(len(rows), self.matrix.shape[1])

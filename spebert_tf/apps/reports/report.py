@@ -1,0 +1,145 @@
+"""`report.html`: what a run, or `evaluate`, found out about a model."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from spebert_tf.apps.reports import errors, pages, sections
+from spebert_tf.apps.reports.charts import Chart
+from spebert_tf.apps.reports.sections import Listing, Section
+from spebert_tf.apps.reports.verdict import verdict
+from spebert_tf.core import files
+from spebert_tf.core.errors import shortened
+from spebert_tf.data.examples import Example
+from spebert_tf.data.questions.base import gain
+from spebert_tf.trust import assessment
+from spebert_tf.trust.assessment import Assessment
+from spebert_tf.trust.suspects import Suspect
+
+_SHOWN = 25
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """The details are those of the first assessment, so that no fix is prompted by test rows."""
+
+    name: str
+    assessments: Sequence[Assessment]
+    notes: Sequence[str] = ()
+    candidates: Mapping[str, tuple[float, bool]] | None = None  # The score, and whether chosen.
+    curve: Mapping[int, float] | None = None  # By the number of training rows.
+    suspects: list[Suspect] | None = None
+    conflicts: Sequence[Sequence[Example]] = ()
+    shared: Sequence[tuple[Example, Example]] = ()
+    reasons: Mapping[int, errors.Reasons] = dataclasses.field(default_factory=dict)
+    frozen: bool = False  # The user asked for no fine-tuning.
+
+    def write(self, path: Path) -> None:
+        first = self.assessments[0]
+        page = pages.render(
+            Path(__file__).parent / "templates" / "report.html.jinja",
+            name=self.name,
+            verdict=verdict(
+                first,
+                more_rows_pay=self._more_rows_pay(),
+                suspects=len(self.suspects or ()),
+                conflicts=len(self.conflicts),
+                frozen=self.frozen,
+            ),
+            cautions=[*assessment.cautions(first.scores), *self.notes],
+            sections=[section for section in self._sections() if section],
+            cell=sections.cell,
+            shortened=shortened,
+        )
+        files.write_text(path, page)
+
+    def _sections(self) -> list[Section | None]:
+        first = self.assessments[0]
+        return [
+            sections.confusion(first),
+            self._learning_curve(),
+            sections.scores(self.assessments),
+            sections.accepted(self.assessments),
+            *sections.about_answers(first),
+            errors.section(first, self.reasons),
+            self._suspects(),
+            self._repeats(),
+            self._shared(),
+            self._candidates(),
+        ]
+
+    def _suspects(self) -> Section | None:
+        if self.suspects is None:
+            return None
+        return Section(
+            "Suspect labels",
+            f"A model that had not seen them has strong evidence against {len(self.suspects):,} "
+            "training labels. suspect_labels.csv lists them, and `spebert label --model_dir=RUN` "
+            "takes you through them.",
+            table=Listing(Suspect._fields, self.suspects[:_SHOWN]),
+        )
+
+    def _repeats(self) -> Section | None:
+        if not self.conflicts:
+            return None
+        rows = [
+            (
+                " / ".join(group[0].texts),
+                "; ".join(f"row {e.id}: {sections.cell(e.answer)}" for e in group[:8]),
+            )
+            for group in self.conflicts[:_SHOWN]
+        ]
+        text = f"{len(self.conflicts):,} texts repeat with different labels."
+        return Section("Conflicting repeats", text, table=Listing(("text", "labels"), rows))
+
+    def _shared(self) -> Section | None:
+        if not self.shared:
+            return None
+        rows = [
+            (test.id, " / ".join(test.texts), train.id, " / ".join(train.texts))
+            for test, train in self.shared[:_SHOWN]
+        ]
+        return Section(
+            "Shared with the test file",
+            f"{len(self.shared):,} test rows have a training row's words, or all but one. They "
+            "flatter the test score.",
+            table=Listing(("test row", "text", "training row", "text"), rows),
+        )
+
+    def _more_rows_pay(self) -> bool:
+        """Whether the learning curve still rises. Without one, nothing says that it does not."""
+        if not self.curve or len(self.curve) < 2:
+            return True
+        *_, before, last = (gain(self.assessments[0].metric, s) for s in self.curve.values())
+        return bool(last - before > 0.015 * max(abs(last), 1e-9))
+
+    def _learning_curve(self) -> Section | None:
+        if not self.curve or len(self.curve) < 2:
+            return None
+        first = self.assessments[0]
+        title = assessment.title_of(first.scores, first.metric)
+        *_, before, last = self.curve.values()
+        answer = (
+            "More labelled rows would probably pay."
+            if self._more_rows_pay()
+            else "More rows of the same kind may pay little; better labels may pay more."
+        )
+        return Section(
+            "Would more labelling pay?",
+            f"{answer} The last doubling of the rows took {title} from {before:.3f} to "
+            f"{last:.3f}. The curve is that of a linear model on the frozen encoder, which "
+            "levels off sooner than a fine-tuned one.",
+            chart=Chart("training rows", title, list(self.curve.items())),
+        )
+
+    def _candidates(self) -> Section | None:
+        if not self.candidates:
+            return None
+        first = self.assessments[0]
+        rows = [(name, s, "chosen" if own else "") for name, (s, own) in self.candidates.items()]
+        return Section(
+            "Models tried",
+            "The choice goes by the held-out loss, unless --metric names a score. A mean of "
+            "encoders has seen every row, so it shows the score that they have one by one.",
+            table=Listing(("model", assessment.title_of(first.scores, first.metric), ""), rows),
+        )

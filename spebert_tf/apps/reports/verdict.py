@@ -1,0 +1,84 @@
+"""What the training report opens with: how good the model is, in plain words, and what to do."""
+
+import math
+from typing import NamedTuple
+
+from spebert_tf.data.questions.base import Question
+from spebert_tf.trust.assessment import Assessment, beats_baseline
+
+_WIDE = 0.2  # An interval this wide leaves open whether a model is good.
+_MANY_CONFLICTS = 0.02  # Of the scored rows.
+
+
+class Step(NamedTuple):
+    text: str
+    command: str = ""
+
+
+class Verdict(NamedTuple):
+    tone: str  # A class of style.css.
+    title: str
+    text: str
+    step: Step
+
+
+# The least score of each grade, and its least share of the way from the trivial baseline to 1.
+_GRADES = (
+    (0.8, 0.6, "good", "The model works well"),
+    (0.4, 0.3, "warning", "The model is useful, but it makes many errors"),
+    (-math.inf, -math.inf, "bad", "The model is weak"),
+)
+
+
+def verdict(
+    assessed: Assessment,
+    *,
+    more_rows_pay: bool,
+    suspects: int,
+    conflicts: int,
+    frozen: bool = False,
+) -> Verdict:
+    """`suspects` and `conflicts` count the training rows whose labels are in doubt."""
+    scores, rows = assessed.scores, len(assessed.rows.gold)
+    describe, metrics = assessed.question.in_words, assessed.question.graded_by
+    text = f"It was scored on {rows:,} rows ({assessed.title}). {describe(scores)}"
+    low, high = scores["intervals"][metrics[0]]
+    more_rows = Step("Label more rows, and train again.")
+    if assessed.question.labels:
+        more_rows = more_rows._replace(command="spebert label UNLABELLED_FILE")
+    if not beats_baseline(scores):
+        check = "Check that the text and the answers were read from the right columns. If so, "
+        step = more_rows._replace(text=check + "label more rows, and train again.")
+        return Verdict("bad", "The model is not ready to use", text, step)
+    if high - low > _WIDE:
+        return Verdict("warning", "There are too few rows to say how good it is", text, more_rows)
+    skill = min(
+        (scores[name] - scores["baselines"][name]) / max(1 - scores["baselines"][name], 1e-9)
+        for name in metrics
+    )
+    score = min(scores[name] for name in metrics)
+    tone, title = next(g[2:] for g in _GRADES if score >= g[0] and skill >= g[1])
+    if frozen and tone != "good":
+        step = Step("Train again without --fine_tune=false, so that the encoder learns too.")
+    elif suspects and (
+        conflicts > _MANY_CONFLICTS * rows or (tone != "good" and not more_rows_pay)
+    ):
+        step = Step(
+            "Review the training rows that are likeliest to be mislabelled, and train again.",
+            "spebert label --model_dir=RUN",
+        )
+    elif tone == "good":
+        step = _in_use(assessed.question)
+    else:
+        step = more_rows if more_rows_pay else Step("Read the worst errors below for a pattern.")
+    return Verdict(tone, title, text, step)
+
+
+def _in_use(question: Question) -> Step:
+    if question.ranked:
+        return Step("Search your own texts with it.", "spebert search --help")
+    return Step(
+        "Real texts differ from a training file. Label about 200 of them, drawn at random, and "
+        "calibrate the model on those.",
+        "spebert calibrate --model_dir=RUN --input_file=SAMPLE --output_dir=CALIBRATED",
+    )

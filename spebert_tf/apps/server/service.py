@@ -1,0 +1,245 @@
+"""What each route does. The docstrings appear in the OpenAPI description."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from fastapi import HTTPException, Response
+
+from spebert_tf import __version__
+from spebert_tf.apps.server import answers, schemas
+from spebert_tf.apps.server.answers import json_response, openai_list, scored_labels
+from spebert_tf.apps.server.batching import Batcher, Example
+from spebert_tf.apps.server.explaining import Explainer
+from spebert_tf.apps.server.settings import POLICY_FIELDS, Defaults, Limits
+from spebert_tf.core.arrays import unit
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.tables.cells import clean_text
+from spebert_tf.data.tables.limits import MAX_TEXT_CHARACTERS
+from spebert_tf.inference.answers import Policy, Prediction
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.inference.search import ranking_label, relevance
+from spebert_tf.models.stored.spec import HeadSpec
+
+_EMBED_KEYS = {"normalize", "prompt_name", "dimensions"}  # No other route takes them.
+
+
+class _Embedded(NamedTuple):
+    vector: np.ndarray
+    tokens: int
+    truncated: bool
+
+
+class Service:
+    def __init__(
+        self,
+        predictor: Predictor,
+        batcher: Batcher,
+        limits: Limits,
+        *,
+        name: str,
+        served_model_name: str,
+        defaults: Defaults,
+    ) -> None:
+        self._predictor = predictor
+        self._batcher = batcher
+        self._limits = limits
+        self._explainer = Explainer(predictor, batcher, limits)
+        self._name = name
+        self._served_model_name = served_model_name
+        self._spec = predictor.spec
+        self._head = self._spec.head(defaults.head or predictor.heads[0])
+        self._defaults = defaults
+        self._is_embedder = not self._head.labels and self._spec.sequences_of(self._head) == 2
+        self._fingerprint = predictor.fingerprint  # Slow for a large model, so not in a request.
+        defaults.check_for(self._head)
+
+    async def predict(self, request: schemas.PredictRequest) -> Response:
+        """Each input's labels with their probabilities, the predicted one first, or its number."""
+        return json_response(await self._predict(request, always_a_batch=False))
+
+    async def embed(self, request: schemas.EmbedRequest) -> Response:
+        """Each text's embedding."""
+        embedded = await self._embed(request.inputs, request.truncate, request.prompt_name)
+        vectors = _vectors(embedded, request.dimensions)
+        return json_response(unit(vectors) if request.normalize else vectors)
+
+    async def rerank(self, request: schemas.RerankRequest) -> Response:
+        """The texts by their score against the query, the best first."""
+        _check_raw_scores(request.raw_scores, self._head)
+        label = ranking_label(self._head, request.positive_label or self._defaults.positive_label)
+        pairs = [(request.query, text) for text in self._batch(request.texts)]
+        predictions = await self._run(
+            self._predictions, pairs, request.truncate, self._head.name, Policy()
+        )
+        ranks: list[dict[str, Any]] = [
+            {"index": index, "score": relevance(prediction, label)}
+            | ({"text": clean_text(request.texts[index])} if request.return_text else {})
+            for index, prediction in enumerate(predictions)
+        ]
+        return json_response(sorted(ranks, key=lambda rank: -rank["score"]))
+
+    async def similarity(self, request: schemas.SimilarityRequest) -> Response:
+        """The cosine of one text's embedding with each of the others'."""
+        texts = [request.inputs.source_sentence, *self._batch(request.inputs.sentences)]
+        asked = request.parameters or schemas.SimilarityParameters()
+        examples = [(text,) for text in texts]
+        embedded = await self._run(self._embeddings, examples, asked.truncate, asked.prompt_name)
+        vectors = unit(_vectors(embedded))
+        return json_response(vectors[1:] @ vectors[0])
+
+    async def openai_embeddings(self, request: schemas.OpenAIRequest) -> Response:
+        """Embeddings of length 1, and errors, in OpenAI's form. `model` is ignored."""
+        embedded = await self._embed(request.input)
+        answer = openai_list(
+            unit(_vectors(embedded, request.dimensions)),
+            as_base64=request.encoding_format == "base64",
+            model=self._served_model_name,
+            tokens=sum(each.tokens for each in embedded),
+        )
+        return json_response(answer)
+
+    async def tokenize(self, request: schemas.TokenizeRequest) -> Response:
+        """All of each text's tokens, even those that the model would not read."""
+        texts, vocabulary = self._batch(request.inputs), self._predictor.vocabulary
+        if sum(map(len, texts)) > (most := answers.MOST_CHARACTERS):
+            raise HTTPException(413, f"Send at most {most:,} characters at a time.")
+        prompt = self._spec.prompt(request.prompt_name)
+        start, framed = vocabulary.prompt if prompt is None else prompt, request.add_special_tokens
+        rows = (answers.tokenize(vocabulary, start + text, framed=framed) for text in texts)
+        return json_response(await asyncio.to_thread(list, rows))
+
+    async def decode(self, request: schemas.DecodeRequest) -> Response:
+        """The text that each list of token ids spells."""
+        given: Any = request.ids
+        rows = self._batch(given if not given or isinstance(given[0], list) else [given])
+        vocabulary, skip = self._predictor.vocabulary, request.skip_special_tokens
+        texts = await asyncio.to_thread(answers.decode, vocabulary, rows, skip_special=skip)
+        return json_response(texts)
+
+    async def inference(self, body: dict[str, Any]) -> Response:
+        """The route that suits the body and the model, for InferenceClient and SageMaker."""
+        if isinstance(body.get("inputs"), dict):
+            return await self.similarity(schemas.SimilarityRequest.model_validate(body))
+        if "query" in body:
+            return await self.rerank(schemas.RerankRequest.model_validate(body))
+        parameters = body.get("parameters")
+        flat = parameters | body if isinstance(parameters, dict) else body
+        if (self._is_embedder and "head" not in flat) or _EMBED_KEYS & flat.keys():
+            return await self.embed(schemas.EmbedRequest.model_validate(flat))
+        request = schemas.PredictRequest.model_validate(flat)
+        # InferenceClient always sends `parameters`, and reads the answer as a batch.
+        return json_response(await self._predict(request, always_a_batch=parameters is not None))
+
+    async def health(self) -> Response:
+        """Answers once the model has loaded."""
+        return Response()
+
+    async def info(self) -> dict[str, Any]:
+        """The model and the server's limits."""
+        labels = self._head.labels or (self._head.name,)
+        model_type: dict[str, Any] = {
+            "classifier" if self._head.labels or not self._head.is_pair else "reranker": {
+                "id2label": dict(enumerate(labels)),
+                "label2id": {label: index for index, label in enumerate(labels)},
+            }
+        }
+        if self._is_embedder:
+            model_type = {"embedding": {"pooling": self._spec.pooling}}
+        return {
+            "model_id": self._name,
+            "served_model_name": self._served_model_name,
+            "model_sha": self._fingerprint,
+            "model_dtype": self._predictor.backend.dtype,
+            "model_type": model_type,
+            "heads": self._predictor.heads,
+            "max_input_length": self._spec.max_seq_length,
+            "max_concurrent_requests": self._limits.max_concurrent_requests,
+            "max_batch_tokens": self._limits.max_batch_tokens,
+            "max_client_batch_size": self._limits.max_client_batch_size,
+            "auto_truncate": True,
+            "tokenization_workers": 1,
+            "version": __version__,
+        }
+
+    async def _predict(self, request: schemas.PredictRequest, *, always_a_batch: bool) -> Any:
+        head = self._spec.head(request.head or self._head.name)
+        _check_raw_scores(request.raw_scores, head)
+        given: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
+        is_batch = not given or isinstance(given[0], list)
+        examples = list(map(tuple, self._batch(given if is_batch else [given])))
+        if {len(example) for example in examples} not in ({arity} for arity in head.arities):
+            raise SpebertError(
+                'This model takes pairs: ["a", "b"], or [["a", "b"], ["c", "d"]] for a batch.'
+                if head.is_pair
+                else 'This model takes one text: "a", or [["a"], ["b"]] for a batch.'
+            )
+        defaults = self._defaults if head is self._head else Defaults()
+        policy = defaults.policy(request.model_dump(include=POLICY_FIELDS, exclude_unset=True))
+        if request.explain:
+            self._explainer.check_size(examples)
+        predictions = await self._run(
+            self._predictions, examples, request.truncate, head.name, policy
+        )
+        if request.explain:
+            predictions = await self._explainer.explained(head, examples, predictions)
+        top_k = request.parameters.top_k if request.parameters else None
+        answers = [scored_labels(prediction, head.name)[:top_k] for prediction in predictions]
+        return answers if is_batch or always_a_batch else answers[0]
+
+    async def _embed(
+        self, texts: str | list[str], truncate: bool | None = None, prompt: str | None = None
+    ) -> Sequence[_Embedded]:
+        examples = [(text,) for text in self._batch(texts)]
+        return await self._run(self._embeddings, examples, truncate, prompt)
+
+    def _batch(self, inputs: str | list[Any]) -> list[Any]:
+        """Counts a request's inputs, before anything is done for each."""
+        inputs = [inputs] if isinstance(inputs, str) else inputs
+        if not inputs:
+            raise HTTPException(400, "The request has no inputs.")
+        if len(inputs) > (most := self._limits.max_client_batch_size):
+            raise HTTPException(
+                413, f"{len(inputs)} inputs are over --max_client_batch_size={most}."
+            )
+        return inputs
+
+    async def _run(
+        self,
+        function: Callable[..., Sequence[Any]],
+        examples: Sequence[Example],
+        truncate: bool | None,
+        *arguments: object,
+    ) -> Sequence[Any]:
+        if any(len(text) > MAX_TEXT_CHARACTERS for example in examples for text in example):
+            raise HTTPException(413, f"A text is over {MAX_TEXT_CHARACTERS:,} characters.")
+        results = await self._batcher.run(function, examples, *arguments)
+        if truncate is False and any(result.truncated for result in results):
+            most = self._spec.max_seq_length
+            raise HTTPException(413, f"An input is over {most} tokens, and `truncate` is false.")
+        return results
+
+    def _predictions(
+        self, examples: Sequence[Example], head: str, policy: Policy
+    ) -> list[Prediction]:
+        asked = {name: getattr(policy, name) for name in POLICY_FIELDS}
+        return self._predictor.predict(examples, head=head, **asked)
+
+    def _embeddings(self, examples: Sequence[Example], prompt: str | None) -> list[_Embedded]:
+        return [
+            _Embedded(vector, len(example.sequences[0].input_ids), example.truncated)
+            for encoded, vectors in self._predictor.raw_embeddings(examples, prompt)
+            for example, vector in zip(encoded, vectors, strict=True)
+        ]
+
+
+def _check_raw_scores(asked: bool, head: HeadSpec) -> None:
+    if asked and head.kind != "regression":  # That one's score is its logit.
+        raise SpebertError("This model gives no `raw_scores`. Leave that field out.")
+
+
+def _vectors(embedded: Sequence[_Embedded], dimensions: int | None = None) -> np.ndarray:
+    if (dimensions or 0) > (size := len(embedded[0].vector)):
+        raise SpebertError(f"This model's embeddings have {size} dimensions.")
+    return np.stack([each.vector[:dimensions] for each in embedded])

@@ -1,0 +1,193 @@
+"""`spebert summarize`, from the file to the summary and its outputs."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spebert_tf.apps.summaries import findings, page, sample
+from spebert_tf.apps.summaries.comparing import comparisons
+from spebert_tf.apps.summaries.groups import Grouping, name_of
+from spebert_tf.apps.summaries.settings import SummarySettings
+from spebert_tf.apps.summaries.summary import Group, Share, Summary
+from spebert_tf.apps.summaries.tally import Tally, scan
+from spebert_tf.core.errors import SpebertError, suggestion
+from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.lists import table_of
+from spebert_tf.data.opening import open_table
+from spebert_tf.data.tables.table import Table, memory_table
+from spebert_tf.data.tables.writing import check_output_name
+from spebert_tf.inference import loading
+from spebert_tf.inference.evaluating import Scorable
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.stored.spec import HeadSpec
+
+_log = logging.getLogger(__name__)
+_FEW_LABELLED = 50  # In a group.
+
+
+def summarize(
+    model: Predictor | str | os.PathLike[str], data: Any, *, labelled: Any = None, **flags: Any
+) -> dict[str, Any]:
+    """Each label's share of some texts, with intervals, as `spebert summarize --json` prints it.
+
+    Args:
+        model: a `Predictor`, or a model's folder.
+        data: a file's name, a data frame, a dict of columns, or a list of texts.
+        labelled: a labelled random sample of those texts: a file's or a labelling project's name,
+            a data frame, or a dict of columns.
+        flags: the command's other flags, such as `by=["service", "date:month"]` and `report_file`.
+    """
+    known = [option.name for option in SummarySettings.options()]
+    for name in flags.keys() - set(known):
+        raise SpebertError(f"summarize has no argument {name}.{suggestion(name, known)}")
+    if not isinstance(model, Predictor):
+        with loading.load(model) as loaded:
+            return summarize(loaded, data, labelled=labelled, **flags)
+    if isinstance(flags.get("by"), list | tuple):
+        flags["by"] = ",".join(map(str, flags["by"]))
+    if isinstance(labelled, str | os.PathLike):
+        flags["labelled_file"], labelled = labelled, None
+    settings = SummarySettings(**flags)
+    is_file = isinstance(data, str | os.PathLike)
+    source = os.path.expanduser(data) if is_file else _as_table("data", data)
+    given = None if labelled is None else _as_table("labelled", labelled)
+    return summarize_table(model, source, settings, labelled=given).to_json()
+
+
+def _as_table(name: str, data: Any) -> Table:
+    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        if name != "data" or not isinstance(data, Iterable):
+            raise SpebertError(f"{name} must be a file's name, a data frame or a dict of columns.")
+        return table_of(data, None, needs_labels=False)
+    columns = {str(key): list(data[key]) for key in getattr(data, "columns", data)}
+    if len(set(map(len, columns.values()))) > 1:
+        raise SpebertError(f"The columns of {name} differ in length.")
+    return memory_table(name, list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def summarize_table(
+    model: Scorable,
+    source: str | Table,
+    settings: SummarySettings,
+    *,
+    labelled: Table | None = None,
+) -> Summary:
+    """Checks all that it can before the model runs, and writes the files that `settings` name."""
+    head = model.spec.head(settings.head)
+    _check(head, source if isinstance(source, str) else "", settings)
+    table, columns = _open(source, head, settings)
+    grouping = Grouping(table, settings.by or "", settings.date_order)
+    answers = None
+    if given := labelled or settings.labelled_file:
+        answers = sample.read_sample(given, head, settings, like=table, columns=columns)
+        sample.locate(answers, table, columns, [column.position for column in grouping.columns])
+        sample.check_labels(answers, head)
+    tally = Tally(head, answers.rows if answers else (), settings.none_label or "none")
+    scan(model, table, columns, grouping, tally)
+    if not tally.rows.any():
+        raise SpebertError(f"{table.name} has no texts to summarize: {columns.describe(table)}.")
+    summary = _summary(tally, grouping, answers, settings, Path(table.name).name)
+    if settings.output_file:
+        summary.write_table(settings.output_file)
+    if settings.report_file:
+        page.write(summary, Path(settings.report_file))
+    if settings.sample_file:
+        size = settings.sample_rows or int(summary.sample_size["rows"])
+        size = max(size, summary.overall.labelled)
+        left = sample.write_sample(
+            settings.sample_file, table, columns, size=size, labelled=answers
+        )
+        _log.info(
+            "Drew a random sample into %s. Fill in its column 'label' for %s rows, from the top, "
+            "and pass it as --labelled_file.", settings.sample_file, f"{left:,}",
+        )  # fmt: skip
+    return summary
+
+
+def _open(source: str | Table, head: HeadSpec, settings: SummarySettings) -> tuple[Table, Columns]:
+    """A file of the form that the model was trained on is read in the same way."""
+    names, layout = head.text_columns, FileLayout.from_json(head.file_layout)
+    table = source
+    if isinstance(table, str):
+        table = open_table(table, settings, plain_text=True, trained_on=names, layout=layout)
+    if next(table.rows(), None) is None:
+        raise SpebertError(f"{table.name} has no rows.")
+    columns = find_columns(table, settings, Schema(head.is_pair, trained_on=names, layout=layout))
+    _log.info("Reading %s (%s); %s", table.name, table.description, columns.describe(table))
+    return table, columns
+
+
+def _check(head: HeadSpec, input_file: str, settings: SummarySettings) -> None:
+    if head.question.ranked:
+        raise SpebertError("This model matches texts, so it has no labels or numbers to summarize.")
+    if head.labels and (settings.margin or 0) >= 0.5:
+        raise SpebertError(f"--margin={settings.margin:g} is a share: 0.03 is 3 points either way.")
+    taken = {Path(name).resolve() for name in (input_file, settings.labelled_file) if name}
+    for flag in ("output_file", "sample_file", "report_file"):
+        if name := getattr(settings, flag):
+            if flag != "report_file":
+                check_output_name(name, flag)
+            if Path(name).resolve() in taken:
+                raise SpebertError(f"--{flag}={name} is already in use here. Choose another name.")
+            taken.add(Path(name).resolve())
+    if settings.sample_file and Path(settings.sample_file).exists():
+        raise SpebertError(
+            f"--sample_file={settings.sample_file} exists, and may hold labels. Pass it as "
+            "--labelled_file, or choose another name."
+        )
+
+
+def _summary(
+    tally: Tally,
+    grouping: Grouping,
+    answers: sample.Sample | None,
+    settings: SummarySettings,
+    file: str,
+) -> Summary:
+    head, count = tally.head, len(grouping.ids)
+    found = findings.find(tally, count, answers, settings.none_label)
+    rows, blank = tally.rows[:count].sum(axis=1), tally.blank[:count]
+    labelled = np.bincount(
+        found.sample.groups if found.sample else np.zeros(0, int), minlength=count
+    )
+    order = np.argsort(-found.estimate.value[0], kind="stable")
+
+    def group(values: tuple[str, ...], index: int, own: slice) -> Group:
+        ends = np.array([end[index] for end in found.estimate]).T.tolist()
+        shares = {found.names[c]: Share(*ends[c]) for c in order} if rows[own].any() else {}
+        texts, blanks, answered = (int(each[own].sum()) for each in (rows, blank, labelled))
+        return Group(values, texts, blanks, answered, shares)
+
+    keys = grouping.in_order(rows.tolist()) if grouping.columns else []
+    names = list(map(name_of, grouping.ids)) if keys else []
+    ids = [grouping.ids[key] for key in keys]
+    pairs = comparisons(grouping, [key for key in keys if rows[grouping.ids[key]]])
+    notes = [*found.notes, *grouping.notes()]
+    if answers and keys and np.median(labelled) < _FEW_LABELLED:
+        notes.append(
+            "A group's interval rests on its own labelled rows, of which the median group has "
+            f"{np.median(labelled):.0f}. Label more, or use fewer groups, to narrow them."
+        )
+    by_model = "corrected" if head.calibration and head.calibration.errors else "uncorrected"
+    says_none = head.question.several or bool(tally.is_none.any())
+    can_tell = says_none or head.familiarity
+    return Summary(
+        file=file,
+        is_mean=not head.labels,
+        method="labelled_sample" if answers else by_model,
+        overall=group((), 0, slice(None)),
+        by=grouping.columns,
+        groups=[group(key, 1 + g, slice(g, g + 1)) for key, g in zip(keys, ids, strict=True)],
+        changes=findings.marked_changes(tally, found, pairs, names),
+        comparisons=len(pairs) * len(found.names),
+        unfamiliar=tally.candidates.count if can_tell else None,
+        has_new_texts=found.model.finds_none or says_none,
+        topics=tally.candidates.topics(head.labels, dict(zip(names, rows.tolist(), strict=False))),
+        notes=notes,
+        sample_size=findings.sample_size(tally, found, settings.margin),
+    )

@@ -1,0 +1,131 @@
+"""One pass of a model over a table, which keeps sums and small samples but not the rows.
+
+Shapes: G groups, K outputs. An axis of 2 parts the rows that fit a label from those that fit none.
+"""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from spebert_tf.apps.summaries.groups import MOST_GROUPS, Grouping
+from spebert_tf.apps.summaries.reservoir import Reservoir
+from spebert_tf.apps.summaries.topics import Candidates
+from spebert_tf.core.arrays import logit, sigmoid
+from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.data.columns.finding import Columns
+from spebert_tf.data.lists import EXAMPLES_AT_ONCE
+from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.data.tables.table import Table
+from spebert_tf.inference.evaluating import Scorable
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.trust.shares import Moments
+
+_MOST_OUTPUTS = 5_000_000  # That are kept for the EM algorithm.
+
+
+class Sampled(NamedTuple):
+    group: int
+    fits_none: bool
+    is_sure: bool
+    outputs: np.ndarray
+
+
+class Tally:
+    """`wanted` are the rows, counted from 1, whose outputs are kept in `sampled`.
+
+    A model may have learned `none_label` as a label. Its texts are then searched for topics too.
+    """
+
+    def __init__(self, head: HeadSpec, wanted: Collection[int], none_label: str) -> None:
+        width = len(head.labels) or 1
+        self.head = head
+        self.is_none = np.array([label_key(name) == label_key(none_label) for name in head.labels])
+        self.blank = np.zeros(MOST_GROUPS, int)
+        self.rows = np.zeros((MOST_GROUPS, 2), int)
+        self.sums, self.squares = np.zeros((2, MOST_GROUPS, 2, width))
+        self.given = np.zeros((MOST_GROUPS, width), int)  # How often `events` were true.
+        self.outputs = Reservoir(int(np.clip(_MOST_OUTPUTS / width, 20 * MOST_GROUPS, 200_000)))
+        self.candidates = Candidates()
+        self.sampled: dict[int, Sampled] = {}
+        self.sure = 0  # The rows that the model is surest of, about a quarter.
+        self.unfamiliar = 0
+        self._wanted = np.array(sorted(wanted), int)
+        self._middle: float | None = None
+        self._sure_from: float | None = None
+        self._read = 0
+
+    def add(self, groups: np.ndarray, inferred: Outputs, texts: Sequence[tuple[str, ...]]) -> None:
+        self.blank += np.bincount(groups[inferred.blank], minlength=MOST_GROUPS)
+        kept = np.flatnonzero(~inferred.blank)
+        numbers, self._read = self._read + 1 + kept, self._read + len(groups)
+        if not len(kept):
+            return
+        self.unfamiliar += int(inferred.unfamiliar[kept].sum())
+        groups, fits_none = groups[kept], inferred.fits_none[kept]
+        outputs = inferred.values[kept].reshape(len(kept), -1)
+        given, cells = self.events(outputs, fits_none), 2 * groups + fits_none
+        used, own = np.unique(cells, return_inverse=True)
+        summing = scipy.sparse.csr_array((np.ones(len(kept)), (own, np.arange(len(kept)))))
+        at, precise = np.divmod(used, 2), outputs.astype(float)
+        self.rows[at] += np.bincount(own)
+        self.sums[at] += summing @ precise
+        self.squares[at] += summing @ precise**2
+        np.add.at(self.given, at[0], (summing @ given).astype(int))
+        self.outputs.add(cells, outputs)
+        is_sure = self._is_sure(outputs, inferred.familiarity[kept])
+        self.sure += int(is_sure.sum())
+        for i in np.flatnonzero(np.isin(numbers, self._wanted)).tolist():
+            found = Sampled(groups[i], fits_none[i], is_sure[i], precise[i].copy())
+            self.sampled[int(numbers[i])] = found
+        if self.head.labels:
+            own_texts = np.array([" / ".join(texts[index]) for index in kept.tolist()], object)
+            fits = self._fits(given.sum(axis=1) > 0, inferred.familiarity[kept])
+            fits[(given & self.is_none).any(axis=1)] = 0
+            facts = numbers, groups, (outputs * ~self.is_none).argmax(axis=1)
+            self.candidates.add(fits, *facts, own_texts, inferred.vectors[kept])
+
+    def _fits(self, has_label: np.ndarray, familiarity: np.ndarray) -> np.ndarray:
+        """Familiarity, moved so that the model's threshold is a half."""
+        rule = self.head.familiarity
+        if not rule or not self.head.question.exclusive:
+            return has_label.astype(float)
+        return sigmoid(logit(familiarity) - logit(np.array(rule.threshold)))
+
+    def events(self, outputs: np.ndarray, fits_none: np.ndarray) -> np.ndarray:
+        """What tests count, [rows, K]: that a label is given, or that a number is high."""
+        if not self.head.labels:
+            self._middle = float(np.median(outputs)) if self._middle is None else self._middle
+            return outputs > self._middle
+        decoded = self.head.question.targets(self.head.question.decode(outputs)) > 0
+        return np.asarray(decoded & ~fits_none[:, None])
+
+    def _is_sure(self, outputs: np.ndarray, familiarity: np.ndarray) -> np.ndarray:
+        """Training rows stand out by their familiarity, or else by their confidence."""
+        if not self.head.labels:
+            return np.zeros(len(outputs), bool)
+        scores = familiarity if self.head.familiarity else outputs.max(axis=1)
+        if self._sure_from is None:
+            self._sure_from = float(np.quantile(scores, 0.75))
+        return scores >= self._sure_from
+
+    def moments(self, groups: slice, *, scale: float = 1.0, weight: float = 1.0) -> Moments:
+        """A row that fits no label counts `weight` times, and its outputs `scale` times."""
+        rows, sums, squares = (a[groups].sum(axis=0) for a in (self.rows, self.sums, self.squares))
+        count = max(rows @ [1, weight], 1e-9)
+        mean = [1, weight * scale] @ sums / count
+        variance = [1, weight * scale**2] @ squares / count - mean**2
+        return Moments(max(round(count), 1), mean, np.maximum(variance, 0))
+
+
+def scan(model: Scorable, table: Table, columns: Columns, grouping: Grouping, tally: Tally) -> None:
+    rows = ((row, columns.texts_of(row)) for row in table.rows())
+    with progress_bar("Summarizing", None, "rows") as bar:
+        for chunk in chunks(rows, EXAMPLES_AT_ONCE, operator.itemgetter(1)):
+            own, texts = zip(*chunk, strict=True)
+            groups = np.array(grouping.of(own))
+            tally.add(groups, Outputs.joined(model.infer(texts, head=tally.head.name)), texts)
+            bar.update(len(chunk))

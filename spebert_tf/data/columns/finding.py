@@ -1,0 +1,201 @@
+"""Finds the columns of a table's text, second text and target, for every command."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.columns.guessing import Guesser, train_command, unclear
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.columns.names import DRAWN, GIVER
+from spebert_tf.data.columns.profiles import Profile, Role, profiles
+from spebert_tf.data.questions.base import Question
+from spebert_tf.data.questions.separators import key_of
+from spebert_tf.data.tables.cells import clean_text
+from spebert_tf.data.tables.hints import name_key
+from spebert_tf.data.tables.rows import Row, cell_text
+from spebert_tf.data.tables.table import Table
+
+_log = logging.getLogger(__name__)
+TextColumns = tuple[tuple[str, ...], ...]  # For each text, the names of the columns that it joins.
+BLANK = "blank"  # What `--missing_values` calls an empty cell.
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """What the caller needs from a table, and what training's file was like.
+
+    Attributes:
+        pair: whether a row has two texts. None leaves it to the columns.
+        kind: the kind of answer. `Question` itself is any kind, and None asks for no answer.
+        automatic: as in `train`, the contents decide which texts are joined or paired.
+        labels: those that a model has already.
+        partly_labelled: as on the labelling page, a blank cell is a row that nobody has read.
+        drawn: of a table that says which rows were drawn at random, True reads only those and
+            False only the others.
+    """
+
+    pair: bool | None = None
+    kind: type[Question] | None = None
+    label_column: str | None = None
+    answer_optional: bool = False
+    trained_on: TextColumns = ()
+    layout: FileLayout | None = None
+    separator: str | None = None
+    automatic: bool = False
+    labels: tuple[str, ...] = ()
+    partly_labelled: bool = False
+    drawn: bool | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """Positions from 0. Each of the one or two texts may join several columns."""
+
+    texts: tuple[tuple[int, ...], ...]
+    targets: tuple[int, ...] = ()  # Several are a column for each label.
+    separator: str | None = None  # Of several labels in a cell.
+    missing: tuple[str, ...] = ()  # The keys of `--missing_values`.
+    unused: tuple[str, ...] = ()  # The names of those that might have been meant.
+    giver: int | None = None  # Says who gave each answer.
+    drawn: int | None = None  # Says whether each row was drawn at random.
+
+    def texts_of(self, row: Row) -> tuple[str, ...]:
+        texts = []
+        for joined in self.texts:
+            cells = [cell_text(row.values[position]).strip() for position in joined]
+            texts.append(clean_text(" ".join([c for c in cells if c and not self._is_missing(c)])))
+        return tuple(texts)
+
+    def target_cells(self, row: Row) -> tuple[str, ...]:
+        cells = (cell_text(row.values[position]).strip() for position in self.targets)
+        return tuple("#N/A" if self._is_missing(cell) else cell for cell in cells)
+
+    def _is_missing(self, cell: str) -> bool:
+        return bool(self.missing) and key_of(cell) in set(self.missing) - {BLANK}
+
+    def text_names(self, table: Table) -> TextColumns:
+        if not table.has_header:
+            return ()
+        return tuple(tuple(table.columns[i] for i in joined) for joined in self.texts)
+
+    def describe(self, table: Table) -> str:
+        def names(positions: tuple[int, ...]) -> list[str]:
+            return [excerpt(table.columns[i]) for i in positions]
+
+        texts = zip(("text", "second text"), self.texts, strict=False)
+        roles = [f"{role} from {' + '.join(names(joined))}" for role, joined in texts]
+        if self.targets:
+            roles.append(f"target from {some(names(self.targets), 3)}")
+        return ", ".join(roles) + (f"; not used: {some(self.unused, 4)}" if self.unused else "")
+
+
+def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Columns:
+    """Goes by the flags, then training's columns, then the usual names, and last the contents."""
+    kind, layout = None if schema.kind and schema.kind.ranked else schema.kind, schema.layout
+    # Files often come sorted by label, so a guess at the target needs rows from all over.
+    guesses_answers = bool(kind and not (schema.label_column or schema.partly_labelled))
+    columns = profiles(table, whole=schema.automatic or guesses_answers)
+    needs_rows = schema.kind and not schema.answer_optional
+    if not columns or (needs_rows and not any(column.values for column in columns)):
+        raise SpebertError(f"{table.name} has no rows.")
+    may_pair = schema.pair is not False and (settings.text_pair_column or "").lower() != "none"
+    text = given_columns(table, "text_column", settings.text_column)
+    pair = given_columns(table, "text_pair_column", settings.text_pair_column) if may_pair else ()
+    in_place = layout if layout and _is_laid_out(table, columns, layout) else None
+    if not (text or pair):
+        names = schema.trained_on or (layout.text_names if layout else ())
+        trained = _texts_by_name(table, names) if may_pair or len(names) == 1 else []
+        text, pair, *_ = [
+            *map(tuple, trained or (in_place.text_positions if in_place else ())),
+            (),
+            (),
+        ]
+        pair = pair if may_pair else ()
+    try:
+        target = given_columns(table, "label_column", schema.label_column) if kind else ()
+    except SpebertError:
+        if schema.partly_labelled or not schema.answer_optional:
+            raise
+        target, kind = (), None
+    # A model's own answers are never its text, even where nobody asks for them.
+    gold = (
+        tuple(in_place.label_positions)
+        if in_place
+        else _by_name(table, layout.label_names if layout else ())
+    )
+    gold = () if {*gold} & {*text, *pair} else gold
+    if kind and layout and not target and 0 < len(gold) < len(layout.label_names):
+        absent = (excerpt(name) for name in layout.label_names if not _by_name(table, [name]))
+        raise unclear(table, f"it needs one column each for {some(absent)}")
+    target = target or (gold if kind else ())
+    if {*target} & {*text, *pair} or (kind and kind.numeric and len(target) > 1):
+        raise unclear(table, "--label_column must name one column that is not a text's")
+
+    giver, drawn = (next(iter(_by_name(table, [name])), None) for name in (GIVER, DRAWN))
+    taken = {*text, *pair, *target, *gold, giver, drawn}
+    free = [column for column in columns if column.position not in taken]
+    command = train_command(settings) if schema.automatic else ""
+    guesser = Guesser(
+        table,
+        free,
+        kind,
+        schema.automatic,
+        schema.answer_optional,
+        schema.partly_labelled,
+        may_pair,
+        command,
+    )
+    given = ([columns[position] for position in own] for own in (text, pair, target))
+    groups = guesser.complete(*given, needs_pair=bool(schema.pair))
+    text, pair, target = (tuple(column.position for column in own) for own in groups)
+    missing = tuple(filter(None, map(key_of, (settings.missing_values or "").split(","))))
+    missing = missing or tuple(layout.missing_values if layout else ())
+    unused = guesser.unused() if schema.automatic else ()
+    texts = (text, pair) if pair else (text,)
+    return Columns(texts, target, schema.separator, missing, unused, giver, drawn)
+
+
+def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]:
+    """The positions of the columns that a flag names or counts."""
+    if not value:
+        return ()
+    keys = [name_key(name) for name in table.columns]
+    positions = []
+    for name in [value] if value in table.columns else value.split(","):
+        matches = [i for i, column in enumerate(table.columns) if column == name]
+        matches = matches or [i for i, key in enumerate(keys) if key == name_key(name)]
+        if not matches and name.strip().isdecimal() and 1 <= int(name) <= len(keys):
+            matches = [int(name) - 1]
+        if len(matches) != 1:
+            problem = "names several columns" if matches else "is not a column"
+            hint = "" if matches else suggestion(name, table.columns)
+            raise unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
+        positions += matches
+    return tuple(positions)
+
+
+def _by_name(table: Table, names: Sequence[str]) -> tuple[int, ...]:
+    """Of those of the names that exactly one column has."""
+    keys = [name_key(name) for name in table.columns]
+    return tuple(keys.index(key) for key in map(name_key, names) if keys.count(key) == 1)
+
+
+def _texts_by_name(table: Table, names: Sequence[Sequence[str]]) -> list[tuple[int, ...]]:
+    texts = [_by_name(table, joined) for joined in names]
+    if list(map(len, texts)) == list(map(len, names)):
+        return texts
+    for joined in (some(map(repr, own)) for own in names if len(own) > 1):
+        _log.warning(
+            "Training joined the columns %s, which %s does not all have", joined, table.name
+        )
+    return []
+
+
+def _is_laid_out(table: Table, columns: Sequence[Profile], layout: FileLayout) -> bool:
+    """Whether a table without names to go by has its texts where training had them."""
+    if table.has_header or len(columns) != layout.width:
+        return False
+    prose = {column.position for column in columns if column.role is Role.PROSE}
+    return not prose or any(prose.intersection(own) for own in layout.text_positions)

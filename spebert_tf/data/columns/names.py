@@ -1,0 +1,37 @@
+"""The usual names of columns, as `name_key` spells them. The first outranks the rest."""
+
+_STEMS = ("text", "sentence", "sent", "question", "s")
+FIRST_TEXT = (*(stem + end for stem in _STEMS for end in "1a"), "premise")
+SECOND_TEXT = ("textpair", *(stem + end for stem in _STEMS for end in "2b"), "hypothesis")
+TEXT = (
+    "text", "texts", "sentence", "sentences", "review", "reviews", "reviewtext", "comment",
+    "comments", "content", "body", "message", "tweet", "document", "utterance", "phrase",
+    "feedback", "description", "question", "query", *FIRST_TEXT,
+)  # fmt: skip
+TITLE = ("title", "headline", "subject", "reviewtitle")
+QUESTION = ("question", "query", "anchor", "prompt", "questions")
+REPLY = ("answer", "answers", "response", "reply")
+ANSWER = (*REPLY, "passage", "document", "context", "positive", "sentence", "target")
+LABEL = (
+    "label", "labels", "class", "category", "sentiment", "polarity", "target", "intent", "topic",
+    "tag", "goldlabel", "isduplicate", "isparaphrase", "y",
+)  # fmt: skip
+LABEL_SET = ("labels", "tags", "categories", "classes", "topics", "genres", "emotions", "intents")
+SIMILARITY = ("score", "scores", "similarity", "relatedness", "relatednessscore")
+SCORE = (*SIMILARITY, "rating", "stars")
+ID = ("id", "idx", "index", "row", "pairid", "unnamed0")
+# Those that are sure enough to reveal a header.
+USUAL = {*TEXT, *SECOND_TEXT, *LABEL, *SCORE, *ID} - {"y", "sa", "sb"}
+
+# Single words of a name, as in "airline_sentiment".
+LABEL_WORDS = {*LABEL, *LABEL_SET, "emotion", "genre", "stance"}
+CODE_WORDS = {"code", "codes", "id", "sku", "zip", "zipcode", "postcode", "naics", "sic", "icd"}
+QUANTITY_WORDS = {
+    *SCORE, "target", "y", "age", "amount", "cost", "count", "days", "duration", "hours", "length",
+    "likes", "minutes", "percent", "points", "price", "quantity", "salary", "total", "value",
+    "votes", "weight", "year", "years",
+}  # fmt: skip
+
+
+# The columns in which a labelling project, and its download, say where each answer comes from.
+GIVER, DRAWN = "label_source", "drawn_at_random"

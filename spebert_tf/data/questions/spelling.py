@@ -1,0 +1,74 @@
+"""How people spell labels, and no answer at all."""
+
+import ast
+import functools
+import json
+import re
+import unicodedata
+
+from spebert_tf.data.tables.cells import clean_text, parse_number
+
+_MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
+_MARKS |= dict.fromkeys(("false", "no", "n"), False)
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_TAG = r"""</?[a-zA-Z][\w:]*+(?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))*+\s*+/?>"""
+_BLANK = re.compile(
+    rf"(?:[\s\0-\x1f\u200b-\u200f\u2060\ufeff._\u2010-\u2015\u2026-]|&(?:nbsp|#160|#x[aA]0);|{_TAG})*+"
+)
+
+
+def is_blank(text: str) -> bool:
+    """Whether a text holds only spaces, HTML tags, or the dash or dots that mean "no answer"."""
+    return bool(_BLANK.fullmatch(text))
+
+
+def parse_mark(text: str) -> bool | None:
+    """Whether a cell of a column for each label is ticked. None if it is no such cell."""
+    number = parse_number(text)
+    return bool(number) if number in (0, 1) else _MARKS.get(text.strip().casefold())
+
+
+def label_spelling(text: str) -> str:
+    """A label without stray spaces, and a whole number without its `.0`."""
+    text = " ".join(clean_text(text).split())
+    whole = re.fullmatch(r"\+?(-?\d+)(\.0+|,00?)", text)
+    return whole[1] if whole else text
+
+
+def label_key(label: object) -> str:
+    """What the spellings of one label share."""
+    return unicodedata.normalize("NFC", str(label)).translate(_FULL_WIDTH).casefold()
+
+
+def list_items(text: str) -> list[str] | None:
+    """The labels of a cell that a program printed as a list, or None if it is no list.
+
+    That is JSON, a Python list, tuple or set, a NumPy array, Label Studio's `{"choices": ["a"]}`,
+    or spaCy's `{"a": 1.0, "b": 0.0}`.
+    """
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        return None
+    if re.fullmatch(r"\[('[^']*'\s+)+'[^']*'\]", text):  # Python would join these strings.
+        return re.findall("'([^']*)'", text)
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            items = parse(text)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            continue
+        if isinstance(items, dict) and all(value in (0, 1) for value in items.values()):
+            items = [label for label, value in items.items() if value]
+        elif isinstance(items, dict) and len(items) == 1:
+            (items,) = items.values()
+        kinds = (str, int, float) if isinstance(items, list) else (str,)  # "(0, 5)" is a range.
+        if isinstance(items, list | tuple | set) and all(isinstance(i, kinds) for i in items):
+            return list(map(str, items))
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def spelled_as(labels: tuple[str, ...], typed: str) -> str:
+    """A label that a user typed, as one of `labels` spells it if any does."""
+    label = typed if typed in labels else label_spelling(typed)
+    same = (own for own in labels if label_key(own) == label_key(label))
+    return label if label in labels else next(same, label)

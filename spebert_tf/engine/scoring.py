@@ -1,0 +1,112 @@
+"""Runs a model over records and scores the result."""
+
+import numpy as np
+
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.progress import progress_bar
+from spebert_tf.engine.devices import Devices
+from spebert_tf.engine.records.reader import RecordFile
+from spebert_tf.engine.tensorboard import Summaries, spelled
+from spebert_tf.models.keras.dropout import Dropout
+from spebert_tf.models.keras.heads import Head
+from spebert_tf.models.keras.model import BatchEmbedder, SentenceModel
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.text.parts.names import PARTS
+
+_ROWS_AT_ONCE = 1024
+_SAMPLES = 12
+
+
+class Scorer:
+    """Uses the model's current weights. Every worker must make the same calls."""
+
+    def __init__(
+        self, model: SentenceModel, devices: Devices, summaries: Summaries, batch_size: int | None
+    ) -> None:
+        self.model = model
+        self.embedder = BatchEmbedder(model, batch_size)
+        self.summaries = summaries
+        self._devices = devices
+
+    def embed(self, records: RecordFile, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Vectors, [rows * sequences, size], and gates. Each worker encodes some of the rows."""
+        workers, index = self._devices.cluster
+        size, sequences = self.model.spec.embedding_size, len(records.sequences([0]))
+        parts = []
+        with progress_bar("Evaluating", len(rows), "rows") as bar:
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                chunk = rows[start : start + _ROWS_AT_ONCE]
+                own = self.embedder(records.sequences(chunk[index::workers]))
+                both = np.zeros((len(chunk), sequences, size + 1), np.float32)
+                both[index::workers] = np.column_stack([own.vectors, own.gates]).reshape(
+                    -1, sequences, size + 1
+                )
+                parts.append(self._devices.sum_over_workers(both).reshape(-1, size + 1))
+                bar.update(len(chunk))
+        whole = np.concatenate(parts)
+        if not np.isfinite(whole[:, :size]).all():
+            raise _diverged()
+        return whole[:, :size], whole[:, size]
+
+    def evaluate(self, head: str, records: RecordFile, rows: np.ndarray) -> Outputs:
+        return evaluate_vectors(self.model.heads[head], records, rows, *self.embed(records, rows))
+
+    def report(
+        self,
+        head: str,
+        records: RecordFile,
+        rows: np.ndarray,
+        *,
+        title: str,
+        step: int,
+        keep_vectors: bool = False,
+    ) -> Outputs:
+        """Evaluates, and shows the result and a few samples in TensorBoard under `title`."""
+        vectors, gates = self.embed(records, rows)
+        evaluation = evaluate_vectors(self.model.heads[head], records, rows, vectors, gates)
+        if keep_vectors:
+            evaluation = evaluation.replace(vectors=np.reshape(vectors, (len(rows), -1)))
+        self.summaries.evaluation(title, evaluation, step)
+        sequences, count = records.sequences(rows[:_SAMPLES]), self.model.heads[head].sequences
+        masks = self.embedder(sequences).masks
+        texts = [
+            spelled(s, self.model.vocabulary, m) for s, m in zip(sequences, masks, strict=True)
+        ]
+        joined = [" / ".join(texts[i : i + count]) for i in range(0, len(texts), count)]
+        answers = (
+            map(str, evaluation.head.question.spell(values[:_SAMPLES], 2))
+            for values in (evaluation.gold, evaluation.predicted)
+        )
+        self.summaries.samples(title, list(zip(joined, *answers, strict=True)), step)
+        if learned := learned_part_weights(self.model):
+            self.summaries.part_weights(learned, step)
+        return evaluation
+
+
+def evaluate_vectors(
+    head: Head,
+    records: RecordFile,
+    rows: np.ndarray,
+    vectors: np.ndarray,
+    gates: np.ndarray | None = None,
+) -> Outputs:
+    """Scores rows whose embeddings, [rows * sequences, size], are at hand."""
+    logits = head.logits(vectors, Dropout())
+    if not np.isfinite(logits).all():
+        raise _diverged()
+    targets = records.targets[rows]
+    outputs, losses = head.scored(vectors, logits, np.nan_to_num(targets))
+    scored = Outputs.of(head.spec, outputs, ids=records.ids[rows], gold=targets, losses=losses)
+    return (
+        scored if gates is None else scored.replace(gates=gates.reshape(len(rows), -1).mean(axis=1))
+    )
+
+
+def learned_part_weights(model: SentenceModel) -> dict[str, float] | None:
+    if model.part_mask is None or model.spec.parts != "learned":
+        return None
+    return dict(zip(PARTS, model.part_mask.part_weights().numpy().tolist(), strict=True))
+
+
+def _diverged() -> SpebertError:
+    return SpebertError("The model's outputs are not numbers. Train with a lower --learning_rate.")

@@ -1,0 +1,89 @@
+"""What an export says about itself: its origin, its costs, and a call that works."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from spebert_tf import __version__
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.inference.export import costs
+from spebert_tf.inference.loading import predictor_for
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.runs.config import installed_versions
+
+_log = logging.getLogger(__name__)
+_LIBRARIES = ("tensorflow", "tensorflow-text", "onnx", "onnxruntime", "tokenizers")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    source: str | None = None  # A folder or a hub name.
+    eval_file: str | None = None
+
+    @property
+    def run(self) -> Path | None:
+        folder = Path(self.source or "")
+        if folder.name == "model" and not (folder / "model").is_dir():
+            folder = folder.parent
+        return folder if folder.is_absolute() and (folder / "model").is_dir() else None
+
+
+def description(
+    model: StoredModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
+) -> dict[str, Any]:
+    """`stages` are the model under its built-in tagger, then any form of it that loses more."""
+    return {
+        "source": origin.source,
+        "source_fingerprint": next(iter(stages.values())).fingerprint,
+        "default_head": head.name,
+        "max_seq_length": model.spec.max_seq_length,
+        "versions": {
+            "spebert_tf": __version__,
+            **installed_versions(_LIBRARIES),
+        },
+        "costs": _costs(model, head, origin, stages),
+    }
+
+
+def _costs(
+    model: StoredModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
+) -> list[dict[str, Any]]:
+    if len(stages) == 1 and not model.spec.needs_parts:
+        return []
+    try:
+        rows = costs.find_rows(origin.run, head, origin.eval_file)
+    except SpebertError as error:
+        if origin.eval_file:
+            raise
+        _log.warning("What this export costs was not measured; give --eval_file. %s", error)
+        return []
+    _log.info("Measuring what the export costs, on %s", rows.source)
+    with contextlib.ExitStack() as stack:
+        if model.spec.needs_parts:
+            try:
+                stages = {"parser": stack.enter_context(predictor_for(model, "auto")), **stages}
+            except SpebertError as error:
+                _log.warning("What the built-in tagger costs was not measured. %s", error)
+        return costs.measure(stages, head, rows)
+
+
+def write_readme(
+    folder: Path, template: str, model: StoredModel, head: HeadSpec, **more: object
+) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("spebert_tf.inference.export"),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    text = pages.get_template(f"{template}.md.jinja").render(
+        spec=model.spec, head=head, output="probabilities" if head.labels else "score", **more
+    )
+    files.write_text(folder / "README.md", text)

@@ -1,1 +1,0 @@
-"""The transformer that all families share, and BERT's padded reference over the same weights."""

@@ -1,0 +1,1 @@
+"""The two papers' recipes, and the experiments that fill their tables."""

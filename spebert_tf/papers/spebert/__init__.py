@@ -1,0 +1,1 @@
+"""SpeBERT: part pooling, fused with [CLS], on one task."""

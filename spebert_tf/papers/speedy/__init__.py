@@ -1,0 +1,1 @@
+"""Speedy SBERT: three tasks on one siamese encoder."""

@@ -1,0 +1,167 @@
+"""`spebert distill`, from top to bottom.
+
+1. Find the texts: the given ones, the teacher's training rows, and more made up from those.
+2. Ask the teacher for its outputs on them, and for its embedding of every token.
+3. Train the student, and calibrate it on texts that it did not learn.
+4. Write it as an ONNX export, and compare it with the teacher.
+"""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from spebert_tf.core import files
+from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.commands import TrainSettings
+from spebert_tf.data.lists import example_chunks
+from spebert_tf.inference import loading
+from spebert_tf.inference.backends.onnx import DESCRIPTION_FILE
+from spebert_tf.inference.export import checks, notes
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.learning.heads import Learner, logits_of
+from spebert_tf.models.hub.encoders import model_folder
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.recipes.distill import finishing, lessons
+from spebert_tf.recipes.distill.sources import Sources, find_sources
+
+_log = logging.getLogger(__name__)
+MAX_TEXTS = 50_000
+FEWEST_MAX_TEXTS = 100
+
+
+def distill(
+    model_dir: str | os.PathLike[str],
+    output_dir: str | os.PathLike[str],
+    texts: Iterable[str] | None = None,
+    *,
+    head: str | None = None,
+    eval_file: str | os.PathLike[str] | None = None,
+    max_texts: int = MAX_TEXTS,
+    seed: int = 42,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Trains a small, fast student on a model's outputs, and writes it as an ONNX export.
+
+    Args:
+        model_dir: the teacher: a run, its `model/`, an ONNX export or a classifier of the hub.
+        output_dir: the folder to write.
+        texts: unlabelled texts like those to come. By default only the teacher's training rows.
+        head: the task, if the model has several.
+        eval_file: labelled rows on which to compare the two. By default the run's test or dev rows.
+        max_texts: the most texts to take, at random, of `texts` and of the training rows.
+        seed: for the made-up texts and for training.
+        overwrite: replace an earlier export.
+
+    Returns:
+        What was lost and gained, as the folder's `export.json` has it under `distillation`.
+    """
+    source, folder = checked_folders(model_dir, output_dir, overwrite=overwrite)
+    with loading.load(source) as teacher:
+        return distill_from(
+            teacher,
+            checked_head(teacher, head),
+            texts,
+            notes.Origin(source, os.fspath(eval_file) if eval_file else None),
+            folder,
+            max_texts=max_texts,
+            seed=seed,
+        )
+
+
+def checked_folders(
+    model_dir: str | os.PathLike[str], output_dir: str | os.PathLike[str], *, overwrite: bool
+) -> tuple[str, Path]:
+    """The teacher as `loading.located` gives it, and a folder that may be written."""
+    source, folder = loading.located(os.fspath(model_dir)), Path(output_dir).expanduser()
+    if folder.resolve() == Path(source).resolve():
+        raise SpebertError("--output_dir would replace the teacher. Choose a new folder.")
+    checks.check_target(folder, overwrite, flag="output_dir")
+    if not loading.has_tensorflow():
+        raise SpebertError("Training a student needs the full install, with TensorFlow.")
+    return source, folder
+
+
+def checked_head(teacher: Predictor, name: str | None) -> HeadSpec:
+    head = teacher.spec.head(name)
+    if 1 not in head.arities:
+        raise SpebertError(
+            "A student reads one text, and this model compares two. Give a model that was trained "
+            "on single texts, or speed this one up: spebert export --format=onnx --quantize=int8."
+        )
+    return head
+
+
+def distill_from(
+    teacher: Predictor,
+    head: HeadSpec,
+    texts: Iterable[str] | None,
+    origin: notes.Origin,
+    folder: Path,
+    *,
+    max_texts: int,
+    seed: int,
+) -> dict[str, Any]:
+    """`folder` is what `checked_folders` gave."""
+    if max_texts < FEWEST_MAX_TEXTS:
+        raise SpebertError(f"--max_texts={max_texts} must be at least {FEWEST_MAX_TEXTS}.")
+    if texts is not None:
+        texts = (text for chunk in example_chunks(texts, (1,)) for (text,) in chunk)
+    sources = find_sources(origin.run, head, texts, origin.eval_file, max_texts)
+    with files.atomic(folder.absolute()) as scratch:
+        scratch.mkdir()  # A place that cannot be written is found before the work.
+        student, result = _taught(teacher, head, sources, seed % 2**31)
+        finishing.write_student(student, scratch)
+        notes.write_readme(scratch, "onnx", student, student.spec.heads[0], prompt="")
+        result["teacher"]["bytes"] = finishing.folder_bytes(model_folder(Path(origin.source or "")))
+        result["student"]["bytes"] = finishing.folder_bytes(scratch)
+        description = files.read_json(scratch / DESCRIPTION_FILE)
+        description |= notes.description(student, head, origin, {"the teacher": teacher})
+        files.write_json(scratch / DESCRIPTION_FILE, description | {"distillation": result})
+    if warning := finishing.warning(result):
+        _log.warning("%s", warning)
+    return result
+
+
+def _taught(
+    teacher: Predictor, head: HeadSpec, sources: Sources, seed: int
+) -> tuple[StoredModel, dict[str, Any]]:
+    """The finished student, and how it compares."""
+    from spebert_tf.engine.devices import Devices
+    from spebert_tf.recipes.distill.teaching import Tutor, student_spec
+
+    refits = sources.held_source == "folds"
+    total = len(sources.taught) + (len(sources.held) if refits else 0)
+    _log.info("Teaching on %s texts, and on more made up from them", f"{total:,}")
+    held, taught = (lessons.ask(teacher, head, rows) for rows in (sources.held, sources.taught))
+    taught = lessons.with_made_up(teacher, head, taught, total=total, seed=seed)
+    learner = Learner.for_gold(head.question, taught.targets)
+    tutor = Tutor(
+        student_spec(teacher.spec, head),
+        teacher.vocabulary.with_prompt(""),
+        learner,
+        lessons.token_vectors(teacher, taught.texts.tolist()),
+        Devices(TrainSettings(distribution_strategy="one_device")),
+        seed,
+    )
+    with tutor.devices.in_use():
+        model = finishing.with_references(tutor.teach(taught), taught)
+        vectors = finishing.embeddings(finishing.opened(model), held.texts)
+        by_head = logits_of(finishing.own_head(model), vectors)
+        # Toward the teacher's scale, on which its thresholds hold.
+        heads = learner.calibrate(by_head, learner.standardized(held.targets))
+        outputs = heads.outputs(by_head)
+        own_head = finishing.with_figures(
+            model, head, sources=sources, held=held, vectors=vectors, outputs=outputs
+        )
+        first = student = finishing.calibrated(model, heads, own_head)
+        if refits:  # Labelled rows are too few to lose, so a second student learns them all.
+            more = lessons.with_made_up(teacher, head, held, total=total, seed=seed)
+            taught = taught.followed_by(more)
+            model = finishing.with_references(tutor.teach(taught), taught)
+            student = finishing.calibrated(model, heads, own_head)
+    compared = student if sources.compared.keys().isdisjoint(sources.held) else first
+    counts = {"texts": total, "made_up": len(taught.texts) - total}
+    return student, counts | finishing.compare(teacher, finishing.opened(compared), head, sources)

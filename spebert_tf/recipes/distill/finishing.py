@@ -1,0 +1,168 @@
+"""Calibrates a student, writes it as an ONNX export, and compares it with its teacher."""
+
+import dataclasses
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spebert_tf.core import files
+from spebert_tf.inference import loading
+from spebert_tf.inference.backends import onnx as backend
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.learning.heads import CalibratedHeads, weight_names
+from spebert_tf.learning.linear import Linear
+from spebert_tf.models.onnx.model import write_graphs
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.folder import write_folder, write_references
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.recipes.distill.lessons import Lessons
+from spebert_tf.recipes.distill.sources import Sources
+from spebert_tf.trust import familiarity, held_out
+
+_MOST_REFERENCE_ROWS = 4096
+_LARGE_LOSS = 0.03
+_LOW_AGREEMENT = 0.8
+
+
+def write_student(model: StoredModel, folder: Path) -> None:
+    write_graphs(model, folder, model.spec.heads[0], int8=False)
+    write_references(folder, model.references)
+    write_folder(folder, model.spec, model.vocabulary, sorted(p.name for p in folder.iterdir()))
+    description = {"format_version": backend.FORMAT_VERSION, "quantize": "none"}
+    files.write_json(folder / backend.DESCRIPTION_FILE, description)
+
+
+def opened(model: StoredModel) -> Predictor:
+    """As it will be served, with its table in int8."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_student(model, Path(folder))
+        return loading.load(folder)
+
+
+def embeddings(student: Predictor, texts: np.ndarray) -> np.ndarray:
+    return Outputs.joined(student.infer(texts.tolist())).vectors
+
+
+def with_references(model: StoredModel, taught: Lessons) -> StoredModel:
+    """From the texts that the teacher finds familiar, so that stray ones stay unfamiliar."""
+    own = np.flatnonzero(taught.is_familiar)[:_MOST_REFERENCE_ROWS]
+    own = own if len(own) else np.arange(len(taught.texts))[:_MOST_REFERENCE_ROWS]
+    question = model.spec.heads[0].question
+    strata = question.strata(question.decode(taught.outputs[own]))
+    references = familiarity.references(embeddings(opened(model), taught.texts[own]), strata)
+    return dataclasses.replace(model, references=references)
+
+
+def own_head(model: StoredModel) -> list[Linear]:
+    """The one that trained with the student."""
+    return [Linear(*(model.weights[name] for name in weight_names(model.spec.heads[0].name)))]
+
+
+def calibrated(model: StoredModel, heads: CalibratedHeads, head: HeadSpec) -> StoredModel:
+    """With the calibration and the scale of numbers in its weights, and with this description."""
+    weights = {**model.weights, **heads.merged(own_head(model))}
+    spec = dataclasses.replace(model.spec, heads=(head,))
+    return StoredModel(
+        spec, model.vocabulary, weights, model.references if head.calibration else None
+    )
+
+
+def with_figures(
+    model: StoredModel,
+    teacher: HeadSpec,
+    *,
+    sources: Sources,
+    held: Lessons,
+    vectors: np.ndarray,
+    outputs: np.ndarray,
+) -> HeadSpec:
+    """The student's head, with what it may promise. `vectors` and `outputs` are of `held`."""
+    (head,) = model.spec.heads
+    assert model.references is not None
+    if sources.held_source != "teacher":
+        rows, gold = np.arange(len(outputs)), head.question.encode(list(sources.held.values()))
+    elif teacher.calibration:
+        rows = _like_the_teachers(teacher, held)
+        gold = _drawn_answers(teacher, held.outputs[rows])
+    else:  # Nobody has checked the teacher's probabilities.
+        return head
+    cosines = familiarity.nearest_cosines(vectors[rows], model.references)
+    scored, counted = Outputs.of(head, outputs[rows], gold=gold), np.arange(len(rows))
+    return held_out.after_training(
+        scored, counted=counted, cosines=cosines, source=sources.held_source
+    ).head
+
+
+def _like_the_teachers(teacher: HeadSpec, held: Lessons) -> np.ndarray:
+    """No more rows than the teacher's own evidence has, and no larger a share unfamiliar."""
+    assert teacher.calibration
+    share = teacher.familiarity.share if teacher.familiarity else 0
+    allowed = max(share * held.is_familiar.sum() / max(1 - share, 1e-6), 1)
+    kept = held.is_familiar | (np.cumsum(~held.is_familiar) <= allowed)
+    return np.flatnonzero(kept)[: teacher.calibration.rows]
+
+
+def _drawn_answers(teacher: HeadSpec, outputs: np.ndarray) -> np.ndarray:
+    """Stand-ins for the true answers, drawn as the calibrated teacher expects them to fall."""
+    random = np.random.default_rng(0)
+    if teacher.question.exclusive:
+        passed = outputs.cumsum(axis=1)[:, :-1] < random.random((len(outputs), 1))
+        return np.asarray(passed.sum(axis=1), np.float32)
+    if teacher.labels:
+        return (random.random(outputs.shape) < outputs).astype(np.float32)
+    assert teacher.calibration
+    reaches, shares = np.transpose(teacher.calibration.frontiers[0])
+    errors = np.interp(random.random(len(outputs)), shares, reaches)
+    return np.asarray(outputs + errors * random.choice([-1, 1], len(outputs)))
+
+
+def compare(
+    teacher: Predictor, student: Predictor, head: HeadSpec, sources: Sources
+) -> dict[str, Any]:
+    """A score is None where the rows have no true answers."""
+    question, metric, rows = (
+        head.question,
+        head.question.usual_metric(is_pair=False),
+        sources.compared,
+    )
+    gold = None if None in rows.values() else question.encode(list(rows.values()))
+    result: dict[str, Any] = {"rows": len(rows), "source": sources.compared_name, "metric": metric}
+    answers = []
+    for name, model in (("teacher", teacher), ("student", student)):
+        started = time.perf_counter()
+        outputs = model.values([(text,) for text in rows], head.name)
+        speed = len(rows) / (time.perf_counter() - started)
+        answers.append(question.decode(outputs))
+        score = None if gold is None else question.score(gold, answers[-1])[metric]
+        result[name] = {"score": score, "texts_per_second": round(speed)}
+    agreement = question.score(answers[0].astype(np.float64), answers[1])[question.agreement]
+    return result | {"agreement": agreement}
+
+
+def folder_bytes(folder: Path) -> int | None:
+    """None for a model of the hub."""
+    if not folder.is_absolute():
+        return None
+    return sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+
+
+def warning(comparison: Mapping[str, Any]) -> str | None:
+    """If the loss is large."""
+    teacher, student = (comparison[name]["score"] for name in ("teacher", "student"))
+    if teacher is None and comparison["agreement"] < _LOW_AGREEMENT:
+        loss = f"The student's agreement with its teacher is only {comparison['agreement']:.2f}."
+    elif teacher is not None and teacher - student > _LARGE_LOSS:
+        loss = (
+            f"The student's {comparison['metric']} is {teacher - student:.3f} below its teacher's."
+        )
+    else:
+        return None
+    return (
+        f"{loss} More unlabelled texts help. But it sees only words and pairs of words, so where "
+        "word order or context decides, use the teacher's int8 export."
+    )

@@ -1,0 +1,113 @@
+"""What the teacher makes of texts and of single tokens.
+
+Shapes: N texts, U units of output, E the size of the teacher's embedding.
+
+They show the student what each word does apart from the words that it happened to stand beside.
+"""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.core.arrays import unit
+from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.recipes.distill.sources import Rows
+from spebert_tf.text.features import Tokens
+
+_AT_ONCE = 1024
+_GOLD_SHARE = 0.5  # Of a target, where the true answer is known.
+_ENOUGH_TEXTS = 20_000  # Up to here, more are made up.
+_MOST_MADE_UP = 10  # For each given text.
+_MOST_MADE_UP_CHARACTERS = 1_000_000
+_MOST_TOKENS = 32_768  # Of a larger vocabulary, the others count only if the texts have them.
+_DROPPED = 0.3  # Of a text's words.
+
+
+class Lessons(NamedTuple):
+    texts: np.ndarray  # [N] strings.
+    outputs: np.ndarray  # The teacher's own.
+    targets: np.ndarray  # [N, U] Those, drawn toward any true answer.
+    vectors: np.ndarray  # [N, E], of length 1.
+    is_familiar: np.ndarray  # [N] Like the teacher's training rows, and not made up.
+
+    def followed_by(self, others: "Lessons") -> "Lessons":
+        return Lessons(*map(np.concatenate, zip(self, others, strict=True)))
+
+
+def ask(teacher: Predictor, head: HeadSpec, rows: Rows) -> Lessons:
+    parts: list[Outputs] = []
+    with progress_bar("Asking the teacher", len(rows), "texts") as bar:
+        for texts in chunks(rows, _AT_ONCE, lambda text: (text,)):
+            parts += teacher.infer(texts, head=head.name)
+            bar.update(len(texts))
+    inferred = Outputs.joined(parts)
+    targets = inferred.values.reshape(len(rows), -1).copy()
+    known = np.array([answer is not None for answer in rows.values()])
+    gold = head.question.encode([answer for answer in rows.values() if answer is not None])
+    targets[known] += _GOLD_SHARE * (head.question.targets(gold) - targets[known])
+    asked = np.array(list(rows), object)
+    return Lessons(asked, inferred.values, targets, unit(inferred.vectors), ~inferred.unfamiliar)
+
+
+def with_made_up(
+    teacher: Predictor, head: HeadSpec, given: Lessons, *, total: int, seed: int
+) -> Lessons:
+    """Adds these texts' share of the made-up ones, where there are `total` given texts."""
+    texts: list[str] = given.texts.tolist()
+    affordable = _MOST_MADE_UP_CHARACTERS * len(texts) / sum(map(len, texts))
+    count = min(_ENOUGH_TEXTS - total, _MOST_MADE_UP * total, affordable) * len(texts) / total
+    if not (made := made_up_texts(texts, int(count), seed)):
+        return given
+    lessons = ask(teacher, head, dict.fromkeys(made))
+    return given.followed_by(lessons._replace(is_familiar=np.zeros(len(made), bool)))
+
+
+def token_vectors(teacher: Predictor, texts: Sequence[str]) -> np.ndarray:
+    """[vocabulary, E]: the teacher's embedding of each token alone, as in model2vec, or zeros."""
+    vocabulary, spec = teacher.vocabulary, teacher.spec
+    wanted = set(range(min(vocabulary.size, _MOST_TOKENS)))
+    if vocabulary.size > _MOST_TOKENS:
+        wanted.update(index for ids in vocabulary.ids(texts) for index in ids)
+    vectors = np.zeros((spec.encoder.vocab_size, spec.embedding_size), np.float32)
+    first, last = vocabulary.cls_id, vocabulary.sep_id
+    with progress_bar("Embedding the vocabulary", len(wanted), "tokens") as bar:
+        for ids in chunks(sorted(wanted), _AT_ONCE, lambda _: ()):
+            sequences = [Tokens([first, index, last], [0] * 3, [0] * 3) for index in ids]
+            vectors[ids] = unit(teacher.backend.embed(sequences).vectors)
+            bar.update(len(ids))
+    return vectors
+
+
+def made_up_texts(texts: Sequence[str], count: int, seed: int) -> list[str]:
+    """Up to `count` texts, each unlike the others and the given ones."""
+    draw = random.Random(seed)
+    ways = (_span, _thinned, _spliced)
+    made: dict[str, None] = {}
+    for number in range(count):
+        first, second = draw.choice(texts), draw.choice(texts)
+        space = " " if " " in first else ""  # Without spaces, characters stand for words.
+        words = (text.split() if space else list(text) for text in (first, second))
+        made[space.join(ways[number % len(ways)](draw, *words))] = None
+    given = {"", *texts}
+    return [text for text in made if text not in given]
+
+
+def _span(draw: random.Random, words: list[str], _: list[str]) -> list[str]:
+    length = draw.randint(min(2, len(words)), len(words))
+    start = draw.randint(0, len(words) - length)
+    return words[start : start + length]
+
+
+def _thinned(draw: random.Random, words: list[str], _: list[str]) -> list[str]:
+    return [word for word in words if draw.random() > _DROPPED]
+
+
+def _spliced(draw: random.Random, words: list[str], others: list[str]) -> list[str]:
+    """The start of one text, and the end of another."""
+    share = draw.uniform(0.2, 0.8)
+    return words[: round(share * len(words))] + others[round(share * len(others)) :]

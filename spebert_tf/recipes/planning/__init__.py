@@ -1,1 +1,0 @@
-"""Settings to a checked plan. What can be refused without TensorFlow is refused here."""

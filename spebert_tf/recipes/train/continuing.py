@@ -1,0 +1,123 @@
+"""What a run keeps of a trained one or of a hub classifier, and the head that it starts from."""
+
+import dataclasses
+import logging
+
+import numpy as np
+
+from spebert_tf.core.errors import excerpt, some
+from spebert_tf.core.settings.commands import TrainSettings
+from spebert_tf.data import conforming
+from spebert_tf.data.examples import Dataset
+from spebert_tf.data.questions.base import Question
+from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.learning.heads import Learner
+from spebert_tf.learning.linear import Linear
+from spebert_tf.models.hub.encoders import Encoder
+from spebert_tf.models.stored.model import weight_shapes
+from spebert_tf.models.stored.spec import HeadSpec, ModelSpec, sentence_spec
+from spebert_tf.models.stored.trained import head_weights, trained_spec
+
+_log = logging.getLogger(__name__)
+_PROTOTYPE_REACH = 8.0  # Of a logit, at the start.
+_MANY_LABELS = 50
+_LINEAR_HEADS = ("softmax", "sigmoid", "regression", "cosine_regression")
+
+
+def starting_spec(encoder: Encoder, data: Dataset) -> ModelSpec:
+    """A hub classifier keeps its head's pooling only for its own task, or for pairs like its own.
+
+    Otherwise it is mean-pooled, as any plain encoder is.
+    """
+    reads_alike = data.is_pair and encoder.classifier and encoder.classifier.is_pair
+    goes_on = reads_alike or earlier_head(encoder, data.question, is_pair=data.is_pair)
+    return (trained_spec(encoder) if goes_on else None) or sentence_spec(encoder)
+
+
+def pair_encoding(settings: TrainSettings, encoder: Encoder | None) -> str:
+    """A trained pair model goes on reading pairs in its own way."""
+    spec = trained_spec(encoder) if encoder else None
+    if settings.pair_encoding != "auto" or not spec or not all(h.is_pair for h in spec.heads):
+        return settings.pair_encoding
+    return "siamese" if spec.pair_encoding == "separate" else "auto"
+
+
+def earlier_head(encoder: Encoder, question: Question, *, is_pair: bool) -> HeadSpec | None:
+    """The trained run's head for the same task: the same kind of answer, and a shared label."""
+    spec, keys = trained_spec(encoder), set(map(label_key, question.labels))
+    # A head that shares its work with n-grams is of no use without them.
+    for head in spec.heads if spec and not spec.windows else ():
+        if encoder.classifier and 1 + is_pair not in head.arities:
+            continue
+        same_labels = not keys or keys.intersection(map(label_key, head.labels))
+        if type(head.question) is type(question) and head.kind in _LINEAR_HEADS and same_labels:
+            return head
+    return None
+
+
+def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
+    """The earlier labels stay, in their order and spelling, and new ones follow."""
+    head = earlier_head(encoder, data.question, is_pair=data.is_pair)
+    if not head or not head.labels:
+        return data
+    known = set(map(label_key, head.labels))
+    labels = (*head.labels, *(n for n in data.question.labels if label_key(n) not in known))
+    if absent := known.difference(map(label_key, data.question.labels)):
+        _log.warning(
+            "The new file has no rows of %s. Training makes the model forget them, so add some.",
+            some(excerpt(label) for label in head.labels if label_key(label) in absent),
+        )
+    splits = {name: conforming.respelled(s, labels, s.layout) for name, s in data.splits.items()}
+    return dataclasses.replace(data, splits=splits, question=type(data.question)(labels))
+
+
+def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
+    """The earlier head's weights, if they fit the new model. It says what was kept."""
+    (head,) = spec.heads
+    shape = weight_shapes(spec).get(f"heads.{head.name}.weight")
+    if not (shape and (trained := trained_spec(encoder))):
+        return None
+    earlier, kept = earlier_head(encoder, head.question, is_pair=head.is_pair), None
+    if earlier and earlier.kind == head.kind and 1 + head.is_pair in earlier.arities:
+        kept = Linear(*head_weights(encoder, trained, earlier).values())
+    if kept is None or kept.weights.shape[1] != shape[1]:
+        _log.info("Kept the encoder of %s. Its head is for another task, or pooling", encoder.name)
+        return None
+    new = head.labels[len(kept.bias) :]
+    _log.info(
+        "Kept the encoder and the head of %s%s. Rows that it has seen flatter the held-out scores",
+        encoder.name, f", and added the labels {some(map(excerpt, new))}" if new else "",
+    )  # fmt: skip
+    return kept
+
+
+def first_head(
+    learner: Learner,
+    features: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    *,
+    kept: Linear | None,
+    noise: np.ndarray | float = 0.0,
+) -> Linear:
+    """On the learner's scale. `noise` is a new layer's random weights."""
+    if learner.question.numeric:
+        return learner.from_own_scale(kept) if kept else learner.fit(features, targets, weights)[0]
+    start = noise + _prototypes(features, targets)
+    prior = learner.question.prior_logits(targets * weights[:, None])
+    head = Linear(start, prior - start @ features.mean(axis=0))
+    if kept:
+        head.weights[: len(kept.bias)], head.bias[: len(kept.bias)] = kept
+    return head
+
+
+def _prototypes(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Points each label's weights at the mean of its rows.
+
+    With many labels, each gets too few steps to find that direction. With few, a good start leaves
+    the encoder less to learn from, and ends worse.
+    """
+    toward = targets.T @ (features - features.mean(axis=0))
+    toward /= np.maximum(np.linalg.norm(toward, axis=1, keepdims=True), 1e-6)
+    reach = _PROTOTYPE_REACH * min(len(toward) / _MANY_LABELS, 1)
+    return np.asarray(toward * reach / np.linalg.norm(features, axis=1).mean())

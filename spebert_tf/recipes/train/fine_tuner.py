@@ -1,0 +1,195 @@
+"""Fine-tunes one Keras model again and again, each time from the pretrained weights."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.data.questions.base import LOWER_IS_BETTER, gain
+from spebert_tf.engine import objectives
+from spebert_tf.engine.checkpoints import Snapshot
+from spebert_tf.engine.objectives import Objective
+from spebert_tf.engine.scoring import Scorer
+from spebert_tf.engine.stages import Stage
+from spebert_tf.engine.tensorboard import Summaries
+from spebert_tf.engine.trainer import Trainer
+from spebert_tf.inference.embedder import Embedder
+from spebert_tf.learning.folds import Fold
+from spebert_tf.learning.heads import weight_names
+from spebert_tf.learning.linear import Linear
+from spebert_tf.models.keras import storage
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.spec import ModelSpec
+from spebert_tf.recipes import common
+from spebert_tf.recipes.train import continuing
+from spebert_tf.recipes.train.candidates import EmbeddedRows, name_examples
+from spebert_tf.recipes.train.choices import SAMPLED_ROWS
+from spebert_tf.recipes.train.plan import HEAD, TrainPlan, learning_rate_of, steps_for
+from spebert_tf.text.features import Featurizer, Tokens
+
+_HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
+_SMOOTHING = 0.1
+_HEAD_WEIGHTS = weight_names(HEAD)
+
+
+class Tuned(NamedTuple):
+    weights: Snapshot  # The encoder's.
+    head: Linear | None  # If one trained with it.
+
+
+class FineTuner:
+    """One model, its records and its optimiser.
+
+    Attributes:
+        pretrained: the encoder's first weights, without the embedding tables, which never change.
+        frozen: the rows as those weights embed them.
+        kept: the head of the run that this one continues.
+    """
+
+    def __init__(
+        self, plan: TrainPlan, spec: ModelSpec, trainer: Trainer, summaries: Summaries
+    ) -> None:
+        own = dataclasses.replace(plan, spec=spec)
+        self.model = common.pretrained_model(own, trainer.devices)
+        self.trainer = trainer
+        self._plan = plan
+        self._records = common.records_for(own, HEAD).splits
+        self._scorer = Scorer(self.model, trainer.devices, summaries, plan.settings.eval_batch_size)
+        self._places = {
+            example.texts: (name, row)
+            for name, split in reversed(list(plan.rows.data.splits.items()))
+            for row, example in enumerate(split.examples)
+        }
+        self._featurizer = Featurizer(plan.encoder.vocabulary, spec.max_seq_length, "joint", None)
+        frozen = self.model.embedding_table_names
+        weights = {k: w for k, w in self.model.named_weights().items() if k not in frozen}
+        self._head = {name: weights[name] for name in _HEAD_WEIGHTS if name in weights}
+        self._body = {name: weight for name, weight in weights.items() if name not in self._head}
+        self._stepper = trainer.encoder_stepper(weights, dict.fromkeys(self._head, _HEAD_SPEED))
+        self._noise = self._current_head().weights if self._head else 0.0
+        self.pretrained: Snapshot = {name: weight.get() for name, weight in self._body.items()}
+        self._loaded: Snapshot | None = self.pretrained
+        self.kept = continuing.kept_head(plan.encoder, spec)
+        seen = steps_for(plan.settings, len(plan.rows.every)) * plan.settings.train_batch_size
+        self._sample = plan.rows.sample(int(np.clip(seen / 3, *SAMPLED_ROWS)))
+        self.frozen = self.embedded(self.pretrained)
+
+    def first_head(self, trained: np.ndarray) -> Linear:
+        return self.frozen.first_head(
+            self._plan.learner, trained, kept=self.kept, noise=self._noise
+        )
+
+    def tune(self, name: str, fold: Fold, deadline: float | None) -> Tuned:
+        """Trains from the pretrained weights, or resumes."""
+        settings, contrastive = self._plan.settings, self._plan.choices.contrastive
+        if self._head:
+            first = self.first_head(fold.trained)
+            for weight, value in zip(self._head.values(), first, strict=True):
+                weight.set(value)
+        self._load(self.pretrained)
+        self._loaded = None
+        self._stepper.optimizer.reset()
+        metric, dev_score = str(settings.metric), functools.partial(self._dev_score, fold)
+        stage = Stage(
+            name,
+            [self._objective(fold.trained, contrastive=contrastive)],
+            batch_size=settings.train_batch_size,
+            epochs=settings.num_train_epochs,
+            learning_rate=learning_rate_of(self.model.spec, settings.learning_rate or 0.0),
+            seed=settings.seed,
+            max_steps=steps_for(settings, len(fold.trained)),
+            evaluate=dev_score if settings.watches_epochs else None,
+            metric=f"minus {metric}" if metric in LOWER_IS_BETTER else metric,
+            deadline=deadline,
+        )
+        self.trainer.train(stage, self._stepper)
+        weights = {name: weight.get() for name, weight in self._body.items()}
+        return Tuned(weights, self._current_head() if self._head and not contrastive else None)
+
+    def embedded(self, weights: Snapshot) -> EmbeddedRows:
+        """The rows as the encoder sees them with these weights."""
+        embedder = Embedder(functools.partial(self._embed, weights))
+        return EmbeddedRows(self.model.spec, self._plan.rows, embedder, self._sample)
+
+    def _embed(self, weights: Snapshot, examples: list[tuple[str, ...]]) -> np.ndarray:
+        """A row is read from its record, which has its sentence parts. A label's name has none."""
+        self._load(weights)
+        places = [self._places.get(example, ("", 0)) for example in examples]
+        vectors: dict[int, np.ndarray] = {}
+        for split in sorted({split for split, _ in places}):
+            own = [index for index, place in enumerate(places) if place[0] == split]
+            if split:
+                found = self._scorer.embed(
+                    self._records[split], np.array([places[i][1] for i in own])
+                )[0]
+            else:
+                found = self._scorer.embedder(self._tokens([examples[i] for i in own])).vectors
+            vectors.update(zip(own, found.reshape(len(own), -1, found.shape[-1]), strict=True))
+        return np.array([vectors[index] for index in range(len(examples))])
+
+    def _tokens(self, names: list[tuple[str, ...]]) -> list[Tokens]:
+        return [each.sequences[0] for each in self._featurizer.encode(names)]
+
+    def stored(self, weights: Snapshot, trained: np.ndarray) -> StoredModel:
+        """The model with these weights, and with a tagger fitted on `trained` if it needs one."""
+        self._load(weights)
+        common.prepare_to_save(
+            self._scorer,
+            self.trainer,
+            settings=self._plan.settings,
+            records=self._records["train"],
+            rows=trained,
+        )
+        return storage.stored_model(self.model)
+
+    def evaluator(self, model: StoredModel, step: int) -> Callable[[str, np.ndarray], Outputs]:
+        """Scores rows of a split in float32, as `model` will be served."""
+
+        @functools.cache
+        def scorer() -> Scorer:
+            return Scorer(
+                storage.keras_model(model),
+                self.trainer.devices,
+                self._scorer.summaries,
+                self._plan.settings.eval_batch_size,
+            )
+
+        return lambda split, rows: scorer().report(
+            HEAD, self._records[split], rows, title=split, step=step, keep_vectors=True
+        )
+
+    def _load(self, weights: Snapshot) -> None:
+        if weights is not self._loaded:
+            for name, weight in self._body.items():
+                weight.set(weights[name])
+            self._loaded = weights
+
+    def _current_head(self) -> Linear:
+        return Linear(*(weight.get() for weight in self._head.values()))
+
+    def _objective(self, rows: np.ndarray, *, contrastive: bool) -> Objective:
+        model, head, train = self.model, self.model.heads[HEAD], self._records["train"]
+        if contrastive:
+            objective = objectives.contrastive(
+                model, head, train, rows, self._tokens(name_examples(model.spec))
+            )
+        else:
+            targets = self._plan.learner.standardized(self._plan.rows.gold["train"])
+            objective = objectives.through_encoder(
+                model, head, train, rows, targets=targets, smoothing=_SMOOTHING
+            )
+        weights = np.zeros(len(train), np.float32)
+        weights[rows] = self._plan.rows.training_weights(rows)
+        return dataclasses.replace(objective, row_weights=weights)
+
+    def _dev_score(self, fold: Fold, step: int) -> float:
+        evaluation = self._scorer.evaluate(HEAD, self._records[fold.split], fold.held)
+        if self._head:
+            gold = self._plan.learner.standardized(self._plan.rows.gold[fold.split][fold.held])
+            evaluation = evaluation.replace(gold=gold)
+        self._scorer.summaries.scalars("epochs", evaluation.scores, step)
+        metric = str(self._plan.settings.metric)
+        return gain(metric, evaluation.scores[metric])

@@ -1,0 +1,171 @@
+"""What a `train` run leaves in its folder: the model, its scores and its report."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spebert_tf.apps.reports import errors
+from spebert_tf.apps.reports.report import Report
+from spebert_tf.data import examples
+from spebert_tf.data.examples import Dataset
+from spebert_tf.data.questions.base import Tuning
+from spebert_tf.inference.explaining import neighbours
+from spebert_tf.inference.loading import predictor_for
+from spebert_tf.learning.folds import ALWAYS_TRAINED
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
+from spebert_tf.recipes.train.plan import TrainPlan
+from spebert_tf.runs import results
+from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
+from spebert_tf.trust import familiarity, suspects
+from spebert_tf.trust.assessment import Assessment
+
+_log = logging.getLogger(__name__)
+
+_TITLES = {"cv": "cross-validation", "dev": "the dev rows", "test": "the test file"}
+_MOST_PROBED_ROWS = 20_000
+_CURVE_SHARES = (0.125, 0.25, 0.5, 1.0)
+_FEWEST_ON_THE_CURVE = 6
+
+
+class Outcome(NamedTuple):
+    model: StoredModel
+    held: Outputs  # With the saved head.
+    chosen: Candidate
+    tried: Sequence[Candidate]
+    frozen: EmbeddedRows  # It gives the learning curve.
+
+
+def save(plan: TrainPlan, folder: RunFolder, model: StoredModel, embedded: EmbeddedRows) -> None:
+    """Beside the model go training rows for explanations: one of each text that it has embedded."""
+    if not folder.writable:
+        return
+    model.save(folder.model)
+    if not model.spec.questions[0].ranked:
+        rows = embedded.sampled(plan.trained)
+        rows = rows[plan.rows.distinct("train", rows)]
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[: neighbours.MOST_ROWS])
+        examples = [plan.rows.data.splits["train"].examples[row] for row in rows]
+        neighbours.write_training_rows(folder.path, examples, embedded.vectors("train", rows))
+
+
+def score_and_report(
+    plan: TrainPlan,
+    outcome: Outcome,
+    evaluate: Callable[[str, np.ndarray], Outputs],
+    *,
+    folder: RunFolder,
+    step: int,
+) -> tuple[dict[str, Any], str]:
+    """Returns the metrics, and the held-out rows' name in them.
+
+    `evaluate` scores the saved model on rows of a split.
+    """
+    model, held, chosen, tried, frozen = outcome
+    rows, metric, folds = plan.rows, str(plan.settings.metric), chosen.folds
+    files = {
+        name: rows.labelled(name) for name in rows.gold if name not in ("train", folds[0].split)
+    }
+    files = {name: own for name, own in files.items() if len(own)}
+    held_name = "cv" if plan.refits or "dev" in files else "dev"
+    if held_name == "cv":
+        held = held.replace(
+            folds=np.repeat(np.arange(len(folds)) + 1, [len(f.held) for f in folds])
+        )
+    texts = rows.texts(*held_rows(folds))
+    assessed = {
+        held_name: Assessment(_TITLES[held_name], metric, texts, held, chose_thresholds=True)
+    }
+    for name, own in files.items():
+        scored = _with_familiarity(model, evaluate(name, own))
+        assessed[name] = Assessment(_TITLES[name], metric, rows.texts(name, own), scored)
+    scores = {
+        name: {"loss": each.rows.scores["loss"], **each.scores} for name, each in assessed.items()
+    }
+    if held_name == "cv":
+        scores["cv"]["folds"] = len(folds)
+    if not folder.writable:
+        return scores, held_name
+
+    for name, each in assessed.items():
+        results.write_examples(folder, name, [each.rows])
+    report = Report(
+        rows.data.name,
+        assessments=list(assessed.values()),
+        candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
+        reasons=_reasons(folder.path, model, assessed[held_name]),
+        frozen=not plan.settings.fine_tune,
+        **_repeats(rows.data),
+    )
+    # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
+    if chosen.heads and (held.head.labels or not held.head.is_pair):
+        every_row_held = plan.refits and len(folds) == plan.settings.num_folds
+        report = _with_probe(report, plan, frozen, every_row_held=every_row_held)
+    if report.suspects is not None:
+        suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
+    report.write(folder.path / REPORT_FILE)
+    results.write_metrics(folder, scores, step)
+    return scores, held_name
+
+
+def _with_familiarity(model: StoredModel, rows: Outputs) -> Outputs:
+    if model.references is None:
+        return rows
+    cosines = familiarity.nearest_cosines(rows.vectors, model.references)
+    return rows.replace(familiarity=familiarity.of(rows.head, rows.raw, cosines))
+
+
+def _reasons(run: Path, model: StoredModel, assessed: Assessment) -> dict[int, errors.Reasons]:
+    """On ONNX Runtime, whose graph the first `predict` then finds in the cache."""
+    lacks_tagger = model.spec.needs_parts and not model.spec.tagger_units
+    if lacks_tagger or assessed.question.ranked or not errors.worst(assessed):
+        return {}
+    kept = neighbours.TrainingRows.of_run(run)
+    with predictor_for(model, "builtin", on_tensorflow=False, training_rows=kept) as predictor:
+        return errors.reasons_for(predictor, assessed)
+
+
+def _repeats(data: Dataset) -> dict[str, Any]:
+    train = data.splits["train"].examples
+    conflicts = examples.conflicts(train) if data.question.labels else []
+    if conflicts:
+        _log.warning("%d texts repeat with different labels; see the report", len(conflicts))
+    test = data.splits["test"].examples if "test" in data.splits else ()
+    shared = examples.near_duplicates(train, test) if test else []
+    if shared:
+        _log.warning("%d test rows are training rows, or nearly; see the report", len(shared))
+    return {"conflicts": conflicts, "shared": shared}
+
+
+def _with_probe(
+    report: Report, plan: TrainPlan, frozen: EmbeddedRows, *, every_row_held: bool
+) -> Report:
+    """Adds the learning curve and the suspects, from a plain head on the frozen encoder."""
+    rows, held, curve = plan.rows, report.assessments[0], {}
+    own = np.intersect1d(frozen.sample, rows.sample(_MOST_PROBED_ROWS))
+    learner, fold_of = (
+        dataclasses.replace(plan.learner, ordinal=False),
+        rows.fold_of(3, plan.settings.data_seed)[own],
+    )
+    features, targets = frozen.features("train", own), learner.targets(rows.gold["train"][own])
+    scored = fold_of != ALWAYS_TRAINED
+    most, ones = len(own) - scored.sum() / len(np.unique(fold_of[scored])), np.ones(scored.sum())
+    for share in (s for s in _CURVE_SHARES if s * most >= _FEWEST_ON_THE_CURVE or s == 1):
+        values, head = (
+            learner.cross_validated(features, targets, fold_of, share=share),
+            held.rows.head,
+        )
+        if head.question.several:
+            tuning = Tuning(held.metric, targets[scored], values, ones, ones)
+            head = dataclasses.replace(head, thresholds=head.question.tuned_thresholds(tuning))
+        probed = rows.outputs(head, "train", own[scored], values)
+        curve[round(share * most)] = probed.scores[held.metric]
+    if not every_row_held:
+        held = Assessment("", held.metric, rows.texts("train", own[scored]), probed)
+    ranked = suspects.find_suspects(held) if head.labels else None
+    return dataclasses.replace(report, curve=curve, suspects=ranked)

@@ -1,0 +1,204 @@
+"""A run's rows as arrays, and which of them are held out to choose, calibrate and score."""
+
+import collections
+import dataclasses
+import logging
+import math
+import operator
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.core.settings.commands import TrainSettings
+from spebert_tf.data.examples import Dataset, Giver, first_of_each, words_of
+from spebert_tf.data.questions.base import is_labelled
+from spebert_tf.learning import folds
+from spebert_tf.learning.folds import ALWAYS_TRAINED, Fold
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.runs.config import FORMAT_VERSION
+
+_log = logging.getLogger(__name__)
+
+SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
+FEWEST_DEV_ROWS = 200
+_FOLDS = 3
+_MOST_HELD_OUT = 5000
+_ENOUGH_TEXTS = 600  # Held out, they give an accuracy to within four points.
+_ENOUGH_OF_A_LABEL = 20
+
+
+class HeldOut(NamedTuple):
+    num_folds: int
+    scored_folds: int  # How many of them are trained and scored.
+    dev_share: float  # 0 with folds, or with a dev file.
+
+
+def held_out_rows(settings: TrainSettings, data: Dataset) -> HeldOut:
+    rows = len(data.splits["train"].examples)
+    dev = data.splits["dev"].examples if "dev" in data.splits else ()
+    dev_rows = sum(example.answer is not None for example in dev)
+    keeps_all = settings.dev_share == 0 and not dev_rows
+    is_small = rows <= SMALL_FILE and dev_rows < FEWEST_DEV_ROWS
+    suits_folds = is_small and not settings.dev_share and not settings.watches_epochs
+    folds = settings.num_folds or (_FOLDS if suits_folds else 1)
+    if (folds > 1 or keeps_all) and settings.watches_epochs:
+        raise SpebertError(
+            "--keep=best and --early_stopping_patience need a dev set, not folds. Give --dev_file "
+            "or a --dev_share."
+        )
+    if keeps_all and settings.num_folds == 1:
+        _log.warning(
+            "--num_folds=1 --dev_share=0 leaves no rows to calibrate on. One fold of %d is scored "
+            "first, and the model is then fitted on every row", _FOLDS,
+        )  # fmt: skip
+        return HeldOut(_FOLDS, 1, 0.0)
+    if folds > 1 or keeps_all:
+        folds = settings.num_folds or _FOLDS
+        is_costly = settings.fine_tune and not settings.num_folds
+        return HeldOut(folds, _folds_needed(data, folds) if is_costly else folds, 0.0)
+    share = settings.dev_share or round(min(0.1, _MOST_HELD_OUT / rows), 6)
+    if not dev_rows:
+        return HeldOut(1, 1, share)
+    if dev_rows >= min(FEWEST_DEV_ROWS, share * rows) or settings.dev_share == 0:
+        return HeldOut(1, 1, 0.0)
+    _log.warning(
+        "The %d dev rows are too few to calibrate on, so %.1f%% of the training rows are held out "
+        "for that, and the dev rows are only scored. --dev_share=0 calibrates on them anyway",
+        dev_rows, 100 * share,
+    )  # fmt: skip
+    return HeldOut(1, 1, share)
+
+
+def _folds_needed(data: Dataset, folds: int) -> int:
+    """The fewest that hold enough texts, and enough of every label. Each costs a fine-tuning."""
+    distinct = {example.key: example for example in data.splits["train"].examples}.values()
+    share = _ENOUGH_TEXTS / len(distinct)
+    if data.question.labels:
+        counts = collections.Counter(label for example in distinct for label in example.labels)
+        share = max(share, _ENOUGH_OF_A_LABEL / min(counts.values()))
+    return min(math.ceil(share * folds), folds)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Arrays are by split, and a row is an index into a split's examples.
+
+    Attributes:
+        groups: each row's first copy.
+        given_weights: of the training rows, where a program gave any.
+        balanced: whether each class has the same total weight.
+        pinned: whether each training row is kept out of every hold-out.
+    """
+
+    data: Dataset
+    gold: Mapping[str, np.ndarray]
+    groups: Mapping[str, np.ndarray]
+    given_weights: np.ndarray | None
+    balanced: bool
+    pinned: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        data: Dataset,
+        *,
+        given_weights: np.ndarray | None = None,
+        balanced: bool = False,
+        began_in_format: int = FORMAT_VERSION,
+    ) -> "Rows":
+        splits = data.splits.items()
+        gold = {name: data.question.encode([e.answer for e in s.examples]) for name, s in splits}
+        # A run that an earlier release began has finished some of the folds that it dealt then.
+        key = operator.attrgetter("key") if began_in_format >= 4 else words_of
+        groups = {name: first_of_each(map(key, split.examples)) for name, split in splits}
+        pinned = np.zeros(len(gold["train"]), bool)
+        if began_in_format >= 3 and data.question.labels:
+            pinned = folds.dominant(groups["train"], data.question.strata(gold["train"]))
+        pinned |= [example.giver is not Giver.PERSON for example in data.splits["train"].examples]
+        return cls(data, gold, groups, given_weights, balanced, pinned)
+
+    @property
+    def every(self) -> np.ndarray:
+        """The training rows."""
+        return np.arange(len(self.pinned))
+
+    def labelled(self, split: str) -> np.ndarray:
+        return np.flatnonzero(is_labelled(self.gold[split]))
+
+    def texts(self, split: str, rows: np.ndarray) -> list[tuple[str, ...]]:
+        examples = self.data.splits[split].examples
+        return [examples[row].texts for row in rows.tolist()]
+
+    def outputs(self, head: HeadSpec, split: str, rows: np.ndarray, values: np.ndarray) -> Outputs:
+        ids = np.array([self.data.splits[split].examples[row].id for row in rows.tolist()])
+        return Outputs.of(head, values, ids=ids, gold=self.gold[split][rows])
+
+    def distinct(self, split: str, rows: np.ndarray) -> np.ndarray:
+        """Indexes of `rows`: one for each text."""
+        return folds.one_of_each(self.groups[split][rows])
+
+    def sample(self, count: int) -> np.ndarray:
+        return np.sort(np.random.RandomState(0).permutation(len(self.pinned))[:count])
+
+    def class_weights(self, split: str, rows: np.ndarray) -> np.ndarray:
+        if not self.balanced:
+            return np.ones(len(rows), np.float32)
+        labels = self.gold[split][rows].astype(int)
+        weights = 1 / np.bincount(labels)[labels]
+        return np.asarray(weights / weights.mean(), np.float32)
+
+    def training_weights(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.class_weights("train", rows) * self._given("train", rows))
+
+    def evidence_weights(self, split: str, rows: np.ndarray) -> np.ndarray:
+        """Of held-out rows. The copies of a text share one row's weight."""
+        groups = self.groups[split][rows]
+        return np.asarray(self._given(split, rows) / np.bincount(groups)[groups], np.float32)
+
+    def _given(self, split: str, rows: np.ndarray) -> np.ndarray:
+        if self.given_weights is None or split != "train":
+            return np.ones(len(rows), np.float32)
+        return np.asarray(self.given_weights[rows], np.float32)
+
+    def fold_of(self, count: int, seed: int) -> np.ndarray:
+        """Each training row's fold, or `ALWAYS_TRAINED`."""
+        dealt = folds.deal(self.groups["train"], self._strata, count, seed)
+        return np.where(self.pinned, ALWAYS_TRAINED, dealt)
+
+    def folds(self, *, num_folds: int, dev_share: float, seed: int) -> list[Fold]:
+        """Those of cross-validation; or one, which holds out a share, or else the dev file."""
+        every = self.every
+        if num_folds > 1:
+            fold_of = self.fold_of(num_folds, seed)
+            return [
+                Fold(f"fold-{fold + 1}", every[fold_of != fold], "train", every[fold_of == fold])
+                for fold in np.unique(fold_of[fold_of != ALWAYS_TRAINED])
+            ]
+        if not dev_share:
+            return [Fold("train", every, "dev", self.labelled("dev"))]
+        free = every[~self.pinned]
+        groups = np.searchsorted(free, self.groups["train"][free])
+        held = free[folds.hold_out(groups, self._strata[free], dev_share, seed)]
+        return [Fold("train", np.setdiff1d(every, held), "train", held)]
+
+    @property
+    def _strata(self) -> np.ndarray:
+        return self.data.question.strata(self.gold["train"])
+
+    def warn_of_pinned(self) -> None:
+        examples = self.data.splits["train"].examples
+        stock = [
+            row
+            for row in np.flatnonzero(self.pinned).tolist()
+            if examples[row].giver is Giver.PERSON
+        ]
+        if stock:
+            firsts = np.unique(self.groups["train"][stock])
+            _log.warning(
+                "%s rows repeat %s, and are much of their label. The model learns them, but they "
+                "are left out of the scores, since no model can be tested on its own rows",
+                f"{len(stock):,}", some(excerpt(examples[i].texts[0]) for i in firsts),
+            )  # fmt: skip

@@ -1,1 +1,0 @@
-"""One frozen dataclass for each command, and the values that released runs assumed."""
