@@ -9,9 +9,11 @@ import signal
 import sys
 import typing
 from collections.abc import Sequence
+from pathlib import Path
 
 from spebert_tf import __version__
 from spebert_tf.cli import flags
+from spebert_tf.core import files
 from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, printable, suggestion
 from spebert_tf.core.processes import keep_threads_within_quota
 
@@ -114,7 +116,9 @@ def _dispatch(arguments: list[str]) -> None:
                 "--name=value."
             )
         keep_threads_within_quota()
-        module.run(settings, *([positional] if takes else []))
+        named = map(Path, positional if takes == "FILE" else ())
+        with files.as_private_as([*settings.input_paths(), *named]):
+            module.run(settings, *([positional] if takes else []))
 
 
 def _terminated(number: int, frame: object) -> None:

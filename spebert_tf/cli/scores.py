@@ -12,8 +12,6 @@ from spebert_tf.trust import assessment, promises
 if TYPE_CHECKING:
     from spebert_tf.papers.experiments.report import TableReport
 
-    pass
-
 _MOST_CLASSES = 50
 
 

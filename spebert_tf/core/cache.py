@@ -21,6 +21,15 @@ def home() -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def private(name: str) -> Path:
+    """A folder of the cache for what is made from users' texts. Only its owner may open it."""
+    folder = home() / name
+    with contextlib.suppress(OSError):  # Writing there will say what is wrong.
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    return folder
+
+
 @contextlib.contextmanager
 def building(path: Path) -> Iterator[None]:
     """Lets one process at a time build the cache entry `path`."""

@@ -6,8 +6,9 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -122,3 +123,35 @@ def file_sha256(path: Path) -> str:
 def fingerprint(value: object) -> str:
     """The SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def hidden_from(inputs: Iterable[Path]) -> int:
+    """The permissions of the group and of others, for each that may not read one of the inputs."""
+    mask = 0
+    for path in inputs:
+        with contextlib.suppress(OSError):
+            mode = path.stat().st_mode
+            if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+                mask |= (0 if mode & stat.S_IRGRP else 0o070) | (
+                    0 if mode & stat.S_IROTH else 0o007
+                )
+    return mask
+
+
+def keep_private(folder: Path, *, like: Iterable[Path]) -> None:
+    """Closes a folder that is to hold the inputs' texts to whoever may not read those."""
+    mode, mask = stat.S_IMODE(folder.stat().st_mode), hidden_from(like)
+    if mode & mask:
+        with contextlib.suppress(PermissionError):  # Its owner has chosen.
+            folder.chmod(mode & ~mask)
+
+
+@contextlib.contextmanager
+def as_private_as(inputs: Iterable[Path]) -> Iterator[None]:
+    """Whatever the process makes meanwhile is open only to those who may read the inputs."""
+    usual = os.umask(0o077)
+    os.umask(usual | hidden_from(inputs))
+    try:
+        yield
+    finally:
+        os.umask(usual)

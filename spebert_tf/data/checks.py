@@ -4,7 +4,7 @@ import collections
 import logging
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -106,15 +106,3 @@ def _hidden_label_sets(split: Split) -> None:
         finding = f"{len(groups):,} texts are repeated with different labels"
         remedy = "To learn all the labels of each, pass --problem_type=multi_label to `train`."
         _warn(split, [example for group in groups for example in group], finding, remedy)
-
-
-def shared_rows(splits: Mapping[str, Split]) -> None:
-    seen = {example.key for example in splits["train"].examples} if len(splits) > 1 else ()
-    for name, split in splits.items():
-        if name != "train" and (rows := [e for e in split.examples if e.key in seen]):
-            _warn(
-                split,
-                rows,
-                f"{len(rows)} {name} rows also occur in training",
-                "That flatters their score.",
-            )

@@ -103,10 +103,9 @@ def load_dataset(
         splits |= _with_hold_out(splits["train"], settings, question)
     splits["train"] = _sampled(splits["train"], settings, question)
     splits = {split: splits[split] for split in _SPLITS if split in splits}
-    checks.shared_rows(splits)
     guess = languages.detect_language if automatic else languages.chinese_or_english
     language = language or guess([example.texts for example in train.examples])
-    dataset = Dataset(name, splits, question, language, num_folds or 1)
+    dataset = Dataset(name, splits, question, language, num_folds or 1, bool(settings.task))
     if not automatic:
         sizes = (f"{split}: {len(own.examples):,} rows" for split, own in splits.items())
         _log.info("%s; %s", ", ".join(sizes), summary(dataset))
@@ -260,6 +259,8 @@ def read_labelled(
         drawn=drawn,
     )
     split = conforming.without_placeholders(read_split(source, settings, schema), question)
+    if all(example.answer is None and example.is_random for example in split.examples):
+        raise SpebertError(f"{split.table.name} has no labelled random rows. Do some spot checks.")
     if all(example.answer is None for example in split.examples):
         raise SpebertError(
             f"{split.table.name} is unlabelled: every {question.noun} is -1. Use `spebert predict`."

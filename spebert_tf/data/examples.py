@@ -87,6 +87,7 @@ class Dataset:
     question: Question
     language: str
     num_folds: int
+    is_benchmark: bool = False
 
     @property
     def is_pair(self) -> bool:

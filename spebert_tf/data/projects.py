@@ -127,6 +127,7 @@ class ProjectView:
     multi_label: bool
     chosen: list[ProjectRow]  # The distinct texts to train on. No score may come from them.
     sample: dict[int, ProjectRow]  # A uniform sample of the file's rows, by row from 1.
+    skipped: dict[int, str]  # The texts of the sample's rows that got no answer, by row.
     unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
 
     @property
@@ -150,6 +151,7 @@ class ProjectView:
             *(cells(row, Giver.PERSON) for row in self.chosen),
             *(cells(row, Giver.NAME) for row in self._names()),
             *(cells(row, Giver.PERSON, number) for number, row in self.sample.items()),
+            *([text, *blanks, "#N/A", "", True, number] for number, text in self.skipped.items()),
         ]
         columns = [*self.text_columns, "label", GIVER, DRAWN, "row"]
         return memory_table(str(self.folder), columns, rows)
@@ -207,6 +209,7 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
     held_out -= {each.key for each in stored.decisions if each.source == "chosen"}
     held_out |= {key for _, key in stored.sample}
     held_out |= {each.key for each in stored.decisions if each.source == "random"}
+    texts = {each.key: each.text for each in stored.decisions}
     sample = {row: answers[key] for row, key in stored.sample if key in answers}
     return ProjectView(
         Path(folder),
@@ -215,5 +218,6 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
         stored.settings.get("multi_label") or any(len(a.labels) > 1 for a in answers.values()),
         [answer for key, answer in answers.items() if key not in held_out],
         sample,
+        {row: texts[key] for row, key in stored.sample if key in texts and key not in answers},
         len(stored.sample) - len(sample),
     )

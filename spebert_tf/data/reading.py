@@ -78,6 +78,9 @@ def read_rows(
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
     if not kind.ranked:
         _mark_unlabelled(table, entries, kind, columns=columns, partly=schema.partly_labelled)
+    for entry in entries:  # People skip the hard rows, so a random one stays, without an answer.
+        if entry.example.is_random and not entry.cells and all(entry.example.texts):
+            entry.fault = None
     kept = [entry for entry in entries if schema.answer_optional or not entry.fault]
     (_log.debug if schema.partly_labelled else _log.info)(
         "Read %s: %s rows (%s); %s",
@@ -133,6 +136,15 @@ def _entries(
         entries.append(entry)
     if schema.drawn and columns.drawn is not None and not entries:
         raise SpebertError(f"{table.name} has no labelled random rows. Do some spot checks.")
+    if (
+        schema.drawn
+        and columns.drawn is None
+        and any(e.example.giver is Giver.GUESS for e in entries)
+    ):
+        raise SpebertError(
+            f"{table.name} has a model's guesses, and does not say which of people's labels are a "
+            "random sample. Give the labelling project's folder, or download the file again."
+        )
     return entries
 
 
@@ -254,7 +266,12 @@ def _with_targets(
                 f"{split.place(example)}: the {split.kind.noun} {shown} {error}."
                 + (f" To leave the row out, pass {' or '.join(flags)}." if flags else "")
             ) from None
-    if split.kind.several and not schema.answer_optional and _is_long_form(examples, rows):
+    if (
+        split.kind.several
+        and not schema.answer_optional
+        and not split.examples[0].is_random
+        and _is_long_form(examples, rows)
+    ):
         examples = _joined(split.table, examples)
     return split._replace(examples=examples, layout=dataclasses.replace(layout, decimal_mark=mark))
 

@@ -13,14 +13,15 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.examples import Example, first_of_each
-from spebert_tf.data.questions.base import Scores
+from spebert_tf.data.questions.base import Scores, is_labelled
 from spebert_tf.data.questions.spelling import spelled_as
 from spebert_tf.inference import evaluating, loading
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.learning.folds import one_of_each
+from spebert_tf.learning.folds import repeats
 from spebert_tf.models.hub import stored
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.folder import read_folder, write_folder
+from spebert_tf.models.stored.seen import SEEN_FILE, Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from spebert_tf.trust import familiarity, held_out, promises
@@ -28,7 +29,7 @@ from spebert_tf.trust import familiarity, held_out, promises
 _log = logging.getLogger(__name__)
 _FEWEST_TEXTS = 10
 _PRECISIONS = (0.8, *promises.USUAL_PRECISIONS)
-_NOT_COPIED = ("checkpoints", "tensorboard", ".*")
+_EXPORT_NOTES = ("export.json", "README.md")
 _WRITTEN = (stored.MODEL_FILE, stored.WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE)
 
 
@@ -54,7 +55,8 @@ def calibrate(
         overwrite: replace an earlier calibrated copy.
 
     Returns:
-        `examples`, the number of distinct texts, and the `accepted` and `promise` of `evaluate`.
+        `examples`, the number of distinct texts that it had not seen, and the `accepted` and
+        `promise` of `evaluate`.
     """
     source, folder = checked_folders(model_dir, output_dir, overwrite=overwrite)
     with loading.load(source) as predictor:
@@ -75,7 +77,7 @@ def checked_folders(
         raise SpebertError(f"--output_dir={folder} is a file. Choose a new folder.")
     if present := {path.name for path in folder.glob("*")}:
         expected = {*_WRITTEN, *(path.name for path in theirs.glob("*"))}
-        if not _is_calibrated(folder) or present - expected:
+        if not _is_calibrated(folder) or present - {*expected, SEEN_FILE}:
             raise SpebertError(f"--output_dir={folder} holds other files. Choose a new folder.")
         if not overwrite:
             raise SpebertError(f"--output_dir={folder} already holds a model. Pass --overwrite.")
@@ -109,32 +111,35 @@ def calibrate_on(
     if none_label is not None:
         familiarity.check_none_label(head, none_label, needs_rule=False)
         none_label = spelled_as(head.labels, none_label)
-    examples = evaluating.with_spelling(examples, none_label)
+    examples = evaluating.with_spelling(
+        evaluating.new_to(predictor, examples, tuned=True), none_label
+    )
     unseen = evaluating.unseen_labels(head, examples)
     _check_unseen(head, unseen, none_label, len(examples))
-    distinct = [examples[row] for row in one_of_each(first_of_each(e.key for e in examples))]
-    if len(distinct) < len(examples):
-        _log.info("%s rows repeat a text, and count once", f"{len(examples) - len(distinct):,}")
+    is_repeat = repeats(first_of_each(example.key for example in examples))
     question = dataclasses.replace(head.question, labels=(*head.labels, *unseen))
-    gold = question.encode([example.answer for example in distinct])
+    gold = question.encode([example.answer for example in examples])
     if question.several:
         gold = gold[:, : len(head.labels)]
-    with_label = np.sum(gold < len(head.labels)) if question.exclusive else len(gold)
+    has_label = gold < len(head.labels) if question.exclusive else is_labelled(gold)
+    with_label = int(np.sum(has_label & ~is_repeat))
     if with_label < _FEWEST_TEXTS:
         raise SpebertError(
             f"Calibrating takes at least {_FEWEST_TEXTS} distinct texts with one of the model's "
             f"answers, and the sample has {with_label}. Label about 200."
         )
-    inferred = predictor.infer([example.texts for example in distinct], head=head.name)
-    rows = Outputs.joined(inferred, vectors=False).replace(gold=gold)
-    if familiarity.seem_trained_on(rows.familiarity):
-        _log.warning(
-            "These texts are more familiar than new ones tend to be. If the model was trained on "
-            "them, no promise holds: give it a sample of new texts"
+    inferred = predictor.infer([example.texts for example in examples], head=head.name)
+    rows = Outputs.joined(inferred, vectors=False).replace(gold=gold, repeats=is_repeat)
+    if not predictor.seen.is_whole and familiarity.seem_trained_on(rows.familiarity[~is_repeat]):
+        raise SpebertError(
+            "These texts are more familiar than new ones tend to be, and this model does not "
+            "remember its training rows. Give a sample of new texts, or train the model again."
         )
     rows = held_out.on_traffic(rows, none_label=none_label)
     _write_copy(source, folder, rows.head)
-    return {"examples": len(gold)} | promises.scores(rows, _PRECISIONS, chose_thresholds=True)
+    return {"examples": int(np.sum(~is_repeat))} | promises.scores(
+        rows, _PRECISIONS, chose_thresholds=True
+    )
 
 
 def _check_unseen(
@@ -159,6 +164,8 @@ def _check_unseen(
 
 
 def _write_copy(source: str, folder: Path, head: HeadSpec) -> None:
+    """Of the model alone: the copy is for deployment, and a run's other files hold its texts."""
+
     def with_head(spec: ModelSpec) -> ModelSpec:
         heads = tuple(head if own.name == head.name else own for own in spec.heads)
         return dataclasses.replace(spec, heads=heads)
@@ -166,16 +173,16 @@ def _write_copy(source: str, folder: Path, head: HeadSpec) -> None:
     origin = Path(source)
     with files.atomic(folder.absolute()) as scratch:
         if origin.is_absolute() and (_model_in(origin) / stored.MODEL_FILE).is_file():
-            ignore = shutil.ignore_patterns(*_NOT_COPIED)
-            # The copy must be writable even if the model is not.
-            shutil.copytree(origin, scratch, ignore=ignore, copy_function=shutil.copyfile)
-            for own in (scratch, *scratch.rglob("*/")):
-                own.chmod(own.stat().st_mode | 0o700)
-            model = _model_in(scratch)
-            spec, vocabulary = read_folder(_model_in(origin))
-            names = stored.read_description(model).get("checksums", [stored.WEIGHTS_FILE])
-            others = [name for name in names if name not in (TOKENIZER_FILE, VOCAB_FILE)]
-            write_folder(model, with_head(spec), vocabulary, others)
+            model, copy = _model_in(origin), scratch / _model_in(origin).relative_to(origin)
+            copy.mkdir(parents=True)
+            spec, vocabulary = read_folder(model)
+            listed = stored.read_description(model).get("checksums", [stored.WEIGHTS_FILE])
+            names = [name for name in listed if name not in (TOKENIZER_FILE, VOCAB_FILE, SEEN_FILE)]
+            notes = [name for name in _EXPORT_NOTES if (model / name).is_file()]
+            for name in (*names, *notes):
+                shutil.copyfile(model / name, copy / name)
+            Seen.read(model).write(copy)
+            write_folder(copy, with_head(spec), vocabulary, [*names, SEEN_FILE])
         else:  # A classifier of the hub.
             opened = loading.open_model(source)
             dataclasses.replace(opened, spec=with_head(opened.spec)).save(scratch)

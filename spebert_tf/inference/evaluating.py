@@ -2,24 +2,26 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from spebert_tf.core.errors import excerpt, some
+from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.datasets import read_labelled
 from spebert_tf.data.examples import Example
 from spebert_tf.data.lists import table_of
 from spebert_tf.data.questions import match
-from spebert_tf.data.questions.base import Scores
+from spebert_tf.data.questions.base import Scores, is_labelled
 from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.answers import Policy
 from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.trust import promises, recall
 from spebert_tf.trust.assessment import Assessment
@@ -34,6 +36,9 @@ class Scorable(Protocol):
     def spec(self) -> ModelSpec: ...
 
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]: ...
+
+    @property
+    def seen(self) -> Seen: ...
 
     def encode(self, texts: Iterable[str]) -> np.ndarray: ...
 
@@ -67,7 +72,29 @@ def read_examples(
         label_separator=label_separator,
         drawn=drawn,
     )
-    return [example for example in split.examples if example.answer is not None]
+    return [
+        example for example in split.examples if example.answer is not None or example.is_random
+    ]
+
+
+def new_to(model: Scorable, examples: Sequence[Example], *, tuned: bool = False) -> list[Example]:
+    """Those that the model has not learnt, or with `tuned` has not seen in any way."""
+    is_seen = model.seen.has([example.texts for example in examples], tuned=tuned)
+    new = list(itertools.compress(examples, ~is_seen))
+    how = "trained or chosen on" if tuned else "trained on"
+    if all(example.answer is None for example in new):
+        raise SpebertError(
+            f"The model was {how} every one of these texts, so they cannot show how it does on new "
+            "ones. Label a random sample of texts that it has not seen."
+        )
+    if is_seen.any():
+        _log.warning(
+            "%s of %s rows are left out, since the model was %s their texts",
+            f"{is_seen.sum():,}",
+            f"{len(examples):,}",
+            how,
+        )
+    return new
 
 
 def unseen_labels(head: HeadSpec, examples: Sequence[Example]) -> dict[str, int]:
@@ -96,10 +123,15 @@ def assess(
     examples: Sequence[Example],
     title: str,
     policy: Policy = Policy(),  # noqa: B008
+    *,
+    held_out: bool = True,
 ) -> Assessment:
-    """Its scores also have `unseen_labels`, and what the policy asks for."""
+    """Its scores also have `unseen_labels`, and what the policy asks for.
+
+    Without `held_out`, the rows that the model has learnt are scored too.
+    """
     min_precision, none_label, min_recall, positive_label, _ = policy.checked(head)
-    examples = with_spelling(examples, none_label)
+    examples = with_spelling(new_to(predictor, examples) if held_out else examples, none_label)
     unseen = unseen_labels(head, examples)
     unseen.pop(none_label or "", None)
     if unseen:
@@ -126,12 +158,16 @@ def assess(
     if none_label is not None:
         none_id = scored.labels.index(none_label)
         _reject(outputs, rows, none_id)
-        more["familiarity_auroc"] = _auroc(rows.familiarity, gold != none_id)
+        more["familiarity_auroc"] = _auroc(
+            rows.familiarity[is_labelled(gold)], gold[is_labelled(gold)] != none_id
+        )
     if min_recall is not None:
         queue = recall.Queue(head, min_recall, positive_label)
         more["flagged"] = {"min_recall": min_recall} | queue.outcome(rows)
     precisions = (*promises.USUAL_PRECISIONS, *filter(None, [min_precision]))
-    widened = rows.replace(head=scored, values=outputs)
+    answered = is_labelled(gold)
+    widened = rows.replace(head=scored, values=outputs).take(answered)
+    texts = list(itertools.compress(texts, answered))
     return Assessment(title, metric, texts, widened, rows, precisions=precisions, more=more)
 
 

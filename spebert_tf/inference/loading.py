@@ -1,5 +1,6 @@
 """Opens a run, a model folder, an ONNX export or a sentence encoder."""
 
+import dataclasses
 import functools
 import hashlib
 import importlib.util
@@ -17,6 +18,7 @@ from spebert_tf.models.hub import encoders, presets
 from spebert_tf.models.hub.families import FAMILIES
 from spebert_tf.models.hub.stored import MODEL_FILE
 from spebert_tf.models.stored.folder import read_folder, read_references
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import ModelSpec, sentence_spec
 from spebert_tf.models.stored.trained import head_weights, trained_spec
 from spebert_tf.text.features import Featurizer
@@ -124,7 +126,15 @@ def _load_export(
         )
     featurizer = Featurizer(vocabulary, spec.max_seq_length, spec.pair_encoding, None)
     backend = OnnxBackend.of_export(folder, spec, batch_size)
-    return Predictor(spec, vocabulary, featurizer, backend, read_references(folder, spec), **origin)
+    return Predictor(
+        spec,
+        vocabulary,
+        featurizer,
+        backend,
+        read_references(folder, spec),
+        seen=Seen.read(folder),
+        **origin,
+    )
 
 
 def predictor_for(
@@ -166,7 +176,9 @@ def predictor_for(
         backend = OnnxBackend.of_weights(model, batch_size)
     featurizer = Featurizer(model.vocabulary, spec.max_seq_length, spec.pair_encoding, extractor)
     origin["reads_any_text"] = not (parses and extractor)
-    return Predictor(spec, model.vocabulary, featurizer, backend, model.references, **origin)
+    return Predictor(
+        spec, model.vocabulary, featurizer, backend, model.references, seen=model.seen, **origin
+    )
 
 
 def has_tensorflow() -> bool:
@@ -202,7 +214,7 @@ def open_model(name: str) -> "StoredModel":
     spec = trained_spec(encoder) or sentence_spec(encoder)
     model = pretrained_model(encoder, spec)
     weights = {**model.weights, **head_weights(encoder, spec, spec.heads[0])}
-    return StoredModel(spec, model.vocabulary, weights)
+    return dataclasses.replace(model, weights=weights)
 
 
 def pretrained_model(encoder: encoders.Encoder, spec: ModelSpec) -> "StoredModel":
@@ -219,7 +231,9 @@ def pretrained_model(encoder: encoders.Encoder, spec: ModelSpec) -> "StoredModel
         weights = pretrained.read_pretrained(
             encoder, spec.dense, needs_pooler=spec.pooling == "cls"
         )
-    return StoredModel(spec, encoder.vocabulary, dict(weights))
+    return StoredModel(
+        spec, encoder.vocabulary, dict(weights), seen=Seen.read(encoder.source.folder)
+    )
 
 
 def _encoder(name: str) -> encoders.Encoder:

@@ -18,6 +18,7 @@ from spebert_tf.inference.explaining.evidence import Inquiry, Model, Phrase, Tex
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.explaining.pooling import pooling_fields
 from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer, Tokens
@@ -55,6 +56,7 @@ class Predictor:
         backend: Backend,
         references: np.ndarray | None = None,
         *,
+        seen: Seen | None = None,
         training_rows: TrainingRows | None = None,
         reads_any_text: bool = True,
         reload: Callable[[str], "Predictor"] | None = None,
@@ -63,6 +65,7 @@ class Predictor:
         self.spec: Final = spec
         self.vocabulary: Final = vocabulary
         self.backend: Final = backend
+        self.seen: Final = seen or Seen()
         self.training_rows: Final = training_rows
         self._featurizer = featurizer
         self._references = references

@@ -47,7 +47,7 @@ def nearest(
 def _corpus_vectors(predictor: Predictor, corpus: Sequence[str]) -> np.ndarray:
     """Cached by model and texts, so that a change to either is never missed."""
     key = files.fingerprint([FORMAT_VERSION, predictor.fingerprint, list(corpus)])
-    path = cache.home() / "vectors" / f"{key[:32]}.npy"
+    path = cache.private("vectors") / f"{key[:32]}.npy"
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError):  # Not there yet, or cut short.

@@ -52,10 +52,12 @@ def hold_out(groups: np.ndarray, strata: np.ndarray, share: float, seed: int) ->
     return np.isin(groups, distinct[held if len(held) else kept[:1]])
 
 
-def one_of_each(groups: np.ndarray) -> np.ndarray:
-    """One row of each group of copies, since copies are no independent trials.
+def repeats(groups: np.ndarray) -> np.ndarray:
+    """True for all but one row of each group of copies.
 
-    It is drawn at random, because a file may be sorted by its labels.
+    That one is drawn at random, because a file may be sorted by its labels.
     """
     order = np.random.default_rng(0).permutation(len(groups))
-    return np.sort(order[np.unique(groups[order], return_index=True)[1]])
+    is_repeat = np.ones(len(groups), bool)
+    is_repeat[order[np.unique(groups[order], return_index=True)[1]]] = False
+    return is_repeat

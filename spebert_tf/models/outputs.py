@@ -23,8 +23,10 @@ class Outputs:
         familiarity: from 0 to 1.
         unreadable: a text is blank, or mostly unknown tokens.
         blank: a text is empty, or only markup or a dash: the row gets no prediction.
+        gold: NaN where a row was drawn, and got no answer. It counts against the model.
         gates: the weight of [CLS] in a weighted mean.
         ids: each row's place in its file, from 1.
+        repeats: another row has the same text, and stands for it among the distinct texts.
         folds: from 1, or 0 outside cross-validation.
     """
 
@@ -40,6 +42,7 @@ class Outputs:
     ids: np.ndarray
     gold: np.ndarray
     losses: np.ndarray
+    repeats: np.ndarray
     folds: np.ndarray
 
     @classmethod
@@ -47,7 +50,7 @@ class Outputs:
         rows = len(values)
         unknown = {
             **dict.fromkeys(("familiarity", "gates", "gold", "losses"), np.full(rows, np.nan)),
-            **dict.fromkeys(("unreadable", "blank", "truncated"), np.zeros(rows, bool)),
+            **dict.fromkeys(("unreadable", "blank", "truncated", "repeats"), np.zeros(rows, bool)),
             **dict.fromkeys(("ids", "folds"), np.zeros(rows, np.int64)),
             "vectors": np.empty((rows, 0), np.float32),
             "raw": values,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from spebert_tf.models.keras.model import SentenceModel
 from spebert_tf.models.keras.storage import load_pretrained
 from spebert_tf.models.stored.folder import read_references
 from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.seen import Seen, unseen_rows
 from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.recipes.plan import Plan
 from spebert_tf.runs.folder import RunFolder
@@ -28,17 +30,33 @@ from spebert_tf.trust import recalibration
 _log = logging.getLogger(__name__)
 
 
-def records_for(plan: Plan[Any], head: str) -> Records:
+def records_for(plan: Plan[Any], head: str, folder: Path | None = None) -> Records:
+    """From the cache, which later runs share, or else in a `folder` of their own."""
     if head not in plan.datasets:
         return Records(Path(plan.config.settings["records_dir"]))
-    return RecordWriter(
+    writer = RecordWriter(
         plan.datasets[head],
         plan.encoder.vocabulary,
         plan.extractor,
         max_seq_length=plan.settings.max_seq_length,
         padding=plan.settings.padding,
         pair_encoding=plan.spec.pair_encoding,
-    ).cached()
+    )
+    return writer.into(folder, overwrite=True) if folder else writer.cached()
+
+
+def scored_rows(plan: Plan[Any], head: str, split: str, records: RecordFile) -> np.ndarray:
+    """The labelled rows, without those of a user's file that the model has learnt.
+
+    A benchmark is scored as it was published.
+    """
+    rows, data = records.labelled_rows, plan.datasets.get(head)
+    if not data or data.is_benchmark:
+        return rows
+    seen = Seen.read(plan.encoder.source.folder)
+    if "train" in data.splits:
+        seen = seen.adding(example.texts for example in data.splits["train"].examples)
+    return unseen_rows(data.splits[split], rows, seen)
 
 
 def describe_records(records: Records, spec: ModelSpec) -> None:
@@ -105,13 +123,24 @@ def save_model(
     trainer: Trainer,
     folder: RunFolder,
     *,
-    settings: RunSettings,
+    plan: Plan[Any],
     records: RecordFile,
     rows: np.ndarray,
 ) -> None:
-    prepare_to_save(scorer, trainer, settings=settings, records=records, rows=rows)
+    prepare_to_save(scorer, trainer, settings=plan.settings, records=records, rows=rows)
     if folder.writable:
-        storage.save_model(scorer.model, folder.model)
+        seen = Seen.read(plan.encoder.source.folder)
+        seen = dataclasses.replace(seen, is_whole=seen.is_whole and bool(plan.datasets))
+        for data in plan.datasets.values():
+            dev = (
+                data.splits["dev"].examples
+                if plan.settings.keep == "best" and "dev" in data.splits
+                else ()
+            )
+            seen = seen.adding(
+                (e.texts for e in data.splits["train"].examples), (e.texts for e in dev)
+            )
+        dataclasses.replace(storage.stored_model(scorer.model), seen=seen).save(folder.model)
 
 
 def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -> dict[str, Any]:
@@ -127,9 +156,10 @@ def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -
 def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
     """Gives a finished run the tagger that it was trained without."""
     model = storage.load_model(folder.model, **_arithmetic(plan.settings))
-    references = read_references(folder.model, model.spec)
+    references, seen = read_references(folder.model, model.spec), Seen.read(folder.model)
     plan = dataclasses.replace(plan, spec=model.spec)
-    records = records_for(plan, plan.spec.heads[0].name).splits["train"]
+    scratch = tempfile.TemporaryDirectory()
+    records = records_for(plan, plan.spec.heads[0].name, Path(scratch.name)).splits["train"]
     tagging.fit_tagger(
         model,
         trainer,
@@ -138,5 +168,8 @@ def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
         examples_seen=len(records),
         settings=plan.settings,
     )
+    scratch.cleanup()
     if folder.writable:
-        dataclasses.replace(storage.stored_model(model), references=references).save(folder.model)
+        dataclasses.replace(storage.stored_model(model), references=references, seen=seen).save(
+            folder.model
+        )

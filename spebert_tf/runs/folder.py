@@ -21,6 +21,7 @@ METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 SUSPECTS_FILE = "suspect_labels.csv"
 TRAINING_ROWS_FILE = "training_rows.npz"
+RECORDS_FOLDER = "records.partial"  # Those of `train`, which hold its texts, until it ends.
 ESTIMATOR_MARK = ".estimator"  # In a run that the estimator's next fit may replace.
 METRICS = (
     "accuracy", "macro_f1", "micro_f1", "precision", "recall", "f1", "pearson", "spearman",
@@ -37,6 +38,7 @@ _OURS = (
     "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE, ESTIMATOR_MARK,
     TRAINING_ROWS_FILE,
     "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
+    "model/references.npy", "model/seen.npz", RECORDS_FOLDER,
     *_CHECKPOINTS, "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,
 )  # fmt: skip
 
@@ -81,6 +83,7 @@ class RunFolder:
 
     def remove_checkpoints(self) -> None:
         """Leaves whatever else a user has put there."""
+        files.remove(self.path / RECORDS_FOLDER)
         for ours in (p for name in _CHECKPOINTS for p in list(self.path.glob(name))):
             files.remove(ours)
         for place in (*self.checkpoints.glob("*"), self.checkpoints):
@@ -102,6 +105,8 @@ def claim(
     """Locks the folder, and starts it, resumes it or refuses it."""
     with _locked(path) if is_chief else contextlib.nullcontext():
         saved = read_config(path)
+        if is_chief:
+            files.keep_private(path, like=settings.input_paths())
         if (
             saved is None
             and is_chief

@@ -57,17 +57,22 @@ class LabelRule(Rule):
     @staticmethod
     def frontiers(rows: Outputs) -> list[Frontier]:
         scores, made, true = _scores(rows), _claims(rows), true_labels(rows)
+        repeats = np.broadcast_to(rows.repeats[:, None], made.shape)
         if rule := _open_rule(rows.head):
             # The sample's labels set the threshold of "none", so it may not choose the rows to
             # test. No score exceeds its familiarity, so a floor keeps those rows out just as well.
             limits: dict[str, Any] = {"floor": rule.threshold, "hopeful": _hopeful(rows)}
-            return [risk_control.precision_frontier(scores[made], true[made], **limits)]
+            return [
+                risk_control.precision_frontier(
+                    scores[made], true[made], repeats=repeats[made], **limits
+                )
+            ]
         made &= ~rows.fits_none[:, None]
-        groups = zip(scores.T, true.T, made.T, strict=True)
+        groups = zip(scores.T, true.T, repeats.T, made.T, strict=True)
         return [
-            risk_control.precision_frontier(own[tested], right[tested])
-            for own, right, tested in (
-                [(scores, true, made)] if rows.question.exclusive else groups
+            risk_control.precision_frontier(own[tested], right[tested], repeats=again[tested])
+            for own, right, again, tested in (
+                [(scores, true, repeats, made)] if rows.question.exclusive else groups
             )
         ]
 
@@ -138,7 +143,9 @@ class IntervalRule(Rule):
 
     @staticmethod
     def frontiers(rows: Outputs) -> list[Frontier]:
-        return [risk_control.coverage_frontier(np.abs(rows.gold - rows.values)[~rows.unreadable])]
+        own = rows.take(~rows.unreadable)
+        errors = np.nan_to_num(np.abs(own.gold - own.values), nan=np.inf)
+        return [risk_control.coverage_frontier(errors, repeats=own.repeats)]
 
     def fields(self, rows: Outputs) -> dict[str, list[Any]]:
         reach, has_one = float(self.limits[0]), self.is_supported

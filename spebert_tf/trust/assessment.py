@@ -18,7 +18,7 @@ class Assessment:
     metric: str  # The one to lead with.
     texts: Sequence[tuple[str, ...]]
     rows: Outputs
-    promised: Outputs | None = None  # The model's own, where `rows` have labels that it lacks.
+    promised: Outputs | None = None  # The model's own, with any random rows that got no answer.
     chose_thresholds: bool = False  # These rows gave the model its thresholds.
     precisions: Sequence[float] = promises.USUAL_PRECISIONS
     more: Scores = dataclasses.field(default_factory=dict)  # Other scores.
@@ -36,7 +36,12 @@ class Assessment:
             "examples": len(rows),
             **question.score_outputs(rows.gold, rows.values),
             "metric": self.metric,
-            "intervals": intervals(question, rows.gold, rows.predicted),
+            "intervals": intervals(
+                question,
+                rows.gold,
+                rows.predicted,
+                unanswered=len(self.promised or rows) - len(rows),
+            ),
             "baselines": {
                 name: max((each[name] for each in trivial), key=functools.partial(gain, name))
                 for name in question.metrics
@@ -49,9 +54,13 @@ class Assessment:
 
 
 def intervals(
-    question: Question, gold: np.ndarray, predicted: np.ndarray
+    question: Question, gold: np.ndarray, predicted: np.ndarray, *, unanswered: int = 0
 ) -> dict[str, list[float]]:
-    """95% intervals over rows: Wilson's for accuracy, and else the percentile bootstrap's."""
+    """95% intervals over rows: Wilson's for accuracy, and else the percentile bootstrap's.
+
+    People skip the hard rows, so an `unanswered` one counts as wrong for the low end, and as right
+    for the high end.
+    """
     import scipy.stats
 
     def scores(drawn: np.ndarray) -> np.ndarray:
@@ -69,10 +78,16 @@ def intervals(
             method="percentile",
             rng=np.random.default_rng(0),
         ).confidence_interval
+    if question.labels:
+        answered = len(rows) / (len(rows) + unanswered)
+        low, high = low * answered, 1 - (1 - high) * answered
     ends = dict(zip(question.metrics, np.column_stack([low, high]).tolist(), strict=True))
     if "accuracy" in ends:
-        test = scipy.stats.binomtest(int(np.sum(gold == predicted)), len(rows))
-        ends["accuracy"] = list(map(float, test.proportion_ci(method="wilson")))
+        hits = int(np.sum(gold == predicted))
+        tests = (
+            scipy.stats.binomtest(k, len(rows) + unanswered) for k in (hits, hits + unanswered)
+        )
+        ends["accuracy"] = [float(t.proportion_ci(method="wilson")[i]) for i, t in enumerate(tests)]
     return ends
 
 

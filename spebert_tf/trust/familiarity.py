@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from spebert_tf.core.arrays import sigmoid, unit_rows
+from spebert_tf.core.arrays import sigmoid, unit, unit_rows
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.questions.base import Question
 from spebert_tf.models.stored.calibration import FamiliarityRule
@@ -20,6 +20,7 @@ from spebert_tf.models.stored.spec import HeadSpec
 
 USUAL_THRESHOLD = 0.5  # Below it a text is unfamiliar, until `calibrate` moves it.
 _ROWS_OF_A_REFERENCE = 4
+_FEWEST_OF_A_REFERENCE = 3
 _MOST_REFERENCES = 512
 _MOST_ROWS = 4096
 _WEIGHT = 1.2  # Of one standard deviation of the held-out rows' cosines.
@@ -41,15 +42,23 @@ def references(vectors: np.ndarray, strata: np.ndarray) -> np.ndarray:
     kept = order[np.argsort(ranks, kind="stable")[:_MOST_ROWS]]  # Rare labels keep their rows.
     vectors, strata = unit_rows(vectors[kept]), strata[kept]
     size = max(_ROWS_OF_A_REFERENCE, len(kept) / _MOST_REFERENCES)
-    centres = []
+    groups: list[np.ndarray] = []
     for stratum in np.unique(strata):
         own = vectors[strata == stratum]
         clusters = np.zeros(len(own))
         if (count := round(len(own) / size)) > 1:
             tree = scipy.cluster.hierarchy.ward(own)
             clusters = scipy.cluster.hierarchy.fcluster(tree, count, "maxclust")
-        centres += [own[clusters == cluster].mean(axis=0) for cluster in np.unique(clusters)]
-    return unit_rows(np.array(centres))
+        groups += [own[clusters == cluster] for cluster in np.unique(clusters)]
+    # A text can be recovered from its embedding, so a small group joins the nearest other one.
+    centres = unit_rows(np.array([group.mean(axis=0) for group in groups]))
+    while len(groups) > 1 and min(map(len, groups)) < _FEWEST_OF_A_REFERENCE:
+        small = int(np.argmin(list(map(len, groups))))
+        rows, centre, centres = groups.pop(small), centres[small], np.delete(centres, small, axis=0)
+        nearest = int((centres @ centre).argmax())
+        groups[nearest] = np.vstack([groups[nearest], rows])
+        centres[nearest] = unit(groups[nearest].mean(axis=0))
+    return centres
 
 
 def nearest_cosines(vectors: np.ndarray, references: np.ndarray) -> np.ndarray:

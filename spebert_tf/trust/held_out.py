@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 
 from spebert_tf.core.arrays import logit, sigmoid
-from spebert_tf.data.questions.base import Question
+from spebert_tf.data.questions.base import Question, is_labelled
 from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.learning import linear
 from spebert_tf.models.outputs import Outputs
@@ -25,13 +25,10 @@ _SHIFT_PRIOR = 2.0
 _UNFAMILIAR_SHARE = 0.02  # Of a sample in which every text has a label.
 
 
-def after_training(
-    rows: Outputs, *, counted: np.ndarray, cosines: np.ndarray | None, source: str
-) -> Outputs:
+def after_training(rows: Outputs, *, cosines: np.ndarray | None, source: str) -> Outputs:
     """The rows with their familiarity, and with a head that has their figures.
 
     Args:
-        counted: the indexes of the rows that are independent trials.
         cosines: of each row to the nearest reference of the model that scored it.
         source: "dev" if that is the very model that ships.
     """
@@ -39,11 +36,11 @@ def after_training(
         return rows
     rule = None
     if cosines is not None:
-        own = rows.take(counted)
-        rule = familiarity.fit(rows.question, own.gold, own.values, cosines[counted])
+        own = rows.take(~rows.repeats)
+        rule = familiarity.fit(rows.question, own.gold, own.values, cosines[~rows.repeats])
     head = dataclasses.replace(rows.head, calibration=Calibration(source, familiarity=rule))
     rows = rows.replace(head=head, familiarity=familiarity.of(head, rows.raw, cosines))
-    return rows.replace(head=_with_figures(rows.take(counted)))
+    return rows.replace(head=_with_figures(rows))
 
 
 def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
@@ -54,7 +51,8 @@ def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
     calibration = Calibration("sample", on_traffic=True, none_label=none_label)
     head = dataclasses.replace(rows.head, calibration=calibration)
     if rule := rows.head.familiarity:
-        rule = _none_rule(rows, rule, none_label) if none_label else _lenient_rule(rows, rule)
+        answered = rows.take(is_labelled(rows.gold))
+        rule = _none_rule(answered, rule, none_label) if none_label else _lenient_rule(rows, rule)
         head = head.calibrated(familiarity=rule)
         if none_label:  # Rejecting must leave enough rows for some promise.
             threshold = min(rule.threshold, LabelRule.strictest(rows.replace(head=head)))
@@ -66,18 +64,20 @@ def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
 
 
 def _with_a_label(rows: Outputs) -> Outputs:
-    return rows.take(rows.gold < rows.question.units) if rows.question.exclusive else rows
+    """One for each text, since its copies say nothing more about the model's errors."""
+    has_one = rows.gold < rows.question.units if rows.question.exclusive else is_labelled(rows.gold)
+    return rows.take(has_one & ~rows.repeats)
 
 
 def _with_figures(rows: Outputs) -> HeadSpec:
     question, known = rows.question, _with_a_label(rows)
     head = rows.head.calibrated(
-        rows=len(rows),
+        rows=int(np.sum(~rows.repeats)),
         frontiers=kind_of_rule(question).frontiers(rows),
         errors=label_shift.known_errors(known),
     )
     if head.labels:
-        label_rows = true_labels(rows).sum(axis=0).tolist()
+        label_rows = true_labels(rows)[~rows.repeats].sum(axis=0).tolist()
         head = head.calibrated(recall=recall.frontiers(rows), label_rows=label_rows)
     if rule := head.familiarity:
         head = head.calibrated(

@@ -16,7 +16,7 @@ from spebert_tf.trust.acceptance import percent, true_labels, warn_once
 def frontiers(rows: Outputs) -> list[Frontier]:
     """For each label, minus the thresholds that each share of its rows reaches."""
     return [
-        risk_control.coverage_frontier(-chances[true], lowest_level=0.5)
+        risk_control.coverage_frontier(-chances[true], lowest_level=0.5, repeats=rows.repeats[true])
         for chances, true in zip(rows.raw.T.astype(float), true_labels(rows).T, strict=True)
     ]
 

@@ -34,13 +34,21 @@ def highest(frontier: Sequence[Sequence[float]]) -> float:
 
 
 def precision_frontier(
-    scores: np.ndarray, right: np.ndarray, *, floor: float = -math.inf, hopeful: int | None = None
+    scores: np.ndarray,
+    right: np.ndarray,
+    *,
+    floor: float = -math.inf,
+    hopeful: int | None = None,
+    repeats: np.ndarray | None = None,
 ) -> Frontier:
     """The lowest threshold, of `floor` or more, that Learn then Test certifies at each precision.
 
     The method is that of Angelopoulos et al. (2021). Since every certified threshold holds at
     once, the `floor` may depend on the labels. `hopeful` may not: it is the number of rows that
     could be right, where that is far from all.
+
+    Copies of a text may be the traffic's own, or have been pasted in, and then are no independent
+    trials. So each threshold must pass its test both with the `repeats` and without them.
     """
     if not len(scores):
         return []
@@ -48,7 +56,13 @@ def precision_frontier(
     thresholds, rows, shares = candidates(
         scores[order], len(scores) if hopeful is None else hopeful
     )
-    valid = certified(rows, np.cumsum(right[order])[rows - 1], shares, _LEVELS)
+    counted = np.ones((1, len(scores)), bool)
+    if repeats is not None and repeats.any():
+        counted = np.vstack([counted, ~repeats[order]])
+    trials, hits = (
+        np.cumsum(own, axis=1)[:, rows - 1].T for own in (counted, counted & (right[order] > 0))
+    )
+    valid = certified(trials, hits, shares, _LEVELS)
     lowest = np.where(valid & (thresholds >= floor), thresholds, np.inf).min(axis=1)
     # A promise is never easier to keep than a lower one.
     return _frontier(np.maximum.accumulate(lowest), _LEVELS)
@@ -81,7 +95,7 @@ def certified(
 
     Exact binomial tests, under the fallback procedure (Wiens, 2003): a test that passes hands its
     significance level on to the next. So does one whose rows are too few to pass it at all. With
-    one start, this is fixed-sequence testing.
+    one start, this is fixed-sequence testing. `rows` and `right` are [thresholds, ways to count].
     """
     import scipy.special
 
@@ -90,24 +104,36 @@ def certified(
     for index, (count, hits, share) in enumerate(zip(rows, right, shares, strict=True)):
         level += share * DOUBT
         (alive,) = level.nonzero()
-        p_values = scipy.special.bdtrc(int(hits) - 1, int(count), precisions[alive])
+        p_values = scipy.special.bdtrc(hits - 1, np.maximum(count, 1), precisions[alive, None]).max(
+            axis=1
+        )
         valid[alive, index] = p_values <= level[alive]
-        level *= valid[:, index] | (precisions**count > level)
+        level *= valid[:, index] | (precisions ** count.min() > level)
     return valid
 
 
-def coverage_frontier(values: np.ndarray, *, lowest_level: float = 0.0) -> Frontier:
+def coverage_frontier(
+    values: np.ndarray, *, lowest_level: float = 0.0, repeats: np.ndarray | None = None
+) -> Frontier:
     """The least bound that each share of new values stays within: Wilks's (1941) tolerance limit.
 
-    A wider bound can only cover more, so trying many needs no correction.
+    A wider bound can only cover more, so trying many needs no correction. It must hold both with
+    the `repeats` and without them.
     """
     import scipy.special
 
-    within = np.arange(1, len(values) + 1)
-    shares = scipy.special.betaincinv(within, len(values) - within + 1, DOUBT)
+    bounds, shares = np.sort(values), np.ones(len(values))
+    for own in (bounds, *([] if repeats is None else [np.sort(values[~repeats])])):
+        within = (
+            np.searchsorted(own, bounds, side="right")
+            if own is not bounds
+            else np.arange(len(own)) + 1
+        )
+        covered = scipy.special.betaincinv(np.maximum(within, 1), len(own) - within + 1, DOUBT)
+        shares = np.minimum(shares, np.where(within > 0, covered, 0))
     chosen = np.unique(np.searchsorted(shares, _LEVELS[lowest_level <= _LEVELS]))
-    chosen = np.union1d(chosen[chosen < len(values)], within[-1:] - 1)
-    return _frontier(np.sort(values)[chosen], shares[chosen])
+    chosen = np.union1d(chosen[chosen < len(values)], np.arange(len(values))[-1:])
+    return _frontier(bounds[chosen], shares[chosen])
 
 
 def _frontier(values: np.ndarray, levels: np.ndarray) -> Frontier:

@@ -46,7 +46,7 @@ def assert_refused(folder, name, damage):
     ],
 )
 def test_a_new_folder_is_held_to_its_checksums(model, name, damage, tmp_path):
-    storage.save_model(model, tmp_path / "model")
+    storage.stored_model(model).save(tmp_path / "model")
     assert_refused(tmp_path / "model", name, damage)
     with pytest.raises(SpebertError, match="damaged"):
         open_encoder(str(tmp_path))
@@ -70,14 +70,14 @@ def test_a_version_1_folder_gets_the_checks_that_it_allows(stored, name, damage,
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
 def test_diverged_weights_do_not_replace_a_model(value, toy_encoder, tmp_path):
     model = pretrained_model(open_encoder(str(toy_encoder)))
-    storage.save_model(model, tmp_path)
+    storage.stored_model(model).save(tmp_path)
     model.named_weights()["pooler.dense.bias"].set(np.full(16, value))
     with pytest.raises(SpebertError, match="diverged"):
-        storage.save_model(model, tmp_path)
+        storage.stored_model(model).save(tmp_path)
     assert abs(storage.load_model(tmp_path).named_weights()["pooler.dense.bias"].get()).max() < 1
 
 
 def test_saving_again_keeps_a_users_own_files(model, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    storage.save_model(model, tmp_path)
+    storage.stored_model(model).save(tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"

@@ -6,7 +6,7 @@ import scipy.special
 import scipy.stats
 
 from spebert_tf import SpebertError
-from spebert_tf.learning.folds import one_of_each
+from spebert_tf.learning.folds import repeats
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import acceptance, familiarity, held_out, recalibration, recall
@@ -25,9 +25,9 @@ def drawn(rows, random, *, shifts=0.0, none_share=0.0):
 
 
 def trained(head, gold, outputs, cosines=None, groups=None):
-    counted = one_of_each(np.arange(len(gold)) if groups is None else groups)
-    rows = Outputs.of(head, outputs, gold=gold)
-    return held_out.after_training(rows, counted=counted, cosines=cosines, source="dev").head
+    is_repeat = repeats(np.arange(len(gold)) if groups is None else groups)
+    rows = Outputs.of(head, outputs, gold=gold, repeats=is_repeat)
+    return held_out.after_training(rows, cosines=cosines, source="dev").head
 
 
 def under(head, outputs, cosines=None, gold=None):

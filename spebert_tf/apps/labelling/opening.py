@@ -18,6 +18,7 @@ from spebert_tf.apps.labelling.session import Session
 from spebert_tf.apps.labelling.settings import READING, LabelSettings
 from spebert_tf.apps.labelling.store import Store
 from spebert_tf.apps.labelling.vectors import CorpusVectors
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data import projects
 from spebert_tf.data.languages import detect_language
@@ -55,6 +56,7 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
         given = corpus.given_labels(LabelSet if are_sets else None if may_be_sets else Label)
         encoder_name, encoder = loading.result()
     with encoder, contextlib.closing(Store(folder)) as store:
+        files.keep_private(folder, like=[Path(file)])
         stored = {"file": str(Path(file).absolute()), "bert_model": chosen, "encoder": encoder_name}
         stored |= _kept_settings(settings, earlier, corpus, given)
         stored |= _label_reading(settings, earlier, corpus, are_sets=are_sets)

@@ -89,6 +89,7 @@ def read_sample(
     first, last = split.examples[0], split.examples[-1]
     lines = range(first.line if first.is_random else 0, last.line + 1)
     skipped = sum(line in lines for line in rows) - len(split.examples)
+    skipped += sum(example.answer is None for example in split.examples)
     if skipped > 0 and head.labels and table is not like:
         notes.append(
             f"{skipped:,} rows among those labelled in {table.name} have no answer, and were left "

@@ -5,6 +5,7 @@ import math
 import os
 import typing
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from spebert_tf.core.errors import SpebertError, suggestion
@@ -90,6 +91,14 @@ class Options:
         """Those, and any that `dataclasses.replace` has changed since."""
         changed = (o.name for o in self.options() if getattr(self, o.name) != o.default)
         return self.spelled_out.union(changed)
+
+    def input_paths(self) -> list[Path]:
+        """The files that the settings name, but for those that are to be written."""
+        written = ("output_file", "report_file", "sample_file")
+        named = (
+            o.name for o in self.options() if o.name.endswith("_file") and o.name not in written
+        )
+        return [Path(value) for name in named if (value := getattr(self, name))]
 
     def __post_init__(self, given: frozenset[str] | None) -> None:
         if given is not None:

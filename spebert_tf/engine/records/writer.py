@@ -61,7 +61,7 @@ class RecordWriter:
 
     def cached(self) -> Records:
         """The records in the cache, which are written only if no run has needed them before."""
-        return self.into(cache.home() / "records" / self.recipe.fingerprint[:20], overwrite=True)
+        return self.into(cache.private("records") / self.recipe.fingerprint[:20], overwrite=True)
 
     def into(self, folder: Path, *, overwrite: bool = False) -> Records:
         """Writes the records, unless the folder already holds these very ones."""

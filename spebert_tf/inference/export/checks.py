@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.models.stored.seen import SEEN_FILE
 from spebert_tf.models.stored.spec import HeadSpec
 
 PROBES = (
@@ -29,7 +30,7 @@ def check_target(folder: Path, overwrite: bool, *, flag: str = "export_dir") -> 
     foreign = set(present)
     for marker, patterns in _OURS.items():
         if (folder / marker).is_file():
-            for pattern in ("README.md", *patterns.split()):
+            for pattern in ("README.md", SEEN_FILE, *patterns.split()):
                 foreign -= set(fnmatch.filter(present, pattern))
     if foreign:
         raise SpebertError(

@@ -94,7 +94,10 @@ def measure(
     stages: Mapping[str, Predictor], head: HeadSpec, rows: CostRows
 ) -> list[dict[str, Any]]:
     """An entry for each stage after the first, against the one before it."""
-    assessed = [assess(predictor, head, rows.examples, name) for name, predictor in stages.items()]
+    assessed = [
+        assess(predictor, head, rows.examples, name, held_out=False)
+        for name, predictor in stages.items()
+    ]
     costs = []
     for before, after in itertools.pairwise(assessed):
         old, new = (each.rows.predicted for each in (before, after))

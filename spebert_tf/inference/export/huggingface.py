@@ -50,6 +50,7 @@ def export(
     )
     with files.atomic(folder.absolute()) as scratch:
         pad_id = write_tokenizer(scratch, model)
+        model.seen.write(scratch)
         first, last = model.vocabulary.cls_id, model.vocabulary.sep_id
         ids = {"pad": pad_id, "cls": first, "bos": first, "sep": last, "eos": last}
         config = {f"{role}_token_id": index for role, index in ids.items()}

@@ -16,7 +16,7 @@ from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.export import checks, costs, notes
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.onnx.model import write_graphs
-from spebert_tf.models.stored.folder import write_folder, write_references
+from spebert_tf.models.stored.folder import write_folder
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.text.batches import Embeddings
@@ -41,7 +41,7 @@ def export(
     with files.atomic(folder.absolute()) as scratch, _reference(model) as reference:
         scratch.mkdir()
         write_graphs(model, scratch, default, int8=int8)
-        write_references(scratch, model.references)
+        model.write_memory(scratch)
         heads = (default, *(other for other in model.spec.heads if other != default))
         heads = tuple(map(_quantized, heads)) if int8 else heads
         spec = dataclasses.replace(model.spec, heads=heads)  # The server's default is the first.

@@ -14,7 +14,7 @@ from spebert_tf.text.vocabulary import Vocabulary
 
 WEIGHTS_FILE = "model.safetensors"
 MODEL_FILE = "model.json"
-MODEL_FORMAT_VERSION = 3
+MODEL_FORMAT_VERSION = 4
 _OWN_CHECKSUM = "description_checksum"  # Since version 3.
 _TAIL = 32  # Bytes. The file ends in a kernel, whose last weights are never all zero.
 

@@ -34,10 +34,6 @@ def keras_model(
     return model
 
 
-def save_model(model: SentenceModel, folder: Path) -> None:
-    stored_model(model).save(folder)
-
-
 def load_model(
     folder: Path, *, padded: bool = False, matmul_dtype: str = "float32"
 ) -> SentenceModel:

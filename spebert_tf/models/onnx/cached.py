@@ -22,7 +22,7 @@ _MOST_KEPT = 8  # Each is as large as its encoder.
 @contextlib.contextmanager
 def encoder_graph(model: StoredModel) -> Iterator[Path]:
     """The graph's file, to be opened in the block. Models that differ only in heads share it."""
-    folder = cache.home() / "graphs" / _key(model)
+    folder = cache.private("graphs") / _key(model)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(cache.building(folder))

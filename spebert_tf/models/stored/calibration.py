@@ -9,7 +9,7 @@ Frontier = list[list[float]]  # [value, level] pairs: that threshold or width ke
 # By `source`, what a promise is worth.
 _STANDING = {
     "sample": "a guarantee, with 95% confidence, for traffic like the sample of {rows:,} texts",
-    "dev": "a guarantee, with 95% confidence, for texts like the {rows:,} held-out ones",
+    "dev": "an estimate, since the {rows:,} held-out texts also chose and calibrated the model",
     "folds": "an estimate, since the folds' models scored the {rows:,} held-out texts",
     "teacher": "an estimate, since the teacher stood in for the labels of {rows:,} held-out texts",
     "unquantized": "an estimate, since the model scored its {rows:,} texts before int8",
@@ -91,8 +91,7 @@ class Calibration:
 
     def quantized(self) -> Self:
         """A guarantee is for the very model that scored the rows, and not for its int8 export."""
-        is_guarantee = self.source in ("sample", "dev")
-        return dataclasses.replace(self, source="unquantized") if is_guarantee else self
+        return dataclasses.replace(self, source="unquantized") if self.source == "sample" else self
 
     def to_json(self) -> dict[str, Any]:
         stored = dataclasses.asdict(

@@ -31,14 +31,6 @@ def read_references(folder: Path, spec: ModelSpec) -> np.ndarray | None:
     return np.asarray(np.load(folder / REFERENCES_FILE), np.float32)
 
 
-def write_references(folder: Path, references: np.ndarray | None) -> list[str]:
-    """Returns the names of the files written."""
-    if references is None:
-        return []
-    np.save(folder / REFERENCES_FILE, references.astype(np.float32))
-    return [REFERENCES_FILE]
-
-
 def read_folder(folder: Path) -> tuple[ModelSpec, Vocabulary]:
     """Refuses a folder in which any file is damaged."""
     spec = ModelSpec.read(folder)

@@ -19,8 +19,8 @@ from spebert_tf.models.stored.folder import (
     read_folder,
     read_references,
     write_folder,
-    write_references,
 )
+from spebert_tf.models.stored.seen import SEEN_FILE, Seen
 from spebert_tf.models.stored.spec import NGRAM_WEIGHTINGS, HeadSpec, ModelSpec
 from spebert_tf.text.parts.names import PARTS
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
@@ -88,6 +88,7 @@ class StoredModel:
     vocabulary: Vocabulary
     weights: Mapping[str, np.ndarray]  # By their stored names. A kernel is [outputs, inputs].
     references: np.ndarray | None = None  # See trust/familiarity.py.
+    seen: Seen = dataclasses.field(default_factory=Seen)
 
     @classmethod
     def read(cls, folder: Path) -> "StoredModel":
@@ -95,7 +96,7 @@ class StoredModel:
         path = folder / WEIGHTS_FILE
         with tensors.open_safetensors(path) as stored:
             weights = dict(tensors.read_strictly(weight_shapes(spec), stored, path))
-        return cls(spec, vocabulary, weights, read_references(folder, spec))
+        return cls(spec, vocabulary, weights, read_references(folder, spec), Seen.read(folder))
 
     def save(self, folder: Path) -> None:
         """Replaces the folder as a whole, since its files must match their checksums."""
@@ -108,13 +109,21 @@ class StoredModel:
         with files.atomic(folder.absolute()) as scratch:
             if folder.is_dir():  # Keeps what the user put there.
                 ours = shutil.ignore_patterns(
-                    MODEL_FILE, WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE, REFERENCES_FILE
+                    MODEL_FILE, WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE, REFERENCES_FILE, SEEN_FILE
                 )
                 shutil.copytree(folder, scratch, symlinks=True, ignore=ours)
             scratch.mkdir(exist_ok=True)
             tensors.save_safetensors(scratch / WEIGHTS_FILE, self.weights)
-            names = [WEIGHTS_FILE, *write_references(scratch, self.references)]
+            names = [WEIGHTS_FILE, *self.write_memory(scratch)]
             write_folder(scratch, self.spec, self.vocabulary, names)
+
+    def write_memory(self, folder: Path) -> list[str]:
+        """What it keeps of its training rows. Returns the names of the files."""
+        self.seen.write(folder)
+        if self.references is None:
+            return [SEEN_FILE]
+        np.save(folder / REFERENCES_FILE, self.references.astype(np.float32))
+        return [SEEN_FILE, REFERENCES_FILE]
 
     @functools.cached_property
     def checksums(self) -> dict[str, str]:

@@ -61,8 +61,9 @@ def run(
     step = folder.global_step
     scores = {} if plan.new_files else folder.metrics()
     for split in ("dev", "test") if settings.do_eval else ():
-        if (file := records.splits.get(split)) and len(file.labelled_rows):
-            evaluation = scorer.report(head.name, file, file.labelled_rows, title=split, step=step)
+        file = records.splits.get(split)
+        if file and len(rows := common.scored_rows(plan, head.name, split, file)):
+            evaluation = scorer.report(head.name, file, rows, title=split, step=step)
             scores[split] = evaluation.scores
             if not plan.new_files:
                 results.write_examples(folder, split, [evaluation])
@@ -124,7 +125,7 @@ def _train(
             stage.total_steps,
         )
     progress = trainer.train(stage, trainer.encoder_stepper(scorer.model.named_weights()))
-    common.save_model(scorer, trainer, folder, settings=settings, records=train, rows=rows)
+    common.save_model(scorer, trainer, folder, plan=plan, records=train, rows=rows)
     return progress.step
 
 
@@ -172,7 +173,7 @@ def _cross_validate(
             "%s of %d: %s %.4f", name, settings.num_folds, stage.metric, evaluation.main_score
         )
         if index == 0:
-            common.save_model(scorer, trainer, folder, settings=settings, records=train, rows=rows)
+            common.save_model(scorer, trainer, folder, plan=plan, records=train, rows=rows)
         if folder.writable:
             numbered = evaluation.replace(folds=evaluation.folds + index + 1)
             arrays = {key: getattr(numbered, field) for key, field in _STORED.items()}

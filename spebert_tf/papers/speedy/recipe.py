@@ -56,7 +56,7 @@ def run(
             known = _train_heads(frozen, settings, trainer, scorer)
         first = next(iter(tasks.values())).splits["train"]
         rows = np.arange(len(first))
-        common.save_model(scorer, trainer, folder, settings=settings, records=first, rows=rows)
+        common.save_model(scorer, trainer, folder, plan=plan, records=first, rows=rows)
         steps = sum(progress.step for progress in trainer.progress.values())
         folder.update(training=common.training_summary(model, trainer, steps))
     if not settings.do_eval:

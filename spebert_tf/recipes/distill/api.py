@@ -6,6 +6,7 @@
 4. Write it as an ONNX export, and compare it with the teacher.
 """
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable
@@ -163,5 +164,7 @@ def _taught(
             model = finishing.with_references(tutor.teach(taught), taught)
             student = finishing.calibrated(model, heads, own_head)
     compared = student if sources.compared.keys().isdisjoint(sources.held) else first
+    learnt = [*sources.taught, *(sources.held if refits else ())]
+    student = dataclasses.replace(student, seen=teacher.seen.adding(zip(learnt), zip(sources.held)))
     counts = {"texts": total, "made_up": len(taught.texts) - total}
     return student, counts | finishing.compare(teacher, finishing.opened(compared), head, sources)

@@ -17,7 +17,7 @@ from spebert_tf.learning.heads import CalibratedHeads, weight_names
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.onnx.model import write_graphs
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.models.stored.folder import write_folder, write_references
+from spebert_tf.models.stored.folder import write_folder
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.recipes.distill.lessons import Lessons
@@ -31,7 +31,7 @@ _LOW_AGREEMENT = 0.8
 
 def write_student(model: StoredModel, folder: Path) -> None:
     write_graphs(model, folder, model.spec.heads[0], int8=False)
-    write_references(folder, model.references)
+    model.write_memory(folder)
     write_folder(folder, model.spec, model.vocabulary, sorted(p.name for p in folder.iterdir()))
     description = {"format_version": backend.FORMAT_VERSION, "quantize": "none"}
     files.write_json(folder / backend.DESCRIPTION_FILE, description)
@@ -92,10 +92,8 @@ def with_figures(
     else:  # Nobody has checked the teacher's probabilities.
         return head
     cosines = familiarity.nearest_cosines(vectors[rows], model.references)
-    scored, counted = Outputs.of(head, outputs[rows], gold=gold), np.arange(len(rows))
-    return held_out.after_training(
-        scored, counted=counted, cosines=cosines, source=sources.held_source
-    ).head
+    scored = Outputs.of(head, outputs[rows], gold=gold)
+    return held_out.after_training(scored, cosines=cosines, source=sources.held_source).head
 
 
 def _like_the_teachers(teacher: HeadSpec, held: Lessons) -> np.ndarray:

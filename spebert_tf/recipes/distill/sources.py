@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.examples import Example, Giver
+from spebert_tf.data.examples import Example, Giver, text_key
 from spebert_tf.data.questions.base import Value
 from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.export import costs
 from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.runs.config import read_config
 
 _log = logging.getLogger(__name__)
 Rows = Mapping[str, Value | None]  # Distinct texts, each with its true answer where one is known.
@@ -48,6 +49,8 @@ def find_sources(
 ) -> Sources:
     """`texts` have no answers. The student learns at most `most` of them and the training rows."""
     dev, test = (_run_rows(run, head, split) for split in ("dev", "test"))
+    if run and _dev_is_random(run):  # Spot checks are kept for `calibrate`.
+        dev, test = {}, test or dev
     compared, name = (test, "the test rows") if test else (dev, "the dev rows")
     if eval_file:
         compared = _as_rows(costs.read_rows(eval_file, {}, head), head)
@@ -62,11 +65,11 @@ def find_sources(
             "The model's training rows are not at hand. Give --input_file, with texts like those "
             "that the student will get. They need no labels."
         )
-    excluded = {*dev, *test, *compared}
-    labelled = _sample((text for text in training if text not in excluded), most)
-    excluded.update(training)
+    excluded = set(map(text_key, (*dev, *test, *compared)))
+    labelled = _sample((text for text in training if text_key(text) not in excluded), most)
+    excluded.update(map(text_key, training))
     cleaned = (clean_text(text).strip() for text in (() if texts is None else texts))
-    new = _sample((t for t in cleaned if t not in excluded and not is_blank(t)), most)
+    new = _sample((t for t in cleaned if text_key(t) not in excluded and not is_blank(t)), most)
     if texts is not None and not new:
         _log.warning("None of the given texts is new, so the student has only the training rows")
     if len(labelled) + len(new) < _FEWEST_TEXTS:
@@ -122,6 +125,16 @@ def _run_rows(run: Path | None, head: HeadSpec, split: str) -> Rows:
         _log.warning("The teacher's %s rows cannot be read. %s", split, error)
         return {}
     return _as_rows(rows.examples, head) if rows else {}
+
+
+def _dev_is_random(run: Path) -> bool:
+    config = read_config(run)
+    return bool(
+        config
+        and config.command == "train"
+        and "dev" in config.data
+        and not config.settings.get("dev_file")
+    )
 
 
 def _kept_rows(run: Path | None, head: HeadSpec) -> Rows:

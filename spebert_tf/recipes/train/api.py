@@ -60,6 +60,7 @@ def train_automatically(
             return Machine(devices().on_gpu, precision, flops(devices(), precision))
 
     plan = resumed_plan(settings, lambda own: plan_training(own, tables, machine, weights))
+    assert plan.folds  # What cannot be scored is refused before --overwrite removes anything.
     with claim(plan.folder, plan.config, plan.settings, is_chief=cluster.is_chief) as folder:
         if folder.config.training and not plan.wants_tagger(folder):
             _log.warning("This run is finished; pass --overwrite to train it again")

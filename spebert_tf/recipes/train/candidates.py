@@ -27,6 +27,7 @@ from spebert_tf.learning.heads import (
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.plan import TrainPlan
@@ -211,13 +212,15 @@ def finished_model(
         references = embedded.references(vectors, plan.trained)
     held = held_out.after_training(
         chosen.held,
-        counted=plan.rows.distinct(*held_rows(chosen.folds)),
         cosines=cosines,
         source="folds" if plan.refits else "dev",
     )
     weights = {**encoder.weights, **(chosen.heads.merged(fitted) if chosen.heads else {})}
     spec = dataclasses.replace(encoder.spec, heads=(held.head,))
-    return StoredModel(spec, encoder.vocabulary, weights, references), held
+    seen = Seen.read(plan.encoder.source.folder).adding(
+        plan.rows.texts("train", plan.trained), plan.rows.texts(*held_rows(chosen.folds))
+    )
+    return StoredModel(spec, encoder.vocabulary, weights, references, seen), held
 
 
 def _held_out_cosines(chosen: Candidate, embedded: EmbeddedRows) -> np.ndarray | None:

@@ -13,6 +13,7 @@ from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.tables.cells import parse_number
 from spebert_tf.models.hub.encoders import Encoder, find_encoder
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.recipes.timing import SET_UP_SECONDS, Machine
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.rows import SMALL_FILE, held_out_rows
@@ -127,7 +128,7 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
     epochs, learning_rate = _schedule(
         settings, data, encoder, batch_size=batch_size, contrastive=contrastive
     )
-    folds, scored_folds, dev_share = held_out_rows(settings, data)
+    folds, scored_folds, dev_share = held_out_rows(settings, data, Seen.read(encoder.source.folder))
 
     tokens = float(np.minimum(lengths, length).mean()) * len(lengths[0])
     others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")

@@ -7,6 +7,7 @@
 """
 
 import logging
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, FoldRes
 from spebert_tf.recipes.train.fine_tuner import FineTuner, Tuned
 from spebert_tf.recipes.train.plan import TrainPlan, steps_for
 from spebert_tf.recipes.train.rows import SMALL_FILE
-from spebert_tf.runs.folder import RunFolder
+from spebert_tf.runs.folder import RECORDS_FOLDER, RunFolder
 
 _log = logging.getLogger(__name__)
 
@@ -71,8 +72,12 @@ def run(
     final_steps = steps_for(settings, len(plan.trained)) if plan.refits else 0
     budget = Budget(settings.time_limit, started, len(plan.specs) * fold_steps + final_steps)
 
+    # The records hold the texts, so they last only as long as the run's checkpoints.
+    scratch = tempfile.TemporaryDirectory()
+    records = folder.path / RECORDS_FOLDER if folder.writable else Path(scratch.name)
     trials = [
-        _try(plan, FineTuner(plan, spec, trainer, summaries), folder, budget) for spec in plan.specs
+        _try(plan, FineTuner(plan, spec, trainer, summaries, records), folder, budget)
+        for spec in plan.specs
     ]
     tried = [candidate for trial in trials for candidate in trial.candidates]
     can_average = any(trial.encoders for trial in trials)
@@ -99,6 +104,7 @@ def run(
     folder.update(training=summary | {"model": chosen.name})
     if folder.writable:
         folder.remove_checkpoints()
+    scratch.cleanup()
     return scores
 
 

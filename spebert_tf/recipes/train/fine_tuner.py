@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +51,18 @@ class FineTuner:
     """
 
     def __init__(
-        self, plan: TrainPlan, spec: ModelSpec, trainer: Trainer, summaries: Summaries
+        self,
+        plan: TrainPlan,
+        spec: ModelSpec,
+        trainer: Trainer,
+        summaries: Summaries,
+        records: Path,
     ) -> None:
         own = dataclasses.replace(plan, spec=spec)
         self.model = common.pretrained_model(own, trainer.devices)
         self.trainer = trainer
         self._plan = plan
-        self._records = common.records_for(own, HEAD).splits
+        self._records = common.records_for(own, HEAD, records / spec.pair_encoding).splits
         self._scorer = Scorer(self.model, trainer.devices, summaries, plan.settings.eval_batch_size)
         self._places = {
             example.texts: (name, row)

@@ -19,6 +19,7 @@ from spebert_tf.data.tables.table import Table
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.heads import Learner
 from spebert_tf.models.hub.encoders import Encoder
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.recipes.plan import (
     Plan,
@@ -56,6 +57,7 @@ class TrainPlan(Plan[TrainSettings]):
             self.datasets[HEAD],
             given_weights=self.row_weights,
             balanced=self.settings.class_weight == "balanced",
+            seen=Seen.read(self.encoder.source.folder),
             began_in_format=self.choices.began_in_format,
         )
 

@@ -11,7 +11,6 @@ import numpy as np
 from spebert_tf.apps.reports import errors
 from spebert_tf.apps.reports.report import Report
 from spebert_tf.data import examples
-from spebert_tf.data.examples import Dataset
 from spebert_tf.data.questions.base import Tuning
 from spebert_tf.inference.explaining import neighbours
 from spebert_tf.inference.loading import predictor_for
@@ -20,6 +19,7 @@ from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
 from spebert_tf.recipes.train.plan import TrainPlan
+from spebert_tf.recipes.train.rows import Rows
 from spebert_tf.runs import results
 from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
 from spebert_tf.trust import familiarity, suspects
@@ -81,9 +81,17 @@ def score_and_report(
     assessed = {
         held_name: Assessment(_TITLES[held_name], metric, texts, held, chose_thresholds=True)
     }
+    lead = held_name  # Chosen rows are the hard ones, so a random sample leads where there is one.
     for name, own in files.items():
         scored = _with_familiarity(model, evaluate(name, own))
-        assessed[name] = Assessment(_TITLES[name], metric, rows.texts(name, own), scored)
+        drawn, promised = _skipped(rows, name), scored
+        if len(drawn):
+            unanswered = _with_familiarity(model, evaluate(name, drawn))
+            promised = Outputs.joined([scored, unanswered])
+        is_random = rows.data.splits[name].examples[0].is_random
+        title = "the spot checks" if is_random else _TITLES[name]
+        assessed[name] = Assessment(title, metric, rows.texts(name, own), scored, promised)
+        lead = name if is_random else lead
     scores = {
         name: {"loss": each.rows.scores["loss"], **each.scores} for name, each in assessed.items()
     }
@@ -96,16 +104,18 @@ def score_and_report(
         results.write_examples(folder, name, [each.rows])
     report = Report(
         rows.data.name,
-        assessments=list(assessed.values()),
+        assessments=list(({lead: assessed[lead]} | assessed).values()),
         candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
-        reasons=_reasons(folder.path, model, assessed[held_name]),
+        reasons=_reasons(folder.path, model, assessed[lead]),
         frozen=not plan.settings.fine_tune,
-        **_repeats(rows.data),
+        **_repeats(rows),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
     if chosen.heads and (held.head.labels or not held.head.is_pair):
         every_row_held = plan.refits and len(folds) == plan.settings.num_folds
-        report = _with_probe(report, plan, frozen, every_row_held=every_row_held)
+        report = _with_probe(
+            report, plan, frozen, assessed[held_name], every_row_held=every_row_held
+        )
     if report.suspects is not None:
         suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
     report.write(folder.path / REPORT_FILE)
@@ -120,6 +130,13 @@ def _with_familiarity(model: StoredModel, rows: Outputs) -> Outputs:
     return rows.replace(familiarity=familiarity.of(rows.head, rows.raw, cosines))
 
 
+def _skipped(rows: Rows, split: str) -> np.ndarray:
+    """Those that were drawn at random, and got no answer."""
+    return np.flatnonzero(
+        [e.is_random and e.answer is None for e in rows.data.splits[split].examples]
+    )
+
+
 def _reasons(run: Path, model: StoredModel, assessed: Assessment) -> dict[int, errors.Reasons]:
     """On ONNX Runtime, whose graph the first `predict` then finds in the cache."""
     lacks_tagger = model.spec.needs_parts and not model.spec.tagger_units
@@ -130,30 +147,38 @@ def _reasons(run: Path, model: StoredModel, assessed: Assessment) -> dict[int, e
         return errors.reasons_for(predictor, assessed)
 
 
-def _repeats(data: Dataset) -> dict[str, Any]:
+def _repeats(rows: Rows) -> dict[str, Any]:
+    data = rows.data
     train = data.splits["train"].examples
     conflicts = examples.conflicts(train) if data.question.labels else []
     if conflicts:
         _log.warning("%d texts repeat with different labels; see the report", len(conflicts))
-    test = data.splits["test"].examples if "test" in data.splits else ()
+    test = (
+        [data.splits["test"].examples[row] for row in rows.labelled("test").tolist()]
+        if "test" in data.splits
+        else []
+    )
     shared = examples.near_duplicates(train, test) if test else []
     if shared:
-        _log.warning("%d test rows are training rows, or nearly; see the report", len(shared))
+        _log.warning(
+            "%d test rows are nearly the same as training rows; see the report", len(shared)
+        )
     return {"conflicts": conflicts, "shared": shared}
 
 
 def _with_probe(
-    report: Report, plan: TrainPlan, frozen: EmbeddedRows, *, every_row_held: bool
+    report: Report, plan: TrainPlan, frozen: EmbeddedRows, held: Assessment, *, every_row_held: bool
 ) -> Report:
     """Adds the learning curve and the suspects, from a plain head on the frozen encoder."""
-    rows, held, curve = plan.rows, report.assessments[0], {}
+    rows, curve = plan.rows, {}
     own = np.intersect1d(frozen.sample, rows.sample(_MOST_PROBED_ROWS))
     learner, fold_of = (
         dataclasses.replace(plan.learner, ordinal=False),
         rows.fold_of(3, plan.settings.data_seed)[own],
     )
     features, targets = frozen.features("train", own), learner.targets(rows.gold["train"][own])
-    scored = fold_of != ALWAYS_TRAINED
+    if not (scored := fold_of != ALWAYS_TRAINED).any():
+        return report
     most, ones = len(own) - scored.sum() / len(np.unique(fold_of[scored])), np.ones(scored.sum())
     for share in (s for s in _CURVE_SHARES if s * most >= _FEWEST_ON_THE_CURVE or s == 1):
         values, head = (

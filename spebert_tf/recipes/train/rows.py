@@ -17,6 +17,7 @@ from spebert_tf.data.questions.base import is_labelled
 from spebert_tf.learning import folds
 from spebert_tf.learning.folds import ALWAYS_TRAINED, Fold
 from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.seen import Seen, unseen_rows
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.runs.config import FORMAT_VERSION
 
@@ -24,6 +25,8 @@ _log = logging.getLogger(__name__)
 
 SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
 FEWEST_DEV_ROWS = 200
+_NOTHING = Seen()
+_FEWEST_NEW = 2
 _FOLDS = 3
 _MOST_HELD_OUT = 5000
 _ENOUGH_TEXTS = 600  # Held out, they give an accuracy to within four points.
@@ -36,10 +39,25 @@ class HeldOut(NamedTuple):
     dev_share: float  # 0 with folds, or with a dev file.
 
 
-def held_out_rows(settings: TrainSettings, data: Dataset) -> HeldOut:
+def held_out_rows(settings: TrainSettings, data: Dataset, seen: Seen = _NOTHING) -> HeldOut:
     rows = len(data.splits["train"].examples)
     dev = data.splits["dev"].examples if "dev" in data.splits else ()
-    dev_rows = sum(example.answer is not None for example in dev)
+    # Rows that were drawn at random are kept for `calibrate`, so they choose nothing.
+    dev_rows = sum(example.answer is not None and not example.is_random for example in dev)
+    if dev_rows:
+        own = seen.adding(example.texts for example in data.splits["train"].examples)
+        dev_rows = int(np.sum(~own.has([e.texts for e in dev if e.answer is not None])))
+    if not seen.is_whole:  # Any training row may be one that the model has learnt.
+        if not dev_rows:
+            raise SpebertError(
+                f"{settings.bert_model} does not remember its training rows, so no row of this "
+                "file can be held out to score the new model. Give --dev_file, with texts that "
+                "it has not seen."
+            )
+        return HeldOut(1, 1, 0.0)
+    is_learnt = seen.has([example.texts for example in data.splits["train"].examples])
+    if is_learnt.any() and dev_rows > np.sum(~is_learnt):
+        return HeldOut(1, 1, 0.0)
     keeps_all = settings.dev_share == 0 and not dev_rows
     is_small = rows <= SMALL_FILE and dev_rows < FEWEST_DEV_ROWS
     suits_folds = is_small and not settings.dev_share and not settings.watches_epochs
@@ -91,6 +109,8 @@ class Rows:
         given_weights: of the training rows, where a program gave any.
         balanced: whether each class has the same total weight.
         pinned: whether each training row is kept out of every hold-out.
+        stock: whether that is for what it says, and not because a continued model has learnt it.
+        scored: the rows of the other files that may be scored.
     """
 
     data: Dataset
@@ -99,6 +119,8 @@ class Rows:
     given_weights: np.ndarray | None
     balanced: bool
     pinned: np.ndarray
+    stock: np.ndarray
+    scored: Mapping[str, np.ndarray]
 
     @classmethod
     def of(
@@ -107,6 +129,7 @@ class Rows:
         *,
         given_weights: np.ndarray | None = None,
         balanced: bool = False,
+        seen: Seen = _NOTHING,
         began_in_format: int = FORMAT_VERSION,
     ) -> "Rows":
         splits = data.splits.items()
@@ -118,7 +141,18 @@ class Rows:
         if began_in_format >= 3 and data.question.labels:
             pinned = folds.dominant(groups["train"], data.question.strata(gold["train"]))
         pinned |= [example.giver is not Giver.PERSON for example in data.splits["train"].examples]
-        return cls(data, gold, groups, given_weights, balanced, pinned)
+        rows = cls(data, gold, groups, given_weights, balanced, pinned, pinned, {})
+        return rows._without(seen) if began_in_format >= 4 else rows
+
+    def _without(self, seen: Seen) -> "Rows":
+        """The texts that a continued model has learnt, and training's own, score nothing."""
+        texts, files = self.texts("train", self.every), self.gold.keys() - {"train"}
+        learnt = seen.has(texts)
+        seen = seen.adding(texts) if files else seen
+        scored = {
+            name: unseen_rows(self.data.splits[name], self.labelled(name), seen) for name in files
+        }
+        return dataclasses.replace(self, pinned=self.pinned | learnt, scored=scored)
 
     @property
     def every(self) -> np.ndarray:
@@ -126,7 +160,7 @@ class Rows:
         return np.arange(len(self.pinned))
 
     def labelled(self, split: str) -> np.ndarray:
-        return np.flatnonzero(is_labelled(self.gold[split]))
+        return self.scored.get(split, np.flatnonzero(is_labelled(self.gold[split])))
 
     def texts(self, split: str, rows: np.ndarray) -> list[tuple[str, ...]]:
         examples = self.data.splits[split].examples
@@ -134,11 +168,17 @@ class Rows:
 
     def outputs(self, head: HeadSpec, split: str, rows: np.ndarray, values: np.ndarray) -> Outputs:
         ids = np.array([self.data.splits[split].examples[row].id for row in rows.tolist()])
-        return Outputs.of(head, values, ids=ids, gold=self.gold[split][rows])
+        return Outputs.of(
+            head,
+            values,
+            ids=ids,
+            gold=self.gold[split][rows],
+            repeats=folds.repeats(self.groups[split][rows]),
+        )
 
     def distinct(self, split: str, rows: np.ndarray) -> np.ndarray:
         """Indexes of `rows`: one for each text."""
-        return folds.one_of_each(self.groups[split][rows])
+        return np.flatnonzero(~folds.repeats(self.groups[split][rows]))
 
     def sample(self, count: int) -> np.ndarray:
         return np.sort(np.random.RandomState(0).permutation(len(self.pinned))[:count])
@@ -165,12 +205,23 @@ class Rows:
 
     def fold_of(self, count: int, seed: int) -> np.ndarray:
         """Each training row's fold, or `ALWAYS_TRAINED`."""
-        dealt = folds.deal(self.groups["train"], self._strata, count, seed)
+        groups = self.groups["train"]
+        # The rows that a continued model has learnt are dealt last, so that they unbalance no fold.
+        strata = np.where(self.pinned & ~self.stock, self._strata.max() + 1, self._strata)
+        dealt = folds.deal(groups, strata, count, seed)
         return np.where(self.pinned, ALWAYS_TRAINED, dealt)
 
     def folds(self, *, num_folds: int, dev_share: float, seed: int) -> list[Fold]:
         """Those of cross-validation; or one, which holds out a share, or else the dev file."""
         every = self.every
+        if (num_folds > 1 or dev_share) and len(
+            np.unique(self.groups["train"][~self.pinned])
+        ) < _FEWEST_NEW:
+            raise SpebertError(
+                f"The model has already learnt all but {np.sum(~self.pinned)} of these rows, which "
+                "leaves too few to score the new one. Add new rows, or give a --dev_file of texts "
+                "that it has not seen."
+            )
         if num_folds > 1:
             fold_of = self.fold_of(num_folds, seed)
             return [
@@ -192,7 +243,7 @@ class Rows:
         examples = self.data.splits["train"].examples
         stock = [
             row
-            for row in np.flatnonzero(self.pinned).tolist()
+            for row in np.flatnonzero(self.stock).tolist()
             if examples[row].giver is Giver.PERSON
         ]
         if stock:

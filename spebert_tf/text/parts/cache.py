@@ -18,6 +18,9 @@ class ParseCache:
 
     def __init__(self, parser: ParserInfo) -> None:
         self._path = cache.home() / "parses.sqlite"
+        with contextlib.suppress(OSError):  # Its first use will say what is wrong.
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(mode=0o600)
         self._parser = f"{parser.name}/{parser.language}/{parser.model}/{parser.version}"
 
     def get(self, texts: Iterable[str]) -> dict[str, Tree]:

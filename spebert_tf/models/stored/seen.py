@@ -1,0 +1,102 @@
+"""The texts that a model has seen, which may neither score nor certify it. It keeps no text.
+
+A text leaves 32 bits of its key. Among a million, one new text in 4,000 is taken for a seen one,
+which only leaves a random row out.
+"""
+
+import dataclasses
+import json
+import logging
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from spebert_tf.core import files
+from spebert_tf.data.examples import Split, text_key
+from spebert_tf.models.hub.sentence_modules import EXPORT_FILE
+from spebert_tf.models.hub.stored import MODEL_FILE, damaged
+
+_log = logging.getLogger(__name__)
+
+SEEN_FILE = "seen.npz"
+FORMAT_VERSION = 1
+_NONE = np.empty(0, np.uint32)
+
+
+def marks_of(examples: Iterable[Sequence[str]]) -> np.ndarray:
+    return np.array([int(text_key(*texts)[:8], 16) for texts in examples], np.uint32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Seen:
+    """By default nothing, as for a model of the hub.
+
+    Attributes:
+        learnt: the marks of the texts that it was trained on.
+        tuned: of those that chose it, or set its temperature and thresholds.
+        is_whole: False if it has seen texts that it does not remember.
+    """
+
+    learnt: np.ndarray = dataclasses.field(default_factory=lambda: _NONE)
+    tuned: np.ndarray = dataclasses.field(default_factory=lambda: _NONE)
+    is_whole: bool = True
+
+    def adding(self, learnt: Iterable[Sequence[str]], tuned: Iterable[Sequence[str]] = ()) -> Self:
+        return dataclasses.replace(
+            self,
+            learnt=np.union1d(self.learnt, marks_of(learnt)),
+            tuned=np.union1d(self.tuned, marks_of(tuned)),
+        )
+
+    def has(self, examples: Sequence[Sequence[str]], *, tuned: bool = False) -> np.ndarray:
+        """Whether it learnt each example, or with `tuned` saw it in any way."""
+        known = np.union1d(self.learnt, self.tuned) if tuned else self.learnt
+        return np.isin(marks_of(examples), known) if len(known) else np.zeros(len(examples), bool)
+
+    def write(self, folder: Path) -> None:
+        np.savez(folder / SEEN_FILE, format_version=FORMAT_VERSION, **vars(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Seen":
+        """Of a model's folder, an export's or an encoder's.
+
+        Before format 4, models did not remember, but a run may keep its training rows.
+        """
+        if not (path := folder / SEEN_FILE).is_file():
+            is_ours = any((folder / name).is_file() for name in (MODEL_FILE, EXPORT_FILE))
+            return _of_kept_rows(folder) if is_ours else cls()
+        try:
+            with np.load(path) as stored:
+                files.check_version(path, stored["format_version"].item(), FORMAT_VERSION)
+                return cls(stored["learnt"], stored["tuned"], bool(stored["is_whole"]))
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            raise damaged(path, "it cannot be read") from error
+
+
+def _of_kept_rows(folder: Path) -> Seen:
+    """A run of format 3 kept every row of a small file, but only the start of a long text."""
+    try:
+        with np.load(folder.absolute().parent / "training_rows.npz") as stored:
+            texts = [text for _, text, _ in json.loads(stored["rows"].tobytes())]
+    except (OSError, zipfile.BadZipFile, EOFError, KeyError, ValueError):
+        texts = []
+    is_whole = 0 < len(texts) < 2500 and not any(text.endswith(" …") for text in texts)
+    return (
+        Seen(is_whole=is_whole).adding(zip(texts))
+        if folder.name == "model"
+        else Seen(is_whole=False)
+    )
+
+
+def unseen_rows(split: Split, rows: np.ndarray, seen: Seen) -> np.ndarray:
+    """Those of some rows of a split that may be scored."""
+    is_seen = seen.has([split.examples[row].texts for row in rows.tolist()])
+    if is_seen.any():
+        _log.warning(
+            "%s: %s of %s rows are not scored, since the model learns their texts too",
+            split.table.name, f"{is_seen.sum():,}", f"{len(rows):,}",
+        )  # fmt: skip
+    return np.asarray(rows[~is_seen])
