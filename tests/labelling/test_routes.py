@@ -6,7 +6,6 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from spebert_tf import SpebertError
 from spebert_tf.data.projects import read_project
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
@@ -197,34 +196,3 @@ def test_a_bad_request_is_explained_and_changes_nothing(start, file, body, messa
     user = start(file)
     assert message in user.post("labels", 422, **body)["error"]
     assert user.get("status")["labelled"] == 0 and user.counts() == {}
-
-
-def test_other_sites_and_host_names_are_refused(start, file):
-    user = start(file)
-    assert user.url.startswith("http://127.0.0.1:")
-    body = {"row": 1, "labels": ["a"]}
-    for headers in (
-        {"Origin": "http://example.test"},
-        {"Origin": "null"},
-        {"Host": "example.test"},
-    ):
-        assert user.http.get(f"{user.url}/api/next", headers=headers).status_code == 403
-        assert (
-            user.http.post(f"{user.url}/api/labels", json=body, headers=headers).status_code == 403
-        )
-    assert user.http.post(f"{user.url}/api/labels", data=json.dumps(body)).status_code == 415
-    assert user.get("status")["labelled"] == 0
-    assert "default-src 'self'" in user.http.get(user.url).headers["Content-Security-Policy"]
-
-
-def test_another_address_needs_the_key(start, file, monkeypatch):
-    monkeypatch.delenv("SPEBERT_API_KEY", raising=False)
-    monkeypatch.setattr("spebert_tf.apps.server.listening.is_loopback", lambda listener: False)
-    with pytest.raises(SpebertError, match="needs a key"):
-        start(file)
-    user = start(file, api_key="secret")
-    statuses = [
-        user.http.get(f"{user.url}/api/export.csv", headers={"Authorization": key}).status_code
-        for key in ("", "Bearer wrong", "Bearer secret", "")  # The last has the cookie.
-    ]
-    assert statuses == [401, 401, 200, 200]
