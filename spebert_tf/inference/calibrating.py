@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 _FEWEST_TEXTS = 10
 _PRECISIONS = (0.8, *promises.USUAL_PRECISIONS)
 _EXPORT_NOTES = ("export.json", "README.md")
+_RUN_NOTES = ("config.json", "metrics.json", "eval/*.tsv")  # They hold no text.
 _WRITTEN = (stored.MODEL_FILE, stored.WEIGHTS_FILE, TOKENIZER_FILE, VOCAB_FILE)
 
 
@@ -164,7 +165,7 @@ def _check_unseen(
 
 
 def _write_copy(source: str, folder: Path, head: HeadSpec) -> None:
-    """Of the model alone: the copy is for deployment, and a run's other files hold its texts."""
+    """The copy is for deployment, so it gets none of a run's files that hold texts."""
 
     def with_head(spec: ModelSpec) -> ModelSpec:
         heads = tuple(head if own.name == head.name else own for own in spec.heads)
@@ -181,6 +182,9 @@ def _write_copy(source: str, folder: Path, head: HeadSpec) -> None:
             notes = [name for name in _EXPORT_NOTES if (model / name).is_file()]
             for name in (*names, *notes):
                 shutil.copyfile(model / name, copy / name)
+            for path in (path for name in _RUN_NOTES for path in origin.glob(name)):
+                (scratch / path.relative_to(origin)).parent.mkdir(exist_ok=True)
+                shutil.copyfile(path, scratch / path.relative_to(origin))
             Seen.read(model).write(copy)
             write_folder(copy, with_head(spec), vocabulary, [*names, SEEN_FILE])
         else:  # A classifier of the hub.

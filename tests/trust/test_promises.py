@@ -183,12 +183,29 @@ def test_drift_is_found_in_open_traffic_and_not_in_more_of_the_same(model):
     assert all(warns(rows, 0.4) for rows in [200, 10_000] * 5)
 
 
-def test_references_are_bounded_and_every_label_has_one():
+def test_references_are_bounded_and_every_label_of_three_rows_has_one():
     random = np.random.default_rng(0)
-    strata = np.r_[np.arange(9000) % 9, 9]
+    strata = np.r_[np.arange(8998) % 9, 9, 9, 9]
     vectors = np.eye(10)[strata] + random.normal(0, 0.05, (9001, 10))
     references = familiarity.references(vectors, strata)
     assert 450 < len(references) < 530
     assert set(references.argmax(axis=1)) == set(range(10))
     together, alone = (familiarity.nearest_cosines(v, references) for v in (vectors, vectors[:3]))
     assert alone == pytest.approx(together[:3], abs=1e-6)
+
+
+def test_a_misread_text_that_is_a_fifth_of_the_traffic_breaks_no_promise(model):
+    def traffic(rows):
+        gold, outputs, cosines = drawn(rows, random)
+        stock = random.random(rows) < 0.2
+        gold[stock], outputs[stock], cosines[stock] = 1, [0.99, 0.004, 0.003, 0.003], 0.7
+        copies = repeats(np.where(stock, -1, np.arange(rows)))
+        return under(model, outputs, cosines, gold).replace(repeats=copies)
+
+    random, failures = np.random.default_rng(0), 0
+    new = traffic(5000)
+    for _ in range(60):
+        head = held_out.on_traffic(traffic(400), none_label=None).head
+        rows = new.replace(head=head, values=recalibration.applied(head, new.raw))
+        failures += (acceptance.rule_of(head, 0.9).outcome(rows)["precision"] or 1) < 0.9
+    assert failures <= most_failures(60)

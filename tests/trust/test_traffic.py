@@ -13,6 +13,8 @@ from spebert_tf.cli.main import run as cli
 from spebert_tf.inference import loading
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import Calibration, Recalibration
+from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.trust import recalibration
 from tests import toys
 from tests.inference.models import EVERY_HEAD, examples_for, random_model
@@ -179,11 +181,14 @@ def test_a_tagger_that_is_added_later_leaves_the_references(toy_settings, tmp_pa
     np.testing.assert_array_equal(after.references, before.references)
 
 
-def test_calibrating_on_the_training_rows_is_pointed_out(run, tmp_path, caplog):
-    spebert_tf.calibrate(run, tmp_path / "new", *zip(*known(40, 1), strict=True))
-    assert "trained on" not in caplog.text
-    spebert_tf.calibrate(run, tmp_path / "old", *zip(*known(40, 0), strict=True))
-    assert "If the model was trained on them" in caplog.text
+def test_a_model_that_does_not_remember_refuses_rows_that_seem_trained_on(run, tmp_path):
+    model = StoredModel.read(run / "model")
+    dataclasses.replace(model, seen=Seen(is_whole=False)).save(tmp_path / "bare")
+    with pytest.raises(SpebertError, match="more familiar"):
+        spebert_tf.calibrate(tmp_path / "bare", tmp_path / "old", *zip(*known(40, 0), strict=True))
+    assert spebert_tf.calibrate(
+        tmp_path / "bare", tmp_path / "new", *zip(*known(40, 1), strict=True)
+    )
 
 
 def test_evaluate_ranks_and_averages_only_the_labels_that_the_file_has(run, tmp_path, capsys):
