@@ -26,15 +26,15 @@ from spebert_tf.core.settings.options import Options, option
 from spebert_tf.data.examples import first_of_each
 from spebert_tf.inference import evaluating
 from spebert_tf.inference.answers import Policy
-from spebert_tf.models.stored import calibration
-from spebert_tf.text.spans import joined
-from spebert_tf.trust import acceptance, familiarity, recalibration, recall
+from spebert_tf.learning.folds import repeats
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.trust import acceptance, familiarity, held_out, recalibration, recall
 
 _CHATBOTS = ("sofmattress", "powerplay11")
 _CLOSED = ("banking_10shot", "trec_200", "emotion_500")  # Every test row has a label.
 _NONE = "none"
 # A promise's check on some rows: their share that it takes, its claims, and how many are right.
-_Check = Callable[[Evidence, np.ndarray], tuple[float, int, int]]
+_Check = Callable[[Outputs], tuple[float, int, int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,24 +65,25 @@ class Task:
         path = str(data / f"{name}.test.csv")
         self.examples = evaluating.read_examples(path, TableSettings(), self.head)
         self.texts = [example.texts for example in self.examples]
-        self.rows = joined(self.model.infer(self.texts), vectors=False).evidence(self.head)
         self.question = dataclasses.replace(self.head.question, labels=(*self.head.labels, _NONE))
         self.gold = self.question.encode([example.answer for example in self.examples])
+        inferred = Outputs.joined(self.model.infer(self.texts), vectors=False)
+        self.rows = inferred.replace(gold=self.gold)
 
 
 def none_of_these(task: Task) -> list[object]:
     policy = Policy(none_label=_NONE)
     scores = evaluating.assess(task.model, task.head, task.examples, "", policy).scores
-    never = float(np.mean(task.head.question.decode(task.rows.outputs) == task.gold))
+    never = float(np.mean(task.head.question.decode(task.rows.values) == task.gold))
     return [task.name, never, scores["accuracy"], scores["familiarity_auroc"]]
 
 
 def drift(task: Task) -> list[object]:
-    unfamiliar = familiarity.is_unfamiliar(task.head, task.rows.familiarity)
+    unfamiliar = task.rows.unfamiliar
     warns = familiarity.has_drifted(task.head, int(unfamiliar.sum()), len(unfamiliar))
-    usual = (familiarity.rule_of(task.head) or {})["share"]
-    outcome = acceptance.rule_of(task.head, 0.9).outcome(task.rows, task.gold)
-    error = task.question.score_outputs(task.gold, task.rows.outputs)["calibration_error"]
+    usual = task.head.familiarity and task.head.familiarity.share
+    outcome = acceptance.rule_of(task.head, 0.9).outcome(task.rows)
+    error = task.question.score_outputs(task.gold, task.rows.values)["calibration_error"]
     return [
         task.name,
         error,
@@ -102,17 +103,16 @@ def calibrated(
     A draw that promises nothing keeps its promise. One is "clearly short" if so few of its claims
     are right that a binomial test rejects the level, at 5%.
     """
-    random, groups, results = np.random.default_rng(0), first_of_each(task.examples), []
+    random, results = np.random.default_rng(0), []
     for _ in range(settings.draws):
         sample, others = np.split(random.permutation(len(task.gold)), [settings.sample_rows])
-        sample = sample[calibration.one_of_each(groups[sample])]
-        head = traffic.calibrated(
-            task.rows.take(sample),
-            task.gold[sample],
+        again = repeats(first_of_each(task.examples[row].key for row in sample))
+        head = held_out.on_traffic(
+            task.rows.take(sample).replace(repeats=again),
             none_label=_NONE if task.name in _CHATBOTS else None,
-        )
-        rows = task.rows._replace(head=head, outputs=recalibration.applied(head, task.rows.outputs))
-        results.append(check(rows.take(others), task.gold[others]))
+        ).head
+        rows = task.rows.replace(head=head, values=recalibration.applied(head, task.rows.raw))
+        results.append(check(rows.take(others)))
     shares, claims, right = np.array(results).T
     return [
         f"{task.name}, {title}",
@@ -125,18 +125,18 @@ def calibrated(
 
 
 def at_precision(level: float) -> _Check:
-    def check(rows: Evidence, gold: np.ndarray) -> tuple[float, int, int]:
-        outcome = acceptance.rule_of(rows.head, level).outcome(rows, gold)
-        claims = round(outcome["share"] * len(gold))
+    def check(rows: Outputs) -> tuple[float, int, int]:
+        outcome = acceptance.rule_of(rows.head, level).outcome(rows)
+        claims = round(outcome["share"] * len(rows))
         return outcome["share"], claims, round(claims * (outcome["precision"] or 0))
 
     return check
 
 
 def at_recall(level: float, label: str) -> _Check:
-    def check(rows: Evidence, gold: np.ndarray) -> tuple[float, int, int]:
+    def check(rows: Outputs) -> tuple[float, int, int]:
         flagged = recall.Queue(rows.head, level, label).flagged(rows)
-        caught = flagged[gold == rows.head.labels.index(label)]
+        caught = flagged[rows.gold == rows.head.labels.index(label)]
         return (1.0, 0, 0) if flagged.all() else (float(flagged.mean()), len(caught), caught.sum())
 
     return check

@@ -6,14 +6,11 @@ from typing import Any
 
 import huggingface_hub
 import numpy as np
+import onnxruntime
 import tokenizers
 
 from spebert_tf.core.arrays import unit
 from spebert_tf.core.processes import usable_cores
-
-# type: ignore[attr-defined]
-
-# type: ignore[attr-defined]
 
 Encode = Callable[[Sequence[str]], np.ndarray]
 

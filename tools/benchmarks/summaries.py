@@ -11,7 +11,7 @@ from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.apps.summaries.summary import Summary
 from spebert_tf.data.tables.table import memory_table
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.text.spans import joined
+from spebert_tf.models.outputs import Outputs
 from spebert_tf.trust.shares import wilson
 
 FILE_ROWS = 3000
@@ -24,13 +24,13 @@ class Replay:
     """A model that has been run over a test file once, and answers from memory."""
 
     def __init__(self, predictor: Predictor, texts: Sequence[str]) -> None:
-        self.spec, self.encode = predictor.spec, predictor.encode
-        self.inferred = joined(predictor.infer(texts))
+        self.spec, self.seen, self.encode = predictor.spec, predictor.seen, predictor.encode
+        self.inferred = Outputs.joined(predictor.infer(texts))
         self._rows = {(text.strip(),): row for row, text in enumerate(texts)}
 
-    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Inferred]:
+    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]:
         rows = [self._rows[text] for text in texts]
-        yield Inferred(*(field[rows] for field in self.inferred))
+        yield self.inferred.take(np.array(rows))
 
 
 class Draws:
@@ -64,7 +64,7 @@ class Draws:
     def counted(self, rows: np.ndarray, *, rejecting: bool) -> np.ndarray:
         """The shares of `predict`'s answers, with or without --none_label."""
         question, inferred = self.model.spec.head(None).question, self.model.inferred
-        given = question.decode(inferred.outputs[rows])
+        given = question.decode(inferred.values[rows])
         if given.ndim == 2:
             return np.pad(given.mean(axis=0), (0, len(self.names) - given.shape[1]))
         if rejecting and "none" in self.names:
@@ -86,7 +86,7 @@ class Draws:
                 seen[f"{name}: width"].append(high - low)
                 seen[f"{name}: random groups marked"].append(bool(summary.changes))
             own = wilson(self.gold[sample].mean(axis=0), SAMPLE_ROWS)
-            outputs = self.model.inferred.outputs[rows].mean(axis=0)
+            outputs = self.model.inferred.values[rows].mean(axis=0)
             rivals = {
                 "sample's own": own.value,
                 "counting": self.counted(rows, rejecting=False),
