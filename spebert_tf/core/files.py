@@ -1,50 +1,140 @@
-"""Atomic writes, checksums and versioned JSON."""
+"""Atomic writes, claimed folders, checksums and versioned JSON."""
 
 import contextlib
 import glob
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from spebert_tf.core.errors import SpebertError
+import filelock
+
+from spebert_tf.core.errors import SpebertError, some
 
 _PARTIAL = ".partial"
+# What a write makes beside its target: the scratch, the old content, and the writer's lock.
+_LEFTOVER = re.compile(r"(\..+\.[0-9a-f]{8})(\.old|\.lock)?\.partial", re.DOTALL)
 
 
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, *, before_replacing: Callable[[Path], None] | None = None) -> Iterator[Path]:
     """Yields a scratch name that becomes `path` only if the block succeeds.
 
     The block makes a file or a folder under that name. A reader sees the old content or the new,
-    never a mixture.
+    never a mixture, even after a power cut. What killed writers of `path` left is removed.
     """
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")
+    with _writing(path), _lock(scratch.with_suffix(f".lock{_PARTIAL}")):
+        try:
+            remove_partial(path.parent, path.name)
+            yield scratch
+            for written in (*scratch.rglob("*"), scratch):
+                _sync(written)
+            if before_replacing:
+                before_replacing(scratch)
+            # A rename cannot replace a folder that holds files, so the old one steps aside first.
+            old = scratch.with_suffix(f".old{_PARTIAL}")
+            if scratch.is_dir() and path.is_dir():
+                path.rename(old)
+            scratch.replace(path)
+            _sync(path.parent)
+            remove(old)
+        finally:
+            with contextlib.suppress(OSError):
+                remove(scratch)
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, check: Callable[[], object]) -> Iterator[Path]:
+    """`atomic` for a command's output folder, which no other command may claim meanwhile.
+
+    Args:
+        folder: the block makes its replacement, under the name that it is given.
+        check: raises `SpebertError` if the folder may not be replaced. It is called before the
+            work and after it. If it then fails, or if files have appeared in the folder, the
+            folder is left alone, and the error says where the finished work is kept.
+    """
+    folder = folder.absolute()
+
+    def check_again(scratch: Path) -> None:
+        try:
+            if new := sorted({name for name, _ in _listing(folder) - before}):
+                raise SpebertError(f"It has new files ({some(new, 3)}).")
+            check()
+        except SpebertError as error:
+            kept = folder.with_name(f"{folder.name}-{uuid.uuid4().hex[:8]}")
+            scratch.rename(kept)
+            _sync(kept.parent)
+            raise SpebertError(
+                f"{folder} changed while this command worked, so it was left alone. {error} "
+                f"The finished work is in {kept}."
+            ) from error
+
+    with _writing(folder), _lock(folder.with_name(f".{folder.name}.claim")) as is_ours:
+        if not is_ours:
+            raise SpebertError(
+                f"Another command is writing {folder}. Wait for it, or choose another folder."
+            )
+        check()
+        before = _listing(folder)
+        with atomic(folder, before_replacing=check_again) as scratch:
+            yield scratch
+
+
+def _listing(folder: Path) -> set[tuple[str, int]]:
+    return {(str(path.relative_to(folder)), path.lstat().st_mtime_ns) for path in folder.rglob("*")}
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        for written in scratch.rglob("*") if scratch.is_dir() else [scratch]:
-            if written.is_file():
-                with written.open("rb") as file:
-                    os.fsync(file.fileno())
-        # A rename cannot replace a folder that holds files, so the old one steps aside first.
-        old = scratch.with_suffix(f".old{_PARTIAL}")
-        if scratch.is_dir() and path.is_dir():
-            path.rename(old)
-        scratch.replace(path)
-        remove(old)
+        yield
     except OSError as error:
         if error.errno is None or isinstance(error, ConnectionError | TimeoutError):
             raise
         raise write_error(path, error) from error
+
+
+@contextlib.contextmanager
+def _lock(path: Path) -> Iterator[bool]:
+    """Yields False if another holds it. The system frees the lock of a process that is killed."""
+    lock = filelock.FileLock(path, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        is_ours = False
+    except (NotImplementedError, OSError):  # A file system without locks, or a write that fails.
+        is_ours = True
+    else:
+        is_ours = True
+    try:
+        yield is_ours
     finally:
-        with contextlib.suppress(OSError):
-            remove(scratch)
+        if is_ours:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            lock.release()
+
+
+def _sync(path: Path) -> None:
+    """Puts a file's content, or a folder's names, on the disk."""
+    if path.is_file():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        return
+    with contextlib.suppress(OSError):  # Not every system can sync a folder.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_error(path: Path, cause: Exception) -> SpebertError:
@@ -65,9 +155,13 @@ def remove(path: Path) -> None:
 
 
 def remove_partial(folder: Path, name: str | None = None) -> None:
-    """Deletes what killed writers left in `folder`. The caller must hold the folder's lock."""
-    for leftover in folder.glob(f".{glob.escape(name) if name else '*'}.*{_PARTIAL}"):
-        remove(leftover)
+    """Deletes what killed writers left in `folder`. A living writer holds its lock."""
+    for leftover in list(folder.glob(f".{glob.escape(name) if name else '*'}.*{_PARTIAL}")):
+        if match := _LEFTOVER.fullmatch(leftover.name):
+            with _lock(folder / f"{match[1]}.lock{_PARTIAL}") as is_dead:
+                if is_dead:
+                    with contextlib.suppress(OSError):  # It may be another user's.
+                        remove(leftover)
 
 
 def write_text(path: Path, text: str) -> None:
