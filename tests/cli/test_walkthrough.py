@@ -30,11 +30,13 @@ def label(line, count, *, only_random, **where):
     command = toys.command_line(arguments, INTERRUPTIBLE)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **where) as process:
         try:
-            url = re.search(r"http\S+", process.stdout.readline())[0]
+            url, token = re.search(r"(http\S+)/\?token=(\S+)", process.stdout.readline()).groups()
+            key = {"Authorization": f"Bearer {token}"}
             for _ in range(count):
-                row = requests.get(f"{url}/api/next", {"random": only_random}).json()["row"]
+                asked = requests.get(f"{url}/api/next", {"random": only_random}, headers=key)
+                row = asked.json()["row"]
                 body = {"row": row, "labels": list({answers[row - 1]} - {"none"})}
-                requests.post(f"{url}/api/labels", json=body).raise_for_status()
+                requests.post(f"{url}/api/labels", json=body, headers=key).raise_for_status()
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 0
         finally:

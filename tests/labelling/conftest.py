@@ -13,8 +13,10 @@ from tests.labelling.files import gold_of
 class User:
     """Plays a person, through the routes of a real server."""
 
-    def __init__(self, url, session):
-        self.url, self.session, self.http = url, session, requests.Session()
+    def __init__(self, guard, session):
+        self.guard, self.session, self.http = guard, session, requests.Session()
+        self.url = guard.address.partition("/?")[0]
+        self.http.get(guard.address_for_one_visit())  # For the cookie.
         self.folder = session.project.store.folder
 
     def close(self):
@@ -46,8 +48,11 @@ class User:
 
 
 @pytest.fixture
-def start(toy_encoder):
-    """Opens a file as `spebert label` does, after closing the one before."""
+def start(toy_encoder, request):
+    """Opens a file as `spebert label` does, after closing the one before.
+
+    A test's browser `page` is let in, so that it can go to `user.url`.
+    """
     with contextlib.ExitStack() as stack:
 
         def open_page(file, **flags):
@@ -56,6 +61,8 @@ def start(toy_encoder):
             settings = LabelSettings(**{"port": 0, **encoder, **flags})
             user = User(*stack.enter_context(serving(file, settings)))
             stack.callback(user.close)
+            if "page" in request.fixturenames and not settings.api_key:
+                request.getfixturevalue("page").request.get(user.guard.address_for_one_visit())
             user.session.learner.wait(30, for_embedding=True)
             return user
 

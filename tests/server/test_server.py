@@ -25,7 +25,7 @@ from tests.server.clients import A, B, C, post, serving
 def half_a_request(url, body=b'{"inputs": "a text"}'):
     """A connection that has sent all but the last byte, a brace."""
     connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=30)
-    head = b"POST /embed HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    head = b"POST /embed HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     connection.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body[:-1])
     return connection
 
@@ -131,6 +131,23 @@ def test_a_bad_request_gets_its_status_and_reason(url, path, body, status, messa
     response = requests.post(url + path, data, headers={"Content-Type": "application/json"})
     assert (response.status_code, set(response.json())) == (status, {"error", "error_type"})
     assert re.search(message, response.json()["error"]), response.text
+
+
+def test_another_name_is_answered_only_with_a_key(url, model):
+    def status(url, host, **headers):
+        return requests.get(f"{url}/info", headers={"Host": host, **headers}).status_code
+
+    assert {status(url, host) for host in ("localhost", "127.0.0.1:80", "[::1]:80")} == {200}
+    assert {status(url, host) for host in ("example.test", "127.0.0.1.example.test")} == {403}
+    with serving(model, api_key="sesame") as keyed:
+        assert status(keyed, "example.test", Authorization="Bearer sesame") == 200
+
+
+def test_listening_beyond_loopback_needs_a_key(export, monkeypatch, capsys):
+    monkeypatch.delenv("SPEBERT_API_KEY", raising=False)
+    monkeypatch.setattr("spebert_tf.apps.hosting._is_loopback", lambda address: False)
+    assert run(["serve", f"--model_dir={export}", "--port=0"]) == 2
+    assert "needs a key" in capsys.readouterr().err
 
 
 def test_it_describes_itself(url):

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse
 
 from spebert_tf.apps import reports
+from spebert_tf.apps.hosting import Guard, refusal
 from spebert_tf.apps.labelling import downloads
 from spebert_tf.apps.labelling.browsing import State
-from spebert_tf.apps.labelling.guard import Guard, refusal
 from spebert_tf.apps.labelling.session import Json, Session
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.tables.cells import clean_text

@@ -11,8 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from spebert_tf.apps.hosting import KEY_NEEDED, Site, has_key
 from spebert_tf.apps.server.answers import error_response
-from spebert_tf.apps.server.listening import KEY_NEEDED, has_key
 from spebert_tf.apps.server.metrics import Metrics
 from spebert_tf.apps.server.settings import Limits
 
@@ -32,13 +32,13 @@ class Admission:
         app: ASGIApp,
         *,
         limits: Limits,
-        api_key: str | None,
+        site: Site,
         metrics: Metrics,
         routes: Collection[str],
     ) -> None:
         self._app = app
         self._limits = limits
-        self._api_key = api_key
+        self._site = site
         self._metrics = metrics
         self._routes = routes
         self._admitted = 0
@@ -54,7 +54,7 @@ class Admission:
             await send(message)
 
         try:
-            self._check_key(request)
+            self._check_client(request)
             if request.method != "POST":
                 return await self._app(scope, receive, send)
             await self._admit(request, send_and_note)
@@ -73,10 +73,15 @@ class Admission:
             self._metrics.seconds.labels(route).observe(time.perf_counter() - began)
         return None
 
-    def _check_key(self, request: Request) -> None:
+    def _check_client(self, request: Request) -> None:
         is_public = request.method in ("GET", "HEAD") and request.scope["path"] in _NEED_NO_KEY
-        if self._api_key and not is_public and not has_key(request, self._api_key):
-            raise HTTPException(401, KEY_NEEDED)
+        if key := self._site.api_key:  # Then any name will do, such as a proxy's.
+            if not is_public and not has_key(request, key):
+                raise HTTPException(401, KEY_NEEDED)
+        elif self._site.is_misnamed(request):
+            raise HTTPException(
+                403, "Without a key, only localhost is answered. Set SPEBERT_API_KEY on the server."
+            )
 
     async def _admit(self, request: Request, send: Send) -> None:
         if self._admitted >= self._limits.max_concurrent_requests:

@@ -16,7 +16,7 @@ from spebert_tf.inference.answers import Prediction
 from spebert_tf.text.vocabulary import Vocabulary
 
 OPENAI_ROUTES = ("/v1/embeddings", "/embeddings")
-_KINDS = {401: "Unauthorized", 429: "Overloaded", 500: "Backend"}
+_KINDS = {401: "Unauthorized", 403: "Unauthorized", 429: "Overloaded", 500: "Backend"}
 _OPENAI_KINDS = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 MOST_CHARACTERS = 100_000  # In one request. The answer takes hundreds of bytes for each token.

@@ -1,41 +1,35 @@
-"""The routes of a Predictor's server, and running it."""
+"""The routes of a Predictor's server."""
 
-import contextlib
-import logging
-import socket
 from typing import Any
 
 import prometheus_client
 import pydantic
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from spebert_tf import __version__
+from spebert_tf.apps.hosting import Site
 from spebert_tf.apps.server import schemas
 from spebert_tf.apps.server.admission import HEALTH_ROUTES, Admission
 from spebert_tf.apps.server.answers import OPENAI_ROUTES, error_response
 from spebert_tf.apps.server.batching import Batcher
-from spebert_tf.apps.server.listening import url_of
 from spebert_tf.apps.server.metrics import Metrics
 from spebert_tf.apps.server.service import Service
 from spebert_tf.apps.server.settings import Defaults, Limits
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.predictor import Predictor
 
-_log = logging.getLogger(__name__)
-
 
 def make_app(
     predictor: Predictor,
     limits: Limits,
+    site: Site,
     *,
     name: str,
     defaults: Defaults | None = None,
     served_model_name: str | None = None,
-    api_key: str | None = None,
 ) -> FastAPI:
     metrics = Metrics()
     windows = predictor.spec.windows
@@ -80,7 +74,7 @@ def make_app(
     app.add_exception_handler(pydantic.ValidationError, _invalid)
     app.add_exception_handler(HTTPException, _refused)
     app.add_exception_handler(SpebertError, _refused)
-    app.add_middleware(Admission, limits=limits, api_key=api_key, metrics=metrics, routes=routes)
+    app.add_middleware(Admission, limits=limits, site=site, metrics=metrics, routes=routes)
     if limits.cors_allow_origin:  # Outermost, since a browser asks first without the API key.
         app.add_middleware(
             CORSMiddleware,
@@ -88,7 +82,6 @@ def make_app(
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
         )
-    app.state.limits = limits
     return app
 
 
@@ -110,23 +103,3 @@ def _first_fault(faults: list[Any]) -> tuple[int, str]:
     field = next((part for part in faults[0]["loc"] if part != "body"), "The body")
     reasons = dict.fromkeys(fault["msg"] for fault in faults[:10] if field in fault["loc"])
     return 422, f"{field}: {'; or: '.join(reasons) or faults[0]['msg']}."
-
-
-def make_server(app: FastAPI) -> uvicorn.Server:
-    """It keeps no access log, since a URL can hold a text."""
-    config = uvicorn.Config(
-        app,
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        timeout_keep_alive=app.state.limits.keep_alive_seconds,
-    )
-    return uvicorn.Server(config)
-
-
-def serve(app: FastAPI, listener: socket.socket) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests in progress have their answers."""
-    _log.info("Serving on %s; /docs describes the routes", url_of(listener))
-    with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises the signal again when it is done.
-        make_server(app).run([listener])

@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class ServeFlags(Limits, Defaults, ParserFlag):
-    host: str = option("127.0.0.1", "The address to listen on; 0.0.0.0 is every one.")
+    host: str = option("127.0.0.1", "The address to listen on. Any other needs an API key.")
     port: int = option(8080, "0 takes any free port.", low=0, high=65535)
     api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
     served_model_name: str | None = option(
@@ -23,22 +23,21 @@ class ServeFlags(Limits, Defaults, ParserFlag):
 
 
 def run(flags: ServeFlags) -> None:
-    from spebert_tf.apps.server import app, listening
+    from spebert_tf.apps.hosting import Site
+    from spebert_tf.apps.server.app import make_app
 
-    api_key = listening.chosen_key(flags.api_key)
     with (
-        listening.listen(flags.host, flags.port) as listener,
+        Site(flags.host, flags.port, flags.api_key) as site,
         loading.load(flags.model_dir, parser=flags.parser) as predictor,
     ):
-        routes = app.make_app(
+        app = make_app(
             predictor,
             flags,
+            site,
             name=Path(flags.model_dir).resolve().name,
             served_model_name=flags.served_model_name,
             defaults=flags,
-            api_key=api_key,
         )
         predictor.encode("The first call is the slow one.")
-        if not api_key and not listening.is_loopback(listener):
-            _log.warning("Anyone who reaches this port can use the model. Set SPEBERT_API_KEY.")
-        app.serve(routes, listener)
+        _log.info("Serving on %s; /docs describes the routes", site.url)
+        site.run(app, keep_alive=flags.keep_alive_seconds)
