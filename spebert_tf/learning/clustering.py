@@ -31,12 +31,10 @@ def k_means(vectors: np.ndarray, count: int, *, seed: int = 0) -> Clusters:
     from sklearn import cluster, exceptions
 
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", exceptions.ConvergenceWarning
-        )  # Copies make fewer clusters.
-        fitted = cluster.KMeans(min(count, len(vectors)), max_iter=30, random_state=seed).fit(
-            vectors
-        )
+        # Copies make fewer clusters.
+        warnings.simplefilter("ignore", exceptions.ConvergenceWarning)
+        fitted = cluster.KMeans(min(count, len(vectors)), max_iter=30, random_state=seed)
+        fitted.fit(vectors)
     centres, assignments = unit(fitted.cluster_centers_), fitted.labels_
     sizes = np.bincount(assignments)
     order = np.argsort(-sizes, kind="stable")

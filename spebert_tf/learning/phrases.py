@@ -7,13 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana, Han: a token a character.
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"  # With vowel marks.
-_TOKEN = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:['-]{_LETTER}+)*")
+_KATAKANA = "[\u30a1-\u30fa\u30fc]{2,}"  # A run of it is a word.
+_PARTICLES = "のをにはがでともへや"  # Japanese ones, which neither start nor end a phrase.
+_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_TOKEN = re.compile(rf"{_KATAKANA}|[{_UNSPACED}]|{_LETTER}+(?:['-]{_LETTER}+)*")
 _CLAUSE_END = re.compile("[.,;:!?()\n\u3001\u3002\uff01\uff0c\uff1f]")
-_MOST_TOKENS = 3
+_WORD = 3  # A word's length, in characters of a script without spaces.
+_LONGEST = 3 * _WORD
 _MOST_CHARACTERS = 1000  # Of a text.
 _LEAST_RATIO = 3  # A phrase must be this many times as common in the group as outside it.
 _LEAST_SCORE = 6  # Chance gives a small group's common words about this much.
-_LONGER_GAINS = 1.25  # For each further token: "exchange rate" says more than "rate".
+_LONGER_GAINS = 1.25  # For each further word: "exchange rate" says more than "rate".
 
 
 def telling_phrases(
@@ -38,7 +42,7 @@ def telling_phrases(
             for phrase, texts in own.items()
         }
         scores = {
-            phrase: own[phrase] * math.log(ratio) * _LONGER_GAINS ** len(_TOKEN.findall(phrase))
+            phrase: own[phrase] * math.log(ratio) * _LONGER_GAINS ** _words_in(phrase)
             for phrase, ratio in ratios.items()
             if own[phrase] >= min(2, len(group)) and _is_telling(phrase, ratios)
         }
@@ -46,11 +50,21 @@ def telling_phrases(
     return best
 
 
+def _length(token: str) -> int:
+    return 1 if _CHARACTER.fullmatch(token) else _WORD
+
+
+def _words_in(phrase: str) -> float:
+    return sum(map(_length, _TOKEN.findall(phrase))) / _WORD
+
+
 def _is_telling(phrase: str, ratios: Mapping[str, float]) -> bool:
     """So are its first and last words, which rules out "track the" beside "track"."""
     if len(phrase) <= 2 and phrase.isascii():  # Such as "in", which alone says nothing.
         return False
     first, *_, last = _TOKEN.findall(phrase) * 2
+    if first in _PARTICLES or last in _PARTICLES:
+        return False
     return min(ratios.get(part, math.inf) for part in (phrase, first, last)) >= _LEAST_RATIO
 
 
@@ -61,9 +75,12 @@ def _texts_with(texts: Iterable[str]) -> collections.Counter[str]:
 def _phrases(text: str) -> Iterator[str]:
     plain = text[:_MOST_CHARACTERS].lower().replace("\u2019", "'")
     for clause in _CLAUSE_END.split(plain):
-        spans = [token.span() for token in _TOKEN.finditer(clause)]
-        for first, (start, _) in enumerate(spans):
-            for _, end in spans[first : first + _MOST_TOKENS]:
+        spans = [(*token.span(), _length(token[0])) for token in _TOKEN.finditer(clause)]
+        for first, (start, _, _) in enumerate(spans):
+            room = _LONGEST
+            for _, end, length in spans[first : first + _LONGEST]:
+                if (room := room - length) < 0:
+                    break
                 if end - start > 1 and not clause[start:end].isdigit():
                     yield " ".join(clause[start:end].split())
 

@@ -19,3 +19,9 @@ def test_scripts_without_spaces_get_phrases_too():
 
 def test_groups_without_words_have_no_phrases():
     assert telling_phrases([[], ["", "?!"], ["12", "12"]]) == [[], [], []]
+
+
+def test_japanese_words_come_whole_and_without_particles():
+    passwords = ["パスワードを忘れた", "パスワードを変更したい", "新しいパスワードが届かない"]
+    parcels = ["配送状況を教えて", "配送状況を確認したい", "昨日の配送状況は"]
+    assert telling_phrases([passwords, parcels]) == [["パスワード"], ["配送状況"]]

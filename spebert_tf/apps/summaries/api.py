@@ -81,7 +81,7 @@ def summarize_table(
     head = model.spec.head(settings.head)
     _check(head, source if isinstance(source, str) else "", settings)
     table, columns = _open(source, head, settings)
-    grouping = Grouping(table, settings.by or "", settings.date_order)
+    grouping = Grouping(table, settings.by or "", settings.date_order, settings.date_format)
     answers = None
     if given := labelled or settings.labelled_file:
         answers = sample.read_sample(given, head, settings, like=table, columns=columns)

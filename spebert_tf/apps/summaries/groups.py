@@ -5,12 +5,11 @@ import dataclasses
 import functools
 import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from spebert_tf.apps.summaries import periods
 from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data.columns.finding import given_columns
-from spebert_tf.data.columns.profiles import are_dates
 from spebert_tf.data.questions.spelling import label_key, label_spelling
 from spebert_tf.data.tables.cells import NO_VALUE, are_numbers, parse_number
 from spebert_tf.data.tables.rows import Row, cell_text
@@ -19,7 +18,7 @@ from spebert_tf.data.tables.table import Table
 MOST_GROUPS = 1000
 BLANK = "(blank)"
 NO_DATE = "(no date)"
-_ROWS_TO_TELL = 5000  # Past these, a column with no date like 03/04/2025 is taken to have none.
+_ROWS_TO_TELL = 5000  # Whether a column holds dates.
 
 
 @dataclasses.dataclass
@@ -28,19 +27,22 @@ class ByColumn:
 
     name: str
     position: int
-    period: str | None = None
-    day_first: bool = False
+    calendar: periods.Calendar | None = None
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)
     timeline: dict[str, int] = dataclasses.field(default_factory=dict)  # Each period's number.
     undated: int = 0  # The cells that hold something other than a date.
     first_undated: str = ""
 
+    @property
+    def period(self) -> str | None:
+        return self.calendar.period if self.calendar else None
+
     def value_of(self, row: Row) -> str:
         cell = cell_text(row.values[self.position])
-        if self.period is None:
+        if self.calendar is None:
             spelling, key = _spelled(cell)
             return self.spellings.setdefault(key, spelling)
-        if found := periods.period_of(cell, self.period, day_first=self.day_first):
+        if found := self.calendar.period_of(cell):
             name, self.timeline[name] = found
             return name
         if cell.strip() not in NO_VALUE:
@@ -58,15 +60,19 @@ def _spelled(cell: str) -> tuple[str, str]:
 class Grouping:
     """Numbers the combinations of values as they come. Without columns there is one group."""
 
-    def __init__(self, table: Table, by: str, date_order: str) -> None:
+    def __init__(
+        self, table: Table, by: str, date_order: str, date_format: str | None = None
+    ) -> None:
         names = [by] if by and by in table.columns else filter(str.strip, by.split(","))
-        self.columns = [_by_column(table, name.strip(), date_order) for name in names]
+        self.columns = [_by_column(table, name.strip(), date_order, date_format) for name in names]
         self.ids: dict[tuple[str, ...], int] = {}
         self._table = table
         if len({column.position for column in self.columns}) < len(self.columns):
             raise SpebertError(f"--by={by} names a column twice.")
         if sum(column.period is not None for column in self.columns) > 1:
             raise SpebertError(f"--by={by} names two columns of dates. Choose one.")
+        if date_format and not any(column.period for column in self.columns):
+            raise SpebertError(f"--date_format={date_format} fits no column of --by.")
 
     def of(self, rows: Sequence[Row]) -> list[int]:
         by_column = [map(column.value_of, rows) for column in self.columns]
@@ -107,7 +113,7 @@ class Grouping:
         ]
 
 
-def _by_column(table: Table, given: str, date_order: str) -> ByColumn:
+def _by_column(table: Table, given: str, date_order: str, date_format: str | None) -> ByColumn:
     """Reads `name` or `name:period`. Dates without a period go by month."""
     name, period = given, None
     if ":" in given and given not in table.columns:
@@ -116,28 +122,36 @@ def _by_column(table: Table, given: str, date_order: str) -> ByColumn:
             raise SpebertError(f"--by={given}: the period is one of {', '.join(periods.PERIODS)}.")
     if len(positions := given_columns(table, "by", name)) != 1:
         raise SpebertError(f"--by={given} must name one column, as in --by=service,date:month.")
-    column = ByColumn(table.columns[positions[0]], positions[0], period)
-    cells = filter(None, (cell_text(row.values[column.position]).strip() for row in table.rows()))
-    first = list(itertools.islice(cells, _ROWS_TO_TELL))
-    if period is None and not (are_dates(first[:500]) and not are_numbers(first[:500])):
+    column = ByColumn(table.columns[positions[0]], positions[0])
+
+    def cells() -> Iterator[str]:
+        own = (cell_text(row.values[column.position]).strip() for row in table.rows())
+        return (cell for cell in own if cell not in NO_VALUE)
+
+    first = list(itertools.islice(cells(), _ROWS_TO_TELL))
+    if not (period or date_format) and (not first or are_numbers(first[:500])):
         return column
-    day_first = date_order == "dmy" if date_order != "auto" else periods.is_day_first(first)
-    if day_first is None:
-        day_first = periods.is_day_first(itertools.chain(first, cells))
-    if day_first is None:
+    is_open = date_order == "auto" and not date_format
+    orders = periods.possible_orders(first) if is_open else [date_order]
+    calendar = periods.Calendar(period or "month", orders[0], date_format)
+    tried = first[:: len(first) // 40 + 1]
+    strays = [cell for cell in tried if not calendar.period_of(cell)]
+    if len(strays) > len(tried) * (0.5 if period else 0.2):
+        if period is None:  # Names, times of day, or version numbers.
+            return column
         raise SpebertError(
-            f"{table.name}: the dates of {excerpt(column.name)}, such as {excerpt(first[0])}, may "
-            "start with the day or with the month. Pass --date_order=dmy or --date_order=mdy."
+            f"{table.name}: --by={given} needs dates, such as 2025-03-31, but the column holds "
+            f"{excerpt(strays[0])}. For dates in another form, pass a --date_format such as %d%m%Y."
         )
-    strays = [cell for cell in first if not periods.period_of(cell, "day", day_first=day_first)]
-    if 2 * len(strays) <= len(first):
-        return dataclasses.replace(column, period=period or "month", day_first=day_first)
-    if period is None:  # Times of day, or version numbers.
-        return column
-    raise SpebertError(
-        f"{table.name}: --by={given} needs dates, such as 2025-03-31, but the column holds "
-        f"{excerpt(strays[0])}."
-    )
+    if is_open and len(first) == _ROWS_TO_TELL:  # Later rows may tell the order, or open it.
+        orders = periods.possible_orders(cells())
+        calendar = periods.Calendar(period or "month", orders[0])
+    if len(orders) > 1:
+        raise SpebertError(
+            f"{table.name}: the dates of {excerpt(column.name)}, such as {excerpt(first[0])}, can "
+            f"be read in several orders. Pass {' or '.join(f'--date_order={o}' for o in orders)}."
+        )
+    return dataclasses.replace(column, calendar=calendar)
 
 
 def name_of(values: Sequence[str]) -> str:

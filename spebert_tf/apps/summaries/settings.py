@@ -16,9 +16,10 @@ class SummarySettings(TableSettings):
     )
     date_order: str = option(
         "auto",
-        "Whether 03/04/2025 starts with the day or the month.",
-        choices=("auto", "dmy", "mdy"),
+        "Whether 03/04/25 starts with the day, the month or the year.",
+        choices=("auto", "dmy", "mdy", "ymd"),
     )
+    date_format: str | None = option(None, "The dates' form in strptime's codes, as in %d%m%Y.")
     labelled_file: str | None = option(
         None,
         "A labelled random sample of the same texts, or a labelling project. The intervals then "
