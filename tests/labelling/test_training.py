@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import time
 
 import pytest
@@ -29,11 +30,18 @@ def test_a_project_is_scored_on_its_random_rows_even_where_training_lacks_their_
     user.post("labels", row=spot_checks[0], labels=[])
     user.post("labels", row=spot_checks[1], labels=["rare"])
     run = train(user.folder, tmp_path / "run")
-    assert list(run.metrics) == ["dev"]
+    assert (list(run.metrics), run.metrics["cv"]["examples"]) == (["cv", "dev"], 48)
     assert (run.metrics["dev"]["examples"], run.metrics["dev"]["accuracy"]) == (12, 10 / 12)
     model = spebert_tf.load(run.folder)
     assert model.labels() == ("film", "food", "none", "rare", "travel")
     assert model.spec.heads[0].text_columns == (("message",),)
+    assert not model.seen.has(
+        [(row.text,) for row in read_project(user.folder).sample.values()], tuned=True
+    ).any()
+    page = (run.folder / "report.html").read_text().partition("</style>")[2]
+    words = re.sub("<[^>]*>", " ", page)
+    assert "the spot checks" in words and "to 0.833." in words
+    assert not re.search(r"--\w|dev rows|spebert|\brow \d", words)
     user.answer(10)
     assert (
         cli(["evaluate", f"--model_dir={run.folder}", f"--input_file={user.folder}", "--json"]) == 0

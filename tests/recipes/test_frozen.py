@@ -170,7 +170,8 @@ def test_a_continued_run_keeps_a_label_that_comes_in_another_case(frozen):
     shouted = [(text, label.upper()) for text, label in easy("dev")]
     model = spebert_tf.load(frozen(shouted, name="b", bert_model=first.folder).folder)
     assert model.labels() == ("negative", "positive")
-    assert model.evaluate(*zip(*easy("train"), strict=True))["accuracy"] > 0.9
+    texts, labels = zip(*easy("train"), strict=True)
+    assert np.mean([p.label for p in model.predict(texts)] == np.array(labels)) > 0.9
 
 
 def test_rows_without_weight_teach_nothing(frozen):

@@ -36,7 +36,9 @@ def worst(assessed: Assessment) -> list[int]:
     return list(order[badness[order] > 0].tolist())
 
 
-def section(assessed: Assessment, reasons: Mapping[int, Reasons]) -> Section | None:
+def section(
+    assessed: Assessment, reasons: Mapping[int, Reasons], *, numbered: bool = True
+) -> Section | None:
     """`reasons` are by index into the assessment."""
     if not (order := worst(assessed)):
         return None
@@ -54,10 +56,15 @@ def section(assessed: Assessment, reasons: Mapping[int, Reasons]) -> Section | N
     for index, gold, predicted in zip(order, *answers, strict=True):
         texts = assessed.texts[index]
         phrases, nearest = reasons.get(index, Reasons([()] * len(texts), ()))
-        lines = (f"• {cell(y)}: {shortened(x, _NEIGHBOUR)} (row {n:,})" for n, x, y in nearest)
+        lines = (
+            f"• {cell(y)}: {shortened(x, _NEIGHBOUR)}{f' (row {n:,})' * numbered}"
+            for n, x, y in nearest
+        )
         row = int(assessed.rows.ids[index]), _marked(texts, phrases), gold, predicted
         rows.append((*row, Marked([("\n".join(lines), False)]))[: len(header)])
-    return Section("Worst errors", text, Listing(header, rows))
+    return Section(
+        "Worst errors", text, Listing(header[not numbered :], [row[not numbered :] for row in rows])
+    )
 
 
 def _marked(texts: Sequence[str], phrases: Sequence[Sequence[tuple[int, int]]]) -> Marked:

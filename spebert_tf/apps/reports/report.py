@@ -17,6 +17,10 @@ from spebert_tf.trust.assessment import Assessment
 from spebert_tf.trust.suspects import Suspect
 
 _SHOWN = 25
+_OF_FROZEN = (
+    " The curve is that of a quicker model, with no fine-tuning, which may end below this one and "
+    "level off sooner."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Report:
     shared: Sequence[tuple[Example, Example]] = ()
     reasons: Mapping[int, errors.Reasons] = dataclasses.field(default_factory=dict)
     frozen: bool = False  # The user asked for no fine-tuning.
+    # Its reader may have pressed the page's button. A project does not know its texts' rows, and
+    # the page has its own figures on what can be trusted.
+    of_project: bool = False
 
     def write(self, path: Path) -> None:
         first = self.assessments[0]
@@ -45,6 +52,7 @@ class Report:
                 suspects=len(self.suspects or ()),
                 conflicts=len(self.conflicts),
                 frozen=self.frozen,
+                on_page=self.of_project,
             ),
             cautions=[*assessment.cautions(first.scores), *self.notes],
             sections=[section for section in self._sections() if section],
@@ -55,6 +63,15 @@ class Report:
 
     def _sections(self) -> list[Section | None]:
         first = self.assessments[0]
+        if self.of_project:
+            about = [sections.by_class(first), sections.confused(first)]
+            own = [
+                sections.confusion(first),
+                self._learning_curve(),
+                sections.scores(self.assessments),
+            ]
+            numbered = errors.section(first, self.reasons, numbered=False), self._suspects()
+            return [*own, *about, *numbered]
         return [
             sections.confusion(first),
             self._learning_curve(),
@@ -71,12 +88,18 @@ class Report:
     def _suspects(self) -> Section | None:
         if self.suspects is None:
             return None
+        how = "Find them under Rows, and correct them."
+        if not self.of_project:
+            how = (
+                "suspect_labels.csv lists them, and `spebert label --model_dir=RUN` takes you "
+                "through them."
+            )
+        first = int(self.of_project)
         return Section(
             "Suspect labels",
             f"A model that had not seen them has strong evidence against {len(self.suspects):,} "
-            "training labels. suspect_labels.csv lists them, and `spebert label --model_dir=RUN` "
-            "takes you through them.",
-            table=Listing(Suspect._fields, self.suspects[:_SHOWN]),
+            f"training labels. {how}",
+            table=Listing(Suspect._fields[first:], [row[first:] for row in self.suspects[:_SHOWN]]),
         )
 
     def _repeats(self) -> Section | None:
@@ -101,8 +124,8 @@ class Report:
         ]
         return Section(
             "Shared with the test file",
-            f"{len(self.shared):,} test rows have a training row's words, or all but one. They "
-            "flatter the test score.",
+            f"{len(self.shared):,} test rows have a training row's words, or all but one. They are "
+            "scored, unlike exact copies, so check that they are new texts.",
             table=Listing(("test row", "text", "training row", "text"), rows),
         )
 
@@ -127,8 +150,7 @@ class Report:
         return Section(
             "Would more labelling pay?",
             f"{answer} The last doubling of the rows took {title} from {before:.3f} to "
-            f"{last:.3f}. The curve is that of a linear model on the frozen encoder, which "
-            "levels off sooner than a fine-tuned one.",
+            f"{last:.3f}." + ("" if self.frozen else _OF_FROZEN),
             chart=Chart("training rows", title, list(self.curve.items())),
         )
 

@@ -42,7 +42,7 @@ def mistaken_rows(assessed: Assessment) -> dict[tuple[int, int], list[int]]:
 
 def count_matrix(assessed: Assessment) -> Matrix:
     """Of many labels, those of the commonest errors, so that both sides of a pair are in it."""
-    labels, by_class = assessed.question.labels, assessed.scores["per_class"]
+    labels, classes = assessed.question.labels, assessed.scores["per_class"]
     errors = collections.Counter({p: len(rows) for p, rows in mistaken_rows(assessed).items()})
     shown = list(range(len(labels)))
     if len(labels) > _MOST_LABELS:
@@ -50,7 +50,7 @@ def count_matrix(assessed: Assessment) -> Matrix:
         shown = list(dict.fromkeys(confused + shown))[:_MOST_LABELS]
     counts = []
     for true in shown:
-        own = by_class[labels[true]]
+        own = classes[labels[true]]
         row = [errors[true, given] for given in shown]
         elsewhere = sum(count for (label, _), count in errors.items() if label == true) - sum(row)
         row[shown.index(true)] = round(own["recall"] * own["examples"])
@@ -147,7 +147,7 @@ def class_table(assessed: Assessment) -> Listing:
     return Listing(("label", "precision", "recall", "F1", "rows"), rows)
 
 
-def _by_class(assessed: Assessment) -> Section:
+def by_class(assessed: Assessment) -> Section:
     header, rows = class_table(assessed)
     shown = f"The {_MOST_CLASSES} weakest." if len(rows) > _MOST_CLASSES else "The weakest first."
     return Section("Scores by class", shown, Listing(header, rows[:_MOST_CLASSES]))
@@ -157,7 +157,7 @@ def _text(assessed: Assessment, index: int) -> str:
     return " / ".join(assessed.texts[index])
 
 
-def _confused(assessed: Assessment) -> Section | None:
+def confused(assessed: Assessment) -> Section | None:
     pairs = mistaken_rows(assessed)
     labels, commonest = assessed.question.labels, sorted(pairs.items(), key=lambda p: -len(p[1]))
 
@@ -235,6 +235,6 @@ def _recall(assessed: Assessment) -> Section:
 
 def about_answers(assessed: Assessment) -> list[Section | None]:
     if assessed.question.labels:
-        makers = accepted_by_class, _precision, _calibration, _by_class, _confused
+        makers = accepted_by_class, _precision, _calibration, by_class, confused
         return [make(assessed) for make in makers]
     return [_recall(assessed) if assessed.question.ranked else _scatter(assessed)]

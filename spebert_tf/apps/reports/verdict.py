@@ -37,14 +37,18 @@ def verdict(
     suspects: int,
     conflicts: int,
     frozen: bool = False,
+    on_page: bool = False,
 ) -> Verdict:
-    """`suspects` and `conflicts` count the training rows whose labels are in doubt."""
+    """`suspects` and `conflicts` count the training rows whose labels are in doubt.
+
+    With `on_page`, the next step is one to take on the labelling page.
+    """
     scores, rows = assessed.scores, len(assessed.rows.gold)
     describe, metrics = assessed.question.in_words, assessed.question.graded_by
     text = f"It was scored on {rows:,} rows ({assessed.title}). {describe(scores)}"
     low, high = scores["intervals"][metrics[0]]
     more_rows = Step("Label more rows, and train again.")
-    if assessed.question.labels:
+    if assessed.question.labels and not on_page:
         more_rows = more_rows._replace(command="spebert label UNLABELLED_FILE")
     if not beats_baseline(scores):
         check = "Check that the text and the answers were read from the right columns. If so, "
@@ -59,14 +63,17 @@ def verdict(
     score = min(scores[name] for name in metrics)
     tone, title = next(g[2:] for g in _GRADES if score >= g[0] and skill >= g[1])
     if frozen and tone != "good":
-        step = Step("Train again without --fine_tune=false, so that the encoder learns too.")
+        how = "with fine-tuning" if on_page else "without --fine_tune=false"
+        step = Step(f"Train again {how}, so that the encoder learns too.")
     elif suspects and (
         conflicts > _MANY_CONFLICTS * rows or (tone != "good" and not more_rows_pay)
     ):
         step = Step(
             "Review the training rows that are likeliest to be mislabelled, and train again.",
-            "spebert label --model_dir=RUN",
+            "" if on_page else "spebert label --model_dir=RUN",
         )
+    elif tone == "good" and on_page:
+        step = Step("It is ready to try. More spot checks will narrow the interval.")
     elif tone == "good":
         step = _in_use(assessed.question)
     else:

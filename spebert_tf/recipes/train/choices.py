@@ -28,6 +28,7 @@ _LENGTHS = (128, 256, 512)
 _LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
 _MOST_EMBEDDING = 0.75  # Of the time. Past this, too little is left to fine-tune.
+_LEEWAY = 4
 _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
 _EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
@@ -95,7 +96,9 @@ def choose(settings: TrainSettings, data: Dataset, machine: Machine) -> Choices:
     work = max(choices.expected_seconds - fixed, 1)
     # More than twice the usual epochs would overfit.
     stretch = min(max((seconds - fixed) / work, 0.01), 2)
-    epochs = round(choices.settings.num_train_epochs * stretch, 3)
+    # The estimate may be too cautious, and a deadline can shorten a schedule but not lengthen it.
+    planned = max(stretch, min(_LEEWAY * stretch, 1))
+    epochs = round(choices.settings.num_train_epochs * planned, 3)
     return dataclasses.replace(
         choices,
         settings=dataclasses.replace(choices.settings, num_train_epochs=epochs),

@@ -11,10 +11,12 @@ import numpy as np
 from spebert_tf.apps.reports import errors
 from spebert_tf.apps.reports.report import Report
 from spebert_tf.data import examples
+from spebert_tf.data.columns.names import DRAWN
 from spebert_tf.data.questions.base import Tuning
 from spebert_tf.inference.explaining import neighbours
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.learning.folds import ALWAYS_TRAINED
+from spebert_tf.learning.heads import logits_of
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
@@ -28,6 +30,7 @@ from spebert_tf.trust.assessment import Assessment
 _log = logging.getLogger(__name__)
 
 _TITLES = {"cv": "cross-validation", "dev": "the dev rows", "test": "the test file"}
+_CHOSEN_ROWS = "the chosen texts, which are the hard ones"
 _MOST_PROBED_ROWS = 20_000
 _CURVE_SHARES = (0.125, 0.25, 0.5, 1.0)
 _FEWEST_ON_THE_CURVE = 6
@@ -78,9 +81,9 @@ def score_and_report(
             folds=np.repeat(np.arange(len(folds)) + 1, [len(f.held) for f in folds])
         )
     texts = rows.texts(*held_rows(folds))
-    assessed = {
-        held_name: Assessment(_TITLES[held_name], metric, texts, held, chose_thresholds=True)
-    }
+    is_project = DRAWN in rows.data.splits["train"].table.columns
+    held_title = _CHOSEN_ROWS if is_project else _TITLES[held_name]
+    assessed = {held_name: Assessment(held_title, metric, texts, held, chose_thresholds=True)}
     lead = held_name  # Chosen rows are the hard ones, so a random sample leads where there is one.
     for name, own in files.items():
         scored = _with_familiarity(model, evaluate(name, own))
@@ -108,6 +111,7 @@ def score_and_report(
         candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
         reasons=_reasons(folder.path, model, assessed[lead]),
         frozen=not plan.settings.fine_tune,
+        of_project=is_project and rows.data.splits["train"].table.grid.unit == "item",
         **_repeats(rows),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
@@ -116,6 +120,10 @@ def score_and_report(
         report = _with_probe(
             report, plan, frozen, assessed[held_name], every_row_held=every_row_held
         )
+        if lead != held_name:
+            report = dataclasses.replace(
+                report, curve=_curve_on(assessed[lead], lead, plan, outcome)
+            )
     if report.suspects is not None:
         suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
     report.write(folder.path / REPORT_FILE)
@@ -194,3 +202,25 @@ def _with_probe(
         held = Assessment("", held.metric, rows.texts("train", own[scored]), probed)
     ranked = suspects.find_suspects(held) if head.labels else None
     return dataclasses.replace(report, curve=curve, suspects=ranked)
+
+
+def _curve_on(
+    assessed: Assessment, split: str, plan: TrainPlan, outcome: Outcome
+) -> dict[int, float]:
+    """Of the frozen encoder's head on the rows that lead the report, the oldest labels first."""
+    frozen, first, curve = outcome.frozen, outcome.tried[0], {}
+    own, trained = plan.rows.labelled(split), frozen.sampled(plan.trained)
+    names = trained[plan.rows.stock[trained]]
+    labelled = np.setdiff1d(trained, names)
+    for size in dict.fromkeys(round(share * len(labelled)) for share in _CURVE_SHARES):
+        heads = frozen.fit(plan.learner, np.union1d(names, labelled[: max(size, 1)]))
+        if (
+            size >= _FEWEST_ON_THE_CURVE
+            and first.heads
+            and len(heads) == len(first.heads.scaling.scales)
+        ):
+            values = first.heads.outputs(logits_of(heads, frozen.features(split, own)))
+            curve[size] = plan.rows.outputs(first.held.head, split, own, values).scores[
+                assessed.metric
+            ]
+    return curve
