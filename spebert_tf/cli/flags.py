@@ -16,6 +16,11 @@ _DEFINERS: dict[type, Any] = {
     float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
 }
+# These take a comma list. Given twice, they add to it, where another flag keeps the last value.
+_LISTS = {
+    "label_column", "text_column", "text_pair_column", "keep_columns", "missing_values",
+    "skip_rows", "labels", "by",
+}  # fmt: skip
 _ALIASES = {"task_name": "task"}  # google-research/bert's name.
 
 
@@ -25,7 +30,7 @@ def parse(kind: type[_O], arguments: Sequence[str]) -> tuple[_O, list[str]]:
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
     for option in kind.options():
-        _DEFINERS[option.kind](
+        (flags.DEFINE_multi_string if option.name in _LISTS else _DEFINERS[option.kind])(
             option.name, option.default, option.rules.help, flag_values=values, module_name=__name__
         )
     for alias, name in _ALIASES.items():
@@ -41,7 +46,9 @@ def parse(kind: type[_O], arguments: Sequence[str]) -> tuple[_O, list[str]]:
     except flags.Error as error:
         raise SpebertError(f"{error}. --help lists the flags.") from None
     defined = (values[option.name] for option in kind.options())
-    return kind(**{flag.name: flag.value for flag in defined if flag.present}), rest
+    given = {flag.name: flag.value for flag in defined if flag.present}
+    given |= {name: ",".join(dict.fromkeys(given[name])) for name in _LISTS & given.keys()}
+    return kind(**given), rest
 
 
 def describe(kind: type[Options]) -> str:

@@ -3,15 +3,15 @@
 import logging
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.core.settings.options import Options, option
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.guessing import ONE_TEXT_ADVICE
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import Example
-from spebert_tf.data.opening import open_table
+from spebert_tf.data.opening import check_apart, open_table
 from spebert_tf.data.tables.table import Table, memory_table
 from spebert_tf.inference import evaluating, loading
 from spebert_tf.inference.predictor import Predictor
@@ -92,12 +92,7 @@ def open_input(
     """
     if texts and flags.input_file:
         raise SpebertError("Give texts as arguments or by --input_file, not both.")
-    if (
-        output_file
-        and flags.input_file
-        and Path(output_file).resolve() == Path(flags.input_file).resolve()
-    ):
-        raise SpebertError("--output_file would replace --input_file. Choose another name.")
+    check_apart(output_file, flags.input_file)
     if not texts and not flags.input_file and sys.stdin.isatty():
         raise SpebertError("Give texts as arguments, by --input_file or on standard input.")
     return texts or open_table(
@@ -121,7 +116,8 @@ def with_columns(
         if pair and len(given.columns) == 1:
             raise SpebertError(
                 f"This model takes pairs, and {given.name} was read as one column. Give a table "
-                "with two, and --input_format=tsv or csv if its name does not say which."
+                "with two, and --input_format=tsv or csv if its name does not say which. "
+                + ONE_TEXT_ADVICE
             )
         schema = Schema(pair)
         if head and head.is_pair == pair:

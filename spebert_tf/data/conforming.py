@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.data import checks
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import Example, Split
 from spebert_tf.data.questions.base import Question
@@ -25,8 +26,9 @@ def question_of(
     if train.kind.numeric:
         low, high = _extremes(train)
         if score_range:
-            low, high = _parse_range(score_range)
-        elif strict:
+            return train.kind(score_range=_parse_range(score_range))
+        checks.refuse_codes(train)
+        if strict:
             low, high = float(math.floor(low)), float(math.ceil(high))
             _log.info("Scores run from %g to %g (inferred; --score_range sets it)", low, high)
         return train.kind(score_range=(low, high))
@@ -54,6 +56,8 @@ def conform(
             )
         elif question.score_range and (strict or name == "train"):
             _check_scores(split, *question.score_range)
+        elif question.score_range:
+            checks.refuse_codes(split, question.score_range)
         conformed[name] = split
     return conformed
 
@@ -68,6 +72,7 @@ def respelled(split: Split, labels: Sequence[str], trained: FileLayout | None = 
             if known := names.get(label_key(name)) or names.get(str(index)):
                 names = {str(index): known, label_key(name): known} | names
     spelling = {own: names.setdefault(label_key(own), own) for own in sorted(_used(split))}
+    spelling |= {own: own for own in labels}  # An older model may have two spellings as two labels.
 
     def spelled(example: Example) -> Example:
         own = tuple(sorted({spelling[label] for label in example.labels}))
@@ -85,6 +90,8 @@ def without_placeholders(split: Split, question: Question) -> Split:
     low, high = question.score_range or (0, 0)
     if "-1" in question.labels or (low <= -1 <= high and len(split.examples) < 3):
         return split
+    if question.score_range:
+        checks.refuse_codes(split, question.score_range)
     if all(example.answer in ("-1", -1.0, ("-1",)) for example in split.examples):
         _log.info("%s is unlabelled: every %s is -1", split.table.name, question.noun)
         return split._replace(examples=[e._replace(answer=None) for e in split.examples])

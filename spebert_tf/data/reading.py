@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
 import logging
-import math
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -25,13 +23,13 @@ from spebert_tf.data.questions.match import Match
 from spebert_tf.data.questions.number import decimal_mark
 from spebert_tf.data.questions.separators import SEPARATOR
 from spebert_tf.data.questions.spelling import list_items, parse_mark
-from spebert_tf.data.tables.cells import NO_VALUE, parse_number
-from spebert_tf.data.tables.hints import name_key
+from spebert_tf.data.tables.cells import NO_VALUE, name_key
 from spebert_tf.data.tables.rows import Row, cell_text
 from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
 
+_ASIDE = "that are no data"  # Their table reports them.
 _GIVERS = {giver.value: giver for giver in Giver}
 
 
@@ -43,6 +41,7 @@ class _Entry:
     cells: Cells
     fault: str | None = None  # Why training skips it.
     was_read: bool = False  # Its table says that a person answered it, so a blank is an answer.
+    verdict: str = "accept"
 
 
 def read_split(
@@ -74,10 +73,12 @@ def read_rows(
 ) -> Split:
     """`read_split`, once the columns are found. It reports every row that it skips."""
     entries = _entries(table, rows, columns, schema, label)
+    if columns.verdict is not None:
+        _apply_verdicts(entries, schema.labels)
     kind, separator = _kind(table, columns, schema, entries)
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
     if not kind.ranked:
-        _mark_unlabelled(table, entries, kind, columns=columns, partly=schema.partly_labelled)
+        _mark_unlabelled(table, entries, kind, columns=columns, schema=schema)
     for entry in entries:  # People skip the hard rows, so a random one stays, without an answer.
         if entry.example.is_random and not entry.cells and all(entry.example.texts):
             entry.fault = None
@@ -89,7 +90,7 @@ def read_rows(
         table.description,
         columns.describe(table),
     )
-    skipped = [entry for entry in entries if entry.fault and not schema.answer_optional]
+    skipped = [e for e in entries if e.fault not in (None, _ASIDE) and not schema.answer_optional]
     for fault in dict.fromkeys(entry.fault for entry in skipped):
         lines = [entry.example.line for entry in skipped if entry.fault == fault]
         _log.warning(
@@ -125,8 +126,11 @@ def _entries(
         example = Example(number, columns.texts_of(row), None, row.line, giver, is_random)
         entry = _Entry(example, (label,) if label else columns.target_cells(row))
         entry.was_read = said in _GIVERS
-        if cells == table.columns and len(cells) > 1:
-            entry.cells, entry.fault = (), "that repeat the header"
+        if columns.verdict is not None:
+            is_asked = columns.verdict in columns.targets and cells[columns.verdict] == "reject"
+            entry.verdict = "accept" if is_asked else cells[columns.verdict]
+        if columns.passes_over(row):
+            entry.cells, entry.fault = (), _ASIDE
         elif not any(cells):
             entry.cells, entry.fault = (), "that are empty"
         elif giver in (Giver.GUESS, Giver.MACHINE):
@@ -148,6 +152,19 @@ def _entries(
     return entries
 
 
+def _apply_verdicts(entries: Sequence[_Entry], known: Sequence[str]) -> None:
+    """Where one label was offered, a rejection is the other class. Among more, it names none."""
+    offered = {entry.cells for entry in entries if any(entry.cells)}
+    label = min(offered)[0] if len(offered) == 1 else "[]"
+    opposite = f"not {label}"
+    is_binary = list_items(label) is None and (not known or opposite in known)
+    for entry in entries:
+        if entry.verdict == "reject" and is_binary and any(entry.cells):
+            entry.cells = (opposite,)
+        elif entry.verdict != "accept" and not entry.fault:
+            entry.cells, entry.fault = (), "whose answer was not accepted"
+
+
 def _kind(
     table: Table, columns: Columns, schema: Schema, entries: Sequence[_Entry]
 ) -> tuple[type[Question], str | None]:
@@ -159,6 +176,10 @@ def _kind(
     if schema.separator or len(columns.targets) != 1:
         return LabelSet, schema.separator or SEPARATOR
     cells = [entry.cells[0] for entry in entries if not NO_VALUE.issuperset(entry.cells)]
+    if schema.kind is Question and columns.from_tool:
+        sizes = {len(own) for e in entries for c in e.cells if (own := list_items(c)) is not None}
+        if sizes:
+            return (Label, None) if sizes == {1} else (LabelSet, SEPARATOR)
     if schema.kind is Question and schema.partly_labelled:  # On the page, numbers are labels.
         is_plural = name_key(table.columns[columns.targets[0]]) in LABEL_SET
         separator = separators.find_separator(cells, plural=is_plural)
@@ -173,11 +194,25 @@ def _kind(
 
 
 def _mark_unlabelled(
-    table: Table, entries: Sequence[_Entry], kind: type[Question], *, columns: Columns, partly: bool
+    table: Table,
+    entries: Sequence[_Entry],
+    kind: type[Question],
+    *,
+    columns: Columns,
+    schema: Schema,
 ) -> None:
     """Among several labels a row, a blank may mean that none applies, or that nobody has looked."""
-    missing = NO_VALUE - {"[]", "{}"} if kind.several and not partly else NO_VALUE
-    rows = [entry.cells for entry in entries]
+    rows, partly = [entry.cells for entry in entries], schema.partly_labelled
+    empty = [e.example.line for e in entries if e.cells == ("[]",) and not e.was_read]
+    is_mostly_empty = len(empty) * 2 > sum(map(any, rows)) and not columns.from_tool
+    if is_mostly_empty and schema.kind is Question and kind.several and not partly:
+        raise SpebertError(
+            f"{table.name}: most rows have an empty list of labels, at {table.grid.unit} "
+            f"{some(empty)}. Pass --missing_values=[] if they are not labelled yet, or "
+            "--problem_type=multi_label if no label applies to them."
+        )
+    has_empty_sets = kind.several and not (partly and is_mostly_empty)
+    missing = NO_VALUE - {"[]", "{}"} if has_empty_sets else NO_VALUE
     blank_is_missing = partly or BLANK in columns.missing or columns.giver is not None
     keeps_blanks = kind.several and not (blank_is_missing or separators.spells_no_labels(rows))
     for entry in entries:
@@ -197,22 +232,6 @@ def _mark_unlabelled(
             "yet, pass --missing_values=%s.",
             table.name, len(blanks), table.grid.unit, some(blanks), BLANK,
         )  # fmt: skip
-    if usable and _is_total(usable[-1], entries):
-        usable[-1].cells, usable[-1].fault = (), "with the sum of the rows above"
-
-
-def _is_total(last: _Entry, entries: Sequence[_Entry]) -> bool:
-    """A spreadsheet's last row may hold a word or two, and the sum of the numbers above it."""
-    if len(" ".join(last.example.texts).split()) > 3:
-        return False
-    above = [e.cells for e in entries if e.cells and e.example.line < last.example.line]
-    for (column, cell), mark in itertools.product(enumerate(last.cells), ".,"):
-        if total := parse_number(cell, mark):
-            numbers = [n for row in above if (n := parse_number(row[column], mark)) is not None]
-            stands_out = len(numbers) >= 5 and abs(total) > max(map(abs, numbers))
-            if stands_out and math.isclose(total, sum(numbers), rel_tol=1e-3):
-                return True
-    return False
 
 
 def _layout(table: Table, columns: Columns) -> FileLayout:

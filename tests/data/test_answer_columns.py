@@ -177,13 +177,48 @@ def test_blanks_among_label_sets_are_skipped_if_they_are_unlabelled(read, caplog
     assert read("app,billing,shipping", [*marks, *[[""] * 3] * 60])[1] == sets
 
 
-@pytest.mark.parametrize("code", [-99, 999, -1, 5500])
-def test_a_code_for_no_answer_is_named_and_can_be_left_out(code, read, caplog):
+@pytest.mark.parametrize("code", [-99, 999, -1, 99.9, 99999999])
+def test_a_code_for_no_answer_among_scores_stops_and_names_the_flag(code, read):
     cells = [*SCORES[:5], code, code, *SCORES[5:]]
-    read("score", cells)
-    assert f"2 rows have {code}, where" in caplog.text
-    assert f"(line 7, 8). To leave them out, pass --missing_values={code}." in caplog.text
+    with pytest.raises(SpebertError, match=rf"2 rows have {code}, .*7, 8.*_values={code}\."):
+        read("score", cells)
     assert read("score", cells, missing_values=str(code)) == ("regression", SCORES)
+    assert read("score", cells, score_range="-99,1e9")[1] == cells
+
+
+def test_such_a_code_stops_scoring_too(tmp_path):
+    path = toys.write_csv(tmp_path / "t.csv", zip(TEXTS, [*SCORES, -99], strict=False))
+    how = {"question": Number(score_range=(0, 10)), "text_columns": (), "file_layout": None}
+    with pytest.raises(SpebertError, match="--missing_values=-99"):
+        read_labelled(path, TableSettings(), pair=False, **how)
+
+
+def test_an_outlier_is_named(read, caplog):
+    read("score", [*SCORES[:5], 5500, *SCORES[5:]])
+    assert "(line 7). To leave them out, pass --missing_values=5500." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "problem"),
+    [
+        ("label", ["1.1", "1.9", "1.10"], "single_label"),
+        ("label", ["1.1", "1.2", "2.1", "2.2", "3.1"], "single_label"),
+        ("category", ["1.3", "2.7", "4.2"], "single_label"),
+        ("label", ["1", "1.5", "2", "2.5"], "regression"),
+        ("label", ["1.10", "1.25", "2.50"], "regression"),
+        ("label", ["0.1", "0.2", "0.3"], "regression"),
+        ("price", ["1.1", "1.9", "1.10"], "regression"),
+    ],
+)
+def test_a_code_books_headings_are_told_from_quantities(name, cells, problem, read):
+    expected = cells if problem == "single_label" else list(map(float, cells))
+    assert read(name, cells * 9) == (problem, expected * 9)
+
+
+def test_words_may_be_joined_in_any_way_in_a_label(read):
+    others = ["A-", "A", "1-2", "1 2"] * 3
+    cells = ["LEAD_GEN", "LEAD_GEN", "LEAD GEN", "lead-gen", *others]
+    assert read("label", cells)[1] == ["LEAD_GEN"] * 4 + others
 
 
 def test_such_a_code_is_also_named_among_stars_and_by_the_papers_commands(read, tmp_path, caplog):
@@ -191,9 +226,9 @@ def test_such_a_code_is_also_named_among_stars_and_by_the_papers_commands(read, 
     assert "--missing_values" not in caplog.text
     read("stars", [*range(1, 6), 99] * 9)
     assert "--missing_values=99" in caplog.text
-    caplog.clear()
-    load_dataset(DataSettings(train_file=tmp_path / "t.csv", text_pair_column="none"), kind=Number)
-    assert "--missing_values=99" in caplog.text
+    settings = DataSettings(train_file=tmp_path / "t.csv", text_pair_column="none")
+    with pytest.raises(SpebertError, match="--missing_values=99"):
+        load_dataset(settings, kind=Number)
 
 
 def test_a_word_among_numbers_says_how_to_leave_it_out(read):

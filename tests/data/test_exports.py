@@ -117,6 +117,15 @@ def test_a_title_above_a_table_without_a_header_is_no_row(top, tmp_path, caplog)
     assert trained(path) == ROWS
 
 
+@pytest.mark.parametrize("other", ["id", "date", "label", "team"])
+def test_a_model_of_pairs_says_what_a_file_of_single_texts_lacks(other, tmp_path):
+    values = {"id": range(60), "date": [f"2025-03-{i % 28 + 1:02}" for i in range(60)]}
+    rows = zip(TEXTS, values.get(other, "ab" * 30), strict=True)
+    flags = InputFlags(input_file=saved(tmp_path, "t.csv", delimited(rows, ("text", other))))
+    with pytest.raises(SpebertError, match=r"(?s)needs two texts.*An encoder has no labels"):
+        with_columns(open_input(flags, []), flags, pair=True)
+
+
 def test_a_piped_table_may_have_a_title(tmp_path):
     assert predicted(saved(tmp_path, "piped", "Week 12\n\n" + delimited(ROWS))) == TEXTS
 

@@ -1,11 +1,16 @@
+import datetime
+
 import openpyxl
 import pyarrow.parquet
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.tables import writing
+from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.data.tables.writing import row_writer
 
 TEXTS = ["=1+1", "@bob hi", "007", " a\tb\nc", "\x1b[31mred", "#N/A", "_x000B_", "-1"]
@@ -51,3 +56,50 @@ def test_a_text_that_xlsx_would_cut_is_refused(tmp_path):
     with pytest.raises(SpebertError, match="32,767 characters"):
         write(tmp_path / "out.xlsx", ["text"], [["x" * 40_000]])
     assert not list(tmp_path.iterdir())
+
+
+_PIECES = [
+    *TEXTS,
+    *"'\"\n\t ,;|=+-@\\é中😀\x85\u2028\x0b\xa0＝",
+    "word",
+    "NA",
+    "1.10",
+    "[]",
+    "sep=;",
+]
+_AWKWARD = st.lists(st.sampled_from(_PIECES), max_size=4).map("".join)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "xlsx", "jsonl", "parquet"])
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(
+    texts=st.lists(st.tuples(_AWKWARD, _AWKWARD), min_size=1, max_size=8),
+    names=st.sampled_from([("row", "text", "prediction"), ("column_1", "column_2", "column_3")]),
+)
+def test_what_we_write_is_read_back_as_the_same_rows(ending, texts, names, tmp_path_factory):
+    rows = [[str(number), *own] for number, own in enumerate(texts, 1)]
+    write(path := tmp_path_factory.getbasetemp() / f"back.{ending}", names, rows)
+    table = open_table(str(path), TableSettings(), plain_text=True)
+    assert table.columns == names
+    assert [list(map(cell_text, row.values)) for row in table.rows()] == rows
+
+
+@pytest.mark.parametrize("at_once", [1, 9])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [datetime.datetime(2025, 3, 4), 45721],
+        [datetime.date(2025, 3, 4), 45721, None],
+        [datetime.date(2025, 3, 4), datetime.datetime(2025, 3, 4, 10, 30)],
+        [datetime.datetime(2025, 3, 4, 9), datetime.datetime(2025, 3, 4, 9, tzinfo=datetime.UTC)],
+        [datetime.time(9, 30), 7],
+        [datetime.timedelta(hours=30), 7],
+        [0.5, True],
+        [0.5, 2**53 + 1],
+    ],
+)
+def test_a_mixed_parquet_column_keeps_every_value(cells, at_once, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_ROWS_AT_ONCE", at_once)
+    write(tmp_path / "out.parquet", ["when"], [[cell] for cell in cells])
+    rows = open_table(str(tmp_path / "out.parquet"), TableSettings()).rows()
+    assert [cell_text(row.values[0]) for row in rows] == list(map(cell_text, cells))

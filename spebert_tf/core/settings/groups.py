@@ -67,6 +67,9 @@ class TableSettings(Options):
     skip_rows: str | None = place(
         "Lines to leave out, such as 2,3 or 2-5. In training, they are the training file's."
     )
+    hidden_rows: bool = option(
+        False, "Read the rows that a sheet hides or filters out too.", affects_result=False
+    )
     missing_values: str | None = place(
         "Cells that mean no answer, such as -99,n/a. blank: a row without labels is unlabelled."
     )

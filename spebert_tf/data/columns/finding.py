@@ -3,18 +3,18 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
 from spebert_tf.core.settings.groups import TableSettings
-from spebert_tf.data.columns.guessing import Guesser, train_command, unclear
+from spebert_tf.data.columns.guessing import Guesser, samples, train_command, unclear
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.columns.names import DRAWN, GIVER
 from spebert_tf.data.columns.profiles import Profile, Role, profiles
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.separators import key_of
-from spebert_tf.data.tables.cells import clean_text
-from spebert_tf.data.tables.hints import name_key
-from spebert_tf.data.tables.rows import Row, cell_text
+from spebert_tf.data.tables.cells import clean_text, name_key
+from spebert_tf.data.tables.rows import HIDDEN, Row, cell_text
 from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
@@ -60,8 +60,17 @@ class Columns:
     unused: tuple[str, ...] = ()  # The names of those that might have been meant.
     giver: int | None = None  # Says who gave each answer.
     drawn: int | None = None  # Says whether each row was drawn at random.
+    verdict: int | None = None  # Says whether a person accepted each answer, as Prodigy's does.
+    from_tool: bool = False  # A labelling tool wrote the answers, as lists even of one label.
+    reads_hidden: bool = False
+
+    def passes_over(self, row: Row) -> bool:
+        return bool(row.aside) and not (self.reads_hidden and row.aside == HIDDEN)
 
     def texts_of(self, row: Row) -> tuple[str, ...]:
+        """Those of a row that is no data are empty, so that no command answers it."""
+        if self.passes_over(row):
+            return ("",) * len(self.texts)
         texts = []
         for joined in self.texts:
             cells = [cell_text(row.values[position]).strip() for position in joined]
@@ -94,6 +103,8 @@ class Columns:
 def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Columns:
     """Goes by the flags, then training's columns, then the usual names, and last the contents."""
     kind, layout = None if schema.kind and schema.kind.ranked else schema.kind, schema.layout
+    if schema.partly_labelled:  # A project keeps its texts, whatever filter the sheet has today.
+        table.told.add(HIDDEN)
     # Files often come sorted by label, so a guess at the target needs rows from all over.
     guesses_answers = bool(kind and not (schema.label_column or schema.partly_labelled))
     columns = profiles(table, whole=schema.automatic or guesses_answers)
@@ -134,7 +145,12 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         raise unclear(table, "--label_column must name one column that is not a text's")
 
     giver, drawn = (next(iter(_by_name(table, [name])), None) for name in (GIVER, DRAWN))
-    taken = {*text, *pair, *target, *gold, giver, drawn}
+    export = _export_of(table, columns) if giver is None else _Export()
+    if kind and not schema.label_column and len(export.answers) > 1 and not target:
+        asked = [columns[position] for position in export.answers]
+        raise unclear(table, "cannot tell what to predict. Pass --label_column", samples(asked))
+    target = target or (export.answers if kind else ())
+    taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict}
     free = [column for column in columns if column.position not in taken]
     command = train_command(settings) if schema.automatic else ""
     guesser = Guesser(
@@ -154,7 +170,36 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     missing = missing or tuple(layout.missing_values if layout else ())
     unused = guesser.unused() if schema.automatic else ()
     texts = (text, pair) if pair else (text,)
-    return Columns(texts, target, schema.separator, missing, unused, giver, drawn)
+    from_tool = bool({*target} & {*export.answers})
+    missing = tuple(dict.fromkeys(missing + export.unlabelled)) if from_tool else missing
+    return Columns(
+        texts, target, schema.separator, missing, unused, giver, drawn,
+        verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
+    )  # fmt: skip
+
+
+class _Export(NamedTuple):
+    """What a labelling tool's file says of itself."""
+
+    answers: tuple[int, ...] = ()
+    unlabelled: tuple[str, ...] = ()  # The cells of a row that nobody has answered.
+    verdict: int | None = None
+
+
+def _export_of(table: Table, columns: Sequence[Profile]) -> _Export:
+    """Prodigy, Label Studio and doccano are known by their columns, in whatever format."""
+    named = {column.name: column for column in columns}
+    verdict, answer = named.get("answer"), named.get("accept") or named.get("label")
+    if verdict and verdict.values and {*verdict.values} <= {"accept", "reject", "ignore"}:
+        return _Export((answer.position,) if answer else (), (BLANK,), verdict.position)
+    if table.grid.answers:
+        return _Export(tuple(map(table.columns.index, table.grid.answers)), (BLANK,))
+    lists = named.get("label") or named.get("labels") or named.get("cats")
+    if lists and all(cell.startswith("[") for cell in lists.values):
+        is_started = "id" in named and lists.filled < 0.5
+        if is_started or "Comments" in named or {"id", "data"} <= named.keys():
+            return _Export((lists.position,), (BLANK, "[]"))
+    return _Export()
 
 
 def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]:

@@ -19,6 +19,10 @@ _TEXTUAL = (Role.PROSE, Role.NAME)
 _PREDICTABLE = (Role.CATEGORY, Role.MARK, Role.NUMBER)
 _Group = list[Profile]
 _MOST_SHOWN = 12
+ONE_TEXT_ADVICE = (
+    "An encoder has no labels, and only scores pairs. For single texts, train a model with "
+    "`spebert train FILE`, or get their vectors with `spebert embed`."
+)
 
 
 @dataclasses.dataclass
@@ -216,7 +220,12 @@ class Guesser:
         if self.automatic and (not self.may_pair or len(texts) < count):
             raise self._no_target() if self.kind is Question else self._no_pair()
         options = [self._named_texts(names.ANSWER) if self.automatic else [], self._prose(), texts]
-        chosen = next((own for own in options if len(own) == count), []) or self._remaining(count)
+        chosen = next((own for own in options if len(own) == count), [])
+        if text and self.kind is None and self.table.has_header:  # An id or a label is no text.
+            chosen = chosen or [c for c in self._having(Role.CONSTANT) if c.words >= 3]
+            chosen = [column for column in chosen if column.key not in names.LABEL[:4]]
+        else:
+            chosen = chosen or self._remaining(count)
         if len(chosen) != count and len(texts) > count:
             raise self._ambiguous("which two to pair", "text_column", text + texts, may_pair=True)
         if len(chosen) != count:
@@ -226,7 +235,8 @@ class Guesser:
 
     def _no_pair(self) -> SpebertError:
         problem = "this needs two texts a row. Pass --text_column and --text_pair_column"
-        return unclear(self.table, problem, samples(self.free))
+        advice = [] if self.kind else [ONE_TEXT_ADVICE]
+        return unclear(self.table, problem, [*samples(self.free), *advice])
 
     def _no_target(self) -> SpebertError:
         problem = "it has no column of labels or numbers. Add one, or pass --label_column"

@@ -25,6 +25,7 @@ USUAL = {*TEXT, *SECOND_TEXT, *LABEL, *SCORE, *ID} - {"y", "sa", "sb"}
 
 # Single words of a name, as in "airline_sentiment".
 LABEL_WORDS = {*LABEL, *LABEL_SET, "emotion", "genre", "stance"}
+CLASS_WORDS = {"class", "category", "intent", "topic", "tag", "theme", "section"}
 CODE_WORDS = {"code", "codes", "id", "sku", "zip", "zipcode", "postcode", "naics", "sic", "icd"}
 QUANTITY_WORDS = {
     *SCORE, "target", "y", "age", "amount", "cost", "count", "days", "duration", "hours", "length",

@@ -20,10 +20,9 @@ from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.number import Number
 from spebert_tf.data.questions.spelling import label_spelling, parse_mark
-from spebert_tf.data.tables.cells import NO_VALUE, are_numbers
-from spebert_tf.data.tables.hints import name_key
+from spebert_tf.data.tables.cells import NO_VALUE, are_numbers, name_key
 from spebert_tf.data.tables.json_tables import OTHER_KEYS
-from spebert_tf.data.tables.rows import cell_text
+from spebert_tf.data.tables.rows import HIDDEN, cell_text
 from spebert_tf.data.tables.table import Table
 
 _MOST_ROWS = 5000
@@ -135,8 +134,9 @@ def profiles(table: Table, *, whole: bool) -> list[Profile]:
     draw = random.Random(0).random
     sample = heapq.nsmallest(most, table.rows(), key=lambda _: draw()) if whole else table.sample()
     sample.sort(key=lambda row: row.line)
+    sample = [row for row in sample if row.aside in ("", HIDDEN)]
     rows = [tuple(cell_text(value).strip() for value in row.values) for row in sample]
-    rows = [row for row in rows if any(row) and row != table.columns]
+    rows = list(filter(any, rows))
     return [
         Profile.of(table, i, [row[i] for row in rows if row[i] not in NO_VALUE], len(rows))
         for i in range(len(table.columns))
@@ -157,6 +157,22 @@ def kind_of(column: Profile, file: str, *, is_pair: bool) -> tuple[type[Question
     return Number if is_numeric and not _are_classes(column, file, is_pair) else Label, None
 
 
+def _is_outline(column: Profile, numbers: set[str]) -> bool:
+    """Whether numbers such as 1.1, 1.9 and 1.10 are the headings of a code book."""
+    parts = [own.groups() for text in numbers if (own := re.fullmatch(r"(\d+)\.(\d+)", text))]
+    tails = {tail for _, tail in parts}
+    if not parts or any(head == "0" for head, _ in parts):
+        return False
+    # A program that prints quantities pads all of them with zeros, or none.
+    if "10" in tails and 1 in map(len, tails) and not any(tail[0] == "0" for tail in tails):
+        return True
+    if names.CLASS_WORDS.intersection(column.name_words):
+        return True
+    # Under each heading, the codes count up from 1.
+    count_up = all(tail == "1" or (head, str(int(tail) - 1)) in parts for head, tail in parts)
+    return count_up and len(parts) == len(numbers)
+
+
 def _are_classes(column: Profile, file: str, is_pair: bool) -> bool:
     """Whether numbers name classes, rather than measure something."""
     spellings = {label_spelling(value) for value in set(column.values)}
@@ -168,6 +184,8 @@ def _are_classes(column: Profile, file: str, is_pair: bool) -> bool:
         return True
     is_padded = any(re.match(r"0\d", text) for text in numbers) and not is_quantity
     if (is_padded or names.CODE_WORDS.intersection(column.name_words[-1:])) and count < 0.9 * rows:
+        return True
+    if not is_quantity and count * 2 <= rows and _is_outline(column, numbers):
         return True
     if whole != numbers or column.key in names.SIMILARITY or count * 2 > max(rows, 10):
         return False

@@ -11,6 +11,7 @@ from spebert_tf.data.tables.cells import clean_text, parse_number
 _MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
 _MARKS |= dict.fromkeys(("false", "no", "n"), False)
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_WORD_GAP = re.compile(r"(?<=[^\W_])[_ ]++(?=\w)|(?<=[^\W\d_])-(?=[^\W\d_])")
 _TAG = r"""</?[a-zA-Z][\w:]*+(?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))*+\s*+/?>"""
 _BLANK = re.compile(
     rf"(?:[\s\0-\x1f\u200b-\u200f\u2060\ufeff._\u2010-\u2015\u2026-]|&(?:nbsp|#160|#x[aA]0);|{_TAG})*+"
@@ -36,8 +37,9 @@ def label_spelling(text: str) -> str:
 
 
 def label_key(label: object) -> str:
-    """What the spellings of one label share."""
-    return unicodedata.normalize("NFC", str(label)).translate(_FULL_WIDTH).casefold()
+    """What the spellings of one label share, such as `LEAD_GEN`, `lead-gen` and `Lead gen`."""
+    text = unicodedata.normalize("NFC", str(label)).translate(_FULL_WIDTH).casefold()
+    return _WORD_GAP.sub(" ", text)
 
 
 def list_items(text: str) -> list[str] | None:

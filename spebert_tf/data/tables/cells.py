@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 # What a spreadsheet's failed formula, or an empty JSON value, leaves in a cell.
 NO_VALUE = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "[]", "{}"}
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # Minus, and full-width forms.
 
 
@@ -42,3 +43,14 @@ def are_numbers(values: Sequence[str]) -> bool:
         for value in values
     )
     return numbers > 0.8 * len(values)
+
+
+def name_key(name: str) -> str:
+    """A column name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name).casefold() or name.strip()
+
+
+def is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run it, or would once it had lost its first apostrophes."""
+    bare = text.lstrip("'")
+    return bool(_FORMULA.match(bare)) and parse_number(bare) is None

@@ -2,23 +2,24 @@
 
 import collections
 import csv
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.tables import limits
-from spebert_tf.data.tables.cells import are_numbers
-from spebert_tf.data.tables.hints import Hints
-from spebert_tf.data.tables.rows import Grid, Row
+from spebert_tf.data.tables.cells import are_numbers, is_formula
+from spebert_tf.data.tables.rows import Grid, Hints, Row
 from spebert_tf.data.tables.source import Source
 
 _NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
-_SAMPLE_LINES = 200
+_SAMPLE_ROWS = 200
 _HINT = re.compile(r"sep=(.)\n")  # A first line that tells Excel the delimiter.
 _DECIMAL_COMMA = re.compile(r"[;\t] *-?\d[\d. \xa0\u202f]*,\d|^-?\d[\d.]*,\d+[;\t]")
+_GUARD = re.compile(r"'\W")  # A quick first test for an apostrophe before a formula.
 _NO_DELIMITER = "\uffff"  # A noncharacter, for tables of one column.
 
 
@@ -40,8 +41,24 @@ def read_delimited(source: Source, settings: TableSettings, hints: Hints, usual:
     quoting = settings.quoting
     if quoting is None and any('"' in line for line in source.lines()):
         quoting = "csv" if _is_quoted(source, delimiter, hints.quoting) else "none"
-    quoted = quoting == "csv"
     hint_lines = 1 if _HINT.fullmatch(next(source.lines(), "")) else 0
+
+    @functools.cache
+    def is_guarded() -> bool:
+        """A program that puts an apostrophe before formulas, as we do, leaves none without one."""
+        rows = _rows(source, delimiter, quoting == "csv")
+        cells = (str(cell) for row in rows for cell in row.values)
+        counts = collections.Counter(cell[0] == "'" for cell in cells if is_formula(cell))
+        return counts[True] > counts[False]
+
+    def unguarded(cell: str) -> str:
+        return cell[1:] if cell[:1] == "'" and is_formula(cell) and is_guarded() else cell
+
+    def rows() -> Iterator[Row]:
+        return itertools.islice(
+            _rows(source, delimiter, quoting == "csv", unguarded), hint_lines, None
+        )
+
     name = (
         "one column"
         if delimiter == _NO_DELIMITER
@@ -49,9 +66,7 @@ def read_delimited(source: Source, settings: TableSettings, hints: Hints, usual:
     )
     return Grid(
         f"{name}, {source.encoding}" + (", no quoting" if quoting == "none" else ""),
-        lambda: itertools.islice(
-            _rows(source.name, source.lines(), delimiter, quoted), hint_lines, None
-        ),
+        rows,
         form={
             "format": "tsv" if delimiter == "\t" else "csv",
             "delimiter": None if delimiter == _NO_DELIMITER else delimiter,
@@ -64,13 +79,12 @@ def fits(source: Source, hints: Hints) -> bool:
     """Whether the hinted delimiter splits the first lines into as many cells as it should."""
     if not hints.delimiter:
         return False
-    sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
-    if hints.delimiter == "," and sum(map(bool, map(_DECIMAL_COMMA.search, sample))) * 2 > len(
-        sample
-    ):
+    if hints.delimiter == "," and _decimal_commas(source) > 0.5:
+        return False
+    if _standard_delimiter(source) not in (None, hints.delimiter):
         return False
     for quoted in (True, False) if len(hints.delimiter) == 1 else (False,):
-        rows = _sample_rows(sample, hints.delimiter, quoted)
+        rows = _sample(source, hints.delimiter, quoted)
         if rows and len(rows[0]) == 1 and {*hints.names} & {*re.split(r'[,;\t|"]', rows[0][0])}:
             return False  # Its header has another delimiter, or none.
         if sum(len(row) > 1 and len(row) in hints.widths for row in rows) <= 0.9 * len(rows):
@@ -101,23 +115,45 @@ def _is_punctuation(rows: list[list[str]], delimiter: str) -> bool:
     return is_spaced or len(split) < 0.6 * len(rows)
 
 
-def _sample_rows(sample: list[str], delimiter: str, quoted: bool) -> list[list[str]]:
-    """No rows, if the lines cannot be read in this way."""
-    rows: list[list[str]] = []
+def _decimal_commas(source: Source) -> float:
+    """The share of the first lines that have one beside a semicolon or a tab."""
+    lines = list(itertools.islice(source.lines(), _SAMPLE_ROWS))
+    return sum(bool(_DECIMAL_COMMA.search(line)) for line in lines) / max(len(lines), 1)
+
+
+def _sample(source: Source, delimiter: str, quoted: bool) -> list[list[str]]:
+    """The first rows, however many lines each has. None, if they cannot be read in this way."""
     try:
-        for row in _rows("", sample, delimiter, quoted):
-            if row.values:
-                rows.append(list(map(str, row.values)))
+        rows = itertools.islice(_rows(source, delimiter, quoted), _SAMPLE_ROWS)
+        return [list(map(str, row.values)) for row in rows if row.values]
     except _BadQuoteError:
-        if len(sample) < _SAMPLE_LINES or len(rows) < 20:  # Otherwise it may end inside a cell.
-            return []
-    return rows
+        return []
 
 
-def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iterator[Row]:
+def _standard_delimiter(source: Source) -> str | None:
+    """That with which a standard reader gets an even table, whose cells needed their marks."""
+    found = {}
+    for mark in _NAMES:
+        rows = _sample(source, mark, quoted=True)
+        if len(widths := set(map(len, rows))) == 1:
+            cells = list(itertools.chain(*rows))
+            if widths != {1} and any(mark in cell or "\n" in cell for cell in cells):
+                found[mark] = max(widths)
+            elif widths == {1} and sum(cell.count("\n") for cell in cells) * 2 > len(cells):
+                found[_NO_DELIMITER] = 1
+    return max(found, key=found.__getitem__, default=None)
+
+
+def _rows(
+    source: Source, delimiter: str, quoted: bool, unguarded: Callable[[str], str] = str
+) -> Iterator[Row]:
+    def row(number: int, text: str, values: list[str]) -> Row:
+        return Row(number, list(map(unguarded, values)) if _GUARD.search(text) else values)
+
+    name, lines = source.name, source.lines()
     if not quoted:
         for number, line in enumerate(lines, 1):
-            yield Row(number, line.rstrip("\n").split(delimiter) if line != "\n" else [])
+            yield row(number, line, line.rstrip("\n").split(delimiter) if line != "\n" else [])
         return
     if len(delimiter) != 1:
         raise SpebertError(f"--delimiter={delimiter} has several characters: add --quoting=none.")
@@ -150,7 +186,7 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
             elif " " in text or "\xa0" in text:  # The reader drops some spaces, and adds others.
                 cells = each_cell.findall(delimiter + text)
                 values = [enclosed.replace('""', '"') or bare for enclosed, bare in cells]
-            yield Row(number, values)
+            yield row(number, text, values)
             number += len(consumed)
             consumed.clear()
     except csv.Error as error:
@@ -159,36 +195,37 @@ def _rows(name: str, lines: Iterable[str], delimiter: str, quoted: bool) -> Iter
 
 
 def _delimiter(source: Source, settings: TableSettings, hints: Hints, usual: str) -> str:
-    sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
     if settings.delimiter:
         by_name = {name: mark for mark, name in _NAMES.items()} | {"\\t": "\t"}
         return by_name.get(settings.delimiter, settings.delimiter)
-    if sample and (hint := _HINT.fullmatch(sample[0])):
+    if hint := _HINT.fullmatch(next(source.lines(), "")):
         return hint[1]
+    if settings.quoting != "none" and (standard := _standard_delimiter(source)):
+        return standard
+    samples = {mark: [_sample(source, mark, quoted) for quoted in (True, False)] for mark in _NAMES}
     # Texts are full of commas, so a header that only one delimiter reveals is the best evidence.
     merits = {
         mark: (
-            *max(_merit(sample, mark, quoted, hints) for quoted in (True, False)),
+            *max(_merit(rows, hints) for rows in samples[mark]),
             mark == "\t",
-            mark == ";" and any(map(_DECIMAL_COMMA.search, sample)),
+            mark == ";" and _decimal_commas(source) > 0,
             mark == usual,
         )
         for mark in _NAMES
     }
     best = max(merits, key=merits.__getitem__)
     names, evenness, *_ = merits[best]
-    first = next((line for line in sample if line.strip()), "")
-    lone_header = hints.is_usual_name(first.strip('"\n')) and not names
     if names:
         return best
-    rows = _sample_rows(sample, best, quoted=True) or _sample_rows(sample, best, quoted=False)
-    is_one_column = lone_header or evenness < 0.5 or _is_punctuation(rows, best)
-    return _NO_DELIMITER if is_one_column else best
+    first = next((line for line in source.lines() if line.strip()), "")
+    rows = samples[best][0] or samples[best][1]
+    lone_header = hints.is_usual_name(first.strip('"\n'))
+    return _NO_DELIMITER if lone_header or evenness < 0.5 or _is_punctuation(rows, best) else best
 
 
-def _merit(sample: list[str], delimiter: str, quoted: bool, hints: Hints) -> tuple[int, float, int]:
+def _merit(sample: list[list[str]], hints: Hints) -> tuple[int, float, int]:
     """The usual column names that a delimiter reveals; the share and count of rows of one width."""
-    rows = [[cell.strip('" ') for cell in row] for row in _sample_rows(sample, delimiter, quoted)]
+    rows = [[cell.strip('" ') for cell in row] for row in sample]
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return 0, 0.0, 0
@@ -205,7 +242,7 @@ def _merit(sample: list[str], delimiter: str, quoted: bool, hints: Hints) -> tup
 def _survey(source: Source, delimiter: str, quoted: bool) -> _Survey:
     widths: collections.Counter[int] = collections.Counter()
     joined = None
-    for line, values in _rows(source.name, source.lines(), delimiter, quoted):
+    for line, values, _ in _rows(source, delimiter, quoted):
         if values:
             widths[len(values)] += 1
         if quoted and joined is None and any("\n" in str(value) for value in values):
@@ -216,10 +253,9 @@ def _survey(source: Source, delimiter: str, quoted: bool) -> _Survey:
 
 def _is_quoted(source: Source, delimiter: str, usual: str | None) -> bool:
     """Reads the file both ways, and takes the way that gives an even table."""
-    sample = list(itertools.islice(source.lines(), _SAMPLE_LINES))
-    widths = [{*map(len, _sample_rows(sample, delimiter, quoted))} for quoted in (True, False)]
-    if delimiter != "\t" and len(widths[0]) == 1 < len(widths[1]):
-        return True  # The first lines leave no doubt, which saves three passes over the file.
+    # Tabs have no standard, and a lone mark must not join their rows.
+    if delimiter != "\t" and _standard_delimiter(source) == delimiter:
+        return True
     plain = _survey(source, delimiter, quoted=False)
     bare, enclosed = _quote_styles(source, delimiter)
     try:
@@ -231,6 +267,8 @@ def _is_quoted(source: Source, delimiter: str, usual: str | None) -> bool:
         if enclosed or plain.uneven_rows > 3:
             raise
         return False
+    if delimiter != "\t" and quoted.usual_width > 1 and not quoted.uneven_rows:
+        return True
     if plain.uneven_rows != quoted.uneven_rows or plain.usual_width != quoted.usual_width:
         return quoted.uneven_rows <= plain.uneven_rows
     if bare and delimiter == "\t":

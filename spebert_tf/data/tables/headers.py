@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.groups import TableSettings
-from spebert_tf.data.tables.cells import NO_VALUE, are_numbers
-from spebert_tf.data.tables.hints import Hints, name_key
-from spebert_tf.data.tables.rows import Row, cell_text, width
+from spebert_tf.data.tables.cells import NO_VALUE, are_numbers, name_key
+from spebert_tf.data.tables.rows import Hints, Row, cell_text, width
 
 _log = logging.getLogger(__name__)
 _MOST_TITLE_ROWS = 20

@@ -4,8 +4,10 @@ from spebert_tf.core.errors import SpebertError
 
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16_000_000
+LONG_VALUE = 1000  # Bytes. Labels and the like repeat freely, but longer values add up.
 MAX_JSON_DEPTH = 100
 MAX_UNPACKED_BYTES = 2**30
+LEAST_ALLOWANCE = 2**26
 
 
 def too_long(place: str) -> SpebertError:
@@ -20,4 +22,13 @@ def check_unpacked_size(name: str, size: int) -> None:
         raise SpebertError(
             f"{name} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**20:,.0f} MiB. "
             "Save it as plain CSV or JSON Lines, which have no size limit."
+        )
+
+
+def check_expansion(what: str, size: int, packed: int) -> None:
+    """What is held in memory may be large only if its file is: `packed` is the file's size."""
+    if size > (most := max(LEAST_ALLOWANCE, 100 * packed)):
+        raise SpebertError(
+            f"{what} unpacks to more than {most / 2**20:,.0f} MiB, the limit for a file of "
+            f"{packed:,} bytes. If that is meant, save it as plain CSV or JSON Lines."
         )

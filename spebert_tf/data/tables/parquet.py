@@ -9,7 +9,9 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import numpy as np
 
 from spebert_tf.core.errors import SpebertError, require, some
 from spebert_tf.data.tables import limits
@@ -17,14 +19,14 @@ from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.data.tables.rows import Column, Grid, Row, WriteChunk, cell_text, single_columns
 from spebert_tf.data.tables.source import Source, reading_as
 
+_SHARD = "[!._]*.parquet"
+
 
 def shards_of(name: str) -> list[Source]:
     """The files of a folder or a pattern, as Hugging Face and Spark write them. A file has none."""
-    folder = Path(name)
+    folder, paths = Path(name), _shard_paths(name)
     if not folder.is_dir():
-        matches = [] if folder.exists() else sorted(glob.glob(name))
-        return [Source(path) for path in matches if path.endswith(".parquet")]
-    paths = sorted(folder.glob("[!._]*.parquet")) or sorted(folder.glob("data/[!._]*.parquet"))
+        return [Source(str(path)) for path in paths]
     if not paths:
         raise SpebertError(f"{folder} is a folder without Parquet files. Name a file in it.")
     named = (re.match(r"train|test|validation|dev", path.name) for path in paths)
@@ -34,6 +36,21 @@ def shards_of(name: str) -> list[Source]:
             f"'{paths[0].parent}/{splits[-1]}*'."
         )
     return [Source(str(path)) for path in paths]
+
+
+def _shard_paths(name: str) -> list[Path]:
+    if (folder := Path(name)).is_dir():
+        return sorted(folder.glob(_SHARD)) or sorted(folder.glob(f"data/{_SHARD}"))
+    matches = [] if folder.exists() else sorted(glob.glob(name))
+    return [Path(path) for path in matches if path.endswith(".parquet")]
+
+
+def would_be_shard(path: Path, name: str) -> bool:
+    """Whether reading the folder or the pattern `name` would take in this resolved path."""
+    shards, given = _shard_paths(name), Path(name)
+    folders = {given.resolve(), *(shard.parent.resolve() for shard in shards)}
+    fits = path.match(_SHARD) and (given.is_dir() or path.match(given.name))
+    return bool(shards) and (path in map(Path.resolve, shards) or (fits and path.parent in folders))
 
 
 def read_parquet(shards: Sequence[Source]) -> Grid:
@@ -46,6 +63,8 @@ def read_parquet(shards: Sequence[Source]) -> Grid:
             file = pyarrow.parquet.ParquetFile(stream)
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             limits.check_unpacked_size(source.name, sum(group.total_byte_size for group in groups))
+            for size in itertools.accumulate(_long_values(stream, file.metadata)):
+                limits.check_expansion(source.name, size, source.packed_size)
             schemas.append(file.schema_arrow)
         if schemas[-1].names != schemas[0].names:
             raise SpebertError(f"{source.name} has other columns than {shards[0].name}.")
@@ -62,6 +81,31 @@ def read_parquet(shards: Sequence[Source]) -> Grid:
     description = "Parquet" if len(shards) == 1 else f"{len(shards)} Parquet files"
     names, form = tuple(schemas[0].names), {"format": "parquet"}
     return Grid(description, rows, names, "row", form, _value_names(schemas[0]))
+
+
+def _long_values(stream: IO[bytes], metadata: Any) -> Iterator[int]:
+    """Their bytes, a batch at a time. Stated sizes count a repeated value or prefix only once."""
+    import pyarrow.compute
+    import pyarrow.parquet
+
+    for group, column in np.ndindex(metadata.num_row_groups, metadata.num_columns):
+        chunk = metadata.row_group(group).column(column)
+        has_prefixes, path = "DELTA_BYTE_ARRAY" in chunk.encodings, chunk.path_in_schema
+        if chunk.physical_type != "BYTE_ARRAY" or not (has_prefixes or chunk.has_dictionary_page):
+            continue
+        as_ids = [] if has_prefixes else [path]
+        file = pyarrow.parquet.ParquetFile(stream, metadata=metadata, read_dictionary=as_ids)
+        for batch in file.iter_batches(8192 if as_ids else 64, [group], [path], use_threads=False):
+            values = batch.column(0)
+            while values.type.num_fields:  # Down through lists and records.
+                is_record = pyarrow.types.is_struct(values.type)
+                values = values.field(0) if is_record else values.values
+            if pyarrow.types.is_dictionary(values.type):
+                lengths = pyarrow.compute.binary_length(values.dictionary).take(values.indices)
+                lengths = lengths.drop_null().to_numpy()
+                yield int(lengths[lengths > limits.LONG_VALUE].sum())
+            elif values.nbytes > limits.LONG_VALUE * len(values):
+                yield values.nbytes
 
 
 def _value_names(schema: Any) -> dict[int, list[str]]:
@@ -82,12 +126,15 @@ def chunk_writer(path: Path, names: Sequence[str]) -> Iterator[WriteChunk]:
     import pyarrow.parquet
 
     types: list[Any] = [pyarrow.null()] * len(names)  # None: a mixed column, written as text.
+    held: list[set[object]] = [set() for _ in names]
     chunk_count = 0
 
     def write(columns: Sequence[Column]) -> None:
         nonlocal chunk_count
         cells = single_columns(columns)
-        types[:] = map(_common_type, types, cells)
+        for own, column in zip(held, cells, strict=True):
+            own.update([float] if isinstance(column, np.ndarray) else map(_sort_of, column))
+        types[:] = map(_common_type, types, cells, held)
         pickle.dump(cells, waiting)
         chunk_count += 1
 
@@ -107,10 +154,24 @@ def chunk_writer(path: Path, names: Sequence[str]) -> Iterator[WriteChunk]:
                 file.write_table(pyarrow.table(arrays, schema=schema))
 
 
-def _common_type(so_far: Any, cells: Sequence[object]) -> Any:
+def _sort_of(cell: object) -> object:
+    """Whole numbers go with fractions, unless a float would round them."""
+    if cell is None or (isinstance(cell, float) and cell != cell):
+        return None
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
+        return float if isinstance(cell, float) else int if abs(cell) <= 2**53 else "long"
+    if isinstance(cell, list | tuple):
+        return list
+    return "zoned" if getattr(cell, "tzinfo", None) else type(cell)
+
+
+def _common_type(so_far: Any, cells: Sequence[object], held: set[object]) -> Any:
+    """Arrow would turn the number 45721 into a time of 1970 to fit it among dates."""
     import pyarrow
 
-    if so_far is None or (isinstance(cells, list | tuple) and dict in map(type, cells)):
+    sorts = held - {None}
+    is_mixed = len(sorts) > 1 and sorts not in ({int, float}, {int, "long"})
+    if so_far is None or is_mixed or dict in sorts:
         return None
     try:
         both = [pyarrow.schema([("", kind)]) for kind in (so_far, pyarrow.array(cells).type)]

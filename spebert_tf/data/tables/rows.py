@@ -4,22 +4,26 @@ import dataclasses
 import datetime
 import json
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.tables.cells import name_key
 
 WriteRow = Callable[[Sequence[object]], object]
 # An array is [rows, columns] floats, with NaN for an empty cell, and stands for that many columns.
 Column = Sequence[object] | np.ndarray
 WriteChunk = Callable[[Sequence[Column]], object]  # It takes one row or more.
+HIDDEN, HEADER, TOTAL = "that the sheet hides", "that repeat the header", "of totals"
 
 
 class Row(NamedTuple):
     line: int  # Where it starts in the file, from 1.
     values: Sequence[object]
+    aside: str = ""  # Why it is no data, though it keeps its place among the rows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,34 @@ class Grid:
     form: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Its format and dialect.
     # By column, the names of the ids that it holds.
     value_names: Mapping[int, Sequence[str]] = dataclasses.field(default_factory=dict)
+    answers: tuple[str, ...] = ()  # The columns in which a labelling tool put people's answers.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What a caller knows of a file. Unlike a flag, a hint counts only if the file bears it out.
+
+    Attributes:
+        usual_names: common names of columns, as `name_key` spells them. They reveal a header.
+        text_names: those of them that columns of text have.
+        names: some columns of an earlier file of this kind. The other fields describe it too.
+        widths: how many columns such a file may have.
+    """
+
+    usual_names: Collection[str] = ()
+    text_names: Collection[str] = ()
+    names: Collection[str] = ()
+    widths: Collection[int] = ()
+    delimiter: str | None = None
+    quoting: str | None = None
+    sheet: str | None = None
+    headerless: bool = False
+
+    def is_usual_name(self, cell: str) -> bool:
+        is_plain = re.fullmatch(r"\s*\w[\w :-]{0,30}\s*", cell)
+        is_ours = bool(re.fullmatch(r"column_\d+", cell))  # What we call one without a name.
+        is_usual = bool(is_plain) and name_key(cell) in self.usual_names
+        return cell in self.names or is_ours or is_usual
 
 
 def plain_value(value: Any) -> Any:

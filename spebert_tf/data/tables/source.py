@@ -42,11 +42,8 @@ class Source:
                 with self._path.open("rb") as pipe:
                     self._spool(pipe)
             self._gzipped = self.head(2) == b"\x1f\x8b"
-            if self._gzipped:
-                size = 0
-                for block in self._blocks():
-                    size += len(block)
-                    limits.check_unpacked_size(self.name, size)
+            self.packed_size = self._path.stat().st_size
+            self.size = self._unpacked_size() if self._gzipped else self.packed_size
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise SpebertError(f"{self.name} is a damaged gzip file: {error}.") from error
         except OSError as error:
@@ -69,9 +66,15 @@ class Source:
         with self.open() as file:
             return file.read(size)
 
-    def _blocks(self) -> Iterator[bytes]:
+    def _unpacked_size(self) -> int:
+        size = line = 0
         with self.open() as file:
-            yield from iter(lambda: file.read(_BLOCK), b"")
+            while block := file.read(_BLOCK):
+                size += len(block)
+                line = 0 if b"\n" in block or b"\r" in block else line + len(block)
+                limits.check_unpacked_size(self.name, size)
+                limits.check_expansion(f"A line of {self.name}", line, self.packed_size)
+        return size
 
     @property
     def binary_format(self) -> str | None:
@@ -100,6 +103,8 @@ class Source:
             compat_names=False,
             prefer_superset=False,
         )["encoding"]
+        if encoding is None and b"\0" not in sample:  # Control characters, as in a terminal's log.
+            return "utf-8"
         if encoding is None:
             raise SpebertError(
                 f"{self.name} does not look like text. Give its --encoding, or save it as UTF-8."

@@ -16,12 +16,11 @@ import orjson
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.data.tables import parquet, xlsx
-from spebert_tf.data.tables.cells import parse_number
+from spebert_tf.data.tables.cells import is_formula
 from spebert_tf.data.tables.rows import Column, WriteChunk, WriteRow, cell_text
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 2048
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _TYPED: dict[str, Callable[..., contextlib.AbstractContextManager[WriteChunk]]] = {
     ".parquet": parquet.chunk_writer,
     ".xlsx": xlsx.chunk_writer,
@@ -33,7 +32,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, default=cell_text).encode
 def as_text_cell(value: object) -> str:
     """Puts an apostrophe before what a spreadsheet would run as a formula. Numbers stay."""
     text = cell_text(value)
-    return "'" + text if _FORMULA.match(text) and parse_number(text) is None else text
+    return "'" + text if is_formula(text) else text
 
 
 def distinct_names(names: Sequence[str], taken: Sequence[str], prefix: str) -> list[str]:
@@ -129,8 +128,8 @@ def _delimited(
     def cell(value: object) -> str:
         nonlocal guarded, escaped
         text = cell_text(value)
-        if _FORMULA.match(text):
-            guarded += text != (text := as_text_cell(text))
+        if is_formula(text):
+            guarded, text = guarded + 1, "'" + text
         if file is sys.stdout:  # Through a pipe too it may reach a terminal.
             escaped += text != (text := printable(text))
         return '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text

@@ -13,7 +13,7 @@ import re
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.tables import limits
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.data.tables.rows import (
+    HIDDEN,
     Column,
     Grid,
     Row,
@@ -36,7 +37,68 @@ _log = logging.getLogger(__name__)
 _MOST_ROWS = 1_048_576
 _MOST_CHARACTERS = 32_767
 _ESCAPED = re.compile("_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
-_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})""")
+_MOST_EMPTY_CELLS = 10_000_000
+
+
+class _Sheet:
+    """A worksheet, through openpyxl's parser. Its `iter_rows` would pad a row to its last formatted
+    cell, and tells of no hidden row or merged cell.
+    """
+
+    def __init__(self, source: Source, sheet: Any) -> None:
+        """One pass finds the extent of what is filled, and what is stored apart from the rows."""
+        self._source, self._sheet, self.title = source, sheet, sheet.title
+        self.uncomputed: dict[str, None] = {}  # The formulas that no program has evaluated.
+        self.hidden: set[int] = set()
+        self._merged: dict[int, list[tuple[int, int]]] = {}  # By first row: column and last row.
+        self.height = self._width = count = filled = long = 0
+        for number, cells in self._cells():
+            if own := [(column, value) for column, value in cells.items() if width([value])]:
+                self.height, self._width = number, max(self._width, *(c + 1 for c, _ in own))
+                count, filled = count + 1, filled + len(own)
+                long += sum(n for _, v in own if (n := len(str(v))) > limits.LONG_VALUE)
+                limits.check_expansion(source.name, long, source.packed_size)
+        self.is_sparse = count * self._width > max(_MOST_EMPTY_CELLS, 1000 * filled)
+
+    def _cells(self) -> Iterator[tuple[int, dict[int, object]]]:
+        from openpyxl.cell.read_only import ReadOnlyCell
+        from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+
+        def parse_cell(element: Any) -> Any:
+            cell = ReadOnlyCell(sheet, **WorkSheetParser.parse_cell(parser, element))
+            is_empty = cell.value is None and cell.data_type == "n"
+            if is_empty and element.find(FORMULA_TAG) is not None:
+                self.uncomputed[cell.coordinate] = None
+            return cell
+
+        sheet, book = self._sheet, self._sheet.parent
+        with reading_as(self._source, "xlsx"), sheet._get_source() as xml:
+            dates = book.epoch, book._date_formats, book._timedelta_formats
+            parser = WorkSheetParser(xml, sheet._shared_strings, True, *dates)
+            parser.parse_cell = parse_cell
+            for number, cells in parser.parse():
+                if not 0 < number <= _MOST_ROWS:
+                    raise ValueError(f"it has a row {number:,}")
+                if parser.row_dimensions.pop(str(number), {}).get("hidden") in ("1", "true"):
+                    self.hidden.add(number)
+                yield number, {cell.column - 1: _shown(cell) for cell in cells}
+            self._merged = collections.defaultdict(list)
+            for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
+                self._merged[span.min_row].append((span.min_col - 1, span.max_row))
+
+    def rows(self, *, mark_hidden: bool) -> Iterator[Row]:
+        """A merged cell's value belongs to each row beside it that holds anything."""
+        spans: list[tuple[int, int, object]] = []
+        last = 0
+        for number, cells in itertools.takewhile(lambda row: row[0] <= self.height, self._cells()):
+            yield from (Row(empty, [None]) for empty in range(last + 1, number))
+            last, spans = number, [span for span in spans if span[1] >= number]
+            if spans and width(list(cells.values())):
+                cells |= {column: value for column, _, value in spans}
+            spans += [(i, end, cells.get(i)) for i, end in self._merged.get(number, ())]
+            count = min(max(cells, default=0) + 1, self._width)
+            aside = HIDDEN if mark_hidden and number in self.hidden else ""
+            yield Row(number, list(map(cells.get, range(count))), aside)
 
 
 def read_xlsx(source: Source, settings: TableSettings, usual_sheet: str | None) -> Grid:
@@ -46,85 +108,33 @@ def read_xlsx(source: Source, settings: TableSettings, usual_sheet: str | None) 
         warnings.simplefilter("ignore")  # openpyxl warns about styles, which we do not read.
         with source.open() as file, zipfile.ZipFile(file) as archive:
             limits.check_unpacked_size(source.name, sum(i.file_size for i in archive.infolist()))
-        book, formulas = (
-            openpyxl.load_workbook(source.open(), read_only=True, data_only=only)
-            for only in (True, False)
-        )
-
-    def rows(sheet: Any) -> Iterator[Row]:
-        with reading_as(source, "xlsx"):
-            sheet.reset_dimensions()  # Some programs state a wrong size, which would drop rows.
-            for number, cells in enumerate(sheet.iter_rows(), 1):
-                yield Row(number, list(map(_shown, cells)) or [None])
-
-    sheets = book.worksheets
-    if settings.sheet is None:
-        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        chosen = [s for s in visible if any(width(row.values) for row in rows(s))] or sheets[:1]
-        chosen = [sheet for sheet in chosen if sheet.title == usual_sheet] or chosen
-    else:
-        wanted = settings.sheet.strip().casefold()
-        chosen = [s for s in sheets if s.title.strip().casefold() == wanted]
-        chosen = chosen or [s for i, s in enumerate(sheets, 1) if str(i) == wanted]
+        sheets = openpyxl.load_workbook(source.open(), read_only=True, data_only=True).worksheets
+        if settings.sheet is None:
+            visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+            groups = [[sheet for sheet in visible if sheet.title == usual_sheet], visible]
+            filled = ([s for own in group if (s := _Sheet(source, own)).height] for group in groups)
+            chosen = next(filter(None, filled), None) or [_Sheet(source, s) for s in sheets[:1]]
+        else:
+            wanted = settings.sheet.strip().casefold()
+            named = [s for s in sheets if s.title.strip().casefold() == wanted]
+            named = named or [s for i, s in enumerate(sheets, 1) if str(i) == wanted]
+            chosen = [_Sheet(source, sheet) for sheet in named]
     if len(chosen) != 1:
         raise SpebertError(
             f"{source.name} has the sheets {some(repr(s.title) for s in sheets)}. "
             "Choose one of them with --sheet."
         )
-    with reading_as(source, "xlsx"):
-        merged = _merged_down(chosen[0])
-        if cells := _uncomputed(chosen[0], formulas[chosen[0].title]):
-            _log.warning(
-                "%s: the formulas in %s have no stored value, and are read as empty. Open and save "
-                "the file in a spreadsheet program.",
-                source.name,
-                some(cells, 5),
-            )
-    return Grid(
-        f"xlsx, sheet {chosen[0].title!r}",
-        lambda: _filled_down(rows(chosen[0]), merged),
-        None,
-        "row",
-        {"format": "xlsx", "sheet": chosen[0].title},
-    )
-
-
-def _uncomputed(values: Any, formulas: Any) -> list[str]:
-    """The cells of a sheet whose formula no program has evaluated."""
-    values.reset_dimensions()
-    formulas.reset_dimensions()
-    written, stored = (
-        itertools.chain.from_iterable(sheet.iter_rows()) for sheet in (formulas, values)
-    )
-    return [
-        cell.coordinate
-        for cell, result in zip(written, stored, strict=False)
-        if cell.data_type == "f" and result.value is None and result.data_type == "n"
-    ]
-
-
-def _merged_down(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """By first row, the column and the last row of each merged cell."""
-    from openpyxl.utils import column_index_from_string
-
-    merged = collections.defaultdict(list)
-    with sheet._get_source() as xml:  # openpyxl lists them only if it loads every cell.
-        for column, first, last in _MERGED.findall(xml.read()):
-            merged[int(first)].append((column_index_from_string(column.decode()) - 1, int(last)))
-    return merged
-
-
-def _filled_down(rows: Iterable[Row], merged: dict[int, list[tuple[int, int]]]) -> Iterator[Row]:
-    """A merged cell's value belongs to each row beside it that holds anything."""
-    spans: list[tuple[int, int, object]] = []
-    for number, values in rows:
-        cells = list(values)
-        spans = [span for span in spans if span[1] >= number]
-        for column, _, value in spans if width(cells) else ():
-            cells += [None] * (column + 1 - len(cells))
-            cells[column] = value
-        spans += [(i, last, cells[i]) for i, last in merged.get(number, ()) if i < len(cells)]
-        yield Row(number, cells)
+    (sheet,) = chosen
+    if sheet.is_sparse:
+        raise SpebertError(f"{source.name} has filled cells far outside its table. Delete them.")
+    if sheet.uncomputed:
+        _log.warning(
+            "%s: the formulas in %s have no stored value, and are read as empty. Open and save "
+            "the file in a spreadsheet program.", source.name, some(sheet.uncomputed, 5),
+        )  # fmt: skip
+    rows = functools.partial(sheet.rows, mark_hidden=not settings.hidden_rows)
+    form = {"format": "xlsx", "sheet": sheet.title}
+    return Grid(f"xlsx, sheet {sheet.title!r}", rows, None, "row", form)
 
 
 def _shown(cell: Any) -> object:
