@@ -52,11 +52,10 @@ def test_folds_are_stratified():
     assert all(np.bincount(classes[folds == fold]).tolist() == [8, 2] for fold in range(10))
 
 
-def test_skipped_and_shared_rows_are_reported_by_line(load, caplog):
+def test_skipped_rows_are_reported_by_line(load, caplog):
     caplog.set_level(logging.INFO, "spebert_tf")
     load([HEADER, *ROWS, ("no label", "")], [HEADER, ("new", "a"), ROWS[0]])
     assert "skipped 1 rows without a label, at line 102" in caplog.text
-    assert "1 dev rows also occur in training" in caplog.text
     assert "train: 100 rows, dev: 2 rows; 2 labels (rows: 'a' 80, 'b' 20)" in caplog.text
 
 
@@ -142,7 +141,7 @@ def test_a_last_row_that_sums_the_others_is_no_example(last, high, tmp_path, cap
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "n.csv", rows), dev_share=0)
     _, data = read_problem(settings, problem_type="regression")
     assert data.question.score_range == (1, high)
-    assert ("the sum of the rows above, at line 8" in caplog.text) == (high == 6)
+    assert ("rows of totals, at line 8" in caplog.text) == (high == 6)
 
 
 def test_a_total_of_stars_is_no_class(tmp_path):
@@ -155,7 +154,7 @@ def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplo
     pairs = [("sentence1", "sentence2", "score"), ("a", "b", 1), ("c", "d", 4), ("Total", "", 5)]
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "p.csv", pairs), dev_share=0)
     assert load_dataset(settings, kind=Number).question.score_range == (1, 4)
-    assert "skipped 1 rows without both texts, at line 4" in caplog.text
+    assert "skipped 1 rows of totals, at line 4" in caplog.text
     rows = [("text", "label"), *toys.demo_rows("dev"), ("Fine", "positive.")]
     load_dataset(DataSettings(train_file=toys.write_csv(tmp_path / "l.csv", rows)), kind=Label)
     assert "perhaps mistyped: 'positive.' (line 62)" in caplog.text

@@ -50,6 +50,10 @@ def test_cells_of_many_lines_are_read_as_a_standard_reader_reads_them(line, deli
 def test_a_standard_file_needs_no_flag_though_its_lines_look_like_rows(tmp_path):
     rows = [[f"first {i}, a\nsecond {i}", "ab"[i % 2]] for i in range(9)]
     assert cells(saved(tmp_path, "t.csv", delimited(rows))) == rows
+    rows = [[f"first\tand\nsecond {i}", str(i % 2)] for i in range(9)]
+    assert cells(saved(tmp_path, "t.tsv", delimited(rows, delimiter="\t"))) == rows
+    with pytest.raises(SpebertError, match="--quoting"):
+        cells(saved(tmp_path, "t.tsv", 'text\tlabel\n"open\t0\nmiddle\t1\nclose"\t0\nend\t1\n'))
 
 
 @pytest.mark.parametrize("as_csv", [False, True])

@@ -275,13 +275,24 @@ def _is_quoted(source: Source, delimiter: str, usual: str | None) -> bool:
         return False  # A program that quotes would have quoted that cell too.
     if usual == "none" and not any('""' in line for line in source.lines()):
         return False
-    if quoted.first_joined_line and plain.usual_width > 1 and usual != "csv":
+    is_in_doubt = quoted.first_joined_line and plain.usual_width > 1 and usual != "csv"
+    if is_in_doubt and not _only_joins_prose(source, delimiter):
         raise SpebertError(
             f"{source.name}, line {quoted.first_joined_line}: a quotation mark opens here and "
             "closes on a later line, and the lines between look like rows of their own. Pass "
             "--quoting=none if they are, or --quoting=csv if they are one text."
         )
     return True
+
+
+def _only_joins_prose(source: Source, delimiter: str) -> bool:
+    """Whether the lines inside marks all lack the number that each row has in some column."""
+    counts = [collections.Counter[int](), collections.Counter[int]()]
+    for own, quoted in zip(counts, (True, False), strict=True):
+        for row in _rows(source, delimiter, quoted):
+            own.update([-1, *(i for i, cell in enumerate(row.values) if are_numbers([str(cell)]))])
+    rows = counts[0].pop(-1)
+    return any(rows - 1 <= count == counts[1][column] for column, count in counts[0].items())
 
 
 def _quote_styles(source: Source, delimiter: str) -> tuple[int, int]:
