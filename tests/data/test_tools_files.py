@@ -73,6 +73,10 @@ def test_rejecting_prodigys_only_label_gives_the_other_class(tmp_path):
     path = json_lines(tmp_path, rows)
     assert [row[1] for row in trained(path)] == ["SPAM", "not SPAM"] * 20
     assert [row[1] for row in trained(path, label_column="answer")] == ["accept", "reject"] * 20
+    alone = saved(
+        tmp_path, "t.csv", delimited(zip(TEXTS, answers, strict=True), ("text", "answer"))
+    )
+    assert [row[1] for row in trained(alone)] == answers
 
 
 def test_prodigys_choices_are_its_labels(tmp_path):
@@ -119,10 +123,10 @@ def test_label_studios_second_question_needs_the_flag(tmp_path):
     assert trained(tmp_path / "t.jsonl", label_column="mood") == ROWS
 
 
-@pytest.mark.parametrize(("more", "unread"), [({"Comments": []}, 5), ({}, 140)])
-def test_doccanos_empty_lists_are_unlabelled(more, unread, tmp_path):
+@pytest.mark.parametrize("unread", [5, 140])
+def test_doccanos_empty_lists_are_unlabelled(unread, tmp_path):
     rows = [(text, [label]) for text, label in ROWS] + [(f"Unread {i}", []) for i in range(unread)]
-    rows = [{"id": i, "text": text, "label": own, **more} for i, (text, own) in enumerate(rows)]
+    rows = [{"id": i, "text": t, "label": own, "Comments": []} for i, (t, own) in enumerate(rows)]
     assert trained(json_lines(tmp_path, rows)) == ROWS
     rows[0]["label"] = ["negative", "positive"]
     assert trained(json_lines(tmp_path, rows))[1:] == [(text, (own,)) for text, own in ROWS[1:]]

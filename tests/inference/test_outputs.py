@@ -52,6 +52,16 @@ def test_a_blank_text_keeps_its_row_and_gets_no_prediction(ending, tmp_path, cap
     assert "8 of 9 rows have a blank text" in caplog.text
 
 
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_rows_that_are_no_data_keep_their_numbers_and_get_no_prediction(ending, tmp_path):
+    rows = [("text", "n"), ("@bob a fine film", 2), ("text", "n"), ("=dull", 3), ("Total", 5)]
+    source, output = toys.write_csv(tmp_path / "in.csv", rows), tmp_path / f"out.{ending}"
+    run(["predict", f"--model_dir={MODEL}", f"--input_file={source}", f"--output_file={output}"])
+    assert [(r["row"], r["text"], bool(r["prediction"])) for r in read(output)] == [
+        (str(number), text, number in (1, 3)) for number, (text, _) in enumerate(rows[1:], 1)
+    ]
+
+
 def test_a_blank_text_has_no_label_and_is_unreadable():
     found = spebert_tf.load(MODEL).predict(BLANKS)
     assert {(p.label, p.blank, p.unreadable) for p in found} == {(None, True, True)}

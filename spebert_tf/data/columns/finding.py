@@ -18,6 +18,7 @@ from spebert_tf.data.tables.rows import HIDDEN, Row, cell_text
 from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
+_VERDICTS = {"accept", "reject", "ignore"}
 TextColumns = tuple[tuple[str, ...], ...]  # For each text, the names of the columns that it joins.
 BLANK = "blank"  # What `--missing_values` calls an empty cell.
 
@@ -187,18 +188,16 @@ class _Export(NamedTuple):
 
 
 def _export_of(table: Table, columns: Sequence[Profile]) -> _Export:
-    """Prodigy, Label Studio and doccano are known by their columns, in whatever format."""
+    """Prodigy, Label Studio and doccano are known by their columns."""
     named = {column.name: column for column in columns}
     verdict, answer = named.get("answer"), named.get("accept") or named.get("label")
-    if verdict and verdict.values and {*verdict.values} <= {"accept", "reject", "ignore"}:
-        return _Export((answer.position,) if answer else (), (BLANK,), verdict.position)
+    if answer and verdict and verdict.values and _VERDICTS.issuperset(verdict.values):
+        return _Export((answer.position,), (BLANK,), verdict.position)
     if table.grid.answers:
         return _Export(tuple(map(table.columns.index, table.grid.answers)), (BLANK,))
-    lists = named.get("label") or named.get("labels") or named.get("cats")
-    if lists and all(cell.startswith("[") for cell in lists.values):
-        is_started = "id" in named and lists.filled < 0.5
-        if is_started or "Comments" in named or {"id", "data"} <= named.keys():
-            return _Export((lists.position,), (BLANK, "[]"))
+    is_doccano = table.grid.columns and ("Comments" in named or {"id", "data"} <= named.keys())
+    if is_doccano and answer and all(cell.startswith("[") for cell in answer.values):
+        return _Export((answer.position,), (BLANK, "[]"))
     return _Export()
 
 
