@@ -17,9 +17,9 @@ import jinja2
 from spebert_tf.cli import flags
 from spebert_tf.core import files
 from spebert_tf.core.settings.commands import COMMAND_SETTINGS
-from spebert_tf.papers.experiments import charts, tables
+from spebert_tf.papers.experiments import tables
 from spebert_tf.papers.experiments.comparison import Comparison, Setting
-from spebert_tf.papers.experiments.report import TableReport, heading_of
+from spebert_tf.papers.experiments.report import TableReport, gains, heading_of, picture
 
 TOOLS = Path(__file__).parent
 DOCS = TOOLS.parent / "docs"
@@ -150,8 +150,8 @@ def main() -> None:
         print(page(), end="")
         return
     files.write_text(DOCS / "results.md", page())
-    plotted = [c for report in reports(PLOTTED) for c in report.comparisons if charts.can_plot(c)]
-    (DOCS / "results" / "gains.png").write_bytes(charts.gains(plotted))
+    plotted = [comparison for report in reports(PLOTTED) for comparison in report.comparisons]
+    files.write_text(DOCS / "results" / "gains.svg", picture(gains(plotted)))
 
 
 if __name__ == "__main__":

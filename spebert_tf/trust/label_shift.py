@@ -7,8 +7,6 @@ label's texts read as they did in training, and only their numbers differ.
 Shapes: N rows, K columns (labels, or one number).
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from spebert_tf.models.outputs import Outputs
@@ -20,11 +18,6 @@ _ITERATIONS = 30
 _DAMPING = 0.9  # The whole correction would blow up the errors of a weak model.
 _PRIOR_ROWS = 2  # Imagined rows of each label, so that a few real ones move little.
 _CALIBRATION_ROWS = 5  # Imagined held-out rows of each label, on which the model has no bias.
-
-
-class Corrected(NamedTuple):
-    estimate: Estimate
-    noise: np.ndarray  # The standard error that is due to the number of rows alone.
 
 
 def known_errors(rows: Outputs) -> LabelErrors | NumberErrors:
@@ -58,7 +51,7 @@ def corrected(
     whole: Moments,
     outputs: np.ndarray,
     weights: np.ndarray,
-) -> Corrected:
+) -> Estimate:
     """`outputs`, [N, K], are all the rows that `whole` describes, or a sample with `weights`.
 
     Without known errors, the estimate is the mean output.
@@ -87,8 +80,7 @@ def corrected(
         + 2 * value * (1 - value) * (1 - np.minimum(explained * gain, 1)) ** 2
     )
     low, high = value - np.hypot(value - low, doubt), value + np.hypot(high - value, doubt)
-    noise = np.sqrt(value * (1 - value) * from_rows)
-    return Corrected(Estimate(value, np.maximum(low, 0), np.minimum(high, 1)), noise)
+    return Estimate(value, np.maximum(low, 0), np.minimum(high, 1))
 
 
 def _adjusted(
@@ -115,7 +107,7 @@ def _adjusted(
 
 def _corrected_mean(
     known: NumberErrors | None, whole: Moments, ends: tuple[float, float] | None
-) -> Corrected:
+) -> Estimate:
     """A regression's outputs move by only `slope` for each step of the true value."""
     value, gain, unseen = whole.mean, 1.0, 0.0
     variance = whole.variance
@@ -128,6 +120,4 @@ def _corrected_mean(
     noise = np.sqrt((variance + (span / 2) ** 2 / whole.rows) / whole.rows)  # One imagined row.
     reach = np.hypot(Z * np.sqrt(noise**2 + unseen), value - whole.mean)
     lowest, highest = ends or (-np.inf, np.inf)
-    return Corrected(
-        Estimate(*np.clip([value, value - reach, value + reach], lowest, highest)), noise
-    )
+    return Estimate(*np.clip([value, value - reach, value + reach], lowest, highest))

@@ -9,6 +9,9 @@ harm. The paper's normal intervals have no width for a label on which the sample
 Ours come from the Bayesian bootstrap (Rubin 1981), with a fraction of an imagined row for each way
 of being right or wrong. With no model, that is close to Jeffreys' interval.
 
+A row of a sample that was drawn by group has a weight: the rows that it stands for. A skipped row
+has NaN for its gold, and each end of an interval takes the worst that it could have been.
+
 Shapes: n labelled rows, K columns (labels, or one number), D draws.
 """
 
@@ -49,8 +52,36 @@ def wilson(share: np.ndarray, rows: np.ndarray | float) -> Estimate:
     return Estimate(share, np.clip(low, 0, share), np.clip(high, share, 1))
 
 
-def powered_shares(gold: np.ndarray, outputs: np.ndarray, whole: Moments) -> Estimate:
-    """`gold` is [n, K] zeros and ones, and `outputs` the model's probabilities for those rows."""
+def powered(
+    gold: np.ndarray,
+    outputs: np.ndarray,
+    whole: Moments,
+    *,
+    weights: np.ndarray | None = None,
+    ends: tuple[float, float] | None = None,
+) -> Estimate:
+    """`gold` is [n, K] zeros and ones, and `outputs` the model's probabilities for those rows.
+
+    Or both are a number, [n, 1], and `ends` are the least and the greatest that it can be.
+    """
+    # An imagined row weighs as much as the heaviest real one.
+    own = np.ones(len(gold)) if weights is None else weights / weights.max(initial=1e-9)
+
+    def estimate(gold: np.ndarray, rows: np.ndarray | slice) -> Estimate:
+        known = gold[rows], outputs[rows], own[rows], whole
+        return _powered_mean(*known, ends) if ends else _powered_shares(*known)
+
+    skipped = np.isnan(gold).any(axis=1)
+    found = estimate(gold, ~skipped)
+    if not skipped.any():
+        return found
+    least, most = (estimate(np.nan_to_num(gold, nan=end), slice(None)) for end in ends or (0, 1))
+    return Estimate(np.clip(found.value, least.low, most.high), least.low, most.high)
+
+
+def _powered_shares(
+    gold: np.ndarray, outputs: np.ndarray, weights: np.ndarray, whole: Moments
+) -> Estimate:
     if not len(gold):
         return Estimate(whole.mean, np.zeros_like(whole.mean), np.ones_like(whole.mean))
     # The mean output of the rows that the model takes to lack the label, and to have it.
@@ -58,56 +89,62 @@ def powered_shares(gold: np.ndarray, outputs: np.ndarray, whole: Moments) -> Est
     has = np.maximum(whole.mean + whole.variance / np.maximum(whole.mean, 1e-6), 1e-3)
     # Where the two are alike they are one kind of row, which must not be imagined twice.
     kinds = [(lacks, np.ones_like(has)), (has, (1 + has - lacks) / 2)]
-    value, low, high = np.clip(_powered(gold, outputs, whole, (0.0, 1.0), kinds), 0, 1)
+    value, low, high = np.clip(_powered(gold, outputs, weights, whole, (0.0, 1.0), kinds), 0, 1)
     low = np.where(gold.any(axis=0), low, 0)
     high = np.where(gold.all(axis=0), 1, high)
     return Estimate(value, np.minimum(low, value), np.maximum(high, value))
 
 
-def powered_mean(
-    gold: np.ndarray, outputs: np.ndarray, whole: Moments, ends: tuple[float, float]
+def _powered_mean(
+    gold: np.ndarray,
+    outputs: np.ndarray,
+    weights: np.ndarray,
+    whole: Moments,
+    ends: tuple[float, float],
 ) -> Estimate:
-    """The same for a number, [n, 1]. `ends` are the least and the greatest that it can be."""
     lowest, highest = (np.full(1, end) for end in ends)
     if len(gold) < 2:
         return Estimate(np.clip(whole.mean, *ends), lowest, highest)
     # The more rows there are, the more their own spread says about those that were not drawn.
-    centre, spread, doubt = gold.mean(), 2 * gold.std(), min(1.0, 10 / len(gold))
+    centre, spread, doubt = gold.mean(), 2 * gold.std(), min(1.0, 10 / weights.sum())
     imagined = (
         centre - max(spread, doubt * (centre - ends[0])),
         centre + max(spread, doubt * (ends[1] - centre)),
     )
     kinds = [(whole.mean + sign * np.sqrt(whole.variance), np.ones(1)) for sign in (-1, 1)]
-    return Estimate(*np.clip(_powered(gold, outputs, whole, imagined, kinds), *ends))
+    return Estimate(*np.clip(_powered(gold, outputs, weights, whole, imagined, kinds), *ends))
 
 
 def _powered(
     gold: np.ndarray,
     outputs: np.ndarray,
+    weights: np.ndarray,
     whole: Moments,
     imagined_gold: tuple[float, float],
     imagined_outputs: list[tuple[np.ndarray, np.ndarray]],
 ) -> np.ndarray:
     """The value and the interval's ends, [3, K]. Each imagined output comes with a weight."""
-    random, sampled = np.random.default_rng(0), min(len(gold) / whole.rows, 1.0)
+    random, sampled = np.random.default_rng(0), min(weights.sum() / whole.rows, 1.0)
     centred = outputs - whole.mean
     plain, drawn = np.zeros((5, gold.shape[1])), np.zeros((5, _DRAWS, gold.shape[1]))
     for start in range(0, len(gold), _ROWS_AT_ONCE):
-        terms = _terms(gold[start : start + _ROWS_AT_ONCE], centred[start : start + _ROWS_AT_ONCE])
+        some = slice(start, start + _ROWS_AT_ONCE)
+        terms = weights[some, None] * _terms(gold[some], centred[some])
         plain += terms.sum(axis=1)
         drawn += random.standard_exponential((_DRAWS, terms.shape[1])) @ terms
     rows = [w * _terms(y, f - whole.mean) for y in imagined_gold for f, w in imagined_outputs]
     imagined = np.stack(rows, axis=1)  # [5, 4, K]
     # The imagined rows steady the value's slope, but do not count towards its means.
-    value = gold.mean(0) - _slope(plain + _AWAY * imagined.sum(axis=1)) * centred.mean(0)
+    mean, offset = plain[1:3] / plain[0]
+    value = mean - _slope(plain + _AWAY * imagined.sum(axis=1)) * offset
     # The file's mean output is uncertain too: by its unlabelled rows, and by the sample's weights.
     unlabelled = np.sqrt(whole.variance * (1 - sampled) / whole.rows)
     noise = unlabelled * random.standard_normal((_DRAWS, 1))
     ends = []
-    for level, weights in ((0.025, (_TOWARDS, _AWAY)), (0.975, (_AWAY, _TOWARDS))):
-        sums = drawn + random.gamma(np.repeat(weights, 2), size=(_DRAWS, 4)) @ imagined
+    for level, sizes in ((0.025, (_TOWARDS, _AWAY)), (0.975, (_AWAY, _TOWARDS))):
+        sums = drawn + random.gamma(np.repeat(sizes, 2), size=(_DRAWS, 4)) @ imagined
         y, f = sums[1:3] / sums[0]
-        in_file = noise + sampled * (f - centred.mean(0))
+        in_file = noise + sampled * (f - offset)
         ends.append(np.quantile(y + _slope(sums) * (in_file - f), level, axis=0))
     return np.array([value, *ends])
 
@@ -136,14 +173,17 @@ def rows_for_margin(
 
 
 def differences(
-    counts: ArrayLike, rows: ArrayLike, others: ArrayLike, other_rows: ArrayLike, doubt: float
+    counts: ArrayLike, rows: ArrayLike, others: ArrayLike, other_rows: ArrayLike, doubt: ArrayLike
 ) -> np.ndarray:
     """+1 where `counts` of `rows` is clearly above `others` of `other_rows`, -1 below, or else 0.
 
     Each cell gets Fisher's exact test, which holds for the rarest label and the smallest group.
-    `doubt` is shared among all the cells and both directions (Bonferroni).
+    `doubt` is shared among all the cells and both directions (Bonferroni). An array of them
+    gives some cells a larger part, and its mean is the whole.
     """
-    counts, rows, others, other_rows = np.broadcast_arrays(counts, rows, others, other_rows)
+    counts, rows, others, other_rows, doubt = np.broadcast_arrays(
+        counts, rows, others, other_rows, doubt
+    )
     total, with_it = rows + other_rows, counts + others
     share = with_it / np.maximum(total, 1)
     excess = counts - rows * share
@@ -158,5 +198,5 @@ def differences(
         seen = np.where(above, counts[likely], (rows - counts)[likely])
         marked = np.where(above, with_it[likely], (total - with_it)[likely])
         chance = scipy.stats.hypergeom.sf(seen - 1, total[likely], marked, rows[likely])
-        signs[likely] = np.where(above, 1, -1) * (chance <= doubt / (2 * counts.size))
+        signs[likely] = np.where(above, 1, -1) * (chance <= doubt[likely] / (2 * counts.size))
     return signs

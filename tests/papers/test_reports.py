@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -57,7 +58,13 @@ def test_the_report_stands_alone_and_users_text_stays_text(grid):
     parser.feed((report / "report.html").read_text())
     assert {"mark", "table"} <= {tag for tag, _ in tags}
     assert not {"script", "link", "a"} & {tag for tag, _ in tags}
-    assert [found["src"][:15] for _, found in tags if "src" in found] == ["data:image/png;"]
+    assert not any("src" in found for _, found in tags)
+    (bar,) = [found["aria-label"] for tag, found in tags if tag == "svg" and "role" in found]
+    difference = json.loads((report / "report.json").read_text())["comparisons"][0]["settings"][1]
+    assert f"{100 * difference['difference']:+.2f}" in bar
+    assert bar in {
+        each.get("aria-label") for each in ElementTree.parse(report / "report.svg").iter()
+    }
     markdown = (report / "report.md").read_text()
     assert "alert" in markdown
     assert not any(raw in markdown.replace("\\<", "").replace("\\]", "") for raw in ("<", "x]("))

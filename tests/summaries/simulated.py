@@ -11,6 +11,7 @@ from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.data.tables.table import memory_table
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import Calibration, FamiliarityRule
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import label_shift
 
@@ -39,6 +40,7 @@ class Model:
         self.spec = types.SimpleNamespace(head=lambda name=None: head)
         self.outputs = outputs
         self.fits_none = np.zeros(len(outputs), bool) if fits_none is None else fits_none
+        self.seen, self.truncated = Seen(), np.zeros(len(outputs), bool)
         self.familiarity = 1.0 - self.fits_none
         self.vectors = outputs.reshape(len(outputs), -1) if vectors is None else vectors
 
@@ -49,6 +51,7 @@ class Model:
             self.outputs[rows],
             vectors=self.vectors[rows],
             blank=np.array([not text for (text,) in texts]),
+            truncated=self.truncated[rows],
             familiarity=self.familiarity[rows],
         )
 
@@ -66,3 +69,7 @@ def summary_of(model, *, groups=None, labelled=None, texts=None, **flags):
 
 def sampled(gold, random, rows=200):
     return {row: str(NAMES[gold[row]]) for row in random.choice(len(gold), rows, replace=False)}
+
+
+def holds(share, truth):
+    return share.low <= truth <= share.high

@@ -74,7 +74,13 @@ def test_the_json_the_table_and_python_agree(summarize, model):
 
 @pytest.mark.parametrize(
     ("head", "by"),
-    [("classifier", "service,date"), ("tags", "service"), ("rating", "date:week"), ("tags", "")],
+    [
+        ("classifier", "service,date"),
+        ("tags", "service"),
+        ("rating", "date:week"),
+        ("rating", "service"),
+        ("tags", ""),
+    ],
 )
 def test_the_page_stands_alone_and_users_text_stays_text(summarize, tmp_path, capsys, head, by):
     summarize(f"--by={by}", "--report_file=page.html", head=head)
@@ -83,7 +89,7 @@ def test_the_page_stands_alone_and_users_text_stays_text(summarize, tmp_path, ca
     parser.handle_starttag = lambda tag, attributes: tags.add(tag)
     parser.feed(page)
     assert not tags & {"script", "link", "img", "a"}
-    assert ("svg" in tags, "&lt;script&gt;" in page) == ("date" in by, "service" in by)
+    assert ("polyline" in tags, "&lt;script&gt;" in page) == ("date" in by, "service" in by)
     assert "://" not in page and "nan%" not in page
 
 
@@ -94,7 +100,7 @@ def test_the_terminal_gets_a_short_table(model, tmp_path, capsys):
     assert cli(["summarize", *flags]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "120 texts, and 1 blank"
-    assert lines[2].split() == ["label", "share", "95%", "interval"]
+    assert lines[2].split() == ["label", "share", "estimated", "range"]
     assert len(lines) < 20 and lines[-1].startswith("A margin of ±20 points takes about")
 
 
@@ -144,6 +150,11 @@ def test_a_labelling_project_gives_its_random_sample_and_not_its_chosen_rows(sum
     found = summarize("--labelled_file=project")
     assert found["labelled"] == 20
     assert found["shares"]["bad"]["share"] < 0.05 < found["shares"]["other"]["low"]
+
+
+def test_a_text_that_is_too_long_for_the_model_is_counted(model):
+    found = spebert_tf.summarize(model, ["fine " * 2000, *TEXTS[:9]], head="classifier")
+    assert found["truncated"] == 1 and "only the start of 1 long" in found["notes"][0]
 
 
 def test_with_several_labels_the_rows_not_reached_do_not_count_as_empty(summarize, tmp_path):

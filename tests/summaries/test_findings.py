@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from spebert_tf.apps.summaries.reservoir import Reservoir
+from spebert_tf.apps.summaries.tally import Reservoir
 from spebert_tf.models.stored.calibration import FamiliarityRule
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import shares
 from tests.summaries.simulated import (
     FALSE_ALARMS,
     Model,
+    holds,
     outputs_for,
     sampled,
     summary_of,
@@ -35,10 +36,6 @@ def world(random, *mixes, rows=1000, head=HEAD):
     return Model(head, outputs_for(gold, random, 3), fits_none), gold
 
 
-def holds(share, truth):
-    return share.low <= truth <= share.high
-
-
 def test_a_difference_is_marked_exactly_when_fishers_test_says_so():
     for count in range(13):
         chances = [
@@ -49,14 +46,14 @@ def test_a_difference_is_marked_exactly_when_fishers_test_says_so():
         assert sign[0] == int(chances[0] <= 0.025) - int(chances[1] <= 0.025)
 
 
-@pytest.mark.parametrize("with_sample", [False, True])
-def test_groups_cut_at_random_are_seldom_marked(random, with_sample):
+def test_groups_cut_at_random_are_seldom_marked(random):
     marked = 0
     for _ in range(40):
         model, gold = world(random, [0.6, 0.28, 0.01, 0.01, 0.1], rows=400)
         groups = random.choice(4, len(gold), p=[0.6, 0.28, 0.1, 0.02])
-        labelled = sampled(gold, random, 100) if with_sample else None
-        marked += bool(summary_of(model, groups=groups, labelled=labelled).changes)
+        marked += bool(
+            summary_of(model, groups=groups, labelled=sampled(gold, random, 100)).changes
+        )
     assert marked <= 2
 
 
@@ -66,8 +63,9 @@ def test_a_real_change_is_marked_in_its_month_and_for_its_labels(random):
     days = np.repeat(["2025-01-31", "2025-02-01", "2025-03-15", "2025-04-01"], 1000)
     for labelled in (None, sampled(gold, random)):
         summary = summary_of(model, groups=days, labelled=labelled)
-        steps = {(c.label, c.group, c.is_higher) for c in summary.changes if c.against[0] == "2"}
-        assert steps == {("a", "2025-03", True), ("b", "2025-03", False)}
+        found = [(d.label, d.contrast.name, d.is_higher) for d in summary.changes + summary.leads]
+        assert {("a", "2025-03 and later", True), ("b", "2025-03 and later", False)} <= set(found)
+        assert {label for label, _, _ in found} == {"a", "b"} and (labelled or len(found) == 2)
         assert holds(summary.groups[2].shares["a"], 0.4)
 
 
@@ -86,16 +84,16 @@ def test_a_label_that_only_catches_anothers_errors_is_not_marked(random):
     counted = (model.outputs.argmax(axis=1) == 1).reshape(2, -1).mean(axis=1)
     assert counted[1] - counted[0] > 0.025
     summary = summary_of(model, groups=np.repeat([1, 2], 20_000))
-    assert {change.label for change in summary.changes} == {"a", "c"}
+    assert {lead.label for lead in summary.leads} == {"a", "c"}
 
 
 def test_the_sample_overrules_a_model_that_errs_in_one_group(random):
     model, gold = world(random, EVEN, EVEN)
     model.outputs[1000:][gold[1000:] == 1] = [1, 0, 0, 0]
     groups = np.repeat(["north", "south"], 1000)
-    assert summary_of(model, groups=groups).changes
+    assert summary_of(model, groups=groups).leads
     summary = summary_of(model, groups=groups, labelled=sampled(gold, random, 400))
-    assert not summary.changes
+    assert not summary.changes and not summary.leads
     assert all(holds(group.shares["a"], 0.25) for group in summary.groups)
 
 
@@ -145,7 +143,7 @@ def test_false_alarms_are_not_reported_as_texts_that_fit_no_label(random):
 def test_texts_that_fit_no_label_get_a_share_and_swell_no_other(random):
     model, gold = world(random, [0.4, 0.1, 0.05, 0.05, 0.4], rows=3000)
     alone = summary_of(model)
-    assert "label a random sample" in alone.notes[0]
+    assert alone.overall.shares["d"].high > 0.45  # An unfamiliar text may have any label.
     assert "other" in summary_of(model, none_label="other").overall.shares
     with_sample = summary_of(model, labelled=sampled(gold, random))
     for summary, name in ((alone, "(no label)"), (with_sample, "none")):
@@ -169,21 +167,6 @@ def test_a_model_without_a_record_of_its_errors_gives_mean_outputs_and_says_so(r
     summary = summary_of(model)
     assert summary.overall.shares["a"].value == pytest.approx(model.outputs[:, 0].mean())
     assert "stores no record" in summary.assumption
-
-
-def test_a_sample_that_was_picked_is_pointed_out(random):
-    model, gold = world(random, EVEN)
-    assert not summary_of(model, labelled=sampled(gold, random)).notes
-    picked = {row: "abcd"[gold[row]] for row in np.argsort(gold)[:300]}
-    assert "not look like a random sample" in summary_of(model, labelled=picked).notes[0]
-
-
-def test_a_sample_that_the_model_was_trained_on_is_pointed_out(random):
-    model, gold = world(random, EVEN)
-    model.familiarity, labelled = random.random(1000), sampled(gold, random)
-    assert not summary_of(model, labelled=labelled).notes
-    model.familiarity[list(labelled)] **= 0.2
-    assert "as if it had been trained" in summary_of(model, labelled=labelled).notes[-1]
 
 
 def test_labelling_as_many_rows_as_it_says_gives_the_margin(random):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spebert_tf import SpebertError
-from spebert_tf.apps.summaries.comparing import comparisons
+from spebert_tf.apps.summaries.comparing import contrasts
 from spebert_tf.apps.summaries.groups import Grouping, name_of
 from spebert_tf.data.tables.table import memory_table
 
@@ -138,11 +138,12 @@ def test_a_grouping_that_cannot_work_is_refused(by, message):
 def test_groups_are_compared_only_where_one_column_differs():
     months = ["2025-02-01", "2025-01-01", "2025-03-01"]
     grouping, _ = grouped("x,y", ["app"] * 3 + ["web"], [*months, months[0]])
-    names = list(map(name_of, grouping.ids))
-    pairs = comparisons(grouping, grouping.in_order([1] * 4))
-    assert {(names[pair.group], pair.against) for pair in pairs} == {
+    pairs = contrasts(grouping, grouping.in_order([1] * 4))
+    assert {(pair.name, pair.against) for pair in pairs if pair.kind in ("value", "step")} == {
+        ("web", "app"),
         ("web / 2025-02", "app / 2025-02"),
+        ("2025-02", "2025-01"),
+        ("2025-03", "2025-02"),
         ("app / 2025-02", "app / 2025-01"),
         ("app / 2025-03", "app / 2025-02"),
-        ("app / 2025-03", "all earlier months"),
     }

@@ -38,7 +38,7 @@ def test_with_a_sample_the_intervals_hold_however_wrong_the_model_is(kind):
     for _ in range(100):
         gold = random.random((2000, len(SHARES))) < SHARES
         outputs, sample = MODELS[kind](gold, random.random(gold.shape)), gold[:200].astype(float)
-        _, low, high = shares.powered_shares(sample, outputs[:200], moments(outputs))
+        _, low, high = shares.powered(sample, outputs[:200], moments(outputs))
         covered.append((low <= gold.mean(axis=0)) & (gold.mean(axis=0) <= high))
         widths.append(high - low)
         plain = shares.wilson(sample.mean(axis=0), 200)
@@ -52,13 +52,28 @@ def test_on_many_rows_the_interval_is_the_papers():
     random = np.random.default_rng(0)
     outputs = random.random((50_000, 1))
     gold, f = (random.random((5000, 1)) < outputs[:5000] ** 2).astype(float), outputs[:5000]
-    found = shares.powered_shares(gold, f, moments(outputs))
+    found = shares.powered(gold, f, moments(outputs))
     rest = outputs[5000:]
     power = np.cov(gold.T, f.T)[0, 1] / ((1 + len(f) / len(rest)) * outputs.var())
     value = power * rest.mean() + np.mean(gold - power * f)
     error = np.sqrt(power**2 * rest.var() / len(rest) + np.var(gold - power * f) / len(f))
     assert found.value[0] == pytest.approx(value, abs=1e-4)
     assert found.high[0] - found.low[0] == pytest.approx(2 * 1.96 * error, rel=0.06)
+
+
+def test_with_weights_the_intervals_hold_though_a_small_stratum_is_most_of_the_sample():
+    random, covered = np.random.default_rng(0), []
+    weights, rows = np.repeat([2.0, 60.0], [150, 60]), np.r_[:150, 300:360]
+    for _ in range(100):
+        gold = random.random((3900, len(SHARES))) < np.where(
+            np.arange(3900)[:, None] < 300, 0.7, SHARES
+        )
+        outputs = MODELS["blind to half"](gold, random.random(gold.shape))
+        _, low, high = shares.powered(
+            1.0 * gold[rows], outputs[rows], moments(outputs), weights=weights
+        )
+        covered.append((low <= gold.mean(axis=0)) & (gold.mean(axis=0) <= high))
+    assert np.mean(covered) >= 0.94 and np.mean(covered, axis=0).min() >= 0.89
 
 
 def test_wilsons_interval_is_scipys():
@@ -72,7 +87,7 @@ def test_a_means_interval_holds_with_a_biased_model(rows, most_width):
     for _ in range(150):
         gold = random.choice([1.0, 3, 4, 5], (2000, 1), p=[0.07, 0.08, 0.2, 0.65])
         outputs = 1 + gold / 2 + random.normal(0, 0.3, gold.shape)
-        _, low, high = shares.powered_mean(gold[:rows], outputs[:rows], moments(outputs), (1, 5))
+        _, low, high = shares.powered(gold[:rows], outputs[:rows], moments(outputs), ends=(1, 5))
         covered.append(low <= gold.mean() <= high)
         widths.append(high - low)
     assert np.mean(covered) >= 0.93
@@ -102,7 +117,7 @@ def test_under_label_shift_the_correction_beats_counting_and_its_intervals_hold(
             simulated.outputs_for(gold, random, skill),
             np.bincount(gold, None, 4) / 1e3,
         )
-        value, low, high = corrected(question, known, outputs).estimate
+        value, low, high = corrected(question, known, outputs)
         errors.append(np.abs(value - truth))
         counting.append(np.abs(np.bincount(outputs.argmax(axis=1), None, 4) / 1e3 - truth))
         covered.append((low <= truth) & (truth <= high))
@@ -122,9 +137,7 @@ def test_a_bias_that_showed_on_held_out_rows_is_corrected_for_several_labels():
     known = known_errors(question, *draw([0.1, 0.1], 5000))
     _, outputs = draw([0.03, 0.25], 20_000)
     assert outputs.mean(axis=0)[0] > 0.15
-    assert corrected(question, known, outputs).estimate.value == pytest.approx(
-        [0.03, 0.25], abs=0.015
-    )
+    assert corrected(question, known, outputs).value == pytest.approx([0.03, 0.25], abs=0.015)
 
 
 def test_a_mean_is_corrected_for_the_pull_towards_trainings():
@@ -135,7 +148,7 @@ def test_a_mean_is_corrected_for_the_pull_towards_trainings():
         return gold, (gold + random.normal(0, 1, 5000)) / 2
 
     known, (_, outputs) = known_errors(question, *draw(0)), draw(1)
-    value, low, high = corrected(question, known, outputs[:, None]).estimate
+    value, low, high = corrected(question, known, outputs[:, None])
     assert outputs.mean() < 0.55 < 0.85 < value[0]
     assert low[0] < 1 < high[0]
 

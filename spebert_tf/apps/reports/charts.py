@@ -1,4 +1,4 @@
-"""The geometry of the pages' charts. The templates draw them as SVG."""
+"""Every report's charts. These are their geometry, and chart.html.jinja draws them as SVG."""
 
 import math
 from collections.abc import Sequence
@@ -6,33 +6,80 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 460, 10, 260  # The plot's edges, in a picture of 480 by 305.
+_LEFT, _TOP = 60, 14  # The plot's edges.
 
 
 class Chart(NamedTuple):
+    """Points, or a line through them. The last four fields have an entry for each point."""
+
     x_title: str
     y_title: str
     points: Sequence[Sequence[float]]
     joined: bool = True
     diagonal: bool = False  # Both axes then have one range.
+    percent: bool = False  # The y axis is of shares, and starts at zero.
+    band: Sequence[tuple[float, float]] = ()
+    names: Sequence[str] = ()  # For the x axis, in a small chart without titles.
+    marks: Sequence[str] = ()
+    tips: Sequence[str] = ()
 
     def drawing(self) -> dict[str, Any]:
         points = np.array(self.points, float)
-        ranges = [points.ravel()] * 2 if self.diagonal else points.T
-        x_ticks, y_ticks = (ticks(values.min(), values.max()) for values in ranges)
+        width, height, bottom = (330, 165, 140) if self.names else (480, 305, 260)
+        x_range, y_range = [points.ravel()] * 2 if self.diagonal else points.T
+        if self.band:  # One wide interval leaves the picture, and does not flatten the line.
+            y_range = np.r_[y_range, np.median(self.band, axis=0)]
+        if self.percent:
+            y_range = np.r_[y_range, 0, 1e-3]
+        x_ticks = points[[0, -1], 0] if self.names else ticks(x_range.min(), x_range.max())
+        y_ticks = ticks(y_range.min(), y_range.max(), 4 if self.names else 6)
+        left = 44 if self.names else _LEFT
 
         def xs(values: np.ndarray) -> list[float]:
-            return positions(values, x_ticks, _LEFT, _RIGHT)
+            return positions(values, x_ticks, left, width - 20)
 
         def ys(values: np.ndarray) -> list[float]:
-            return positions(values, y_ticks, _BOTTOM, _TOP)
+            return positions(values, y_ticks, bottom, _TOP)
 
+        across = xs(points[:, 0])
+        lows, highs = (
+            list(zip(across, ys(end), strict=False)) for end in np.reshape(self.band, (-1, 2)).T
+        )
+        x_names = (self.names[0], self.names[-1]) if self.names else map("{:.6g}".format, x_ticks)
+        y_names = (f"{100 * y:.3g}%" if self.percent else f"{y:.6g}" for y in y_ticks)
         return {
-            "edges": (_LEFT, _RIGHT, _TOP, _BOTTOM),
-            "points": list(zip(xs(points[:, 0]), ys(points[:, 1]), strict=True)),
-            "x_ticks": list(zip(xs(x_ticks), map("{:.6g}".format, x_ticks), strict=True)),
-            "y_ticks": list(zip(ys(y_ticks), map("{:.6g}".format, y_ticks), strict=True)),
+            "size": (width, height),
+            "edges": (left, width - 20, _TOP, bottom),
+            "points": list(zip(across, ys(points[:, 1]), strict=True)),
+            "band": highs + lows[::-1],
+            "x_ticks": list(zip(xs(x_ticks), x_names, strict=True)),
+            "y_ticks": list(zip(ys(y_ticks), y_names, strict=True)),
         }
+
+
+class Bar(NamedTuple):
+    name: str
+    value: float
+    interval: tuple[float, float] | None
+    figure: str  # The value as it is written.
+    detail: str = ""
+    mark: str = ""
+    is_reference: bool = False  # It is drawn in grey.
+
+
+class BarChart(NamedTuple):
+    """A row for each bar. It is as wide as its place, and its text keeps its size."""
+
+    title: str
+    bars: Sequence[Bar]
+    from_zero: bool = True  # Otherwise each value is a dot.
+
+    def drawing(self) -> list[list[float]]:
+        """For each bar, in per cent of the width: zero, its value, and its interval's ends."""
+        rows = np.array([(0, b.value, *(b.interval or (b.value, b.value))) for b in self.bars])
+        shown = rows if self.from_zero else rows[:, 1:]
+        axis = ticks(shown.min(), max(shown.max(), 1e-3) if self.from_zero else shown.max())
+        return [positions(row, axis, 1, 99) for row in rows]
 
 
 def ticks(low: float, high: float, steps: int = 6) -> np.ndarray:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.apps.summaries import findings, page, sample
-from spebert_tf.apps.summaries.comparing import comparisons
+from spebert_tf.apps.summaries import comparing, drawing, estimates, page, sample, topics
 from spebert_tf.apps.summaries.groups import Grouping, name_of
 from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.apps.summaries.summary import Group, Share, Summary
@@ -87,26 +86,41 @@ def summarize_table(
         answers = sample.read_sample(given, head, settings, like=table, columns=columns)
         sample.locate(answers, table, columns, [column.position for column in grouping.columns])
         sample.check_labels(answers, head)
+        sample.count_learnt(answers, table, columns, model.seen)
     tally = Tally(head, answers.rows if answers else (), settings.none_label or "none")
     scan(model, table, columns, grouping, tally)
     if not tally.rows.any():
         raise SpebertError(f"{table.name} has no texts to summarize: {columns.describe(table)}.")
     summary = _summary(tally, grouping, answers, settings, Path(table.name).name)
+    plan = _sample_design(summary, tally, settings, answers) if settings.sample_file else None
     if settings.output_file:
         summary.write_table(settings.output_file)
     if settings.report_file:
         page.write(summary, Path(settings.report_file))
-    if settings.sample_file:
-        size = settings.sample_rows or int(summary.sample_size["rows"])
-        size = max(size, summary.overall.labelled)
-        left = sample.write_sample(
-            settings.sample_file, table, columns, size=size, labelled=answers
+    if settings.sample_file and plan:
+        left = drawing.write_sample(
+            settings.sample_file, table, columns, grouping=grouping, plan=plan, labelled=answers
         )
         _log.info(
-            "Drew a random sample into %s. Fill in its column 'label' for %s rows, from the top, "
-            "and pass it as --labelled_file.", settings.sample_file, f"{left:,}",
+            "Drew a random sample%s into %s. Fill in its column 'label' for %s rows, from the top, "
+            "and pass it as --labelled_file.",
+            ", by group," if len(plan.sizes) > 1 else "", settings.sample_file, f"{left:,}",
         )  # fmt: skip
     return summary
+
+
+def _sample_design(
+    summary: Summary, tally: Tally, settings: SummarySettings, answers: sample.Sample | None
+) -> drawing.Design:
+    """Enough rows for the margin, and for the first leads."""
+    rows = tally.rows[: max(len(summary.groups), 1)].sum(axis=1)
+    return drawing.design(
+        comparing.settling_rates(summary.leads, rows),
+        rows,
+        least=max(int(summary.sample_size["rows"]), 1),
+        total=settings.sample_rows,
+        apart=drawing.groups_apart(answers, tally),
+    )
 
 
 def _open(source: str | Table, head: HeadSpec, settings: SummarySettings) -> tuple[Table, Columns]:
@@ -150,24 +164,47 @@ def _summary(
     file: str,
 ) -> Summary:
     head, count = tally.head, len(grouping.ids)
-    found = findings.find(tally, count, answers, settings.none_label)
-    rows, blank = tally.rows[:count].sum(axis=1), tally.blank[:count]
-    labelled = np.bincount(
-        found.sample.groups if found.sample else np.zeros(0, int), minlength=count
-    )
+    found = estimates.find(tally, count, answers, settings.none_label)
+    rows = tally.rows[:count].sum(axis=1)
+    drawn = found.sample.groups if found.sample else np.zeros(0, int)
+    answered = drawn[found.sample.answered] if found.sample else drawn
+    labelled = np.bincount(answered, minlength=count)
+    counts = [
+        rows,
+        tally.blank,
+        tally.truncated,
+        labelled,
+        np.bincount(drawn, minlength=count) - labelled,
+    ]
     order = np.argsort(-found.estimate.value[0], kind="stable")
 
     def group(values: tuple[str, ...], index: int, own: slice) -> Group:
         ends = np.array([end[index] for end in found.estimate]).T.tolist()
         shares = {found.names[c]: Share(*ends[c]) for c in order} if rows[own].any() else {}
-        texts, blanks, answered = (int(each[own].sum()) for each in (rows, blank, labelled))
-        return Group(values, texts, blanks, answered, shares)
+        texts, blank, cut, done, skipped = (int(each[own].sum()) for each in counts)
+        return Group(values, index - 1, texts, blank, cut, done, skipped, shares)
 
     keys = grouping.in_order(rows.tolist()) if grouping.columns else []
     names = list(map(name_of, grouping.ids)) if keys else []
     ids = [grouping.ids[key] for key in keys]
-    pairs = comparisons(grouping, [key for key in keys if rows[grouping.ids[key]]])
+    pairs = comparing.contrasts(grouping, [key for key in keys if rows[grouping.ids[key]]])
+    changes, leads = comparing.differences(tally, found, pairs)
+    size = estimates.sample_size(tally, found, settings.margin)
+    if leads:
+        plan = drawing.design(
+            comparing.settling_rates(leads, rows), rows, least=max(int(size["rows"]), 1), total=None
+        )
+        size["rows_for_leads"] = int(plan.drawn.sum())
     notes = [*found.notes, *grouping.notes()]
+    if cut := int(tally.truncated.sum()):
+        notes.append(
+            f"The model read only the start of {cut:,} long texts. "
+            + (
+                "The intervals hold, since they rest on people's labels."
+                if answers
+                else "The ranges allow for any answer in them. A labelled sample narrows them."
+            )
+        )
     if answers and keys and np.median(labelled) < _FEW_LABELLED:
         notes.append(
             "A group's interval rests on its own labelled rows, of which the median group has "
@@ -183,11 +220,12 @@ def _summary(
         overall=group((), 0, slice(None)),
         by=grouping.columns,
         groups=[group(key, 1 + g, slice(g, g + 1)) for key, g in zip(keys, ids, strict=True)],
-        changes=findings.marked_changes(tally, found, pairs, names),
+        changes=changes,
+        leads=leads,
         comparisons=len(pairs) * len(found.names),
-        unfamiliar=tally.candidates.count if can_tell else None,
+        unfamiliar=tally.without_label if can_tell else None,
         has_new_texts=found.model.finds_none or says_none,
-        topics=tally.candidates.topics(head.labels, dict(zip(names, rows.tolist(), strict=False))),
+        topics=topics.new_topics(tally, dict(zip(names, rows.tolist(), strict=False))),
         notes=notes,
-        sample_size=findings.sample_size(tally, found, settings.margin),
+        sample_size=size,
     )

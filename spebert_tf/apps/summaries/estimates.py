@@ -6,22 +6,26 @@ Shapes: G groups, K labels, C columns: the labels, then any that only the sample
 estimate, [1 + G, C], the whole file comes first.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.apps.summaries.sample import Sample
+from spebert_tf.apps.summaries.sample import Sample, SampleRows
 from spebert_tf.apps.summaries.tally import Tally
-from spebert_tf.core.errors import SpebertError
-from spebert_tf.models.stored.calibration import Calibration
+from spebert_tf.core.errors import excerpt, some
+from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.models.stored.calibration import Calibration, NumberErrors
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.trust import label_shift, shares
+from spebert_tf.trust import familiarity, label_shift, shares
 from spebert_tf.trust.shares import Estimate, Moments, Z, wilson
 
+MEAN = "mean"  # What stands for the label, where the model gives a number.
+NO_LABEL = "(no label)"
+_LEAST_UNEXPLAINED = 0.3  # Without a sample: a model does worse on new texts than it expects to.
 # Of the texts that fit no label, the share that a model is taken to catch, until it is calibrated.
 _USUALLY_CAUGHT = (0.9, 0.7, 1.0)
 _FEWEST_MEASURED = 10
+_FEWEST_OTHERS = 100  # Rows outside a group, for their share to widen its range.
 
 
 class NoLabel(NamedTuple):
@@ -55,19 +59,91 @@ class ByModel(NamedTuple):
     """The last of its K + 1 columns is the share that fits no label."""
 
     estimate: Estimate
-    noise: np.ndarray  # The standard error that is due to the number of rows.
     uncorrected: np.ndarray  # The mean output.
     finds_none: bool  # Clearly more texts fit no label than the model's false alarms explain.
 
 
-class SampleRows(NamedTuple):
-    """The sample's rows."""
+class Findings(NamedTuple):
+    names: list[str]  # [C]
+    estimate: Estimate  # [1 + G, C]
+    model: ByModel  # With the same columns.
+    sample: SampleRows | None
+    notes: list[str]
 
-    groups: np.ndarray  # [n]
-    fits_none: np.ndarray  # [n], going by the model.
-    is_sure: np.ndarray  # [n]
-    outputs: np.ndarray  # [n, K]
-    gold: np.ndarray  # [n, C]
+
+def find(tally: Tally, groups: int, sample: Sample | None, none_label: str | None) -> Findings:
+    head, model = tally.head, by_model(tally, groups)
+    names = list(head.labels) or [MEAN]
+    if not head.question.exclusive:
+        none_label = None
+    elif sample is None and model.finds_none:
+        none_label = none_label or NO_LABEL
+    if sample and head.labels:
+        names = list(dict.fromkeys([*names, *sample.labels]))
+    keys = list(map(label_key, names))
+    if none_label and label_key(none_label) not in keys:
+        names, keys = [*names, none_label], [*keys, label_key(none_label)]
+
+    width = len(head.labels) or 1
+    none_parts = np.zeros(len(names))  # How "fits no label" divides among the columns.
+    if sample is None:
+        if none_label:
+            none_parts[keys.index(label_key(none_label))] = 1
+        model = _in_columns(model, width, none_parts)
+        estimate, notes = _ranges(tally, model.estimate)
+        return Findings(names, estimate, model, None, notes)
+    labelled = sample.rows_in(tally, names if head.labels else ())
+    unknown = np.nansum(labelled.gold[:, width:], axis=0)
+    none_parts[width:] = unknown / max(unknown.sum(), 1)
+    model = _in_columns(model, width, none_parts)
+    estimate = by_sample(tally, groups, labelled, model.estimate)
+    notes = list(sample.notes)
+    if lacking := [name for name in names[width:] if name.lower() != "none"]:
+        notes.append(f"The model lacks these labels of the sample: {some(map(excerpt, lacking))}.")
+    return Findings(names, estimate, model, labelled, notes)
+
+
+def _in_columns(model: ByModel, width: int, none_parts: np.ndarray) -> ByModel:
+    def spread(values: np.ndarray) -> np.ndarray:
+        labels = np.pad(values[:, :width], [(0, 0), (0, len(none_parts) - width)])
+        return np.asarray(labels + values[:, width:] * none_parts)
+
+    value, low, high = map(spread, model.estimate)
+    estimate = Estimate(value, low, np.minimum(high, 1) if none_parts.any() else high)
+    return ByModel(estimate, spread(model.uncorrected), model.finds_none)
+
+
+def _ranges(tally: Tally, model: Estimate) -> tuple[Estimate, list[str]]:
+    """Without a sample, a text that the model cannot judge may have any answer.
+
+    A group's whole departure from the rest may be the model's error, so its range takes in theirs.
+    """
+    head, groups, notes = tally.head, len(model.value) - 1, []
+    rows, unfamiliar = int(tally.rows.sum()), int(tally.unfamiliar.sum())
+    unjudged = tally.truncated
+    if familiarity.has_drifted(head, unfamiliar, rows):
+        unjudged = unjudged + tally.unfamiliar
+        notes.append(
+            f"{unfamiliar / rows:.0%} of the texts are unlike those that the model knows, and the "
+            "ranges allow for any answer in them. A labelled random sample narrows the ranges."
+        )
+    sizes, counts = (
+        np.array([[each[own].sum()] for own in _spans(groups)]) for each in (tally.rows, unjudged)
+    )
+    share, rest = counts / np.maximum(sizes, 1), rows - sizes
+    to_rest = (
+        (model.value[0] - model.value) * sizes / np.maximum(rest, 1) * (rest >= _FEWEST_OTHERS)
+    )
+    _, mean, variance = tally.moments(slice(None))
+    usual = mean[0] - 3 * np.sqrt(variance[0]), mean[0] + 3 * np.sqrt(variance[0])
+    least, most = (0, 1) if head.labels else head.score_range or usual
+    low = np.minimum(model.low, model.low[0] + to_rest) - share * (most - least)
+    high = np.maximum(model.high, model.high[0] + to_rest) + share * (most - least)
+    low, high = (
+        np.maximum(low, np.minimum(least, model.low)),
+        np.minimum(high, np.maximum(most, model.high)),
+    )
+    return Estimate(model.value, low, high), notes
 
 
 def _spans(groups: int) -> list[slice]:
@@ -89,34 +165,17 @@ def by_model(tally: Tally, groups: int) -> ByModel:
         whole = tally.moments(span, weight=weight)
         own = (span.start <= cells // 2) & (cells // 2 < span.stop)
         own_weights = weights[own] * np.where(cells[own] % 2, weight, 1)
-        found, noise = label_shift.corrected(head, whole, outputs[own], own_weights)
+        found = label_shift.corrected(head, whole, outputs[own], own_weights)
         # What was set aside as fitting no label may have had one, and as much may have been missed.
         aside = (1 - weight) * tally.sums[span, 1].sum(axis=0) / rows
         value, least, most = ((1 - share) * end for end in found)
         if none.is_clear:
             least = np.maximum(value - np.hypot(value - least, aside), 0)
             most = np.minimum(value + np.hypot(most - value, aside), 1)
-        own_noise = np.sqrt(share * (1 - share) / rows)
-        labels = (value, least, most, noise, (1 - share) * whole.mean)
-        results.append(np.column_stack([labels, (share, low, high, own_noise, share)]))
-    value, low, high, noise, uncorrected = np.stack(results, axis=1)
-    return ByModel(Estimate(value, low, high), noise, uncorrected, none.is_clear)
-
-
-def labelled_rows(tally: Tally, sample: Sample, names: Sequence[str]) -> SampleRows:
-    """The answers' rows that are not blank. `names` are the columns' labels; a number has none."""
-    both = zip(sample.rows, sample.answers, strict=True)
-    found = [(*tally.sampled[row], answer.value) for row, answer in both if row in tally.sampled]
-    if not found:
-        raise SpebertError(f"Every labelled text of {sample.name} is blank.")
-    groups, fits_none, is_sure, outputs, answers = zip(*found, strict=True)
-    gold = np.array(answers, float)[:, None] if not names else np.zeros((len(found), len(names)))
-    ids = {name: index for index, name in enumerate(names)}
-    for own, answer in zip(gold, answers if names else (), strict=False):
-        own[[ids[label] for label in (answer if isinstance(answer, tuple) else [answer])]] = 1
-    return SampleRows(
-        np.array(groups), np.array(fits_none), np.array(is_sure), np.array(outputs), gold
-    )
+        labels = (value, least, most, (1 - share) * whole.mean)
+        results.append(np.column_stack([labels, (share, low, high, share)]))
+    value, low, high, uncorrected = np.stack(results, axis=1)
+    return ByModel(Estimate(value, low, high), uncorrected, none.is_clear)
 
 
 def predictors(tally: Tally, sample: SampleRows, span: slice) -> tuple[np.ndarray, Moments]:
@@ -126,30 +185,30 @@ def predictors(tally: Tally, sample: SampleRows, span: slice) -> tuple[np.ndarra
     """
     width = sample.outputs.shape[1]
     extra = sample.gold.shape[1] - width
-    false_alarm = sample.gold[sample.fits_none, :width].any(axis=1)
+    false_alarm = np.nan_to_num(sample.gold[sample.fits_none, :width]).any(axis=1)
     scale = (false_alarm.sum() + 1) / (sample.fits_none.sum() + 1)
     outputs = sample.outputs * np.where(sample.fits_none, scale, 1)[:, None]
     rows, mean, variance = tally.moments(span, scale=scale)
     rejected = np.full(extra, tally.rows[span, 1].sum() / rows)
     whole = Moments(rows, np.r_[mean, rejected], np.r_[variance, rejected * (1 - rejected)])
+    if sample.is_learnt:  # The model's errors do not show in it, so the labels stand alone.
+        return np.zeros_like(sample.gold) + whole.mean, whole._replace(variance=0 * whole.variance)
     return np.column_stack([outputs, *[sample.fits_none] * extra]), whole
 
 
 def by_sample(tally: Tally, groups: int, sample: SampleRows, model: Estimate) -> Estimate:
     """An interval rests on its group's labelled rows. `model` is the estimate without them."""
     head, results = tally.head, []
-    seen = np.r_[sample.gold.ravel(), head.score_range or ()]
+    seen = np.r_[sample.gold[sample.answered].ravel(), head.score_range or ()]
+    ends = None if head.labels else (float(seen.min()), float(seen.max()))
     for span in _spans(groups)[: 1 if groups == 1 else None]:
         own = (span.start <= sample.groups) & (sample.groups < span.stop)
         outputs, whole = predictors(tally, sample, span)
-        if head.labels:
-            results.append(shares.powered_shares(sample.gold[own], outputs[own], whole))
-        else:
-            ends = float(seen.min()), float(seen.max())
-            results.append(shares.powered_mean(sample.gold[own], outputs[own], whole, ends))
+        gold, weights = sample.gold[own], sample.weights[own]
+        results.append(shares.powered(gold, outputs[own], whole, weights=weights, ends=ends))
     value, low, high = np.stack(results * 2 if groups == 1 else results, axis=1)
     if groups > 1:
-        labelled = np.bincount(sample.groups, minlength=groups)
+        labelled = np.bincount(sample.groups[sample.answered], minlength=groups)
         expected = Estimate(*(value[0] + end[1:] - model.value[0] for end in model))
         value[1:] = _steadied(Estimate(value[1:], low[1:], high[1:]), expected, labelled)
     if head.question.exclusive:
@@ -170,3 +229,31 @@ def _steadied(own: Estimate, expected: Estimate, labelled: np.ndarray) -> np.nda
     inside = np.clip(steadied, (4 * own.low + own.value) / 5, (4 * own.high + own.value) / 5)
     unlabelled = np.clip(expected.value, own.low, own.high)
     return np.asarray(np.where(labelled[:, None] > 0, inside, unlabelled))
+
+
+def sample_size(tally: Tally, found: Findings, margin: float | None) -> dict[str, float]:
+    """How many labelled rows bring every share of the whole file within a margin."""
+    value, rows = found.estimate.value[0], int(tally.rows.sum())
+    explained = np.zeros(len(value))
+    explained[: tally.given.shape[1]] = tally.moments(slice(None), scale=0).variance
+    variance = value * (1 - value)
+    if not tally.head.labels:
+        known = tally.head.calibration and tally.head.calibration.errors
+        variance = explained + (known.rmse**2 if isinstance(known, NumberErrors) else explained)
+    unexplained = np.maximum(variance - explained, _LEAST_UNEXPLAINED * variance)
+    if found.sample is not None:
+        outputs = predictors(tally, found.sample, slice(None))[0][found.sample.answered]
+        gold = found.sample.gold[found.sample.answered]
+        covariance = np.maximum(np.mean((gold - gold.mean(axis=0)) * outputs, axis=0), 0)
+        variance = gold.var(axis=0)
+        unexplained = variance - covariance**2 / np.maximum(outputs.var(axis=0), 1e-30)
+        unexplained += 4 * variance / len(gold)  # A small sample may have met few of the errors.
+        unexplained = np.minimum(unexplained, variance)
+    if margin is None:
+        margin = 0.05 if tally.head.labels else float(f"{np.sqrt(variance[0]) / 10:.2g}") or 0.05
+    step = 1.0 if tally.head.labels else 2 * float(np.sqrt(variance[0]))
+    with_it, without = (
+        shares.rows_for_margin(margin, variance, each, rows=rows, step=step)
+        for each in (unexplained, variance)
+    )
+    return {"margin": margin, "rows": with_it, "rows_without_model": max(with_it, without)}

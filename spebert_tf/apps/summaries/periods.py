@@ -36,7 +36,7 @@ _CLOCK = re.compile(
 _THREE = re.compile(r"(?<![\d./-])(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})(?!\.?\d)")
 _PACKED = re.compile(r"\d{6}|\d{8}")
 _ISO_WEEK = re.compile(r"\d{4}-?W\d\d(-?\d)?")
-_HAS_YEAR = re.compile(r"\d{4}|\d\D+\d\d")
+_HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d\D+\d\d")
 # A spreadsheet's count of days, or Unix time in seconds or milliseconds, from about 2000 on.
 _COUNTED = re.compile(r"(?:([345]\d{4})|(1\d{9})(?:\d{3})?)(?:[.,]\d+)?")
 _DAYS_TO_1970 = 25_569

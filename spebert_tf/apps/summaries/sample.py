@@ -1,40 +1,77 @@
-"""The random sample of a table: drawing it to be labelled, and finding its labelled rows again."""
+"""A labelled random sample of a table: reading it, finding its rows again, and weighing them."""
 
 import collections
 import contextlib
 import dataclasses
-import heapq
+import itertools
 import random
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from spebert_tf.apps.summaries.settings import SummarySettings
+from spebert_tf.apps.summaries.tally import Tally
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns.finding import Columns, TextColumns
 from spebert_tf.data.datasets import read_labelled
-from spebert_tf.data.examples import text_key
+from spebert_tf.data.examples import Split, text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.base import Value
-from spebert_tf.data.questions.separators import spell_set
-from spebert_tf.data.questions.spelling import is_blank, label_key
+from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.data.tables.cells import parse_number
 from spebert_tf.data.tables.hints import name_key
 from spebert_tf.data.tables.rows import Row, cell_text
 from spebert_tf.data.tables.table import Table
-from spebert_tf.data.tables.writing import row_writer
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.trust import shares
 
 _MOST_MISSING = 0.05  # Of a sample's texts, which whoever labelled them may have corrected.
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
-_ROW, _LABEL = "row", "label"
+_PICKED_DOUBT = 1e-4  # The chance that a random sample is refused.
+_LEARNT_DOUBT = 0.2  # That the model's help is lost, though it learnt the sample's rows by chance.
+ROW, LABEL = "row", "label"
+STRATUM, STRATUM_ROWS = "stratum", "stratum_rows"  # In a sample that was drawn by group.
 
 
 class Answer(NamedTuple):
     texts: tuple[str, ...]
-    value: Value
+    value: Value | None  # None if it was skipped.
     place: str  # For messages.
     cells: dict[str, str]  # Its other columns, by their names' keys.
+
+    @property
+    def stratum(self) -> tuple[str, int] | None:
+        """Its name, and its size in the table."""
+        if name_key(STRATUM_ROWS) not in self.cells:
+            return None
+        size = parse_number(self.cells[name_key(STRATUM_ROWS)])
+        return self.cells.get(STRATUM, ""), int(size or 0)
+
+
+class SampleRows(NamedTuple):
+    """Shapes: n rows, K outputs, C columns: the labels, then any that the model lacks."""
+
+    groups: np.ndarray  # [n]
+    fits_none: np.ndarray  # [n], going by the model.
+    outputs: np.ndarray  # [n, K]
+    gold: np.ndarray  # [n, C], NaN in a row that was skipped.
+    weights: np.ndarray  # [n], how many of the table's rows each stands for.
+    is_learnt: bool = False  # The model may have been trained on them.
+
+    @property
+    def answered(self) -> np.ndarray:
+        return np.asarray(~np.isnan(self.gold[:, 0]))
+
+    def excess(self, own: np.ndarray, whole: np.ndarray, rows: int, doubt: float) -> np.ndarray:
+        """The sign of each clear gap between facts of these rows, [n, F], and the table's sums."""
+        weights = self.weights / self.weights.max()
+        counts, size = (weights @ own).round().astype(int), round(weights.sum())
+        rest = max(rows - size, 0)
+        return shares.differences(counts, size, np.clip(whole - counts, 0, rest), rest, doubt)
 
 
 @dataclasses.dataclass
@@ -42,13 +79,90 @@ class Sample:
     name: str
     answers: list[Answer]
     notes: list[str]
-    rows: list[int] = dataclasses.field(default_factory=list)  # Each answer's, once located.
+    is_drawn: bool  # By `--sample_file` or by the labelling page.
+    blank_is_answer: bool
+    # `locate` and `count_learnt` find these.
+    rows: list[int] = dataclasses.field(default_factory=list)  # Each answer's.
+    learnt: set[int] = dataclasses.field(default_factory=set)  # Of those.
+    learnt_in_table: int | None = 0  # None if the model does not remember its texts.
 
     @property
     def labels(self) -> list[str]:
-        values = (answer.value for answer in self.answers)
+        values = (answer.value for answer in self.answers if answer.value is not None)
         given = (label for v in values for label in (v if isinstance(v, tuple) else [str(v)]))
         return list(dict.fromkeys(given))
+
+    def rows_in(self, tally: Tally, names: Sequence[str]) -> SampleRows:
+        """Those that are not blank. `names` are the columns' labels; a number has none."""
+        kept = [(r, a) for r, a in zip(self.rows, self.answers, strict=True) if r in tally.sampled]
+        if all(answer.value is None for _, answer in kept):
+            raise SpebertError(f"Every labelled text of {self.name} is blank.")
+        groups, fits_none, outputs = map(
+            np.array, zip(*(tally.sampled[row] for row, _ in kept), strict=True)
+        )
+        gold, ids = np.zeros((len(kept), len(names) or 1)), {n: i for i, n in enumerate(names)}
+        for own, (_, (_, value, _, _)) in zip(gold, kept, strict=True):
+            if value is None or not names:
+                own[:] = np.nan if value is None else value
+            else:
+                own[[ids[str(x)] for x in (value if isinstance(value, tuple) else [value])]] = 1
+        total = int(tally.rows.sum())
+        weights = self._weights([answer.stratum for _, answer in kept], total)
+        rows = SampleRows(groups, fits_none, outputs, gold, weights)
+        learnt = np.array([[row in self.learnt] for row, _ in kept])
+        in_table = np.array([self.learnt_in_table])
+        if self.learnt_in_table is None or rows.excess(learnt, in_table, total, _LEARNT_DOUBT) > 0:
+            rows = rows._replace(is_learnt=True)
+            self.notes.append(
+                f"The model {'may have learnt' if self.learnt_in_table is None else 'learnt'} rows "
+                f"of {self.name}, so the intervals rest on the labels alone, without its help."
+            )
+        return self._checked(rows, tally)
+
+    def _weights(self, strata: Sequence[tuple[str, int] | None], total: int) -> np.ndarray:
+        """However early the labelling stopped, each stratum's rows are a random sample of it."""
+        counts = collections.Counter(stratum or ("", total) for stratum in strata)
+        if abs((covered := sum(size for _, size in counts)) - total) > total / 1000:
+            raise SpebertError(
+                f"{self.name} was drawn by group, and its labelled rows stand for {covered:,} "
+                f"texts, where the file has {total:,}. Label more of it, leave its other columns "
+                "as they were, and give the file that it was drawn from."
+            )
+        return np.array([own[1] / counts[own] if own else total / len(strata) for own in strata])
+
+    def _checked(self, rows: SampleRows, tally: Tally) -> SampleRows:
+        """A random sample has about the same groups and predictions as the rest of the table."""
+        sizes, total = tally.rows.sum(axis=1), int(tally.rows.sum())
+        used, counts = np.flatnonzero(sizes), np.bincount(rows.groups, minlength=len(sizes))
+        is_picked = rows.excess(
+            rows.groups[:, None] == used, sizes[used], total, _PICKED_DOUBT
+        ).any()
+        if is_picked and counts[used].all() and not self.answers[0].stratum:
+            rows, is_picked = rows._replace(weights=sizes[rows.groups] / counts[rows.groups]), False
+            self.notes.append(
+                f"{self.name} has more than their part of some groups. It is weighed as a random "
+                "sample of each group."
+            )
+        events = tally.events(rows.outputs, rows.fits_none)
+        if not (rows.is_learnt and self.is_drawn):
+            own, whole = (
+                np.c_[events, rows.fits_none],
+                np.r_[tally.given.sum(axis=0), tally.rows[:, 1].sum()],
+            )
+            is_picked |= rows.excess(own, whole, total, _PICKED_DOUBT).any()
+        if is_picked:
+            raise SpebertError(
+                f"{self.name} is not a random sample of the file: its groups or the model's "
+                "answers to it differ from the rest by far more than chance. Draw one with "
+                "--sample_file, and label that from the top."
+            )
+        empty = (rows.gold == 0).all(axis=1)
+        if self.blank_is_answer and empty.mean() > 0.5 and events[empty].any(axis=1).mean() > 0.5:
+            raise SpebertError(
+                f"{empty.sum():,} rows of {self.name} have an empty cell, and the model finds "
+                "a label for most of them. Write [] in those that were read and have no label."
+            )
+        return rows
 
 
 def read_sample(
@@ -58,9 +172,9 @@ def read_sample(
     names = columns.text_names(like) or head.text_columns
     table, own = _open(source, like, settings, names)
     keys = [name_key(name) for name in table.columns]
-    is_ours = keys[:1] == [_ROW] and _LABEL in keys
-    if is_ours and not any(cell_text(r.values[keys.index(_LABEL)]).strip() for r in table.rows()):
-        raise SpebertError(f"{table.name} has no labels yet. Fill in its column {_LABEL!r}.")
+    is_ours = keys[:1] == [ROW] and LABEL in keys
+    if is_ours and not any(cell_text(r.values[keys.index(LABEL)]).strip() for r in table.rows()):
+        raise SpebertError(f"{table.name} has no labels yet. Fill in its column {LABEL!r}.")
     split = read_labelled(
         table,
         own,
@@ -68,34 +182,51 @@ def read_sample(
         pair=head.is_pair,
         text_columns=names,
         file_layout=head.file_layout,
-        label_column=settings.label_column or (_LABEL if is_ours else None),
+        label_column=settings.label_column or (LABEL if is_ours else None),
         label_separator=settings.label_separator,
+        drawn=name_key(STRATUM_ROWS) not in keys,
     )
-    rows = {row.line: row for row in table.rows() if any(cell_text(v).strip() for v in row.values)}
+    examples, is_drawn = split.examples, split.examples[0].is_random
+    rows = {row.line: row for row in table.rows()}
+    values = {e.line: (e.texts, e.answer) for e in examples}
+    if not is_drawn:
+        last = max(example.line for example in examples if example.answer is not None)
+        values = _skipped(split, [row for row in rows.values() if row.line < last], like) | values
     answers = [
-        Answer(e.texts, e.answer, split.place(e), _cells(keys, rows[e.line]))
-        for e in split.examples
-        if e.answer is not None
+        Answer(*values[line], table.place(line), _cells(keys, rows[line]))
+        for line in sorted(values)
     ]
     notes = []
-    if unreached := _unreached([answer.value for answer in answers]):
+    if not is_drawn and (unreached := _unreached([answer.value for answer in answers])):
         del answers[-unreached:]
         notes.append(f"The last {unreached:,} rows of {table.name} are taken to be unlabelled yet.")
-    if 2 * (empty := sum(answer.value == () for answer in answers)) > len(answers):
+    if skipped := sum(answer.value is None for answer in answers):
         notes.append(
-            f"{empty:,} rows of {table.name} have an empty cell, which counts as having no label. "
-            "If nobody has read them, delete them."
+            f"{skipped:,} rows among those labelled in {table.name} have no answer, and the "
+            "intervals allow for any. Answer them to narrow the intervals."
         )
-    first, last = split.examples[0], split.examples[-1]
-    lines = range(first.line if first.is_random else 0, last.line + 1)
-    skipped = sum(line in lines for line in rows) - len(split.examples)
-    skipped += sum(example.answer is None for example in split.examples)
-    if skipped > 0 and head.labels and table is not like:
-        notes.append(
-            f"{skipped:,} rows among those labelled in {table.name} have no answer, and were left "
-            "out. If they fit no label, write none: leaving them out makes the shares too high."
-        )
-    return Sample(table.name, answers, notes)
+    cells = (cell for answer in answers for cell in answer.cells.values())
+    blank_is_answer = head.question.several and not is_drawn and "[]" not in cells
+    return Sample(table.name, answers, notes, is_drawn or is_ours, blank_is_answer)
+
+
+def _skipped(
+    split: Split, rows: Sequence[Row], like: Table
+) -> dict[int, tuple[tuple[str, ...], Value | None]]:
+    """By line, those of some rows that have a text and no answer. People skip the hard ones."""
+    assert split.layout
+    columns, read = Columns(split.layout.text_positions), {e.line for e in split.examples}
+    skipped: dict[int, tuple[tuple[str, ...], Value | None]] = {
+        row.line: (texts, None)
+        for row in rows
+        if row.line not in read
+        and all(texts := columns.texts_of(row))
+        and tuple(map(cell_text, row.values)) != split.table.columns
+    }
+    if len(skipped) > len(read):  # In a copy of the whole table, they were never drawn.
+        size, whole = (sum(1 for _ in table.rows()) for table in (split.table, like))
+        return {} if size > 0.9 * whole else skipped
+    return skipped
 
 
 def _open(
@@ -120,7 +251,7 @@ def _cells(keys: Sequence[str], row: Row) -> dict[str, str]:
     }
 
 
-def _unreached(values: Sequence[Value]) -> int:
+def _unreached(values: Sequence[Value | None]) -> int:
     """With several labels a row, an empty cell is an answer. A long last run of them is not."""
     filled = [index for index, value in enumerate(values, 1) if value != ()]
     if not filled:
@@ -167,49 +298,29 @@ def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) ->
         )
     if missing:
         sample.notes.append(
-            f"{len(missing):,} texts of the sample are not in {table.name}, and were left out. "
+            f"{len(missing):,} texts of the sample are not in {table.name}, and count as skipped. "
             f"The first is at {missing[0].place}."
         )
-    sample.answers = [answer for answer in sample.answers if copies[_key(*answer.texts)]]
     choose = random.Random(0).choice
-    for answer in sample.answers:
+    for index, answer in enumerate(sample.answers):
         found = copies[_key(*answer.texts)]
-        rows = found.get(tuple(answer.cells.get(key, "") for key in keys))
+        rows: Sequence[int] | None = found.get(tuple(answer.cells.get(key, "") for key in keys))
         rows = rows or [number for numbers in found.values() for number in numbers]
-        stated = answer.cells.get(_ROW, "").removesuffix(".0")[:20]
+        if not rows:
+            rows, sample.answers[index] = range(1, number + 1), answer._replace(value=None)
+        stated = answer.cells.get(ROW, "").removesuffix(".0")[:20]
         sample.rows.append(
             int(stated) if stated.isdecimal() and int(stated) in rows else choose(rows)
         )
 
 
-def write_sample(
-    path: str, table: Table, columns: Columns, *, size: int, labelled: Sample | None
-) -> int:
-    """Writes random rows in a random order, and returns how many need a label.
-
-    It shows no prediction, which would sway the labels. The rows of `labelled` come first. Their
-    copies further down get no answer, since a sample that is stopped early would then favour them.
-    """
-    draw = random.Random(0).random
-    keyed = ((draw(), n, columns.texts_of(row), row) for n, row in enumerate(table.rows(), 1))
-    first = heapq.nsmallest(size, (each for each in keyed if not any(map(is_blank, each[2]))))
-    drawn = {number: row for _, number, _, row in first}
-    numbers, answers = (labelled.rows, labelled.answers) if labelled else ([], [])
-    kept = [(number, answer.value) for number, answer in zip(numbers, answers, strict=True)]
-    known = dict(kept)
-    if [number for number in drawn if number in known] == numbers:  # The draw is always the same.
-        lines = [(number, known.get(number, "")) for number in drawn]
-    else:
-        new = [(number, "") for number in drawn if number not in known]
-        lines = [*kept, *new[: max(size - len(kept), 0)]]
-        drawn |= {number: row for number, row in enumerate(table.rows(), 1) if number in known}
-    positions = [position for joined in columns.texts for position in joined]
-    names = [table.columns[position] for position in positions]
-    if {_ROW, _LABEL, ""} & set(map(name_key, names)) or not table.has_header:
-        names, positions = ["text", "text_pair"][: len(columns.texts)], []
-    with row_writer(path, [_ROW, *names, _LABEL]) as write:
-        for number, value in lines:
-            row = drawn[number]
-            cells = [row.values[position] for position in positions] or columns.texts_of(row)
-            write([number, *cells, spell_set(value) if isinstance(value, tuple) else value])
-    return len(lines) - len(kept)
+def count_learnt(sample: Sample, table: Table, columns: Columns, seen: Seen) -> None:
+    """A sample that the model never saw as such has its part of the training rows, and no more."""
+    if not seen.is_whole:
+        sample.learnt_in_table = None
+    elif seen.has([answer.texts for answer in sample.answers]).any():
+        texts = map(columns.texts_of, table.rows())
+        parts = iter(lambda: list(itertools.islice(texts, 20_000)), [])
+        is_learnt = np.concatenate(list(map(seen.has, parts)))
+        sample.learnt = {row for row in sample.rows if is_learnt[row - 1]}
+        sample.learnt_in_table = int(is_learnt.sum())

@@ -30,7 +30,11 @@ class SummarySettings(TableSettings):
     none_label: str | None = option(
         None, "The name for texts that fit no label. Default: the sample's, or (no label)."
     )
-    sample_file: str | None = option(None, "Draw a random sample to label, into this new table.")
+    sample_file: str | None = option(
+        None,
+        "Draw a random sample to label, into this new table. "
+        "With --by, it is sized to settle the leads.",
+    )
     margin: float | None = option(
         None,
         "How near the sample should bring each share: 0.03 is 3 points either way. Default: 0.05, "

@@ -4,23 +4,22 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-from spebert_tf.apps.summaries.comparing import Change
+from spebert_tf.apps.summaries.comparing import Difference
+from spebert_tf.apps.summaries.estimates import MEAN
 from spebert_tf.apps.summaries.groups import ByColumn, name_of
 from spebert_tf.apps.summaries.topics import Topic
 from spebert_tf.data.tables.writing import row_writer
 
 FORMAT_VERSION = 1
-MEAN = "mean"  # What stands for the label, where the model gives a number.
 METHODS = {
-    "labelled_sample": "The shares come from {labelled:,} labelled rows, sharpened by the model "
-    "(prediction-powered inference). The intervals hold however wrong the model is, provided that "
-    "those rows were drawn at random.",
-    "corrected": "No labelled sample was given. The shares are the model's, corrected for its "
-    "errors on held-out rows. The shares and their intervals assume that these texts read like "
-    "those it was trained on, and that only their mix differs.",
-    "uncorrected": "No labelled sample was given, and this model stores no record of its errors. "
-    "The shares are its mean outputs, and the intervals assume that it has no bias. A model that "
-    "is trained or calibrated anew stores that record.",
+    "labelled_sample": "The shares come from {labelled:,} labelled rows, by prediction-powered "
+    "inference. The 95% intervals hold however wrong the model is, provided that those rows were "
+    "drawn at random.",
+    "corrected": "No labelled sample was given, so the shares and their ranges are estimates, not "
+    "confidence intervals. They are the model's, corrected for its errors on held-out rows.",
+    "uncorrected": "No labelled sample was given, so the shares and their ranges are estimates, "
+    "not confidence intervals. They are the model's mean outputs, since it stores no record of its "
+    "errors. A model that is trained or calibrated anew stores that record.",
 }
 
 
@@ -32,9 +31,12 @@ class Share(NamedTuple):
 
 class Group(NamedTuple):
     values: tuple[str, ...]  # One for each column of `by`; none for the whole file.
+    id: int  # As a `Contrast` has it.
     rows: int  # Those with a text.
     blank: int
+    truncated: int
     labelled: int
+    skipped: int
     shares: dict[str, Share]  # Empty if every text is blank.
 
     @property
@@ -50,15 +52,22 @@ class Summary:
     overall: Group  # Its labels go from the commonest down.
     by: list[ByColumn]
     groups: list[Group]
-    changes: list[Change]  # The largest first.
+    changes: list[Difference]  # The clear ones, the largest first.
+    leads: list[Difference]  # The strongest first.
     comparisons: int
     unfamiliar: int | None  # The rows that get no label, if the model can tell.
     has_new_texts: bool  # Those are clearly more than its false alarms.
     topics: list[Topic]
     notes: list[str]
-    sample_size: dict[
-        str, float
-    ]  # `margin`, and the `rows` and `rows_without_model` that it takes.
+    sample_size: dict[str, float]  # With the keys of the JSON.
+
+    @property
+    def is_checked(self) -> bool:
+        return self.method == "labelled_sample"
+
+    @property
+    def interval(self) -> str:
+        return "95% interval" if self.is_checked else "estimated range"
 
     @property
     def assumption(self) -> str:
@@ -82,20 +91,43 @@ class Summary:
             return f"{text}. They form no group."
         return f"{text}. With the texts close to them, they form these candidates for new labels."
 
-    def marks(self) -> dict[tuple[str, str], str]:
-        """By group and label, the direction of its largest change."""
-        return {(c.group, c.label): "▲" if c.is_higher else "▼" for c in reversed(self.changes)}
+    @property
+    def about_differences(self) -> str:
+        if not self.leads:
+            if self.changes:
+                return ""
+            return f"The comparisons by {self.by_title} show no clear difference, and no lead."
+        return (
+            "A lead is not shown by people's labels yet: it may be chance, or the model may err "
+            f"differently in each group. A sample of {self.sample_size['rows_for_leads']:,} rows "
+            f"would test the first lead{'s' * (len(self.leads) > 1)}. --sample_file, with the same "
+            "--by, draws it."
+        )
 
-    def main_changes(self, count: int) -> list[Change]:
-        """The largest change of each of a few labels."""
-        largest: dict[str, Change] = {}
-        for change in self.changes:
-            largest.setdefault(change.label, change)
-        return list(largest.values())[:count]
+    def marks(self) -> dict[tuple[int, str], str]:
+        """By group and label: filled if it is clear, and hollow for a lead.
+
+        Where there are periods, a mark is always about time.
+        """
+        over_time = any(column.period for column in self.by)
+        return {
+            (group, each.label): signs[each.is_higher]
+            for differences, signs in ((self.leads, "▽△"), (self.changes, "▼▲"))
+            for each in reversed(differences)
+            for group in each.contrast.marked
+            if each.over_time == over_time
+        }
+
+    def main_differences(self, count: int) -> list[Difference]:
+        """The first of each of a few labels, and the clear ones before the leads."""
+        first: dict[str, Difference] = {}
+        for difference in (*self.changes, *self.leads):
+            first.setdefault(difference.label, difference)
+        return list(first.values())[:count]
 
     def featured_labels(self, count: int) -> list[str]:
         """Those of the largest changes, and then the commonest."""
-        changed = [change.label for change in self.main_changes(count * 2 // 3)]
+        changed = [change.label for change in self.main_differences(count * 2 // 3)]
         return list(dict.fromkeys([*changed, *self.overall.shares]))[:count]
 
     def spell(self, value: float) -> str:
@@ -107,14 +139,19 @@ class Summary:
     def spell_interval(self, share: Share) -> str:
         return f"{self.spell(share.low)} to {self.spell(share.high)}"
 
-    def tell(self, change: Change) -> str:
+    def tell(self, change: Difference) -> str:
         label = "The mean" if self.is_mean else f"The share of “{change.label}”"
         now, other = self.spell(change.value), self.spell(change.other_value)
-        if change.over_time:
-            verb = "rose" if change.is_higher else "fell"
-            return f"{label} {verb} to {now} in {change.group}, from {other} in {change.against}."
-        word = "higher" if change.is_higher else "lower"
-        return f"{label} is {word} in {change.group} ({now}) than in {change.against} ({other})."
+        _, _, name, against, kind, _ = change.contrast
+        is_clear = change in self.changes
+        if kind in ("step", "shift"):
+            verbs = ("fell", "rose") if is_clear else ("may have fallen", "may have risen")
+            return (
+                f"{label} {verbs[change.is_higher]} to {now} in {name}, from {other} in {against}."
+            )
+        said = f"{'is' if is_clear else 'may be'} {'higher' if change.is_higher else 'lower'}"
+        at = "on" if kind in ("weekend", "weekday") else "in"
+        return f"{label} {said} {at} {name} ({now}) than {at} {against} ({other})."
 
     def to_json(self) -> dict[str, Any]:
         names = [column.name for column in self.by]
@@ -122,20 +159,25 @@ class Summary:
             "format_version": FORMAT_VERSION,
             **self._group_json(self.overall),
             "method": self.method,
+            "interval": self.interval,
             "assumption": self.assumption,
             "groups": {
                 group.name: {"by": dict(zip(names, group.values, strict=True))}
                 | self._group_json(group)
                 for group in self.groups
             },
-            "changes": [change._asdict() for change in self.changes],
+            "changes": list(map(_difference_json, self.changes)),
+            "leads": list(map(_difference_json, self.leads)),
             "new_topics": [topic._asdict() for topic in self.topics],
             "sample_size": self.sample_size,
             "notes": self.notes,
         }
 
     def _group_json(self, group: Group) -> dict[str, Any]:
-        counts = {"rows": group.rows, "blank": group.blank, "labelled": group.labelled}
+        counts = {
+            key: getattr(group, key)
+            for key in ("rows", "blank", "truncated", "labelled", "skipped")
+        }
         if self.is_mean:
             return counts | {
                 "shares": {},
@@ -147,21 +189,35 @@ class Summary:
 
     def write_table(self, path: str) -> None:
         """A row for each group and label, as a pivot table takes them, after the whole file's."""
-        marks: dict[tuple[str, str], list[str]] = {}
-        for change in self.changes:
-            word = "higher" if change.is_higher else "lower"
-            marks.setdefault((change.group, change.label), []).append(
-                f"{word} than {change.against}"
-            )
+        marks: dict[tuple[int, str], tuple[list[str], list[str]]] = {}
+        for column, differences in enumerate((self.changes, self.leads)):
+            for each in differences:
+                own, _, name, against, _, _ = each.contrast
+                said = f"{'higher' if each.is_higher else 'lower'} than {against}"
+                for number in own:
+                    cells = marks.setdefault((number, each.label), ([], []))
+                    cells[column].append(said if len(own) == 1 else f"{name}: {said}")
         ours = ["label", MEAN if self.is_mean else "share", "low", "high"]
-        ours += ["rows", "blank", "labelled", "change"]
+        ours += ["rows", "blank", "labelled", "change", "lead", "truncated", "interval"]
         names = [f"by_{c.name}" if c.name in ("", *ours) else c.name for c in self.by]
         with row_writer(path, names + ours) as write:
             for group in (self.overall, *self.groups):
                 values = group.values or ["(all)"] * len(names)
                 counts = group.rows, group.blank, group.labelled
-                for label, share in group.shares.items():
-                    marked = "; ".join(marks.get((group.name, label), ()))
-                    write([*values, label, *share, *counts, marked])
-                if not group.shares:
-                    write([*values, "", None, None, None, *counts, ""])
+                for label, share in group.shares.items() or [("", [None] * 3)]:
+                    marked = map("; ".join, marks.get((group.id, label), ([], [])))
+                    write(
+                        [*values, label, *share, *counts, *marked, group.truncated, self.interval]
+                    )
+
+
+def _difference_json(difference: Difference) -> dict[str, Any]:
+    return {
+        "label": difference.label,
+        "group": difference.contrast.name,
+        "against": difference.contrast.against,
+        **{
+            key: getattr(difference, key)
+            for key in ("over_time", "value", "other_value", "evidence")
+        },
+    }

@@ -11,9 +11,8 @@ import numpy as np
 import scipy.sparse
 
 from spebert_tf.apps.summaries.groups import MOST_GROUPS, Grouping
-from spebert_tf.apps.summaries.reservoir import Reservoir
-from spebert_tf.apps.summaries.topics import Candidates
 from spebert_tf.core.arrays import logit, sigmoid
+from spebert_tf.core.errors import shortened
 from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.data.columns.finding import Columns
 from spebert_tf.data.lists import EXAMPLES_AT_ONCE
@@ -25,12 +24,49 @@ from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust.shares import Moments
 
 _MOST_OUTPUTS = 5_000_000  # That are kept for the EM algorithm.
+_MOST_CHARACTERS = 1000
+_BARELY_FITS = 0.75  # A model rejects only about half of a new topic, so these may join it.
+
+
+class Reservoir:
+    """About `budget` rows: all those of small strata, and an equal number from each large one.
+
+    A row draws a random key, and stays while that is below its stratum's limit, which only falls.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._random = np.random.default_rng(0)
+        self._seen = np.zeros(0, int)
+        self._parts: list[list[np.ndarray]] = []
+
+    def add(self, strata: np.ndarray, *columns: np.ndarray) -> None:
+        seen = np.bincount(strata, minlength=len(self._seen))
+        seen[: len(self._seen)] += self._seen
+        self._seen = seen
+        self._parts.append(self._kept([self._random.random(len(strata)), strata, *columns]))
+        if sum(len(keys) for keys, *_ in self._parts) > 1.3 * self._budget:
+            self.rows()
+
+    def rows(self) -> list[np.ndarray]:
+        """Of the rows that stayed: the strata, how many rows each stands for, and the columns."""
+        self._parts = [list(map(np.concatenate, zip(*map(self._kept, self._parts), strict=True)))]
+        _, strata, *columns = self._parts[0]
+        return [strata, self._seen[strata] / np.bincount(strata)[strata], *columns]
+
+    def _kept(self, part: list[np.ndarray]) -> list[np.ndarray]:
+        sizes = np.sort(self._seen)
+        if sizes.sum() <= self._budget:
+            return part
+        # The most rows of one stratum, if the smaller strata keep all of theirs.
+        level = np.max((self._budget - np.cumsum(sizes) + sizes) / np.arange(len(sizes), 0, -1))
+        kept = part[0] * self._seen[part[1]] < level
+        return [column[kept] for column in part]
 
 
 class Sampled(NamedTuple):
     group: int
     fits_none: bool
-    is_sure: bool
     outputs: np.ndarray
 
 
@@ -44,18 +80,16 @@ class Tally:
         width = len(head.labels) or 1
         self.head = head
         self.is_none = np.array([label_key(name) == label_key(none_label) for name in head.labels])
-        self.blank = np.zeros(MOST_GROUPS, int)
+        self.blank, self.truncated, self.unfamiliar = np.zeros((3, MOST_GROUPS), int)
         self.rows = np.zeros((MOST_GROUPS, 2), int)
         self.sums, self.squares = np.zeros((2, MOST_GROUPS, 2, width))
         self.given = np.zeros((MOST_GROUPS, width), int)  # How often `events` were true.
         self.outputs = Reservoir(int(np.clip(_MOST_OUTPUTS / width, 20 * MOST_GROUPS, 200_000)))
-        self.candidates = Candidates()
+        self.candidates = Reservoir(5000)  # For new topics: rows that fit a label, and the others.
+        self.without_label = 0
         self.sampled: dict[int, Sampled] = {}
-        self.sure = 0  # The rows that the model is surest of, about a quarter.
-        self.unfamiliar = 0
         self._wanted = np.array(sorted(wanted), int)
         self._middle: float | None = None
-        self._sure_from: float | None = None
         self._read = 0
 
     def add(self, groups: np.ndarray, inferred: Outputs, texts: Sequence[tuple[str, ...]]) -> None:
@@ -64,8 +98,9 @@ class Tally:
         numbers, self._read = self._read + 1 + kept, self._read + len(groups)
         if not len(kept):
             return
-        self.unfamiliar += int(inferred.unfamiliar[kept].sum())
         groups, fits_none = groups[kept], inferred.fits_none[kept]
+        self.truncated += np.bincount(groups[inferred.truncated[kept]], minlength=MOST_GROUPS)
+        self.unfamiliar += np.bincount(groups[inferred.unfamiliar[kept]], minlength=MOST_GROUPS)
         outputs = inferred.values[kept].reshape(len(kept), -1)
         given, cells = self.events(outputs, fits_none), 2 * groups + fits_none
         used, own = np.unique(cells, return_inverse=True)
@@ -76,17 +111,19 @@ class Tally:
         self.squares[at] += summing @ precise**2
         np.add.at(self.given, at[0], (summing @ given).astype(int))
         self.outputs.add(cells, outputs)
-        is_sure = self._is_sure(outputs, inferred.familiarity[kept])
-        self.sure += int(is_sure.sum())
         for i in np.flatnonzero(np.isin(numbers, self._wanted)).tolist():
-            found = Sampled(groups[i], fits_none[i], is_sure[i], precise[i].copy())
+            found = Sampled(groups[i], fits_none[i], precise[i].copy())
             self.sampled[int(numbers[i])] = found
         if self.head.labels:
-            own_texts = np.array([" / ".join(texts[index]) for index in kept.tolist()], object)
+            joined = [" / ".join(texts[index]) for index in kept.tolist()]
+            if max(map(len, joined)) > _MOST_CHARACTERS:
+                joined = [shortened(text, _MOST_CHARACTERS) for text in joined]
             fits = self._fits(given.sum(axis=1) > 0, inferred.familiarity[kept])
             fits[(given & self.is_none).any(axis=1)] = 0
             facts = numbers, groups, (outputs * ~self.is_none).argmax(axis=1)
-            self.candidates.add(fits, *facts, own_texts, inferred.vectors[kept])
+            self.without_label += int(np.sum(fits < 0.5))
+            strata, vectors = (fits < _BARELY_FITS).astype(int), inferred.vectors[kept]
+            self.candidates.add(strata, *facts, fits, np.array(joined, object), vectors)
 
     def _fits(self, has_label: np.ndarray, familiarity: np.ndarray) -> np.ndarray:
         """Familiarity, moved so that the model's threshold is a half."""
@@ -102,15 +139,6 @@ class Tally:
             return outputs > self._middle
         decoded = self.head.question.targets(self.head.question.decode(outputs)) > 0
         return np.asarray(decoded & ~fits_none[:, None])
-
-    def _is_sure(self, outputs: np.ndarray, familiarity: np.ndarray) -> np.ndarray:
-        """Training rows stand out by their familiarity, or else by their confidence."""
-        if not self.head.labels:
-            return np.zeros(len(outputs), bool)
-        scores = familiarity if self.head.familiarity else outputs.max(axis=1)
-        if self._sure_from is None:
-            self._sure_from = float(np.quantile(scores, 0.75))
-        return scores >= self._sure_from
 
     def moments(self, groups: slice, *, scale: float = 1.0, weight: float = 1.0) -> Moments:
         """A row that fits no label counts `weight` times, and its outputs `scale` times."""

@@ -1,23 +1,20 @@
 """Groups the texts that fit no label, as candidates for new labels."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from spebert_tf.apps.summaries.reservoir import Reservoir
+from spebert_tf.apps.summaries.tally import Tally
 from spebert_tf.core.arrays import unit
-from spebert_tf.core.errors import shortened
 from spebert_tf.learning.phrases import telling_phrases
 from spebert_tf.trust import shares
 
 _MOST_TOPICS = 10
 _LEAST_ROWS = 3
 _TYPICAL_ROWS = 8
-_MOST_CHARACTERS = 1000
 _NEIGHBOURS = 10
-_BARELY_FITS = 0.75  # A model rejects only about half of a new topic, so these may join it.
 _FAMILIAR_COMPANY = 0.7  # The neighbours' mean fit, from which a text counts as a false alarm.
 _TIGHTNESS = 0.7  # From the cosine of unrelated texts, 0, to that of near neighbours, 1.
 
@@ -32,66 +29,48 @@ class Topic(NamedTuple):
     concentrated_in: str | None  # The group with clearly more than its part of them.
 
 
-class Candidates:
-    """A sample of the rows that fit no label or barely one, and of the others."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._sample = Reservoir(5000)
-
-    def add(self, fits: np.ndarray, *columns: np.ndarray) -> None:
-        """The columns are the rows' numbers, groups, likeliest labels, texts and vectors.
-
-        `fits` run from 0 to 1, and are below a half for the texts that fit no label.
-        """
-        self.count += int(np.sum(fits < 0.5))
-        *facts, texts, vectors = columns
-        if max(map(len, texts)) > _MOST_CHARACTERS:
-            texts = np.array([shortened(text, _MOST_CHARACTERS) for text in texts], object)
-        self._sample.add((fits < _BARELY_FITS).astype(int), *facts, fits, texts, vectors)
-
-    def topics(self, labels: Sequence[str], group_rows: Mapping[str, int]) -> list[Topic]:
-        """The largest first. `group_rows` has each group's name and size, in the order of ids."""
-        if self.count < _LEAST_ROWS:
-            return []
-        strata, weights, numbers, groups, nearest, fits, texts, vectors = self._sample.rows()
-        copies = collections.defaultdict(list)
-        for index, (stratum, text) in enumerate(zip(strata.tolist(), texts, strict=True)):
-            copies[stratum, " ".join(text.casefold().split())].append(index)
-        distinct = list(copies.values())
-        firsts = np.array([own[0] for own in distinct])
-        points, masses = unit(vectors[firsts]), weights[firsts] * list(map(len, distinct))
-        kept = _in_company(points, np.flatnonzero(strata[firsts]), fits[firsts], masses)
-        if not len(kept):
-            return []
-        clusters = _clusters(points[kept], points[:: len(points) // 500 + 1])
-        distinct, firsts, points = [distinct[index] for index in kept], firsts[kept], points[kept]
-        sizes = np.bincount(clusters, list(map(len, distinct)))
-        largest = [c for c in np.argsort(-sizes, kind="stable") if sizes[c] >= _LEAST_ROWS]
-        members = [np.flatnonzero(clusters == cluster) for cluster in largest[:_MOST_TOPICS]]
-        others = list(dict.fromkeys(texts[strata == 0]))
-        phrases = telling_phrases(
-            [texts[firsts[own]].tolist() for own in members], others[:: len(others) // 1000 + 1]
-        )
-        topics, group_names = [], list(group_rows)
-        for own, own_phrases in zip(members, phrases, strict=True):
-            rows = np.concatenate([distinct[index] for index in own])
-            centre = np.array([len(distinct[index]) for index in own]) @ points[own]
-            typical = firsts[own[np.argsort(-points[own] @ centre, kind="stable")[:_TYPICAL_ROWS]]]
-            by_group = collections.Counter(groups[rows].tolist() if group_names else ())
-            weight = float(weights[rows[0]])
-            topics.append(
-                Topic(
-                    round(weight * len(rows)),
-                    own_phrases,
-                    numbers[typical].tolist(),
-                    texts[typical].tolist(),
-                    labels[int(np.bincount(nearest[rows]).argmax())],
-                    {group_names[g]: round(weight * count) for g, count in by_group.most_common()},
-                    _concentrated_in(by_group, group_rows, shares.DOUBT / len(members)),
-                )
+def new_topics(tally: Tally, group_rows: Mapping[str, int]) -> list[Topic]:
+    """The largest first. `group_rows` has each group's name and size, in the order of ids."""
+    if tally.without_label < _LEAST_ROWS:
+        return []
+    strata, weights, numbers, groups, nearest, fits, texts, vectors = tally.candidates.rows()
+    copies = collections.defaultdict(list)
+    for index, (stratum, text) in enumerate(zip(strata.tolist(), texts, strict=True)):
+        copies[stratum, " ".join(text.casefold().split())].append(index)
+    distinct = list(copies.values())
+    firsts = np.array([own[0] for own in distinct])
+    points, masses = unit(vectors[firsts]), weights[firsts] * list(map(len, distinct))
+    kept = _in_company(points, np.flatnonzero(strata[firsts]), fits[firsts], masses)
+    if not len(kept):
+        return []
+    clusters = _clusters(points[kept], points[:: len(points) // 500 + 1])
+    distinct, firsts, points = [distinct[index] for index in kept], firsts[kept], points[kept]
+    sizes = np.bincount(clusters, list(map(len, distinct)))
+    largest = [c for c in np.argsort(-sizes, kind="stable") if sizes[c] >= _LEAST_ROWS]
+    members = [np.flatnonzero(clusters == cluster) for cluster in largest[:_MOST_TOPICS]]
+    others = list(dict.fromkeys(texts[strata == 0]))
+    phrases = telling_phrases(
+        [texts[firsts[own]].tolist() for own in members], others[:: len(others) // 1000 + 1]
+    )
+    topics, group_names = [], list(group_rows)
+    for own, own_phrases in zip(members, phrases, strict=True):
+        rows = np.concatenate([distinct[index] for index in own])
+        centre = np.array([len(distinct[index]) for index in own]) @ points[own]
+        typical = firsts[own[np.argsort(-points[own] @ centre, kind="stable")[:_TYPICAL_ROWS]]]
+        by_group = collections.Counter(groups[rows].tolist() if group_names else ())
+        weight = float(weights[rows[0]])
+        topics.append(
+            Topic(
+                round(weight * len(rows)),
+                own_phrases,
+                numbers[typical].tolist(),
+                texts[typical].tolist(),
+                tally.head.labels[int(np.bincount(nearest[rows]).argmax())],
+                {group_names[g]: round(weight * count) for g, count in by_group.most_common()},
+                _concentrated_in(by_group, group_rows, shares.DOUBT / len(members)),
             )
-        return topics
+        )
+    return topics
 
 
 def _concentrated_in(

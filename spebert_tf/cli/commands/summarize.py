@@ -1,4 +1,4 @@
-"""Says how common each label is in a file, with 95% intervals, what changed, and what is new."""
+"""Says how common each label is in a file, with error bars, what changed, and what is new."""
 
 import json
 import logging
@@ -50,13 +50,14 @@ def run(flags: SummarizeFlags) -> None:
 def _print_shares(summary: Summary) -> None:
     overall = summary.overall
     blank = f", and {overall.blank:,} blank" if overall.blank else ""
-    print(f"{overall.rows:,} texts{blank}\n")
+    cut = f" ({overall.truncated:,} cut short)" if overall.truncated else ""
+    print(f"{overall.rows:,} texts{cut}{blank}\n")
     rows = [
         (shortened(label, 50), summary.spell(share.value), summary.spell_interval(share))
         for label, share in overall.shares.items()
     ]
     header = ("", "value") if summary.is_mean else ("label", "share")
-    print_table([(*header, "95% interval"), *rows[:_MOST_LABELS]])
+    print_table([(*header, summary.interval), *rows[:_MOST_LABELS]])
     _print_rest(len(rows) - _MOST_LABELS, "rarer labels")
 
 
@@ -68,7 +69,7 @@ def _print_groups(summary: Summary) -> None:
     is_timeline = summary.by[0].period is not None  # The latest periods then matter most.
     for group in summary.groups[-_MOST_GROUPS:] if is_timeline else summary.groups[:_MOST_GROUPS]:
         cells = [
-            f"{marks.get((group.name, label), '')} {summary.spell(share.value)} "
+            f"{marks.get((group.id, label), '')} {summary.spell(share.value)} "
             f"({summary.spell_interval(share).replace('%', '')})"
             for label in labels
             if (share := group.shares.get(label))
@@ -77,13 +78,19 @@ def _print_groups(summary: Summary) -> None:
     print()
     print_table(rows)
     _print_rest(len(summary.groups) - _MOST_GROUPS, "more groups")
-    if summary.comparisons:
-        print(
-            f"\nClear differences: {len(summary.changes):,}, in {summary.comparisons:,} comparisons"
-        )
-    for change in summary.changes[:_MOST_CHANGES]:
-        print(f"  {printable(summary.tell(change))}")
-    _print_rest(len(summary.changes) - _MOST_CHANGES, "smaller differences")
+    if not summary.comparisons:
+        return
+    for title, found in (
+        ("Clear differences (▲ ▼)", summary.changes),
+        ("Leads (△ ▽)", summary.leads),
+    ):
+        if found:
+            print(f"\n{title}: {len(found):,}, in {summary.comparisons:,} comparisons")
+        for difference in found[:_MOST_CHANGES]:
+            print(f"  {printable(summary.tell(difference))}")
+        _print_rest(len(found) - _MOST_CHANGES, "more")
+    if summary.about_differences:
+        print(f"\n{printable(summary.about_differences)}")
 
 
 def _print_topics(summary: Summary) -> None:

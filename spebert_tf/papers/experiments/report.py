@@ -1,6 +1,5 @@
 """A report as Markdown, as one self-contained HTML page, and as JSON."""
 
-import base64
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -9,9 +8,9 @@ from pathlib import Path
 import jinja2
 
 from spebert_tf.apps.reports import pages
+from spebert_tf.apps.reports.charts import Bar, BarChart
 from spebert_tf.core import files
-from spebert_tf.core.errors import SpebertError
-from spebert_tf.papers.experiments import charts
+from spebert_tf.core.errors import SpebertError, shortened
 from spebert_tf.papers.experiments.cases import Cases
 from spebert_tf.papers.experiments.comparison import Comparison, Setting
 from spebert_tf.text.parts.names import PARTS
@@ -19,7 +18,7 @@ from spebert_tf.text.parts.names import PARTS
 FORMAT_VERSION = 1
 _JSON = "report.json"
 _TEMPLATES = Path(__file__).parent / "templates"
-_FILES = (_JSON, "report.md", "report.html", "report.png")
+_FILES = (_JSON, "report.md", "report.html", "report.svg")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,19 +72,17 @@ class TableReport:
             "comparisons": comparisons,
         }
         files.write_json(folder / _JSON, stored)
-        plotted = list(filter(charts.can_plot, self.comparisons))
-        picture = charts.gains(plotted) if plotted else b""
-        files.remove(folder / "report.png")
-        if picture:
-            with files.atomic(folder / "report.png") as scratch:
-                scratch.write_bytes(picture)
+        charts = gains(self.comparisons)
+        files.remove(folder / "report.svg")
+        if charts:
+            files.write_text(folder / "report.svg", picture(charts))
         files.write_text(
-            folder / "report.md", self.markdown(picture="report.png" if picture else None)
+            folder / "report.md", self.markdown(picture="report.svg" if charts else None)
         )
         page = pages.render(
             _TEMPLATES / "report.html.jinja",
             report=self,
-            picture=base64.b64encode(picture).decode(),
+            charts=charts,
             parts=PARTS[1:],
             cells=cells,
             heading_of=heading_of,
@@ -102,6 +99,32 @@ def check_folder(folder: Path) -> None:
             raise SpebertError(
                 f"{folder / taken[0]} is not a report of ours. Choose another folder."
             ) from None
+
+
+def gains(comparisons: Sequence[Comparison]) -> list[BarChart]:
+    """Each setting's gain over the baseline, ours with its interval above the paper's."""
+    charts = []
+    for comparison in comparisons:
+        baseline, bars = comparison.settings[0], []
+        for setting in comparison.settings:
+            if not setting.interval or setting.difference is None:
+                continue
+            gain, low, high = (100 * each for each in (setting.difference, *setting.interval))
+            interval = f"{low:+.2f} to {high:+.2f}"
+            bars.append(Bar(setting.name, gain, (low, high), f"{gain:+.2f}", interval))
+            if setting.paper and baseline.paper:
+                gain = 100 * (setting.paper - baseline.paper)
+                name = f"{setting.name}, the paper's single run"
+                bars.append(Bar(name, gain, None, f"{gain:+.2f}", is_reference=True))
+        if bars:
+            against = shortened(baseline.name, 40)
+            title = f"{heading_of(comparison)}, in points over {against}, with 95% intervals"
+            charts.append(BarChart(title, bars))
+    return charts
+
+
+def picture(charts: Sequence[BarChart]) -> str:
+    return pages.render(_TEMPLATES / "report.svg.jinja", charts=charts)
 
 
 def heading_of(comparison: Comparison) -> str:
