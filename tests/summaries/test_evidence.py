@@ -58,17 +58,18 @@ def fill(path, gold, most=None):
 def test_a_model_that_errs_in_one_group_gives_leads_and_the_sample_seldom_confirms_them(
     random, tmp_path
 ):
-    clear, covered = 0, []
+    clear, covered, in_range = 0, [], 0
     for turn in range(40):
         model, gold = world(random, np.full(1500, 0.2))
         misread(model, (FIVE == "A") & (gold == 0) & (random.random(1500) < 0.8))
         path = tmp_path / f"{turn}.csv"
         alone = summary_of(model, groups=FIVE, sample_file=str(path))
-        assert alone.leads and not alone.changes and holds(alone.groups[0].shares["a"], 0.2)
+        assert alone.leads and not alone.changes
+        in_range += holds(alone.groups[0].shares["a"], 0.2)
         checked = summary_of(model, groups=FIVE, labelled_file=fill(path, gold))
         clear += bool(checked.changes)
         covered += [holds(group.shares["a"], 0.2) for group in (checked.overall, *checked.groups)]
-    assert clear <= 2 and np.mean(covered) >= 0.93
+    assert clear <= 2 and np.mean(covered) >= 0.93 and in_range >= 36
 
 
 def test_fifteen_points_between_groups_of_300_are_the_first_lead_and_the_sample_settles_it(

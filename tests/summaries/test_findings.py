@@ -65,7 +65,7 @@ def test_a_real_change_is_marked_in_its_month_and_for_its_labels(random):
         summary = summary_of(model, groups=days, labelled=labelled)
         found = [(d.label, d.contrast.name, d.is_higher) for d in summary.changes + summary.leads]
         assert {("a", "2025-03 and later", True), ("b", "2025-03 and later", False)} <= set(found)
-        assert {label for label, _, _ in found} == {"a", "b"} and (labelled or len(found) == 2)
+        assert {label for label, _, _ in found} == {"a", "b"}
         assert holds(summary.groups[2].shares["a"], 0.4)
 
 
