@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,12 +14,15 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.engine.optimizer import AdamW
 from spebert_tf.models.hub.tensors import open_safetensors, save_safetensors
 from spebert_tf.models.keras import weights as stored
+from spebert_tf.runs import identity
+from spebert_tf.runs.config import Config, read_config
 
 _log = logging.getLogger(__name__)
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _STATE_FILE = "state.json"
 _KEPT = 2
 Snapshot = dict[str, np.ndarray]
+Mark = dict[str, Any]  # Which stage of which run wrote a checkpoint.
 _FILE = "outputs.json"
 
 
@@ -41,6 +45,7 @@ class Progress:
     timed_examples: int = 0  # Without the steps that trace a graph.
     seconds: float = 0.0
     shortened_to: int | None = None  # The last step, where a time limit brought it forward.
+    mark: Mark | None = None  # Formats 1 and 2 have none.
 
     @property
     def examples_per_second(self) -> float:
@@ -50,8 +55,11 @@ class Progress:
 class Checkpoints:
     """The checkpoints of one stage. Only the chief is `writable`."""
 
-    def __init__(self, folder: Path, optimizer: AdamW, *, writable: bool = True) -> None:
+    def __init__(
+        self, folder: Path, optimizer: AdamW, *, run: Config | None, writable: bool = True
+    ) -> None:
         self._folder = folder
+        self._mark = _mark_of(run, folder.name)
         self._writable = writable
         self._groups: dict[str, Mapping[str, tf.Variable]] = {
             "weights": optimizer.variables,
@@ -63,6 +71,7 @@ class Checkpoints:
         if not self._writable:
             return
         target = self._folder / f"step-{progress.step:09d}"
+        progress.mark = self._mark  # A finished fold is saved with it too.
         files.remove_partial(self._folder)
         with files.atomic(target) as scratch:
             scratch.mkdir()
@@ -93,6 +102,7 @@ class Checkpoints:
             except SpebertError as error:
                 _log.warning("Passing over the damaged checkpoint %s: %s", folder, error)
                 continue
+            _check_mark(folder, progress, self._mark)
             for name, variables in self._groups.items():
                 path = folder / f"{name}.safetensors"
                 with open_safetensors(path) as tensors:
@@ -123,6 +133,25 @@ def _verified(folder: Path) -> Progress:
     return Progress(**state["progress"])
 
 
+def _mark_of(run: Config | None, stage: str) -> Mark:
+    decisive = identity.identity(run) if run else {}
+    return {"stage/": stage} | {"/".join(key): value for key, value in decisive.items()}
+
+
+def _check_mark(path: Path, progress: Progress, ours: Mark) -> None:
+    """A setting that only one of two releases has is no difference."""
+    theirs = progress.mark or ours
+    for key in theirs | ours:
+        section, _, name = key.partition("/")
+        is_shared = key in theirs and key in ours
+        if theirs.get(key) != ours.get(key) and (is_shared or section != "settings"):
+            raise SpebertError(
+                f"{path} was written by another run ({identity.describe((section, name))}: "
+                f"{theirs.get(key)} there, {ours.get(key)} here). Move it away and run the "
+                "command again, or pass --overwrite to start anew."
+            )
+
+
 def save_fold(folder: Path, outputs: Mapping[str, np.ndarray], progress: Progress) -> None:
     """Stores the fold's outputs, and then drops its checkpoints."""
     arrays = {
@@ -140,8 +169,11 @@ def save_fold(folder: Path, outputs: Mapping[str, np.ndarray], progress: Progres
 
 
 def load_fold(folder: Path) -> tuple[dict[str, np.ndarray], Progress] | None:
+    """`folder` is a stage's, in a run's `checkpoints`."""
     if not (folder / _FILE).is_file():
         return None
     stored = files.read_versioned(folder / _FILE, FORMAT_VERSION)
     arrays = {name: np.array(a["values"], a["dtype"]) for name, a in stored["arrays"].items()}
-    return arrays, Progress(**stored["progress"])
+    progress = Progress(**stored["progress"])
+    _check_mark(folder, progress, _mark_of(read_config(folder.parents[1]), folder.name))
+    return arrays, progress

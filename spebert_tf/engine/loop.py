@@ -20,6 +20,7 @@ from spebert_tf.engine.optimizer import learning_rate_at
 from spebert_tf.engine.stages import Stage, ahead
 from spebert_tf.engine.step import Controls, MicroBatch, StepOutcome, Stepper
 from spebert_tf.engine.tensorboard import Curves, Summaries
+from spebert_tf.runs.config import Config
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _log = logging.getLogger(__name__)
@@ -86,6 +87,8 @@ class Loop:
         options: LoopOptions,
         checkpoints: Path,
         summaries: Summaries,
+        *,
+        run: Config | None = None,
     ) -> None:
         self._stage = stage
         self._stepper = stepper
@@ -93,7 +96,10 @@ class Loop:
         self._devices = stepper.devices
         self._curves = Curves(summaries, stage)
         self._checkpoints = Checkpoints(
-            checkpoints / stage.name, stepper.optimizer, writable=self._devices.cluster.is_chief
+            checkpoints / stage.name,
+            stepper.optimizer,
+            run=run,
+            writable=self._devices.cluster.is_chief,
         )
         self._progress = Progress(loss_scale=_FIRST_LOSS_SCALE if stepper.skip_overflows else 1.0)
         self._best: Snapshot | None = None

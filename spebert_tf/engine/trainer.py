@@ -21,7 +21,7 @@ class Trainer:
         self.devices = devices
         self.progress: dict[str, Progress] = {}  # By stage.
         self._summaries = summaries
-        self._checkpoints = folder.checkpoints
+        self._folder = folder
         self._optimizer = OptimizerSettings(**folder.config.optimizer)
         self._micro_batches = settings.gradient_accumulation_steps
         self._skip_overflows = settings.mixed_precision == "float16"
@@ -53,7 +53,8 @@ class Trainer:
 
     def train(self, stage: Stage, stepper: Stepper, *, counted: bool = True) -> Progress:
         """Trains or resumes. A stage that is not `counted` stays out of the summary."""
-        progress = Loop(stage, stepper, self._options, self._checkpoints, self._summaries).run()
+        place, run = self._folder.checkpoints, self._folder.config
+        progress = Loop(stage, stepper, self._options, place, self._summaries, run=run).run()
         if counted:
             self.progress[stage.name] = progress
         return progress

@@ -73,7 +73,7 @@ def test_two_workers_match_one_device_even_after_one_was_killed(single, tmp_path
         single, output_dir=tmp_path, distribution_strategy="multi_worker_mirrored"
     )
     sound = toys.command_line(toys.as_arguments(settings))
-    prelude = KILL.format(module="training.step", owner="Stepper", function="step", call=3)
+    prelude = KILL.format(module="engine.step", owner="Stepper", function="step", call=3)
     (status, errors), (killed, _) = run_workers(
         [sound, toys.command_line(toys.as_arguments(settings), prelude)]
     )

@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -11,6 +12,7 @@ import pytest
 
 import spebert_tf
 from spebert_tf import SpebertError
+from spebert_tf.core import files
 from spebert_tf.core.errors import Interrupted
 from spebert_tf.engine.step import Stepper
 from tests import toys
@@ -42,8 +44,8 @@ def interrupt_at(step, monkeypatch, settings):
 
 def test_sigkill_at_several_points_changes_no_bit(toy_settings, demo_run, tmp_path):
     settings = toy_settings(tmp_path, save_checkpoints_steps=5, tagger_tokens=1000)
-    in_step = {"module": "training.step", "owner": "Stepper", "function": "step"}
-    in_write = {"module": "hub", "owner": "tensors", "function": "save_safetensors"}
+    in_step = {"module": "engine.step", "owner": "Stepper", "function": "step"}
+    in_write = {"module": "models.hub", "owner": "tensors", "function": "save_safetensors"}
     for point, call, resumed_at in ((in_step, 8, None), (in_write, 5, 5), (in_step, 21, 10)):
         done = toys.spebert(*toys.as_arguments(settings), prelude=KILL.format(**point, call=call))
         assert done.returncode == -signal.SIGKILL
@@ -66,6 +68,39 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(
     spebert_tf.train(settings)
     assert re.search("damaged checkpoint .*step-000000011", caplog.text)
     assert toys.largest_difference(tmp_path, demo_run.folder) == 0
+
+
+@pytest.mark.parametrize(
+    ("folds", "stop", "copied", "to"),
+    [(None, 2, "train", "train"), (2, 3, "fold-1", "fold-1"), (2, 3, "fold-1", "fold-2")],
+)
+def test_another_runs_checkpoint_or_fold_is_refused_and_kept(
+    folds, stop, copied, to, toy_settings, tmp_path, monkeypatch
+):
+    short = {"num_folds": folds, "max_steps": 2 if folds else 4, "fusion": "none"}
+    ours, other = (toy_settings(tmp_path / str(seed), seed=seed, **short) for seed in (1, 2))
+    interrupt_at(stop, monkeypatch, ours)
+    if to == copied:
+        interrupt_at(stop, monkeypatch, other)
+    place = tmp_path / "1" / "checkpoints" / to
+    shutil.rmtree(place)
+    shutil.copytree(tmp_path / ("2" if to == copied else "1") / "checkpoints" / copied, place)
+    cause = "--seed: 2 there, 1 here" if to == copied else "the stage: fold-1 there, fold-2 here"
+    with pytest.raises(SpebertError, match=f"written by another run .{cause}"):
+        spebert_tf.train(ours)
+    assert list(place.iterdir())
+
+
+def test_a_checkpoint_without_a_mark_resumes(toy_settings, tmp_path, monkeypatch, caplog):
+    settings = toy_settings(tmp_path, max_steps=4, fusion="none")
+    interrupt_at(2, monkeypatch, settings)
+    (path,) = tmp_path.glob("checkpoints/train/step-*/state.json")
+    state = {key: files.read_json(path)[key] for key in ("progress", "sha256")}
+    del state["progress"]["mark"]
+    files.write_json(path, {"format_version": 2, "fingerprint": files.fingerprint(state)} | state)
+    with caplog.at_level("INFO", "spebert_tf"):
+        spebert_tf.train(settings)
+    assert f"resuming at step {state['progress']['step']} " in caplog.text
 
 
 @pytest.mark.parametrize(
