@@ -1,5 +1,8 @@
-"""This process's cores, its forks, and the children that run one of this package's modules."""
+"""This process's cores and GPU, its forks, and the children that run our modules."""
 
+import functools
+import importlib.util
+import logging
 import os
 import subprocess
 import sys
@@ -10,7 +13,17 @@ from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 
+_log = logging.getLogger(__name__)
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
+# It needs the CUDA libraries, kernels for the card, and for `erf` libdevice.
+_GPU_PROBE = """
+import tensorflow as tf
+tf.config.set_soft_device_placement(False)
+with tf.device("GPU:0"):
+    tf.math.erf(tf.matmul(tf.ones([2, 2]), tf.ones([2, 2]))).numpy()
+"""
+_LISTING_SECONDS = 20
+_PROBE_SECONDS = 300
 _forked_after_start = False
 
 
@@ -35,6 +48,37 @@ def keep_threads_within_quota() -> None:
             threadpoolctl.threadpool_limits(cores)  # NumPy's BLAS has already started.
         for name in _THREAD_VARIABLES:
             os.environ.setdefault(name, str(cores))
+
+
+@functools.cache
+def can_use_gpu() -> bool:
+    """Whether TensorFlow can compute on a GPU. A child tries, so this process loads neither."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or not importlib.util.find_spec("tensorflow"):
+        return False
+    if b"GPU " not in (_output(["nvidia-smi", "-L"], _LISTING_SECONDS) or b""):
+        return False
+    if _output([sys.executable, "-P", "-c", _GPU_PROBE], _PROBE_SECONDS) is None:
+        _log.warning(
+            "TensorFlow cannot compute on this machine's GPU, so the CPU is used. Install the CUDA "
+            "libraries with `make setup GPU=1`, or set CUDA_VISIBLE_DEVICES=-1 to skip this check."
+        )
+        return False
+    return True
+
+
+def _output(command: Sequence[str], seconds: float) -> bytes | None:
+    """None if the program is missing, fails or hangs."""
+    try:
+        return subprocess.check_output(
+            command,
+            env=environment(TF_FORCE_GPU_ALLOW_GROWTH="true"),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=seconds,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def module_command(module: str, *arguments: object) -> list[str]:

@@ -124,20 +124,30 @@ class Devices:
 
 
 def probe(hardware: str) -> None:
-    """Runs one operation, since TensorFlow lists a card for which it has no kernels too."""
-    try:
-        tf.cast(tf.nn.relu(tf.ones([2, 2])), tf.int32).numpy()
-    except (tf.errors.InternalError, tf.errors.UnknownError) as error:
-        raise SpebertError(
-            f"TensorFlow {tf.__version__} cannot run on {hardware}: {error.message[:200]}. Its "
-            "wheels have no kernels for the newest cards, such as RTX 50. Use a build made for "
-            "this card, such as NVIDIA's container, or pass --num_gpus=0."
-        ) from error
+    """TensorFlow also lists a card for which it has no kernels, or cannot compile GELU's `erf`."""
+    for operation, remedy in (
+        (
+            tf.nn.relu,
+            "Its wheels have no kernels for the newest cards, such as RTX 50. Use a build made for "
+            "this card, such as NVIDIA's container",
+        ),
+        (
+            tf.math.erf,
+            "It needs CUDA's libdevice. Run `make setup GPU=1`, set "
+            "XLA_FLAGS=--xla_gpu_cuda_data_dir=FOLDER to the folder that holds nvvm/libdevice",
+        ),
+    ):
+        try:
+            tf.cast(operation(tf.ones([2, 2])), tf.int32).numpy()
+        except (tf.errors.InternalError, tf.errors.UnknownError, tf.errors.NotFoundError) as error:
+            raise SpebertError(
+                f"TensorFlow {tf.__version__} cannot run on {hardware}: {error.message[:200]}. "
+                f"{remedy}, or pass --num_gpus=0."
+            ) from error
 
 
 def _processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
+    named = _CPU_INFO.exists() and re.search(r"model name\s*: (.+)", _CPU_INFO.read_text())
     return named[1] if named else platform.machine()
 
 

@@ -5,12 +5,12 @@ import functools
 import hashlib
 import importlib.util
 import os
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
+from spebert_tf.core.processes import can_use_gpu as can_use_gpu
 from spebert_tf.core.processes import refuse_forked_tensorflow
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.predictor import Backend, Predictor
@@ -188,11 +188,6 @@ def has_tensorflow() -> bool:
 def _require_tensorflow(reason: str) -> None:
     if not has_tensorflow():
         raise SpebertError(f"{reason}. Otherwise it needs the full install, with TensorFlow.")
-
-
-def can_use_gpu() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return bool(shutil.which("nvidia-smi")) and not hidden and has_tensorflow()
 
 
 def open_model(name: str) -> "StoredModel":

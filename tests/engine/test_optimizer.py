@@ -170,3 +170,6 @@ def test_every_operation_of_a_step_has_a_gpu_kernel(head, spec, dtype, toy_encod
     nodes = [node for node in _operations(graph) if node.op != "Placeholder"]
     assert {"MatMul", "ResourceApplyAdam"} <= {node.op for node in nodes}
     assert {(node.op, node.name) for node in nodes if not _has_gpu_kernel(node)} == set()
+    assert {node.attr["T"].type for node in nodes if node.op == "BiasAddGrad"} == {
+        tf.float32.as_datatype_enum
+    }

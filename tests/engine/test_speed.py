@@ -2,8 +2,9 @@ import timeit
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from spebert_tf import TrainSettings
+from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.engine import devices
 from spebert_tf.engine.devices import Devices
 
@@ -32,3 +33,13 @@ def test_the_measured_speed_is_near_numpys():
     seconds = min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
     ratio = devices.flops(Devices(TrainSettings()), "none") / (2 * 1024**3 / seconds)
     assert 0.1 < ratio < 10
+
+
+def test_a_card_without_libdevice_is_refused_before_training(monkeypatch):
+    def fail(_):
+        raise tf.errors.UnknownError(None, None, "JIT compilation failed.")
+
+    devices.probe("a card")
+    monkeypatch.setattr(tf.math, "erf", fail)
+    with pytest.raises(SpebertError, match=r"JIT compilation failed.*libdevice.*--num_gpus=0"):
+        devices.probe("a card")

@@ -139,6 +139,7 @@ class Transformer(tf_keras.layers.Layer):
     ) -> tf.Tensor:
         at = f"encoder.layer.{index}.attention."
         inputs = [self._dense(f"{at}self.{name}", states) for name in ("query", "key", "value")]
+        inputs = [tf.cast(own, self._matmul_dtype) for own in inputs]
         return self._dense(at + "output.dense", grid.attend(index, inputs, dropout, rows))
 
     def _add(self, residual: tf.Tensor, update: tf.Tensor, dropout: Dropout) -> tf.Tensor:
@@ -152,7 +153,8 @@ class Transformer(tf_keras.layers.Layer):
         outputs = tf.matmul(tf.cast(inputs, dtype), tf.cast(kernel, dtype))
         if (bias := self._named.get(f"{name}.bias")) is None:
             return outputs
-        return tf.nn.bias_add(outputs, tf.cast(tf.reshape(bias, [-1]), dtype))
+        # A GPU's deterministic kernel sums the bias's gradient in the type of this addition.
+        return tf.nn.bias_add(tf.cast(outputs, tf.float32), tf.reshape(bias, [-1]))
 
     def _norm(self, name: str, inputs: tf.Tensor) -> tf.Tensor:
         outputs = standardize(inputs, self.config.layer_norm_eps) * self._named[f"{name}.weight"]
