@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -45,3 +47,15 @@ def test_a_length_beyond_the_positions_is_refused(toy_encoder):
 def test_a_tokens_multiplications_count_every_kernel_of_the_layers(gated, kernels):
     base = EncoderConfig(30522, 768, 12, 12, 3072, pre_norm=gated)
     assert base.multiplications == 12 * (4 * 768 * 768 + kernels * 768 * 3072)
+
+
+@pytest.mark.parametrize(
+    ("version", "reason"), [("2.9.1", "only torch 2.10"), ("2.10.0", "damaged")]
+)
+def test_only_a_safe_torch_opens_a_pickle(version, reason):
+    program = (
+        "import torch; from spebert_tf.models.hub import pickles\n"
+        f"torch.__version__ = type(torch.__version__)({version!r}); pickles._convert('no', 'no')"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert reason in done.stderr

@@ -74,7 +74,7 @@ def test_a_sentence_encoder_keeps_its_modules_length_and_prompt(pooling, tmp_pat
     encoder = encoder_of(pooling)
     assert encoder.is_sentence_encoder
     assert_allclose(spebert_tf.load(families.folder(pooling)).encode(TEXTS), expected, atol=1e-4)
-    storage.save_model(pretrained_model(encoder), tmp_path / "model")
+    storage.stored_model(pretrained_model(encoder)).save(tmp_path / "model")
     assert_allclose(embed(storage.load_model(tmp_path / "model")), expected, atol=1e-4)
     assert_allclose(embed(pretrained_model(open_encoder(str(tmp_path)))), expected, atol=1e-4)
 

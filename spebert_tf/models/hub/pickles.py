@@ -38,8 +38,8 @@ def _convert(source: str, target: str) -> None:
         import torch
     except ImportError:
         sys.exit("reading them needs torch, which is not installed")
-    if torch.__version__ < "2.6":  # Its versions compare as numbers. See CVE-2025-32434.
-        sys.exit("only torch 2.6 and later reads them safely")
+    if torch.__version__ < "2.10":  # Its versions compare as numbers. See CVE-2026-24747.
+        sys.exit("only torch 2.10 and later reads them safely")
     try:
         state = torch.load(source, map_location="cpu", weights_only=True)
         tensors = {name: tensor.float().contiguous().clone() for name, tensor in state.items()}
