@@ -1,5 +1,6 @@
 """The nearest texts of a corpus by their embeddings, and reranking them with a model of pairs."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,12 +49,15 @@ def _corpus_vectors(predictor: Predictor, corpus: Sequence[str]) -> np.ndarray:
     """Cached by model and texts, so that a change to either is never missed."""
     key = files.fingerprint([FORMAT_VERSION, predictor.fingerprint, list(corpus)])
     path = cache.private("vectors") / f"{key[:32]}.npy"
-    try:
-        return np.asarray(np.load(path, mmap_mode="r"))
-    except (OSError, ValueError, EOFError):  # Not there yet, or cut short.
-        _write_vectors(predictor, corpus, path)
-        _log.info("Cached the corpus's vectors in %s", path)
-        return np.asarray(np.load(path, mmap_mode="r"))
+    checksum = path.with_suffix(".sha256")
+    with contextlib.suppress(OSError):  # Not there yet.
+        if checksum.read_bytes() == files.file_sha256(path).encode():
+            return np.asarray(np.load(path, mmap_mode="r"))
+        _log.warning("The cached vectors in %s are damaged, and are made again", path)
+    _write_vectors(predictor, corpus, path)
+    files.write_text(checksum, files.file_sha256(path))
+    _log.info("Cached the corpus's vectors in %s", path)
+    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def _write_vectors(predictor: Predictor, corpus: Sequence[str], path: Path) -> None:
