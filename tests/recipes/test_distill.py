@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from spebert_tf.cli.main import run
 from spebert_tf.models.hub.encoders import open_encoder
 from spebert_tf.models.stored.calibration import Calibration
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.recipes.distill import finishing, sources, teaching
+from spebert_tf.recipes.distill import finishing, lessons, sources, teaching
 from spebert_tf.recipes.distill.lessons import made_up_texts
 from spebert_tf.trust import risk_control
 from tests import toys
@@ -140,6 +141,37 @@ def test_a_large_file_is_sampled_evenly():
     found = sources.find_sources(None, HEAD, (f"text {i}" for i in range(20_000)), None, 500)
     numbers = [int(text[5:]) for text in [*found.taught, *found.held]]
     assert len(numbers) == 500 and np.mean(numbers) == pytest.approx(10_000, abs=1000)
+
+
+def test_one_huge_row_takes_no_texts_from_the_others(teacher):
+    texts, huge = [f"good text {i}" for i in range(100)], "bad film " * 50_000
+    found = sources.find_sources(None, HEAD, [*texts, huge], None, 101)
+    assert len(found.taught) + len(found.held) == 101
+
+    model = spebert_tf.load(teacher)
+    head, counts = model.spec.heads[0], []
+    for own in (texts, [*texts, huge]):
+        given = lessons.ask(model, head, dict.fromkeys(own))
+        counts.append(len(lessons.with_made_up(model, head, given, total=100, seed=0).texts))
+    assert counts[1] > 0.9 * counts[0] > 200
+
+
+@pytest.mark.parametrize("junk", [" 😀 🙏 🔥", " 😀" * 12, " * * * * * *"])
+def test_emoji_and_signs_that_it_never_saw_leave_its_answers_alone(student, junk):
+    model, texts = spebert_tf.load(student), [text for text, _ in easy("dev")]
+    plain, changed = (model.encode([text + end for text in texts]) for end in ("", junk))
+    assert np.sum(plain * changed, axis=1).mean() > 0.9
+
+
+def test_a_run_that_appears_in_its_folder_is_kept_and_so_is_the_student(teacher, tmp_path):
+    def texts():
+        shutil.copytree(teacher, tmp_path / "fast")
+        yield from (text for text, _ in easy("train"))
+
+    with pytest.raises(SpebertError, match=r"left alone.*finished work is in"):
+        spebert_tf.distill(teacher, tmp_path / "fast", texts())
+    (kept,) = tmp_path.glob("fast-*")
+    assert spebert_tf.load(kept).spec.ngram_buckets and (tmp_path / "fast/metrics.json").is_file()
 
 
 def test_stand_in_answers_fall_as_the_teacher_expects():

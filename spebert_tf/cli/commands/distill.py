@@ -48,6 +48,7 @@ def run(flags: DistillFlags) -> None:
             folder,
             max_texts=flags.max_texts,
             seed=flags.seed,
+            overwrite=flags.overwrite,
         )
     if flags.json:
         print(json.dumps(result))

@@ -7,6 +7,7 @@
 """
 
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Iterable
@@ -69,6 +70,7 @@ def distill(
             folder,
             max_texts=max_texts,
             seed=seed,
+            overwrite=overwrite,
         )
 
 
@@ -104,15 +106,17 @@ def distill_from(
     *,
     max_texts: int,
     seed: int,
+    overwrite: bool,
 ) -> dict[str, Any]:
     """`folder` is what `checked_folders` gave."""
     if max_texts < FEWEST_MAX_TEXTS:
         raise SpebertError(f"--max_texts={max_texts} must be at least {FEWEST_MAX_TEXTS}.")
     if texts is not None:
         texts = (text for chunk in example_chunks(texts, (1,)) for (text,) in chunk)
-    sources = find_sources(origin.run, head, texts, origin.eval_file, max_texts)
-    with files.atomic(folder.absolute()) as scratch:
+    check = functools.partial(checks.check_target, folder, overwrite, flag="output_dir")
+    with files.claimed(folder, check) as scratch:
         scratch.mkdir()  # A place that cannot be written is found before the work.
+        sources = find_sources(origin.run, head, texts, origin.eval_file, max_texts)
         student, result = _taught(teacher, head, sources, seed % 2**31)
         finishing.write_student(student, scratch)
         notes.write_readme(scratch, "onnx", student, student.spec.heads[0], prompt="")

@@ -1,8 +1,6 @@
 """What the teacher makes of texts and of single tokens.
 
 Shapes: N texts, U units of output, E the size of the teacher's embedding.
-
-They show the student what each word does apart from the words that it happened to stand beside.
 """
 
 import random
@@ -16,7 +14,7 @@ from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.recipes.distill.sources import Rows
+from spebert_tf.recipes.distill.sources import Rows, without_outliers
 from spebert_tf.text.features import Tokens
 
 _AT_ONCE = 1024
@@ -58,7 +56,7 @@ def with_made_up(
     teacher: Predictor, head: HeadSpec, given: Lessons, *, total: int, seed: int
 ) -> Lessons:
     """Adds these texts' share of the made-up ones, where there are `total` given texts."""
-    texts: list[str] = given.texts.tolist()
+    texts = without_outliers(given.texts.tolist())
     affordable = _MOST_MADE_UP_CHARACTERS * len(texts) / sum(map(len, texts))
     count = min(_ENOUGH_TEXTS - total, _MOST_MADE_UP * total, affordable) * len(texts) / total
     if not (made := made_up_texts(texts, int(count), seed)):
@@ -84,7 +82,10 @@ def token_vectors(teacher: Predictor, texts: Sequence[str]) -> np.ndarray:
 
 
 def made_up_texts(texts: Sequence[str], count: int, seed: int) -> list[str]:
-    """Up to `count` texts, each unlike the others and the given ones."""
+    """Up to `count` texts, each unlike the others and the given ones.
+
+    They show the student what each word does apart from the words that it happened to stand beside.
+    """
     draw = random.Random(seed)
     ways = (_span, _thinned, _spliced)
     made: dict[str, None] = {}

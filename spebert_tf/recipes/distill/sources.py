@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.examples import Example, Giver, text_key
 from spebert_tf.data.questions.base import Value
@@ -24,6 +26,7 @@ _FEWEST_NEW_TEXTS = 1000  # With fewer, the training rows give more held-out one
 _MOST_HELD_OUT = 2000
 _MOST_COMPARED = 10_000
 _MOST_CHARACTERS = 400  # For each of --max_texts, so that long texts cost no more than that.
+_USUAL_SHARE = 0.95  # Of the texts, by length.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +101,12 @@ def find_sources(
     )
 
 
+def without_outliers(texts: Sequence[str]) -> list[str]:
+    """Cuts the few texts that are far longer than the rest, so that they cannot use up a budget."""
+    usual = int(np.quantile([0, *map(len, texts)], _USUAL_SHARE, method="lower"))
+    return [text[: max(2 * usual, _MOST_CHARACTERS)] for text in texts]
+
+
 def _share(texts: Sequence[str], share: float) -> Sequence[str]:
     return texts[: min(max(round(share * len(texts)), 1), _MOST_HELD_OUT)]
 
@@ -107,7 +116,7 @@ def _sample(texts: Iterable[str], most: int) -> list[str]:
 
     def first(kept: set[str]) -> list[str]:
         order = sorted(kept, key=lambda text: (zlib.crc32(text.encode()), text))[:most]
-        characters = sum(map(len, order))
+        characters = sum(map(len, without_outliers(order)))
         return order[: max(len(order) * most * _MOST_CHARACTERS // max(characters, 1), 1)]
 
     kept: set[str] = set()

@@ -139,8 +139,14 @@ class Tutor:
     def _first_table(self, axes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The teacher's token vectors along `axes`, with common tokens shortened (Arora et al.,
         2017). The 2-grams start at zero.
+
+        So do signs, pieces of characters and the unknown token. Alone they have an embedding as
+        long as a word's, but in a text the teacher all but ignores them.
         """
         known = self.token_vectors.any(axis=1, keepdims=True)
+        ids = np.flatnonzero(known)
+        spellings = self.vocabulary.tokenizer.decode_batch(ids[:, None].tolist())
+        known[ids, 0] = [any(map(str.isalnum, own)) for own in spellings]
         vectors = (self.token_vectors - self.token_vectors.mean(axis=0, where=known)) @ axes * known
         shares = counts[: len(vectors), None] / counts[: len(vectors)].sum()
         vectors *= _COMMON_SHARE / (_COMMON_SHARE + shares) / (vectors.std(where=known) + 1e-12)
