@@ -1,6 +1,7 @@
 """The published MiniLM graphs, called as their users call them: in batches sorted by length."""
 
 import concurrent.futures
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,13 +53,16 @@ def _stock_int8(threads: int) -> Callable[[dict[str, np.ndarray]], Any]:
 
 
 def contenders() -> dict[str, Encode]:
-    import openvino
-
     cores = usable_cores()
-    compiled = openvino.Core().compile_model(_file("onnx/model.onnx"), "CPU")
-    precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-    return {
+    found = {
         "stock int8, batches of 32": _encoder(_stock_int8(cores), 32),
         "stock int8, 16 on each core": _encoder(_stock_int8(1), 16, cores),
-        f"OpenVINO, {precision}": _encoder(compiled, 32),
     }
+    try:
+        import openvino
+    except ImportError:
+        print("OpenVINO is left out, since it is not installed.", file=sys.stderr)
+        return found
+    compiled = openvino.Core().compile_model(_file("onnx/model.onnx"), "CPU")
+    precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    return found | {f"OpenVINO, {precision}": _encoder(compiled, 32)}

@@ -1,6 +1,6 @@
 """The peers of `spebert train`, on the same encoder.
 
-    python small_data_peers.py PEER TRAIN TEST SEED [MOST_STEPS [BFLOAT16]]
+    python few_shot.py PEER TRAIN TEST SEED [MOST_STEPS [BFLOAT16]]
 
 It prints the test predictions and the seconds from its start to a trained model, as JSON. It needs
 only `pip install setfit`, which may be in an environment of its own.
@@ -53,9 +53,7 @@ def setfit(
 
     model = library.SetFitModel.from_pretrained(ENCODER, device="cpu")
     if most:
-        from unpadded import skip_padding
-
-        skip_padding(model.model_body[0].auto_model, bfloat16=bool(bfloat16))
+        _skip_padding(model.model_body[0].auto_model, bfloat16=bool(bfloat16))
     names = sorted(set(cells))
     rows = datasets.Dataset.from_dict({"text": texts, "label": list(map(names.index, cells))})
     with tempfile.TemporaryDirectory() as scratch:
@@ -69,6 +67,41 @@ def setfit(
     return lambda new: [names[int(index)] for index in model.predict(new)]
 
 
+def _skip_padding(bert: Any, *, bfloat16: bool) -> None:
+    """Runs a batch's real tokens as one sequence, and pads them again for attention alone.
+
+    The result is the same, and padding is about half of a SetFit step.
+    """
+    import torch
+    import transformers
+
+    padded_forward, real = bert.forward, torch.empty(0)
+
+    def pad(tokens: torch.Tensor) -> torch.Tensor:
+        return tokens.new_zeros(*real.shape, *tokens.shape[1:]).index_put((real,), tokens)
+
+    def attend(_: Any, *qkv_mask: torch.Tensor, dropout: float, **__: Any) -> Any:
+        query, key, value = (pad(x[0].transpose(0, 1)).transpose(1, 2) for x in qkv_mask[:3])
+        mixed = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, real[:, None, None], dropout
+        )
+        return mixed.transpose(1, 2)[real][None], None
+
+    def forward(input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any) -> Any:
+        nonlocal real
+        real = attention_mask.bool()
+        ids, positions = input_ids[real][None], real.nonzero()[None, :, 1]
+        types = torch.zeros_like(ids)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16 and bert.training):
+            output = padded_forward(ids, token_type_ids=types, position_ids=positions)
+        output.last_hidden_state = pad(output.last_hidden_state[0])
+        return output
+
+    transformers.AttentionInterface.register("unpadded", attend)
+    bert.set_attn_implementation("unpadded")
+    bert.forward = forward
+
+
 def _read(path: str) -> tuple[list[str], list[str], str]:
     with open(path, newline="", encoding="utf-8") as file:
         (_, column), *rows = csv.reader(file)
@@ -79,8 +112,8 @@ def main(peer: str, train: str, test: str, *numbers: str) -> None:
     started = time.perf_counter()
     fit: Callable[..., Predict] = frozen if peer == "frozen" else setfit
     predict = fit(*_read(train), *map(int, numbers))
-    times = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time()}
-    print(json.dumps({**times, "predictions": predict(_read(test)[0])}))
+    seconds = time.perf_counter() - started
+    print(json.dumps({"seconds": seconds, "predictions": predict(_read(test)[0])}))
 
 
 if __name__ == "__main__":

@@ -1,33 +1,29 @@
-#!/usr/bin/env python3
-"""Measures what an export loses without the parser: tools/check_export.py RUN EXPORT
+"""What a SpeBERT run's SavedModel loses without the parser."""
 
-Scores the run's dev set with the export, in a process that imports only TensorFlow and
-TensorFlow Text, and compares its masks with the parser's.
-"""
-
-import os
-import sys
 from pathlib import Path
 
 import numpy as np
 
-from spebert_tf.cli.scores import print_table
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import COMMAND_SETTINGS, TaskSettings
+from spebert_tf.inference.export.saved_model import call_in_new_process
+from spebert_tf.inference.export.signatures import TEXT_INPUTS
 from spebert_tf.papers.experiments.finished import FinishedRun
 from spebert_tf.papers.spebert.plan import plan_task
+from spebert_tf.text.features import Featurizer
+from tools.benchmarks.harness import Bench, Table, part, spebert
 
 
-def main(folder: Path, export_dir: Path) -> None:
+@part
+def export(bench: Bench, *, model_dir: str = "") -> Table:
+    """Scores a run's dev set with its export, and compares the export's masks with the parser's."""
+    folder, export_dir = Path(model_dir), bench.folder / "export"
     run = FinishedRun.read(folder)
     settings = COMMAND_SETTINGS[run.config.command](output_dir=str(folder), do_eval=True)
     if not isinstance(settings, TaskSettings) or not run.config.parser or "dev" not in run.metrics:
         raise SpebertError(f"{folder} must be a SpeBERT run with a parser and a dev set.")
     plan = plan_task(settings)
-    from spebert_tf.inference.export.saved_model import call_in_new_process
-    from spebert_tf.inference.export.signatures import TEXT_INPUTS
-    from spebert_tf.text.features import Featurizer
-
+    spebert("export", model_dir=folder, export_dir=export_dir, overwrite=True)
     (dataset,) = plan.datasets.values()
     examples = [example for example in dataset.splits["dev"].examples if example.answer is not None]
     texts = [example.texts for example in examples]
@@ -60,21 +56,10 @@ def main(folder: Path, export_dir: Path) -> None:
         parsed += [*(pooled | ~pooled.any())]  # An empty mask pools every piece, on both sides.
         tagged += [*np.array(mask, bool)[words]]
     share = float(np.mean(parsed))
-    print_table(
-        [
-            [f"dev {metric} with the parser", run.score("dev", metric)],
-            [f"dev {metric} of the export", float(score)],
-            ["pieces on which the masks agree", float(np.mean(np.equal(parsed, tagged)))],
-            ["the same for a constant guess", max(share, 1 - share)],
-        ]
-    )
-
-
-if __name__ == "__main__":
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    try:
-        main(*map(Path, sys.argv[1:]))
-    except SpebertError as error:
-        sys.exit(f"error: {error}")
+    yield {
+        "dev": metric,
+        "with the parser": 100 * run.score("dev", metric),
+        "exported": 100 * float(score),
+        "masks agree": 100 * np.mean(np.equal(parsed, tagged)),
+        "a constant guess": 100 * max(share, 1 - share),
+    }

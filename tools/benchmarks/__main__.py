@@ -1,0 +1,3 @@
+from tools.benchmarks.harness import main
+
+main()

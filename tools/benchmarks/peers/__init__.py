@@ -1,0 +1,1 @@
+"""What spebert_tf is compared with."""
