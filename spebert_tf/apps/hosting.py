@@ -41,6 +41,7 @@ class Site(contextlib.AbstractContextManager["Site"]):
         if key is not None and not (key := key.strip()):
             raise SpebertError("The API key is empty. Give one, or unset it to serve without.")
         self.api_key = key
+        self._server: uvicorn.Server | None = None
         try:
             family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             self.is_local = _is_loopback(str(address[0]))
@@ -65,6 +66,10 @@ class Site(contextlib.AbstractContextManager["Site"]):
         host = "localhost" if ipaddress.ip_address(host).is_unspecified else host
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self._server and self._server.should_exit)
+
     def is_misnamed(self, request: Request) -> bool:
         """A web site can point its own name at loopback, and then read what is answered there."""
         host = request.headers.get("host", "").lower()
@@ -73,13 +78,14 @@ class Site(contextlib.AbstractContextManager["Site"]):
 
     def run(self, app: ASGIApp, *, keep_alive: int) -> None:
         """Returns after SIGTERM or Ctrl-C, once the requests in progress have their answers."""
+        self._server = _server(app, keep_alive, None)
         with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises the signal again at its end.
-            _server(app, keep_alive, None).run([self._socket])
+            self._server.run([self._socket])
 
     @contextlib.contextmanager
     def running(self, app: ASGIApp, *, keep_alive: int = 600) -> Iterator[None]:
         """Serves from a thread, since a notebook's own has an event loop already."""
-        server = _server(app, keep_alive, 5)
+        server = self._server = _server(app, keep_alive, 5)
         thread = threading.Thread(target=server.run, args=[[self._socket]], daemon=True)
         thread.start()
         try:

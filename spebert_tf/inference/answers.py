@@ -14,6 +14,8 @@ from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import acceptance, familiarity, recall
 
+_PROMISED = ("accepted", "accepted_labels", "interval", "flagged")
+
 
 class Policy(NamedTuple):
     """The arguments of `Predictor.predict` that have these names."""
@@ -23,10 +25,15 @@ class Policy(NamedTuple):
     min_recall: float | None = None
     positive_label: str | None = None
     wants_familiarity: bool = False  # Even if nothing else needs it.
+    wants_logits: bool = False  # In place of the probabilities.
+
+    @property
+    def promises(self) -> bool:
+        return (self.min_precision, self.min_recall) != (None, None)
 
     @property
     def needs_familiarity(self) -> bool:
-        return self.wants_familiarity or (self.min_precision, self.none_label) != (None, None)
+        return self.wants_familiarity or self.promises or self.none_label is not None
 
     def checked(self, head: HeadSpec) -> "Policy":
         """Refuses what this head cannot do. A `none_label` that it has gets its spelling."""
@@ -65,6 +72,8 @@ class Prediction:
         flagged: with `min_recall`, whether a person must read the text.
         evidence: with `explain`, the phrases that most support the answer, the strongest first.
         nearest: with `explain`, the most similar training rows, if the run keeps them.
+        drifted: with `min_precision` or `min_recall`, whether the text came among texts that are
+            unlike the held-out ones. Then none is accepted, and all are flagged.
     """
 
     label: str | None
@@ -84,6 +93,7 @@ class Prediction:
     flagged: bool | None = None
     evidence: tuple[Phrase, ...] | None = None
     nearest: tuple[Neighbour, ...] | None = None
+    drifted: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,13 +119,22 @@ class Answers:
             fields |= acceptance.rule_of(head, policy.min_precision).fields(rows)
         if policy.min_recall is not None:
             queue = recall.Queue(head, policy.min_recall, policy.positive_label)
-            fields["flagged"] = (queue.flagged(rows) & ~rows.blank).tolist()
-        if policy.none_label is not None or policy.wants_familiarity:
+            fields["flagged"] = queue.flagged(rows).tolist()
+        if policy.none_label is not None:
             fields["familiarity"] = rows.familiarity.tolist()
         return cls(rows, fields | {question.field: values})
 
     def adding(self, **fields: Sequence[Any]) -> Self:
         return dataclasses.replace(self, fields={**self.fields, **fields})
+
+    def after_drift(self, policy: Policy) -> Self:
+        """With the promises of the policy withdrawn."""
+        withdrawn = self.of(self.rows.after_drift(), policy.checked(self.rows.head))
+        kept = {name: own for name, own in self.fields.items() if name not in _PROMISED}
+        return withdrawn.adding(**kept, drifted=[True] * len(self.rows))
+
+    def without_vectors(self) -> Self:
+        return dataclasses.replace(self, rows=Outputs.joined([self.rows], vectors=False))
 
     def predictions(self) -> list[Prediction]:
         labels, nothing = self.rows.head.labels, [None] * len(self.rows)

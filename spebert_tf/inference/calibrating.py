@@ -1,10 +1,11 @@
 """`spebert calibrate`: a copy of a model whose promises hold on a sample of real traffic."""
 
+import contextlib
 import dataclasses
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from spebert_tf.inference.predictor import Predictor
 from spebert_tf.learning.folds import repeats
 from spebert_tf.models.hub import stored
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.models.stored.folder import read_folder, write_folder
+from spebert_tf.models.stored.folder import REFERENCES_FILE, read_folder, write_folder
 from spebert_tf.models.stored.seen import SEEN_FILE, Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
@@ -59,30 +60,37 @@ def calibrate(
         `examples`, the number of distinct texts that it had not seen, and the `accepted` and
         `promise` of `evaluate`.
     """
-    source, folder = checked_folders(model_dir, output_dir, overwrite=overwrite)
-    with loading.load(source) as predictor:
+    with (
+        claimed(model_dir, output_dir, overwrite=overwrite) as (source, folder),
+        loading.load(source) as predictor,
+    ):
         spec = predictor.spec.head(head)
         examples = evaluating.given_examples(spec, texts, labels)
         return calibrate_on(predictor, spec, examples, source, folder, none_label=none_label)
 
 
-def checked_folders(
+@contextlib.contextmanager
+def claimed(
     model_dir: str | os.PathLike[str], output_dir: str | os.PathLike[str], *, overwrite: bool
-) -> tuple[str, Path]:
-    """The model as `loading.located` gives it, and a folder that may be written."""
+) -> Iterator[tuple[str, Path]]:
+    """The model as `loading.located` gives it, and the name under which to write its copy."""
     source, folder = loading.located(os.fspath(model_dir)), Path(output_dir).expanduser()
     ours, theirs = folder.resolve(), Path(source).resolve()
     if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
         raise SpebertError("--output_dir and --model_dir must not hold one another.")
+    with files.claimed(folder, lambda: _check_output(folder, theirs, overwrite)) as scratch:
+        yield source, scratch
+
+
+def _check_output(folder: Path, source: Path, overwrite: bool) -> None:
     if folder.is_file():
         raise SpebertError(f"--output_dir={folder} is a file. Choose a new folder.")
     if present := {path.name for path in folder.glob("*")}:
-        expected = {*_WRITTEN, *(path.name for path in theirs.glob("*"))}
-        if not _is_calibrated(folder) or present - {*expected, SEEN_FILE}:
+        expected = {*_WRITTEN, *(path.name for path in source.glob("*"))}
+        if not _is_calibrated(folder) or present - {*expected, SEEN_FILE, REFERENCES_FILE}:
             raise SpebertError(f"--output_dir={folder} holds other files. Choose a new folder.")
         if not overwrite:
             raise SpebertError(f"--output_dir={folder} already holds a model. Pass --overwrite.")
-    return source, folder
 
 
 def _is_calibrated(folder: Path) -> bool:
@@ -106,7 +114,7 @@ def calibrate_on(
     *,
     none_label: str | None,
 ) -> Scores:
-    """`source` and `folder` are what `checked_folders` gave."""
+    """`source` and `folder` are what `claimed` gave."""
     if head.question.ranked:
         raise SpebertError("A model of matching pairs has no probabilities to calibrate.")
     if none_label is not None:
@@ -130,14 +138,22 @@ def calibrate_on(
             f"answers, and the sample has {with_label}. Label about 200."
         )
     inferred = predictor.infer([example.texts for example in examples], head=head.name)
-    rows = Outputs.joined(inferred, vectors=False).replace(gold=gold, repeats=is_repeat)
-    if not predictor.seen.is_whole and familiarity.seem_trained_on(rows.familiarity[~is_repeat]):
+    # A model has one set of references, so those that another head goes by must stay.
+    has_references = any(
+        own.familiarity and (own.familiarity.rejects or own.name != head.name)
+        for own in predictor.spec.heads
+    )
+    rows = Outputs.joined(inferred, vectors=not has_references)
+    rows, references = rows.replace(gold=gold, repeats=is_repeat), None
+    if not has_references:
+        rows, references = held_out.with_own_references(rows)
+    elif not predictor.seen.is_whole and familiarity.seem_trained_on(rows.familiarity[~is_repeat]):
         raise SpebertError(
             "These texts are more familiar than new ones tend to be, and this model does not "
             "remember its training rows. Give a sample of new texts, or train the model again."
         )
     rows = held_out.on_traffic(rows, none_label=none_label)
-    _write_copy(source, folder, rows.head)
+    _write_copy(source, folder, rows.head, references)
     return {"examples": int(np.sum(~is_repeat))} | promises.scores(
         rows, _PRECISIONS, chose_thresholds=True
     )
@@ -164,7 +180,7 @@ def _check_unseen(
         )  # fmt: skip
 
 
-def _write_copy(source: str, folder: Path, head: HeadSpec) -> None:
+def _write_copy(source: str, folder: Path, head: HeadSpec, references: np.ndarray | None) -> None:
     """The copy is for deployment, so it gets none of a run's files that hold texts."""
 
     def with_head(spec: ModelSpec) -> ModelSpec:
@@ -172,21 +188,29 @@ def _write_copy(source: str, folder: Path, head: HeadSpec) -> None:
         return dataclasses.replace(spec, heads=heads)
 
     origin = Path(source)
-    with files.atomic(folder.absolute()) as scratch:
-        if origin.is_absolute() and (_model_in(origin) / stored.MODEL_FILE).is_file():
-            model, copy = _model_in(origin), scratch / _model_in(origin).relative_to(origin)
-            copy.mkdir(parents=True)
-            spec, vocabulary = read_folder(model)
-            listed = stored.read_description(model).get("checksums", [stored.WEIGHTS_FILE])
-            names = [name for name in listed if name not in (TOKENIZER_FILE, VOCAB_FILE, SEEN_FILE)]
-            notes = [name for name in _EXPORT_NOTES if (model / name).is_file()]
-            for name in (*names, *notes):
-                shutil.copyfile(model / name, copy / name)
-            for path in (path for name in _RUN_NOTES for path in origin.glob(name)):
-                (scratch / path.relative_to(origin)).parent.mkdir(exist_ok=True)
-                shutil.copyfile(path, scratch / path.relative_to(origin))
-            Seen.read(model).write(copy)
-            write_folder(copy, with_head(spec), vocabulary, [*names, SEEN_FILE])
-        else:  # A classifier of the hub.
-            opened = loading.open_model(source)
-            dataclasses.replace(opened, spec=with_head(opened.spec)).save(scratch)
+    if not (origin.is_absolute() and (_model_in(origin) / stored.MODEL_FILE).is_file()):
+        opened = loading.open_model(source)  # A classifier of the hub.
+        dataclasses.replace(opened, spec=with_head(opened.spec), references=references).save(folder)
+        return
+    model, copy = _model_in(origin), folder / _model_in(origin).relative_to(origin)
+    copy.mkdir(parents=True)
+    spec, vocabulary = read_folder(model)
+    listed = stored.read_description(model).get("checksums", [stored.WEIGHTS_FILE])
+    names = [name for name in listed if name not in (TOKENIZER_FILE, VOCAB_FILE, SEEN_FILE)]
+    notes = [name for name in _EXPORT_NOTES if (model / name).is_file()]
+    for name in (*names, *notes):
+        shutil.copyfile(model / name, copy / name)
+    for path in (path for name in _RUN_NOTES for path in origin.glob(name)):
+        (folder / path.relative_to(origin)).parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, folder / path.relative_to(origin))
+    spec = with_head(spec)
+    if references is not None:
+        np.save(copy / REFERENCES_FILE, references)
+        names = list(dict.fromkeys([*names, REFERENCES_FILE]))
+    if loading.is_onnx_export(source):
+        from spebert_tf.models.onnx import recalibration
+
+        default = files.read_json(model / "export.json").get("default_head", spec.heads[0].name)
+        recalibration.write_into(copy, spec, default=default)
+    Seen.read(model).write(copy)
+    write_folder(copy, spec, vocabulary, [*names, SEEN_FILE])

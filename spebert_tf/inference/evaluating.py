@@ -23,7 +23,7 @@ from spebert_tf.inference.answers import Policy
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
-from spebert_tf.trust import promises, recall
+from spebert_tf.trust import drift, promises, recall
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ def assess(
 
     Without `held_out`, the rows that the model has learnt are scored too.
     """
-    min_precision, none_label, min_recall, positive_label, _ = policy.checked(head)
+    min_precision, none_label, min_recall, positive_label, *_ = policy.checked(head)
     examples = with_spelling(new_to(predictor, examples) if held_out else examples, none_label)
     unseen = unseen_labels(head, examples)
     unseen.pop(none_label or "", None)
@@ -150,7 +150,9 @@ def assess(
         )
 
     rows = Outputs.joined(predictor.infer(texts, head=head.name), vectors=False)
-    rows = rows.replace(ids=ids, gold=gold)
+    rows, tally = rows.replace(ids=ids, gold=gold), drift.Tally(head)
+    tally.add(rows)
+    rows = rows.after_drift() if tally.has_drifted else rows
     added = len(scored.labels) - len(head.labels)
     outputs = (
         np.pad(rows.values, ((0, 0), (0, added))) if head.labels else rows.values.astype(float)

@@ -7,7 +7,7 @@ from typing import Any, Final, Protocol, Self
 import numpy as np
 
 from spebert_tf.core import files
-from spebert_tf.core.arrays import unit
+from spebert_tf.core.arrays import logit, unit
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.lists import example_chunks, is_lone
 from spebert_tf.data.questions.spelling import is_blank
@@ -17,13 +17,15 @@ from spebert_tf.inference.answers import Answers, Policy, Prediction
 from spebert_tf.inference.explaining.evidence import Inquiry, Model, Phrase, Texts, find_evidence
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.explaining.pooling import pooling_fields
-from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.outputs import LOGIT_KINDS, Outputs
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded, Featurizer, Tokens
 from spebert_tf.text.vocabulary import Vocabulary
-from spebert_tf.trust import acceptance, familiarity, recalibration
+from spebert_tf.trust import acceptance, drift, familiarity, recalibration
+
+_JUDGED_ALONE = 100  # Distinct texts. A smaller call is also judged with the small ones before it.
 
 
 class Backend(Protocol):
@@ -40,6 +42,9 @@ class Backend(Protocol):
 
     def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
         """A head's probabilities or scores. A separately encoded pair takes two vectors."""
+
+    def logits(self, head: str, embeddings: Embeddings) -> np.ndarray | None:
+        """What a head of one of `LOGIT_KINDS` activates. An export does not give them."""
 
 
 class Predictor:
@@ -71,6 +76,7 @@ class Predictor:
         self._references = references
         self._reads_any_text = reads_any_text
         self._reload = reload  # It takes the fingerprint.
+        self._watches: dict[str, drift.Watch] = {}
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -100,6 +106,9 @@ class Predictor:
     ) -> list[Prediction]:
         """Predicts each text, or each pair of texts, in order. A lone string counts as one text.
 
+        If the texts are clearly unlike the held-out ones, none is accepted and all are flagged.
+        Calls of few texts are judged together with the recent ones.
+
         Args:
             texts: strings, or pairs of strings for a model that was trained on pairs.
             head: the task, if the model has several.
@@ -112,7 +121,29 @@ class Predictor:
         """
         policy = Policy(min_precision, none_label, min_recall, positive_label)
         answers = self.answers(texts, policy, head=head, explain=explain)
+        if policy.promises:
+            spec, chunks = self.spec.head(head), [chunk.without_vectors() for chunk in answers]
+            answers = iter(chunks)
+            if self._has_drifted(spec, [chunk.rows for chunk in chunks]):
+                answers = (chunk.after_drift(policy) for chunk in chunks)
         return [prediction for chunk in answers for prediction in chunk.predictions()]
+
+    def _has_drifted(self, head: HeadSpec, chunks: Sequence[Outputs]) -> bool:
+        tally = drift.Tally(head)
+        for rows in chunks:
+            tally.add(rows)
+        has_drifted = tally.has_drifted
+        if not has_drifted and len(tally) < _JUDGED_ALONE:
+            if head.name not in self._watches:
+                self._watches[head.name] = drift.Watch(head)
+            for rows in chunks:
+                has_drifted = self._watches[head.name].add(rows)
+        if has_drifted:
+            acceptance.warn_once(
+                "These texts are unlike the model's held-out ones, so none is accepted and all "
+                f"are flagged. {drift.REMEDY}"
+            )
+        return has_drifted
 
     def answers(
         self,
@@ -122,7 +153,7 @@ class Predictor:
         head: str | None = None,
         explain: bool = False,
     ) -> Iterator[Answers]:
-        """Internal: `predict` by column, a chunk of rows at a time."""
+        """Internal: `predict` by column, a chunk of rows at a time. The caller judges drift."""
         spec = self.spec.head(head)
         policy = policy.checked(spec)
         for examples in example_chunks(texts, spec.arities):
@@ -136,7 +167,22 @@ class Predictor:
                 answers = answers.adding(evidence=evidence, **pooling_fields(encoded, embeddings))
             if explain and self.training_rows:
                 answers = answers.adding(nearest=self.training_rows.nearest(inferred))
+            if policy.wants_logits:
+                answers = answers.adding(**self._logits(inferred, embeddings))
             yield answers
+
+    def _logits(self, rows: Outputs, embeddings: Embeddings) -> dict[str, list[Any]]:
+        """As fields of `Prediction`. A number that is no probability is its own logit."""
+        head, logits = rows.head, None
+        if head.kind in LOGIT_KINDS and not (head.calibration and head.calibration.recalibration):
+            logits = self.backend.logits(head.name, embeddings)
+        if logits is None:
+            inverse = logit if head.kind == "probability" else head.question.logits_of
+            logits = inverse(rows.values)
+        if not head.labels:
+            return {"score": logits.ravel().tolist()}
+        by_label = (dict(zip(head.labels, row, strict=True)) for row in logits.tolist())
+        return {"probabilities": list(by_label)}
 
     def inquiries(
         self, head: HeadSpec, examples: Sequence[Texts], predictions: Sequence[Prediction]
@@ -272,8 +318,7 @@ class Predictor:
             familiarity=familiarity.of(head, raw_outputs, cosines),
             unreadable=blank | [example.unreadable for example in encoded],
             blank=blank,
-            truncated=np.array([example.truncated for example in encoded]),
-        )
+        ).read_as(encoded)
 
     def _run(
         self, texts: Iterable[Any], arities: tuple[int, ...], prompt: str | None = None

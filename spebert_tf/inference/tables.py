@@ -3,7 +3,9 @@
 import collections
 import logging
 import math
+import pickle
 import shlex
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,9 +25,10 @@ from spebert_tf.inference.answers import Answers, Policy
 from spebert_tf.inference.explaining.evidence import Phrase
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.trust import familiarity
+from spebert_tf.trust import drift, promises
 
 Entries = Sequence[dict[str, Any]]
+Chunk = tuple[Sequence[Column], Answers]  # Some rows' own columns, and their answers.
 _log = logging.getLogger(__name__)
 # The optional columns that are not simply a field of `Answers`.
 _COLUMNS: dict[str, Callable[[Answers], Column]] = {
@@ -111,15 +114,15 @@ def write_predictions(
     path: str | Path | None,
     head: HeadSpec,
     own_names: Sequence[str],
-    results: Iterable[tuple[Sequence[Column], Answers]],
+    results: Iterable[Chunk],
     *,
     extras: Sequence[str] = (),
     label_columns: bool = False,
 ) -> None:
     """Writes `row`, the input's own columns, the prediction, and the `extras`.
 
-    `results` are chunks of rows: their own columns, and their answers. `label_columns` adds a 0/1
-    column for each label. The prediction of a blank text is left empty, with its probabilities.
+    `label_columns` adds a 0/1 column for each label. The prediction of a blank text is left empty,
+    with its probabilities.
     """
     marked = _in_file_order(head) if label_columns else []
     ours = ["prediction", *(f"p_{label}" for label in head.labels), *extras]
@@ -198,20 +201,30 @@ def predict_table(
     counts: collections.Counter[str] = collections.Counter()
     spec = predictor.spec.head(head)
     policy = policy.checked(spec)._replace(wants_familiarity=True)
+    tally = drift.Tally(spec)
 
-    def results() -> Iterator[tuple[Sequence[Column], Answers]]:
+    def predicted() -> Iterator[Chunk]:
         for rows in _row_chunks(
             table, "Predicting", _EXPLAINED_AT_ONCE if explain else EXAMPLES_AT_ONCE
         ):
             texts = list(map(columns.texts_of, rows))
             for answers in predictor.answers(texts, policy, head=head, explain=explain):
                 own, rows = rows[: len(answers.rows)], rows[len(answers.rows) :]
-                counts["rows"] += len(own)
-                for name in ("accepted", "flagged", "unreadable", "blank"):
-                    counts[name] += sum(answers.fields.get(name, ()))
-                counts["unfamiliar"] += int(np.sum(answers.rows.unfamiliar & ~answers.rows.blank))
+                tally.add(answers.rows)
                 answers = in_cells(answers, own, columns, table.columns) if explain else answers
                 yield [[row.values[position] for row in own] for position in positions], answers
+
+    def results() -> Iterator[Chunk]:
+        """Nothing is promised of a row until all have been seen."""
+        for own, answers in _held_back(predicted(), path) if policy.promises else predicted():
+            if policy.promises and tally.has_drifted:
+                answers = answers.after_drift(policy)
+            counts["rows"] += len(answers.rows)
+            for name in ("accepted", "flagged", "unreadable", "blank", "truncated"):
+                counts[name] += sum(answers.fields.get(name, ()))
+            counts["overlong"] += int(answers.rows.overlong.sum())
+            counts["unfamiliar"] += int(np.sum(answers.rows.unfamiliar & ~answers.rows.blank))
+            yield own, answers
 
     extras = ["truncated", *_policy_columns(spec, policy)]
     if explain:
@@ -222,7 +235,21 @@ def predict_table(
         _log.warning("%s has no rows, so nothing was predicted", table.name)
         return
     _log_counts(counts, spec, policy)
-    _warn_of_drift(counts, spec, name=table.name, model_dir=model_dir)
+    if tally.has_drifted:
+        _warn_of_drift(tally, policy, name=table.name, model_dir=model_dir)
+    elif spec.calibration and policy.promises:
+        _log.info("%s", spec.calibration.standing)
+
+
+def _held_back(results: Iterable[Chunk], path: str | None) -> Iterator[Chunk]:
+    """Yields the first chunk only after the last is made. They wait in a file without a name."""
+    with tempfile.TemporaryFile(dir=Path(path).parent if path else None) as file:
+        for own, answers in results:
+            pickle.dump((own, answers.without_vectors()), file)
+        end = file.tell()
+        file.seek(0)
+        while file.tell() < end:
+            yield pickle.load(file)
 
 
 def _policy_columns(head: HeadSpec, policy: Policy) -> list[str]:
@@ -237,19 +264,15 @@ def _explaining_columns(predictor: Predictor) -> list[str]:
     return [*pooling, "evidence", *(["nearest"] if predictor.training_rows else [])]
 
 
-def _warn_of_drift(
-    counts: collections.Counter[str], head: HeadSpec, *, name: str, model_dir: str
-) -> None:
-    rows, rule = counts["rows"] - counts["blank"], head.familiarity
-    if rule and familiarity.has_drifted(head, counts["unfamiliar"], rows):
-        _log.warning(
-            "The texts of %s are unlike the model's held-out ones: %.0f%% are unfamiliar, against "
-            "%.0f%%. Its scores and promises may not hold here. Label about 200 of them, drawn at "
-            "random, and run: spebert calibrate --model_dir=%s --input_file=SAMPLE "
-            "--output_dir=CALIBRATED%s",
-            name, 100 * counts["unfamiliar"] / rows, 100 * rule.share, shlex.quote(model_dir),
-            " --none_label=none" if head.question.exclusive else "",
-        )  # fmt: skip
+def _warn_of_drift(tally: drift.Tally, policy: Policy, *, name: str, model_dir: str) -> None:
+    withdrawn = ["no row is accepted"] * (policy.min_precision is not None)
+    withdrawn += ["every row is flagged"] * (policy.min_recall is not None)
+    _log.warning(
+        "%s So %s. To restore its promises, label about 200 of them, drawn at random, and run: "
+        "spebert calibrate --model_dir=%s --input_file=SAMPLE --output_dir=CALIBRATED%s",
+        tally.describe(name), " and ".join(withdrawn) or "its scores say nothing about them",
+        shlex.quote(model_dir), " --none_label=none" if tally.head.question.exclusive else "",
+    )  # fmt: skip
 
 
 def _log_counts(counts: collections.Counter[str], head: HeadSpec, policy: Policy) -> None:
@@ -261,8 +284,10 @@ def _log_counts(counts: collections.Counter[str], head: HeadSpec, policy: Policy
         _log.info("Accepted %s at --min_precision=%g", shares["accepted"], policy.min_precision)
     if policy.min_recall is not None:
         _log.info("Flagged %s at --min_recall=%g", shares["flagged"], policy.min_recall)
-    if head.calibration and (policy.min_precision, policy.min_recall) != (None, None):
-        _log.info("%s", head.calibration.standing)
+    if counts["truncated"]:
+        _log.warning("%s were cut, so the model read only their start", shares["truncated"])
+    if counts["overlong"] and policy.promises:
+        _log.warning("%s %s", shares["overlong"], promises.OVERLONG)
     if counts["blank"]:
         _log.warning("%s have a blank text, so their predictions are empty", shares["blank"])
     if counts["unreadable"]:

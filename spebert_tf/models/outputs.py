@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,9 @@ import numpy as np
 from spebert_tf.core.arrays import logit, sigmoid
 from spebert_tf.data.questions.base import Question, Scores
 from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.text.features import Encoded
+
+LOGIT_KINDS = ("softmax", "sigmoid", "probability")  # Heads that activate one linear layer.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Outputs:
         familiarity: from 0 to 1.
         unreadable: a text is blank, or mostly unknown tokens.
         blank: a text is empty, or only markup or a dash: the row gets no prediction.
+        truncated: the model read only the start of a text.
+        lengths: of the texts, in characters.
+        marks: a hash that is the same for the rows that the model reads alike.
+        drifted: the row came with texts that are unlike the held-out ones.
         gold: NaN where a row was drawn, and got no answer. It counts against the model.
         gates: the weight of [CLS] in a weighted mean.
         ids: each row's place in its file, from 1.
@@ -44,14 +51,18 @@ class Outputs:
     losses: np.ndarray
     repeats: np.ndarray
     folds: np.ndarray
+    lengths: np.ndarray
+    marks: np.ndarray
+    drifted: np.ndarray
 
     @classmethod
     def of(cls, head: HeadSpec, values: np.ndarray, **known: np.ndarray) -> Self:
         rows = len(values)
         unknown = {
             **dict.fromkeys(("familiarity", "gates", "gold", "losses"), np.full(rows, np.nan)),
-            **dict.fromkeys(("unreadable", "blank", "truncated", "repeats"), np.zeros(rows, bool)),
-            **dict.fromkeys(("ids", "folds"), np.zeros(rows, np.int64)),
+            **dict.fromkeys(("unreadable", "blank", "truncated"), np.zeros(rows, bool)),
+            **dict.fromkeys(("repeats", "drifted"), np.zeros(rows, bool)),
+            **dict.fromkeys(("ids", "folds", "lengths", "marks"), np.zeros(rows, np.int64)),
             "vectors": np.empty((rows, 0), np.float32),
             "raw": values,
         }
@@ -75,6 +86,29 @@ class Outputs:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def read_as(self, encoded: Sequence[Encoded]) -> Self:
+        """With what the rows' tokens say of them."""
+        marks = [hash(tuple([tuple(text.ids) for text in each.texts])) for each in encoded]
+        return self.replace(
+            truncated=np.array([each.truncated for each in encoded]),
+            lengths=np.array([sum([len(text.text) for text in each.texts]) for each in encoded]),
+            marks=np.array(marks, np.int64),
+        )
+
+    def after_drift(self) -> Self:
+        return self.replace(drifted=np.ones(len(self), bool))
+
+    @property
+    def overlong(self) -> np.ndarray:
+        """A text was cut, and the held-out ones were not cut alike."""
+        longest = self.head.calibration and self.head.calibration.longest_cut
+        return np.asarray(self.truncated & (self.lengths > longest if longest else True))
+
+    @property
+    def uncovered(self) -> np.ndarray:
+        """No promise holds for the row."""
+        return np.asarray(self.unreadable | self.overlong | self.drifted)
+
     @property
     def question(self) -> Question:
         return self.head.question
@@ -91,7 +125,9 @@ class Outputs:
     @property
     def fits_none(self) -> np.ndarray:
         """The text fits no label. All false if the model cannot tell."""
-        return np.asarray(self.unfamiliar & ~self.blank & self.question.exclusive)
+        rule = self.head.familiarity
+        can_tell = self.question.exclusive and bool(rule and rule.rejects)
+        return np.asarray(self.unfamiliar & ~self.blank & can_tell)
 
     @property
     def chance_of_a_label(self) -> np.ndarray | None:

@@ -121,9 +121,9 @@ def _scores(rows: Outputs) -> np.ndarray:
 
 
 def _claims(rows: Outputs) -> np.ndarray:
-    """The labels that the raw outputs give to readable texts, but for a class that means "none"."""
+    """The labels that the raw outputs give to covered rows, but for a class that means "none"."""
     question, calibration = rows.question, rows.head.calibration
-    made = (question.targets(question.decode(rows.raw)) > 0) & ~rows.unreadable[:, None]
+    made = (question.targets(question.decode(rows.raw)) > 0) & ~rows.uncovered[:, None]
     if calibration and calibration.none_label in question.label_ids:
         made[:, question.label_ids[calibration.none_label]] = False
     return np.asarray(made)
@@ -143,17 +143,21 @@ class IntervalRule(Rule):
 
     @staticmethod
     def frontiers(rows: Outputs) -> list[Frontier]:
-        own = rows.take(~rows.unreadable)
+        own = rows.take(~rows.uncovered)
         errors = np.nan_to_num(np.abs(own.gold - own.values), nan=np.inf)
         return [risk_control.coverage_frontier(errors, repeats=own.repeats)]
 
     def fields(self, rows: Outputs) -> dict[str, list[Any]]:
-        reach, has_one = float(self.limits[0]), self.is_supported
-        intervals = [(v - reach, v + reach) if has_one else None for v in rows.values.tolist()]
-        return {"accepted": (~rows.unreadable & has_one).tolist(), "interval": intervals}
+        reach, accepted = float(self.limits[0]), ~rows.uncovered & self.is_supported
+        given = (accepted | (rows.blank & self.is_supported)).tolist()
+        intervals = [
+            (value - reach, value + reach) if has_one else None
+            for value, has_one in zip(rows.values.tolist(), given, strict=True)
+        ]
+        return {"accepted": accepted.tolist(), "interval": intervals}
 
     def outcome(self, rows: Outputs) -> dict[str, Any]:
-        accepted, reach = ~rows.unreadable, float(self.limits[0])
+        accepted, reach = ~rows.uncovered, float(self.limits[0])
         if not (self.is_supported and accepted.any()):
             return {"share": 0.0, "precision": None}
         held = np.abs(rows.gold - rows.values)[accepted] <= reach

@@ -103,7 +103,7 @@ def check_none_label(head: HeadSpec, none_label: str, *, needs_rule: bool = True
         raise SpebertError("--none_label must be a name, such as --none_label=none.")
     if not head.question.exclusive:
         raise SpebertError("--none_label needs a model that gives each text one label.")
-    if needs_rule and not head.familiarity:
+    if needs_rule and not (head.familiarity and head.familiarity.rejects):
         raise SpebertError(
             "--none_label needs a model that holds reference vectors of its training rows, and "
             "this one has none. Train it again with `spebert train`."
@@ -120,14 +120,29 @@ def seem_trained_on(familiarity: np.ndarray) -> bool:
 
 
 def has_drifted(head: HeadSpec, unfamiliar: int, rows: int) -> bool:
-    """Whether far more of some rows are unfamiliar than of the held-out ones, by Fisher's test."""
+    """Whether far more distinct texts are unfamiliar than held-out ones, by Fisher's test."""
     rule = head.familiarity
     if not rule or rows < _FEWEST_COMPARED or unfamiliar / rows < rule.share + _LEAST_RISE:
         return False
     import scipy.stats
 
-    assert head.calibration
-    held = head.calibration.rows
-    usual = math.ceil(rule.share * held - 1e-6)
-    table = [[unfamiliar, rows - unfamiliar], [usual, held - usual]]
+    table = [[unfamiliar, rows - unfamiliar], _held_out_counts(head)]
     return bool(scipy.stats.fisher_exact(table, alternative="greater").pvalue < _SIGNIFICANCE)
+
+
+def highest_usual_share(head: HeadSpec) -> float:
+    """Clopper and Pearson's bound on the unfamiliar share of texts like the held-out ones."""
+    import scipy.special
+
+    unfamiliar, familiar = _held_out_counts(head)
+    if not familiar:
+        return 1.0
+    return float(scipy.special.betaincinv(unfamiliar + 1, familiar, 1 - _SIGNIFICANCE))
+
+
+def _held_out_counts(head: HeadSpec) -> tuple[int, int]:
+    """Of the unfamiliar texts, and of the others."""
+    if not (head.calibration and head.familiarity):
+        return 0, 0
+    unfamiliar = math.ceil(head.familiarity.share * head.calibration.rows - 1e-6)
+    return unfamiliar, head.calibration.rows - unfamiliar

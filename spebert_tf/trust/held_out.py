@@ -23,6 +23,9 @@ _FOLDS = 5
 _SCALE_PRIOR = 0.7  # Standard deviations: of the logarithm of a scale, and of a shift.
 _SHIFT_PRIOR = 2.0
 _UNFAMILIAR_SHARE = 0.02  # Of a sample in which every text has a label.
+_FEWEST_CUT = 10  # Fewer cut texts, or a smaller share of them, say too little about such texts.
+_LEAST_CUT_SHARE = 0.2
+_LONGER_CUT = 1.5  # Times the length that nineteen in twenty of them stay within.
 
 
 def after_training(rows: Outputs, *, cosines: np.ndarray | None, source: str) -> Outputs:
@@ -38,7 +41,8 @@ def after_training(rows: Outputs, *, cosines: np.ndarray | None, source: str) ->
     if cosines is not None:
         own = rows.take(~rows.repeats)
         rule = familiarity.fit(rows.question, own.gold, own.values, cosines[~rows.repeats])
-    head = dataclasses.replace(rows.head, calibration=Calibration(source, familiarity=rule))
+    calibration = Calibration(source, familiarity=rule, longest_cut=_longest_cut(rows))
+    head = dataclasses.replace(rows.head, calibration=calibration)
     rows = rows.replace(head=head, familiarity=familiarity.of(head, rows.raw, cosines))
     return rows.replace(head=_with_figures(rows))
 
@@ -48,9 +52,13 @@ def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
 
     The `none_label` says that some texts may fit no label. It may also be a class of the head's.
     """
-    calibration = Calibration("sample", on_traffic=True, none_label=none_label)
+    calibration = Calibration(
+        "sample", longest_cut=_longest_cut(rows), on_traffic=True, none_label=none_label
+    )
     head = dataclasses.replace(rows.head, calibration=calibration)
-    if rule := rows.head.familiarity:
+    if (rule := rows.head.familiarity) and not rule.rejects:
+        head = head.calibrated(familiarity=rule)
+    elif rule:
         answered = rows.take(is_labelled(rows.gold))
         rule = _none_rule(answered, rule, none_label) if none_label else _lenient_rule(rows, rule)
         head = head.calibrated(familiarity=rule)
@@ -61,6 +69,45 @@ def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
         head = head.calibrated(recalibration=_recalibration(_with_a_label(rows)))
     rows = rows.replace(head=head, values=recalibration.applied(head, rows.raw))
     return rows.replace(head=_with_figures(rows))
+
+
+def with_own_references(rows: Outputs) -> tuple[Outputs, np.ndarray]:
+    """For a model that has no references to tell drift by: the rows under some of their own.
+
+    Each row's familiarity goes by the references of the other folds.
+    """
+    _, distinct, text_of = np.unique(rows.marks, return_index=True, return_inverse=True)
+    fold_of = text_of % _FOLDS
+    strata = rows.question.strata(rows.question.decode(rows.raw))
+    cosines = np.empty(len(rows))
+    for fold in np.unique(fold_of):
+        held, others = fold_of == fold, distinct[fold_of[distinct] != fold]
+        others = others if len(others) else distinct  # The model reads them all alike.
+        references = familiarity.references(rows.vectors[others], strata[others])
+        cosines[held] = familiarity.nearest_cosines(rows.vectors[held], references)
+    rule = familiarity.fit(
+        rows.question, rows.gold[distinct], rows.raw[distinct], cosines[distinct]
+    )
+    calibration = Calibration("sample", familiarity=dataclasses.replace(rule, of_sample=True))
+    head = dataclasses.replace(rows.head, calibration=calibration)
+    rows = rows.replace(head=head, familiarity=familiarity.of(head, rows.raw, cosines))
+    return rows, familiarity.references(rows.vectors[distinct], strata[distinct])
+
+
+def _longest_cut(rows: Outputs) -> int | None:
+    """It goes by the texts alone, so it may choose the rows to test."""
+    lengths = rows.lengths[rows.truncated & ~rows.repeats]
+    if len(lengths) < max(_FEWEST_CUT, _LEAST_CUT_SHARE * np.sum(~rows.repeats)):
+        return None
+    return int(_LONGER_CUT * np.quantile(lengths, 0.95))
+
+
+def _unfamiliar_share(rows: Outputs) -> float:
+    """Of the distinct texts. Where some recur, those of much more traffic are mostly rare ones,
+    for which the texts that came once stand (Good, 1953).
+    """
+    once = ~np.isin(rows.marks, rows.marks[rows.repeats])
+    return max(float(rows.unfamiliar[own].mean()) for own in (~rows.repeats, once) if own.any())
 
 
 def _with_a_label(rows: Outputs) -> Outputs:
@@ -81,8 +128,8 @@ def _with_figures(rows: Outputs) -> HeadSpec:
         head = head.calibrated(recall=recall.frontiers(rows), label_rows=label_rows)
     if rule := head.familiarity:
         head = head.calibrated(
-            familiarity=dataclasses.replace(rule, share=float(rows.unfamiliar.mean())),
-            false_alarms=float(known.unfamiliar.mean()) if question.exclusive else None,
+            familiarity=dataclasses.replace(rule, share=_unfamiliar_share(rows)),
+            false_alarms=float(known.fits_none.mean()) if question.exclusive else None,
         )
     return head
 

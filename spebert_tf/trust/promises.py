@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from spebert_tf.core.errors import excerpt
 from spebert_tf.data.questions.base import Scores
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.trust import acceptance, risk_control
+from spebert_tf.trust import acceptance, drift, risk_control
 from spebert_tf.trust.acceptance import percent
 
 USUAL_PRECISIONS = (0.9, 0.95)
+OVERLONG = (
+    "were cut unlike the held-out texts, so no promise covers them. `spebert calibrate`, on a "
+    "sample of such texts, gives one."
+)
 
 
 def scores(rows: Outputs, precisions: Iterable[float], *, chose_thresholds: bool) -> Scores:
@@ -20,6 +24,7 @@ def scores(rows: Outputs, precisions: Iterable[float], *, chose_thresholds: bool
         return acceptance.kind_of_rule(rows.question)(calibration, precision).outcome(rows)
 
     highest = acceptance.highest_precision(calibration)
+    uncovered = {"drifted": bool(rows.drifted.any()), "overlong": int(rows.overlong.sum())}
     return {
         "accepted": {str(precision): outcome(precision) for precision in sorted(set(precisions))},
         "promise": {
@@ -27,6 +32,7 @@ def scores(rows: Outputs, precisions: Iterable[float], *, chose_thresholds: bool
             "at_highest": outcome(highest),
             "standing": calibration.standing,
             "chose_thresholds": chose_thresholds,
+            **{name: value for name, value in uncovered.items() if value},
         },
     }
 
@@ -36,7 +42,9 @@ def lines(scores: Scores) -> list[str]:
     promise = scores.get("promise", {})
     is_fair = not promise.get("chose_thresholds")
     said = [_line(float(key), own, is_fair) for key, own in scores.get("accepted", {}).items()]
-    if highest := promise.get("highest_precision"):
+    if promise.get("drifted"):
+        said = [f"Nothing is accepted: these texts are unlike the held-out ones. {drift.REMEDY}"]
+    elif highest := promise.get("highest_precision"):
         best = _line(highest, promise["at_highest"], is_fair)
         said += [
             f"The most that can be promised is {percent(highest)}. {best}",
@@ -44,6 +52,8 @@ def lines(scores: Scores) -> list[str]:
         ]
     elif promise:
         said.append("No precision can be promised.")
+    if overlong := promise.get("overlong"):
+        said.append(f"{overlong:,} of the rows {OVERLONG}")
     if flagged := scores.get("flagged"):
         recall = flagged["recall"]
         caught = "no rows" if recall is None else f"{recall:.1%}"

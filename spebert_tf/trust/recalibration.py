@@ -1,7 +1,7 @@
 """What `calibrate` does to a head's probabilities: each label's logit gets a scale and a shift.
 
-The figures are stored beside the weights, since an ONNX export cannot be changed in the small
-install. The Predictor applies them.
+The figures are stored beside the weights, since thresholds apply to the head's raw outputs. The
+Predictor applies them, and so does the last step of an ONNX export's graphs.
 """
 
 import dataclasses

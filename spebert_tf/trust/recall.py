@@ -22,7 +22,7 @@ def frontiers(rows: Outputs) -> list[Frontier]:
 
 
 class Queue:
-    """Flags the rows whose probability of the label reaches a threshold, and unreadable ones.
+    """Flags the rows whose probability of the label reaches a threshold, and uncovered ones.
 
     With too few held-out rows of the label, only flagging every row keeps the promise.
     """
@@ -46,7 +46,8 @@ class Queue:
             warn_once(_shortfall(self.label, recall, has, rows))
 
     def flagged(self, rows: Outputs) -> np.ndarray:
-        return np.asarray((rows.raw[:, self._index] >= self._threshold) | rows.unreadable)
+        reaches = rows.raw[:, self._index] >= self._threshold
+        return np.asarray((reaches | rows.uncovered) & ~rows.blank)
 
     def outcome(self, rows: Outputs) -> dict[str, str | float | None]:
         flagged, true = self.flagged(rows), true_labels(rows)[:, self._index]

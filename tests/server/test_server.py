@@ -1,10 +1,12 @@
 import concurrent.futures
+import contextlib
 import http.client
 import json
 import re
 import signal
 import socket
 import subprocess
+import threading
 import time
 
 import huggingface_hub
@@ -22,10 +24,10 @@ from tests.inference.models import TEXTS
 from tests.server.clients import A, B, C, post, serving
 
 
-def half_a_request(url, body=b'{"inputs": "a text"}'):
+def half_a_request(url, body=b'{"inputs": "a text"}', route=b"/embed"):
     """A connection that has sent all but the last byte, a brace."""
     connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=30)
-    head = b"POST /embed HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n" % route
     connection.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body[:-1])
     return connection
 
@@ -158,21 +160,49 @@ def test_it_describes_itself(url):
     assert "Content-Type" in requests.post(f"{url}/embed", {"inputs": "a form"}).json()["error"]
 
 
-def test_a_full_queue_refuses_until_a_client_hangs_up_or_stalls(model, monkeypatch):
+def test_half_sent_bodies_take_no_place_and_do_not_last(model, monkeypatch):
     with serving(model, max_concurrent_requests=1) as url:
-        with half_a_request(url):
-            wait_for(url, "spebert_requests_in_progress 1.0")
-            response = requests.post(f"{url}/embed", json={"inputs": A})
-            assert (response.status_code, response.json()["error_type"]) == (429, "Overloaded")
-        wait_for(url, 'spebert_requests_total{route="/embed",status="499"} 1.0')
-        with half_a_request(url) as impatient:
-            impatient.sendall(b"}")
-        wait_for(url, "spebert_batch_size_count 1.0")
-        wait_for(url, "spebert_requests_in_progress 0.0")
+        with half_a_request(url), half_a_request(url):
+            assert len(post(f"{url}/embed", inputs=A)) == 1
+        wait_for(url, 'spebert_requests_total{route="/embed",status="499"} 2.0')
         monkeypatch.setattr(admission, "BODY_SECONDS", 0.2)
         with half_a_request(url) as stalled:
             assert stalled.recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_half_sent_bodies_are_bounded_in_all(model):
+    body = json.dumps({"inputs": "a" * 90_000}).encode()
+    with serving(model, max_concurrent_requests=1, payload_limit=100_000) as url:
+        with half_a_request(url, body), half_a_request(url, body):
+            wait_for(url, 'spebert_requests_total{route="/embed",status="429"} 1.0')
+            assert len(post(f"{url}/embed", inputs=A)) == 1
+
+
+@pytest.mark.parametrize("explain", [False, True])
+def test_a_full_queue_refuses_and_no_work_is_done_for_clients_that_left(export, explain):
+    slow, released, calls = spebert_tf.load(export), threading.Event(), []
+    embed = slow.backend.embed
+
+    def held(sequences):
+        calls.append(len(sequences))
+        assert (explain and len(calls) <= 8) or released.wait(20)
+        return embed(sequences)
+
+    slow.backend.embed = held
+    body = json.dumps({"inputs": [[A]] * (1 if explain else 50), "explain": explain}).encode()
+    with serving(slow, max_concurrent_requests=8, max_batch_tokens=1) as url:
+        with contextlib.ExitStack() as clients:
+            for _ in range(8):
+                clients.enter_context(half_a_request(url, body, b"/predict")).sendall(b"}")
+            wait_for(url, "spebert_requests_in_progress 8.0")
+            response = requests.post(f"{url}/embed", json={"inputs": A})
+            assert (response.status_code, response.json()["error_type"]) == (429, "Overloaded")
+        wait_for(url, "spebert_requests_in_progress 0.0")
+        before = len(calls)
+        released.set()
         assert len(post(f"{url}/embed", inputs=A)) == 1
+        time.sleep(0.2)
+    assert len(calls) <= before + 3  # The last request, and what the two workers had begun.
 
 
 def test_concurrent_requests_get_their_own_answers(url, model):
@@ -184,7 +214,7 @@ def test_concurrent_requests_get_their_own_answers(url, model):
 
 def test_a_fault_is_logged_without_the_text(export, monkeypatch, caplog):
     broken = spebert_tf.load(export)
-    monkeypatch.setattr(broken, "predict", lambda examples, **_: float(examples[0][0]))
+    monkeypatch.setattr(broken, "answers", lambda examples, *_, **__: float(examples[0][0]))
     with serving(broken) as url:
         response = requests.post(f"{url}/predict", json={"inputs": A})
     assert (response.status_code, response.json()["error_type"]) == (500, "Backend")
@@ -204,14 +234,15 @@ def test_the_command_finishes_its_requests_on_sigterm(export, capsys):
             url, port = re.search(r"(http://127.0.0.1:(\d+))", process.stderr.readline()).groups()
             assert run(["serve", f"--model_dir={export}", f"--port={port}"]) == 2
             assert "Choose another --port" in capsys.readouterr().err
-            with half_a_request(url, b'{"inputs": "a secret"}') as connection:
-                wait_for(url, "spebert_requests_in_progress 1.0")
+            with half_a_request(url, b'{"inputs": "a secret"}') as connection, half_a_request(url):
+                post(f"{url}/embed", inputs=A)  # By now both are being read.
                 process.send_signal(signal.SIGTERM)
                 time.sleep(0.4)
                 connection.sendall(b"}")
                 response = http.client.HTTPResponse(connection)
                 response.begin()
                 assert len(json.load(response)[0]) == 16
+                assert process.wait(15) == 0  # The other never ends its body.
             assert (process.wait(20), process.stderr.read()) == (0, "")
         finally:
             process.kill()

@@ -11,11 +11,10 @@ from starlette.middleware.cors import CORSMiddleware
 
 from spebert_tf import __version__
 from spebert_tf.apps.hosting import Site
-from spebert_tf.apps.server import schemas
-from spebert_tf.apps.server.admission import HEALTH_ROUTES, Admission
-from spebert_tf.apps.server.answers import OPENAI_ROUTES, error_response
+from spebert_tf.apps.server import bodies
+from spebert_tf.apps.server.admission import HEALTH_ROUTES, Admission, Metrics
 from spebert_tf.apps.server.batching import Batcher
-from spebert_tf.apps.server.metrics import Metrics
+from spebert_tf.apps.server.bodies import OPENAI_ROUTES, error_response
 from spebert_tf.apps.server.service import Service
 from spebert_tf.apps.server.settings import Defaults, Limits
 from spebert_tf.core.errors import SpebertError
@@ -39,22 +38,23 @@ def make_app(
         predictor,
         batcher,
         limits,
+        metrics,
         name=name,
         served_model_name=served_model_name or name,
         defaults=defaults or Defaults(),
     )
-    labels = list[schemas.ScoredLabel]
+    labels = list[bodies.ScoredLabel]
     routes: dict[str, tuple[Any, Any]] = {
         "/embed": (service.embed, list[list[float]]),
         "/predict": (service.predict, labels | list[labels]),
-        "/rerank": (service.rerank, list[schemas.Rank]),
+        "/rerank": (service.rerank, list[bodies.Rank]),
         "/similarity": (service.similarity, list[float]),
-        "/tokenize": (service.tokenize, list[list[schemas.Token]]),
+        "/tokenize": (service.tokenize, list[list[bodies.Token]]),
         "/decode": (service.decode, list[str]),
         **dict.fromkeys(OPENAI_ROUTES, (service.openai_embeddings, dict[str, Any])),
         **dict.fromkeys(("/", "/invocations"), (service.inference, list[Any])),
     }
-    errors: Any = {status: {"model": schemas.Error} for status in (400, 401, 413, 422, 429)}
+    errors: Any = {status: {"model": bodies.Error} for status in (400, 401, 413, 422, 429)}
     app = FastAPI(title="spebert serve", version=__version__, redoc_url=None)
     for path, (handler, answer) in routes.items():
         described = None if path in OPENAI_ROUTES else errors

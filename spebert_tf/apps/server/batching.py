@@ -1,10 +1,26 @@
-"""Runs the requests that are waiting together. Nothing ever waits for company."""
+"""Runs the requests that are waiting together, and explanations in the gaps between them.
+
+Nothing ever waits for company.
+"""
 
 import asyncio
 import collections
+import concurrent.futures
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+from fastapi import HTTPException
+
+from spebert_tf.apps.server.settings import Limits
+from spebert_tf.inference.answers import Prediction
+from spebert_tf.inference.explaining.evidence import Phrase
+from spebert_tf.inference.explaining.neighbours import Neighbour
+from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.spec import HeadSpec
 
 Example = tuple[str, ...]
 _CHARACTERS_IN_A_TOKEN = 4  # A guess is enough: the back end splits a batch by its real tokens.
@@ -86,8 +102,12 @@ class Batcher:
         return await results  # type: ignore[no-any-return]
 
     async def _work(self) -> None:
+        """A job is cancelled when its client goes."""
         while self._waiting:
-            await self._answer(self._next_batch())
+            if self._waiting[0].results.cancelled():
+                self._waiting.popleft()
+            else:
+                await self._answer(self._next_batch())
 
     def _next_batch(self) -> list[_Job]:
         """The oldest job, and the later ones of its kind that fit."""
@@ -95,6 +115,8 @@ class Batcher:
         room = self._most_tokens - batch[0].tokens
         for _ in range(len(self._waiting)):
             job = self._waiting.popleft()
+            if job.results.cancelled():
+                continue
             if job.kind == batch[0].kind and job.tokens <= room:
                 batch.append(job)
                 room -= job.tokens
@@ -119,3 +141,62 @@ class Batcher:
             own, results = results[: len(job.examples)], results[len(job.examples) :]
             if not job.results.cancelled():
                 job.results.set_result(own)
+
+
+class Explainer:
+    """`explain` on /predict, whose many predictions give way to other requests."""
+
+    def __init__(self, predictor: Predictor, batcher: Batcher, limits: Limits) -> None:
+        self._predictor = predictor
+        self._batcher = batcher
+        self._most_characters = limits.max_explained_characters
+        self._rows = predictor.training_rows if limits.show_training_rows else None
+        # A search mostly waits for the batcher, so it must not take one of the batcher's threads.
+        self._searches = concurrent.futures.ThreadPoolExecutor(limits.max_concurrent_requests)
+
+    def check_size(self, examples: Sequence[Example]) -> None:
+        length = sum(len(text) for example in examples for text in example)
+        if length > (most := self._most_characters):
+            raise HTTPException(
+                413, f"{length} characters to explain are over --max_explained_characters={most}."
+            )
+
+    async def explained(
+        self, head: HeadSpec, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> list[Prediction]:
+        loop, is_over = asyncio.get_running_loop(), False
+        tasks: list[Any] = []
+
+        async def outputs(copies: list[Example]) -> Sequence[np.ndarray]:
+            if is_over:
+                raise asyncio.CancelledError
+            tasks.append(asyncio.current_task())
+            return await self._batcher.run(self._outputs, copies, head.name, gives_way=True)
+
+        def model(copies: list[Example]) -> np.ndarray:
+            return np.array(asyncio.run_coroutine_threadsafe(outputs(copies), loop).result())
+
+        def search() -> list[tuple[Phrase, ...]]:
+            inquiries = self._predictor.inquiries(head, examples, predictions)
+            return self._predictor.evidence(head, inquiries, model)
+
+        try:
+            evidence = await loop.run_in_executor(self._searches, search)
+        finally:  # If the client has gone, this ends the search in its thread.
+            is_over = True
+            for task in tasks:
+                task.cancel()
+        nearest: Sequence[tuple[Neighbour, ...] | None] = [None] * len(examples)
+        if self._rows:
+            nearest = await self._batcher.run(self._nearest, examples, head.name, gives_way=True)
+        return [
+            dataclasses.replace(prediction, evidence=phrases, nearest=rows)
+            for prediction, phrases, rows in zip(predictions, evidence, nearest, strict=True)
+        ]
+
+    def _outputs(self, examples: Sequence[Example], head: str) -> list[np.ndarray]:
+        return list(self._predictor.values(examples, head))
+
+    def _nearest(self, examples: Sequence[Example], head: str) -> list[tuple[Neighbour, ...]]:
+        assert self._rows
+        return self._rows.nearest(Outputs.joined(self._predictor.infer(examples, head=head)))

@@ -1,27 +1,34 @@
 """What each route does. The docstrings appear in the OpenAPI description."""
 
 import asyncio
+import dataclasses
+import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from fastapi import HTTPException, Response
 
 from spebert_tf import __version__
-from spebert_tf.apps.server import answers, schemas
-from spebert_tf.apps.server.answers import json_response, openai_list, scored_labels
-from spebert_tf.apps.server.batching import Batcher, Example
-from spebert_tf.apps.server.explaining import Explainer
+from spebert_tf.apps.server import bodies
+from spebert_tf.apps.server.admission import Metrics
+from spebert_tf.apps.server.batching import Batcher, Example, Explainer
+from spebert_tf.apps.server.bodies import json_response, openai_list, scored_labels
 from spebert_tf.apps.server.settings import POLICY_FIELDS, Defaults, Limits
-from spebert_tf.core.arrays import unit
+from spebert_tf.core.arrays import sigmoid, unit
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.data.tables.limits import MAX_TEXT_CHARACTERS
 from spebert_tf.inference.answers import Policy, Prediction
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.inference.search import ranking_label, relevance
+from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.trust import drift
 
+_log = logging.getLogger(__name__)
+_DRIFTED = f"Recent texts are unlike the held-out ones, so none is accepted. {drift.REMEDY}"
 _EMBED_KEYS = {"normalize", "prompt_name", "dimensions"}  # No other route takes them.
 
 
@@ -37,6 +44,7 @@ class Service:
         predictor: Predictor,
         batcher: Batcher,
         limits: Limits,
+        metrics: Metrics,
         *,
         name: str,
         served_model_name: str,
@@ -54,42 +62,49 @@ class Service:
         self._is_embedder = not self._head.labels and self._spec.sequences_of(self._head) == 2
         self._fingerprint = predictor.fingerprint  # Slow for a large model, so not in a request.
         defaults.check_for(self._head)
+        self._metrics = metrics
+        self._watches = {h.name: drift.Watch(h) for h in self._spec.heads if h.familiarity}
+        for task, watch in self._watches.items():
+            metrics.drifted.labels(task).set_function(partial(getattr, watch, "has_drifted"))
 
-    async def predict(self, request: schemas.PredictRequest) -> Response:
+    async def predict(self, request: bodies.PredictRequest) -> Response:
         """Each input's labels with their probabilities, the predicted one first, or its number."""
         return json_response(await self._predict(request, always_a_batch=False))
 
-    async def embed(self, request: schemas.EmbedRequest) -> Response:
+    async def embed(self, request: bodies.EmbedRequest) -> Response:
         """Each text's embedding."""
         embedded = await self._embed(request.inputs, request.truncate, request.prompt_name)
         vectors = _vectors(embedded, request.dimensions)
         return json_response(unit(vectors) if request.normalize else vectors)
 
-    async def rerank(self, request: schemas.RerankRequest) -> Response:
+    async def rerank(self, request: bodies.RerankRequest) -> Response:
         """The texts by their score against the query, the best first."""
-        _check_raw_scores(request.raw_scores, self._head)
         label = ranking_label(self._head, request.positive_label or self._defaults.positive_label)
         pairs = [(request.query, text) for text in self._batch(request.texts)]
+        policy = Policy(wants_logits=request.raw_scores)
         predictions = await self._run(
-            self._predictions, pairs, request.truncate, self._head.name, Policy()
+            self._predictions, pairs, request.truncate, self._head.name, policy
         )
+        if not request.raw_scores:
+            predictions = _activated(self._head, predictions)
         ranks: list[dict[str, Any]] = [
             {"index": index, "score": relevance(prediction, label)}
             | ({"text": clean_text(request.texts[index])} if request.return_text else {})
+            | ({"truncated": True} if prediction.truncated else {})
             for index, prediction in enumerate(predictions)
         ]
         return json_response(sorted(ranks, key=lambda rank: -rank["score"]))
 
-    async def similarity(self, request: schemas.SimilarityRequest) -> Response:
+    async def similarity(self, request: bodies.SimilarityRequest) -> Response:
         """The cosine of one text's embedding with each of the others'."""
         texts = [request.inputs.source_sentence, *self._batch(request.inputs.sentences)]
-        asked = request.parameters or schemas.SimilarityParameters()
+        asked = request.parameters or bodies.SimilarityParameters()
         examples = [(text,) for text in texts]
         embedded = await self._run(self._embeddings, examples, asked.truncate, asked.prompt_name)
         vectors = unit(_vectors(embedded))
         return json_response(vectors[1:] @ vectors[0])
 
-    async def openai_embeddings(self, request: schemas.OpenAIRequest) -> Response:
+    async def openai_embeddings(self, request: bodies.OpenAIRequest) -> Response:
         """Embeddings of length 1, and errors, in OpenAI's form. `model` is ignored."""
         embedded = await self._embed(request.input)
         answer = openai_list(
@@ -100,35 +115,35 @@ class Service:
         )
         return json_response(answer)
 
-    async def tokenize(self, request: schemas.TokenizeRequest) -> Response:
+    async def tokenize(self, request: bodies.TokenizeRequest) -> Response:
         """All of each text's tokens, even those that the model would not read."""
         texts, vocabulary = self._batch(request.inputs), self._predictor.vocabulary
-        if sum(map(len, texts)) > (most := answers.MOST_CHARACTERS):
+        if sum(map(len, texts)) > (most := bodies.MOST_CHARACTERS):
             raise HTTPException(413, f"Send at most {most:,} characters at a time.")
         prompt = self._spec.prompt(request.prompt_name)
         start, framed = vocabulary.prompt if prompt is None else prompt, request.add_special_tokens
-        rows = (answers.tokenize(vocabulary, start + text, framed=framed) for text in texts)
+        rows = (bodies.tokenize(vocabulary, start + text, framed=framed) for text in texts)
         return json_response(await asyncio.to_thread(list, rows))
 
-    async def decode(self, request: schemas.DecodeRequest) -> Response:
+    async def decode(self, request: bodies.DecodeRequest) -> Response:
         """The text that each list of token ids spells."""
         given: Any = request.ids
         rows = self._batch(given if not given or isinstance(given[0], list) else [given])
         vocabulary, skip = self._predictor.vocabulary, request.skip_special_tokens
-        texts = await asyncio.to_thread(answers.decode, vocabulary, rows, skip_special=skip)
+        texts = await asyncio.to_thread(bodies.decode, vocabulary, rows, skip_special=skip)
         return json_response(texts)
 
     async def inference(self, body: dict[str, Any]) -> Response:
         """The route that suits the body and the model, for InferenceClient and SageMaker."""
         if isinstance(body.get("inputs"), dict):
-            return await self.similarity(schemas.SimilarityRequest.model_validate(body))
+            return await self.similarity(bodies.SimilarityRequest.model_validate(body))
         if "query" in body:
-            return await self.rerank(schemas.RerankRequest.model_validate(body))
+            return await self.rerank(bodies.RerankRequest.model_validate(body))
         parameters = body.get("parameters")
         flat = parameters | body if isinstance(parameters, dict) else body
         if (self._is_embedder and "head" not in flat) or _EMBED_KEYS & flat.keys():
-            return await self.embed(schemas.EmbedRequest.model_validate(flat))
-        request = schemas.PredictRequest.model_validate(flat)
+            return await self.embed(bodies.EmbedRequest.model_validate(flat))
+        request = bodies.PredictRequest.model_validate(flat)
         # InferenceClient always sends `parameters`, and reads the answer as a batch.
         return json_response(await self._predict(request, always_a_batch=parameters is not None))
 
@@ -163,9 +178,8 @@ class Service:
             "version": __version__,
         }
 
-    async def _predict(self, request: schemas.PredictRequest, *, always_a_batch: bool) -> Any:
+    async def _predict(self, request: bodies.PredictRequest, *, always_a_batch: bool) -> Any:
         head = self._spec.head(request.head or self._head.name)
-        _check_raw_scores(request.raw_scores, head)
         given: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
         is_batch = not given or isinstance(given[0], list)
         examples = list(map(tuple, self._batch(given if is_batch else [given])))
@@ -177,13 +191,19 @@ class Service:
             )
         defaults = self._defaults if head is self._head else Defaults()
         policy = defaults.policy(request.model_dump(include=POLICY_FIELDS, exclude_unset=True))
+        is_watched = head.name in self._watches
+        policy = policy._replace(wants_familiarity=is_watched, wants_logits=request.raw_scores)
         if request.explain:
             self._explainer.check_size(examples)
         predictions = await self._run(
             self._predictions, examples, request.truncate, head.name, policy
         )
+        if len({each.drifted for each in predictions}) > 1:  # One slice speaks for the request.
+            predictions = await self._batcher.run(self._withdrawn, examples, head.name, policy)
         if request.explain:
             predictions = await self._explainer.explained(head, examples, predictions)
+        if not request.raw_scores:
+            predictions = _activated(head, predictions)
         top_k = request.parameters.top_k if request.parameters else None
         answers = [scored_labels(prediction, head.name)[:top_k] for prediction in predictions]
         return answers if is_batch or always_a_batch else answers[0]
@@ -215,7 +235,8 @@ class Service:
         if any(len(text) > MAX_TEXT_CHARACTERS for example in examples for text in example):
             raise HTTPException(413, f"A text is over {MAX_TEXT_CHARACTERS:,} characters.")
         results = await self._batcher.run(function, examples, *arguments)
-        if truncate is False and any(result.truncated for result in results):
+        self._metrics.truncated.inc(cut := sum(result.truncated for result in results))
+        if truncate is False and cut:
             most = self._spec.max_seq_length
             raise HTTPException(413, f"An input is over {most} tokens, and `truncate` is false.")
         return results
@@ -223,8 +244,25 @@ class Service:
     def _predictions(
         self, examples: Sequence[Example], head: str, policy: Policy
     ) -> list[Prediction]:
-        asked = {name: getattr(policy, name) for name in POLICY_FIELDS}
-        return self._predictor.predict(examples, head=head, **asked)
+        predictions = []
+        for answers in self._predictor.answers(examples, policy, head=head):
+            if policy.wants_familiarity and self._has_drifted(answers.rows) and policy.promises:
+                answers = answers.after_drift(policy)
+            predictions += answers.predictions()
+        return predictions
+
+    def _withdrawn(
+        self, examples: Sequence[Example], head: str, policy: Policy
+    ) -> list[Prediction]:
+        chunks = self._predictor.answers(examples, policy, head=head)
+        return [each for chunk in chunks for each in chunk.after_drift(policy).predictions()]
+
+    def _has_drifted(self, rows: Outputs) -> bool:
+        watch = self._watches[rows.head.name]
+        before, now = watch.has_drifted, watch.add(rows)
+        if now != before:
+            _log.warning(_DRIFTED if now else "Recent texts are like the held-out ones again.")
+        return now
 
     def _embeddings(self, examples: Sequence[Example], prompt: str | None) -> list[_Embedded]:
         return [
@@ -234,9 +272,15 @@ class Service:
         ]
 
 
-def _check_raw_scores(asked: bool, head: HeadSpec) -> None:
-    if asked and head.kind != "regression":  # That one's score is its logit.
-        raise SpebertError("This model gives no `raw_scores`. Leave that field out.")
+def _activated(head: HeadSpec, predictions: Sequence[Prediction]) -> Sequence[Prediction]:
+    """A cross-encoder's bare logit gets a sigmoid, as in text-embeddings-inference.
+
+    A number that was trained or calibrated here stays on its labels' scale.
+    """
+    if head.kind != "regression" or not head.is_pair or head.score_range or head.calibration:
+        return predictions
+    scores = sigmoid(np.array([prediction.score for prediction in predictions])).tolist()
+    return [dataclasses.replace(p, score=s) for p, s in zip(predictions, scores, strict=True)]
 
 
 def _vectors(embedded: Sequence[_Embedded], dimensions: int | None = None) -> np.ndarray:

@@ -21,10 +21,8 @@ class CalibrateFlags(LabelledFlags):
 def run(flags: CalibrateFlags) -> None:
     if not flags.output_dir:
         raise SpebertError("Give --output_dir, the folder for the calibrated copy.")
-    source, folder = calibrating.checked_folders(
-        flags.model_dir, flags.output_dir, overwrite=flags.overwrite
-    )
-    with flags.load() as predictor:
+    claim = calibrating.claimed(flags.model_dir, flags.output_dir, overwrite=flags.overwrite)
+    with claim as (source, folder), flags.load() as predictor:
         head = predictor.spec.head(flags.head)
         scores = calibrating.calibrate_on(
             predictor, head, flags.examples(head), source, folder, none_label=flags.none_label
@@ -32,7 +30,7 @@ def run(flags: CalibrateFlags) -> None:
     if flags.json:
         print(json.dumps(scores))
         return
-    print(printable(f"Model: {folder}"))
+    print(printable(f"Model: {flags.output_dir}"))
     print(f"Calibrated on {scores['examples']:,} texts")
     for line in promises.lines(scores):
         print(printable(line))

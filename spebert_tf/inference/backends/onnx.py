@@ -14,6 +14,7 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.models.hub.config import NGRAM_ENCODER
 from spebert_tf.models.hub.stored import MODEL_FILE, damaged
+from spebert_tf.models.onnx import recalibration
 from spebert_tf.models.onnx.runtime import (
     GRAPH_FILE,
     head_file,
@@ -22,6 +23,7 @@ from spebert_tf.models.onnx.runtime import (
     padded_texts,
     thread_count,
 )
+from spebert_tf.models.outputs import LOGIT_KINDS
 from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.text.batches import Embeddings, by_length
 from spebert_tf.text.features import Tokens
@@ -79,7 +81,7 @@ class OnnxBackend:
         backend = cls(
             spec,
             graph,
-            heads,
+            {head.name: recalibration.turned_off(heads[head.name], head) for head in spec.heads},
             data={path.name: path.read_bytes() for path in folder.glob("*.onnx.data")},
             dtype="int8" if quantize == "int8" else "float32",
             fingerprint=files.file_sha256(folder / MODEL_FILE),  # It lists the graphs' checksums.
@@ -97,7 +99,10 @@ class OnnxBackend:
             return cls(
                 model.spec,
                 encoder,
-                {head.name: head_graph(model, head) for head in model.spec.heads},
+                {
+                    h.name: head_graph(model, h, logits=h.kind in LOGIT_KINDS)
+                    for h in model.spec.heads
+                },
                 dtype="float32",
                 fingerprint=files.fingerprint(model.checksums),
                 batch_size=batch_size,
@@ -163,10 +168,16 @@ class OnnxBackend:
                 list(pool.map(run, [self._one_core] * len(groups), groups))
 
     def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
+        return self._run_head(head, embeddings)[0]
+
+    def logits(self, head: str, embeddings: Embeddings) -> np.ndarray | None:
+        return next(iter(self._run_head(head, embeddings)[1:]), None)
+
+    def _run_head(self, head: str, embeddings: Embeddings) -> list[np.ndarray]:
         inputs = {"vectors": embeddings.vectors}
         if embeddings.ngram_logits is not None:
             inputs["ngram_logits"] = embeddings.ngram_logits
-        return np.asarray(self._heads[head].run(None, inputs)[0])
+        return list(self._heads[head].run(None, inputs))
 
     def after_fork(self) -> None:
         """The child has none of the second session's threads, and would hang if it freed it."""

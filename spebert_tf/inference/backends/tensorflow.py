@@ -64,3 +64,6 @@ class TensorFlowBackend:
     def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
         layer = self._model.heads[head]
         return np.asarray(layer.predictions(layer.logits(embeddings.vectors, Dropout())))
+
+    def logits(self, head: str, embeddings: Embeddings) -> np.ndarray:
+        return np.asarray(self._model.heads[head].logits(embeddings.vectors, Dropout()))

@@ -1,10 +1,12 @@
 """What every format checks: the place that it goes to, and its answers against the model's."""
 
+import contextlib
 import fnmatch
 from pathlib import Path
 
 import numpy as np
 
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.models.stored.seen import SEEN_FILE
 from spebert_tf.models.stored.spec import HeadSpec
@@ -21,6 +23,10 @@ _OURS = {
     "export.json": "export.json model.json tokenizer.json vocab.txt model.onnx* head_*.onnx* "
     "references.npy",
 }
+
+
+def claimed(folder: Path, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
+    return files.claimed(folder, lambda: check_target(folder, overwrite))
 
 
 def check_target(folder: Path, overwrite: bool, *, flag: str = "export_dir") -> None:

@@ -40,7 +40,6 @@ def export(
     spec = model.spec
     chosen = spec.head(head or spec.heads[0].name)
     _check_model(spec, chosen)
-    _check_target(folder, overwrite)
     tensors = dict(model.weights)
     as_classifier = (
         chosen.kind in LINEAR_HEADS
@@ -48,7 +47,7 @@ def export(
         and spec.pooling == "cls"
         and not (spec.dense or chosen.input_norm or model.vocabulary.prompt)
     )
-    with files.atomic(folder.absolute()) as scratch:
+    with files.claimed(folder, lambda: _check_target(folder, overwrite)) as scratch:
         pad_id = write_tokenizer(scratch, model)
         model.seen.write(scratch)
         first, last = model.vocabulary.cls_id, model.vocabulary.sep_id

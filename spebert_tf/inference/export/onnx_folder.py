@@ -34,11 +34,10 @@ def export(
     origin: notes.Origin | None = None,
 ) -> dict[str, Any]:
     """The export appears only once it has passed. Returns the content of its `export.json`."""
-    checks.check_target(folder, overwrite)
     default = model.spec.head(head or model.spec.heads[0].name)
     int8 = quantize == "int8"
     description: dict[str, Any] = {"format_version": backend.FORMAT_VERSION, "quantize": quantize}
-    with files.atomic(folder.absolute()) as scratch, _reference(model) as reference:
+    with checks.claimed(folder, overwrite) as scratch, _reference(model) as reference:
         scratch.mkdir()
         write_graphs(model, scratch, default, int8=int8)
         model.write_memory(scratch)

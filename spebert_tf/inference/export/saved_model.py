@@ -53,7 +53,7 @@ def export(
     root = tf.Module()
     variables = [weight.variable for weight in model.named_weights(tagger=True).values()]
     root.stored = variables + (long_texts.ngram_variables if long_texts else [])
-    with files.atomic(folder.absolute()) as scratch, _root_logger_kept(), full_precision():
+    with checks.claimed(folder, overwrite) as scratch, _root_logger_kept(), full_precision():
         try:
             tf.saved_model.save(root, str(scratch), signatures)
         except tf.errors.OpError as error:

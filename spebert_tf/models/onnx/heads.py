@@ -9,7 +9,7 @@ from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 
 
 class _Head:
-    """Each public method is a kind of head."""
+    """Each public method but `logits` is a kind of head."""
 
     def __init__(
         self, spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value, added: Value | None
@@ -21,14 +21,17 @@ class _Head:
         self._count = spec.sequences_of(head)
         self._vectors = vectors.reshape(-1, self._count, spec.embedding_size)
 
+    def logits(self) -> Value:
+        return self._dense(self._features())
+
     def softmax(self) -> Value:
-        return self._g.Softmax(self._dense(self._features()))
+        return self._g.Softmax(self.logits())
 
     def sigmoid(self) -> Value:
-        return self._g.Sigmoid(self._dense(self._features()))
+        return self._g.Sigmoid(self.logits())
 
     def logistic(self) -> Value:
-        return self._g.Sigmoid(self._dense(self._features()) * [-1.0, 1.0])
+        return self._g.Sigmoid(self.logits() * [-1.0, 1.0])
 
     def cosine_logistic(self) -> Value:
         return self._g.Sigmoid(self._dense(self._cosine()) * [-10.0, 10.0])
@@ -37,7 +40,7 @@ class _Head:
         return (self.softmax() * score_bins(self._head.score_range or (0, 1))).sum(1)
 
     def regression(self) -> Value:
-        return self._dense(self._features()).reshape(-1)
+        return self.logits().reshape(-1)
 
     def probability(self) -> Value:
         return self._g.Sigmoid(self.regression())
@@ -73,11 +76,17 @@ class _Head:
 
 
 def head_outputs(
-    spec: ModelSpec, head: HeadSpec, weights: Weights, inputs: Mapping[str, Value]
+    spec: ModelSpec,
+    head: HeadSpec,
+    weights: Weights,
+    inputs: Mapping[str, Value],
+    *,
+    logits: bool = False,
 ) -> GraphOutputs:
     """`vectors`, [B * K, E], and any `ngram_logits` -> `probabilities` or `score`."""
     own = _Head(spec, head, weights, inputs["vectors"], inputs.get("ngram_logits"))
     outputs: Callable[[], Value] = getattr(own, head.kind)
+    more: GraphOutputs = {"logits": (own.logits(), ["examples", "units"])} if logits else {}
     if head.labels:
-        return {"probabilities": (outputs(), ["examples", len(head.labels)])}
-    return {"score": (outputs(), ["examples"])}
+        return {"probabilities": (outputs(), ["examples", len(head.labels)]), **more}
+    return {"score": (outputs(), ["examples"]), **more}

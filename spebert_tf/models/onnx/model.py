@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from spebert_tf.models.hub.config import NGRAM_ENCODER
-from spebert_tf.models.onnx import int8_texts, runtime
+from spebert_tf.models.onnx import int8_texts, recalibration, runtime
 from spebert_tf.models.onnx.attention import GraphLayout
 from spebert_tf.models.onnx.encoder import EncoderGraph
 from spebert_tf.models.onnx.graph import Graph, GraphOutputs, Value
@@ -32,6 +32,7 @@ def write_graphs(model: StoredModel, folder: Path, default: HeadSpec, *, int8: b
     g.save(folder / runtime.GRAPH_FILE, outputs)
     for head in spec.heads:
         (folder / runtime.head_file(head.name)).write_bytes(head_graph(model, head))
+    recalibration.write_into(folder, spec, default=default.name)
 
 
 def write_encoder(model: StoredModel, path: Path) -> None:
@@ -41,14 +42,14 @@ def write_encoder(model: StoredModel, path: Path) -> None:
     g.save(path, {name: output for name, output in outputs.items() if name != "embedding"})
 
 
-def head_graph(model: StoredModel, head: HeadSpec) -> bytes:
+def head_graph(model: StoredModel, head: HeadSpec, *, logits: bool = False) -> bytes:
     """From the encoder's `vectors` to the head's answers."""
     g, spec = Graph(), model.spec
     sizes = {"vectors": spec.embedding_size}
     if spec.has_ngram_head:
         sizes["ngram_logits"] = head.question.units
     inputs = {name: g.input(name, np.float32, ["sequences", n]) for name, n in sizes.items()}
-    return g.serialized(head_outputs(spec, head, Weights(model.weights), inputs))
+    return g.serialized(head_outputs(spec, head, Weights(model.weights), inputs, logits=logits))
 
 
 def _inputs(g: Graph) -> tuple[GraphLayout, Value, Value]:

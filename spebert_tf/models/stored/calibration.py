@@ -24,8 +24,14 @@ class FamiliarityRule:
     weight: float
     offset: float
     threshold: float  # Below it a text is unfamiliar.
-    share: float = 0.0  # Of the held-out rows that are.
+    share: float = 0.0  # Of the distinct held-out texts that are.
     curve: list[float] | None = None  # From familiarity's logit to that of fitting some label.
+    of_sample: bool | None = None  # The references are `calibrate`'s texts, and only show drift.
+
+    @property
+    def rejects(self) -> bool:
+        """Whether an unfamiliar text is taken to fit no label."""
+        return not self.of_sample
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Calibration:
         recall: for each label, a frontier of minus its probability.
         label_rows: how many of the rows have each label.
         false_alarms: the share of the rows with a label that are called unfamiliar.
+        longest_cut: the most characters of a cut text that the promises cover, if they cover any.
         on_traffic: `calibrate` made it, and `none_label` is what that was told.
     """
 
@@ -78,6 +85,7 @@ class Calibration:
     familiarity: FamiliarityRule | None = None
     false_alarms: float | None = None
     recalibration: Recalibration | None = None
+    longest_cut: int | None = None
     on_traffic: bool = False
     none_label: str | None = None
 
