@@ -172,10 +172,13 @@ def test_half_sent_bodies_take_no_place_and_do_not_last(model, monkeypatch):
 
 def test_half_sent_bodies_are_bounded_in_all(model):
     body = json.dumps({"inputs": "a" * 90_000}).encode()
-    with serving(model, max_concurrent_requests=1, payload_limit=100_000) as url:
-        with half_a_request(url, body), half_a_request(url, body):
-            wait_for(url, 'spebert_requests_total{route="/embed",status="429"} 1.0')
-            assert len(post(f"{url}/embed", inputs=A)) == 1
+    with (
+        serving(model, max_concurrent_requests=1, payload_limit=100_000) as url,
+        half_a_request(url, body),
+        half_a_request(url, body),
+    ):
+        wait_for(url, 'spebert_requests_total{route="/embed",status="429"} 1.0')
+        assert len(post(f"{url}/embed", inputs=A)) == 1
 
 
 @pytest.mark.parametrize("explain", [False, True])

@@ -87,7 +87,7 @@ def test_copies_hide_no_drift_and_a_tally_does_not_grow():
 @pytest.fixture(scope="module")
 def run(toy_encoder, tmp_path_factory):
     own = {"bert_model": toy_encoder, "output_dir": tmp_path_factory.mktemp("drift") / "run"}
-    settings = spebert_tf.TrainSettings(**own, fine_tune=False, max_seq_length=32)
+    settings = spebert_tf.TrainSettings(**own, fine_tune=False, max_seq_length=48)
     return spebert_tf.train(settings, *zip(*known(40, 0), strict=True)).folder
 
 
@@ -185,7 +185,7 @@ def lengthened(rows, times, ending=""):
 
 
 def test_a_cut_text_is_marked_counted_and_not_accepted(run, tmp_path, caplog):
-    cut = lengthened(USUAL[:10], 6, f" {TOPICS['late']}" * 100)
+    cut = lengthened(USUAL[:10], 8, f" {TOPICS['late']}" * 100)
     found = spebert_tf.load(run).predict(texts_of(cut), **PROMISES)
     assert {(p.truncated, p.accepted, p.flagged) for p in found} == {(True, False, True)}
     flags = f"--model_dir={run}", written(tmp_path / "in.csv", USUAL + cut), "--min_precision=0.8"
@@ -200,12 +200,12 @@ def test_a_cut_text_is_marked_counted_and_not_accepted(run, tmp_path, caplog):
 @pytest.mark.parametrize(("cut", "is_covered"), [(120, True), (12, False)])
 def test_cut_texts_are_accepted_if_the_sample_was_cut_alike(run, tmp_path, cut, is_covered):
     sample = known(40, 3)
-    sample = lengthened(sample[:cut], 6) + sample[cut:]
+    sample = lengthened(sample[:cut], 8) + sample[cut:]
     spebert_tf.calibrate(run, tmp_path / "live", *zip(*sample, strict=True))
     model = spebert_tf.load(tmp_path / "live")
     alike, longer = (
         model.predict(texts_of(lengthened(USUAL[::9], times)), min_precision=0.8)
-        for times in (6, 60)
+        for times in (8, 80)
     )
     assert all(p.truncated for p in alike) and any(p.accepted for p in alike) == is_covered
     assert not any(p.accepted for p in longer)
