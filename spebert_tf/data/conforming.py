@@ -9,12 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import checks
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.examples import Example, Split
-from spebert_tf.data.questions.base import Question
+from spebert_tf.data.examples import Example, Giver, Split, labels_of
+from spebert_tf.data.questions.base import Question, Value
 from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.data.tables.cells import parse_number
 
 _log = logging.getLogger(__name__)
+_FEW = 3
 
 
 def question_of(
@@ -71,18 +72,52 @@ def respelled(split: Split, labels: Sequence[str], trained: FileLayout | None = 
         for index, name in enumerate(layout.class_names):
             if known := names.get(label_key(name)) or names.get(str(index)):
                 names = {str(index): known, label_key(name): known} | names
-    spelling = {own: names.setdefault(label_key(own), own) for own in sorted(_used(split))}
+    machines = {label for example in split.examples for label in labels_of(example.machine)}
+    used = [*sorted(_used(split)), *sorted(machines)]
+    spelling = {own: names.setdefault(label_key(own), own) for own in used}
     spelling |= {own: own for own in labels}  # An older model may have two spellings as two labels.
 
-    def spelled(example: Example) -> Example:
-        own = tuple(sorted({spelling[label] for label in example.labels}))
-        if not own:
-            return example
-        return example._replace(answer=own if isinstance(example.answer, tuple) else own[0])
+    def spelled(answer: Value | None) -> Value | None:
+        own = tuple(sorted({spelling[label] for label in labels_of(answer)}))
+        return own if isinstance(answer, tuple) else next(iter(own), None)
 
     if all(label == name for label, name in spelling.items()):
         return split
-    return split._replace(examples=list(map(spelled, split.examples)))
+    examples = (
+        e._replace(answer=spelled(e.answer), machine=spelled(e.machine)) for e in split.examples
+    )
+    return split._replace(examples=list(examples))
+
+
+def without_strays(train: Split) -> Split:
+    """Leaves out the rows to which a machine gave a label that is none, such as "I cannot say".
+
+    People's rows may lack a rare label. So one that only the machine gives is real, unless it has
+    very few rows, or people gave other labels to several of them. The rest are spelt as people's.
+    """
+    people = [example for example in train.examples if example.giver is Giver.PERSON]
+    if len(people) == len(train.examples) or train.kind.numeric:
+        return train
+
+    def count(examples: Iterable[Example]) -> collections.Counter[str]:
+        return collections.Counter(label_key(own) for e in examples for own in labels_of(e.machine))
+
+    spellings = collections.Counter(label for example in people for label in example.labels)
+    known = {label_key(label): label for label, _ in reversed(spellings.most_common())}
+    rows, overruled = count(train.examples), count(people)
+    strays = {k for k in rows.keys() - known if rows[k] < _FEW or overruled[k] > 2 * _FEW}
+    kept, left = [], []
+    for example in train.examples:
+        own = [label for label in example.labels if label_key(label) in strays]
+        left += own
+        kept += [] if own else [example]
+    if left:
+        _log.warning(
+            "%s: left out %s of the machine's answers, which seem to be no labels: %s",
+            train.table.name, f"{len(train.examples) - len(kept):,}",
+            some(map(excerpt, dict.fromkeys(left)), 5),
+        )  # fmt: skip
+    return respelled(train._replace(examples=kept), list(known.values()))
 
 
 def without_placeholders(split: Split, question: Question) -> Split:

@@ -241,6 +241,7 @@ def read_labelled(
     label_column: str | None = None,
     label_separator: str | None = None,
     drawn: bool = True,
+    machine_column: str | None = None,
 ) -> Split:
     """Reads a file to score a model on. Labels that the model lacks are kept as they are.
 
@@ -257,6 +258,7 @@ def read_labelled(
         separator=label_separator,
         labels=question.labels,
         drawn=drawn,
+        machine_column=machine_column,
     )
     split = conforming.without_placeholders(read_split(source, settings, schema), question)
     if all(example.answer is None and example.is_random for example in split.examples):

@@ -41,6 +41,7 @@ class Example(NamedTuple):
     line: int
     giver: Giver = Giver.PERSON
     is_random: bool = False  # Its table says that it was drawn at random.
+    machine: Value | None = None  # Another model's answer, whoever gave `answer`.
 
     @property
     def key(self) -> str:
@@ -48,9 +49,13 @@ class Example(NamedTuple):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        if isinstance(self.answer, tuple):
-            return self.answer
-        return () if self.answer is None else (str(self.answer),)
+        return labels_of(self.answer)
+
+
+def labels_of(answer: Value | None) -> tuple[str, ...]:
+    if isinstance(answer, tuple):
+        return answer
+    return () if answer is None else (str(answer),)
 
 
 def text_key(*texts: str) -> str:
@@ -106,7 +111,8 @@ class Dataset:
         for name, split in self.splits.items():
             digest = hashlib.sha256()
             for example, cell in zip(split.examples, split.cells(), strict=True):
-                digest.update(json.dumps((example.id, example.texts, cell)).encode())
+                machine = () if example.machine is None else (example.giver, example.machine)
+                digest.update(json.dumps((example.id, example.texts, cell, *machine)).encode())
             checksums[name] = digest.hexdigest()
         return checksums
 

@@ -1,5 +1,6 @@
 """The one reader of labelled rows, from a file, a labelling project or a program's lists."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -11,7 +12,7 @@ from spebert_tf.core.settings.groups import DataSettings, TableSettings
 from spebert_tf.data.columns import profiles
 from spebert_tf.data.columns.finding import BLANK, Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import LABEL_SET
+from spebert_tf.data.columns.names import LABEL_SET, MACHINE
 from spebert_tf.data.columns.profiles import Profile
 from spebert_tf.data.examples import Example, Giver, Split
 from spebert_tf.data.opening import open_table
@@ -42,6 +43,7 @@ class _Entry:
     fault: str | None = None  # Why training skips it.
     was_read: bool = False  # Its table says that a person answered it, so a blank is an answer.
     verdict: str = "accept"
+    machine: str = ""  # Another model's cell.
 
 
 def read_split(
@@ -79,6 +81,9 @@ def read_rows(
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
     if not kind.ranked:
         _mark_unlabelled(table, entries, kind, columns=columns, schema=schema)
+    for entry in entries:
+        if entry.fault == f"without a {kind.noun}" and columns.machine is not None:
+            entry.fault = _ASIDE  # People label only some of such a file.
     for entry in entries:  # People skip the hard rows, so a random one stays, without an answer.
         if entry.example.is_random and not entry.cells and all(entry.example.texts):
             entry.fault = None
@@ -106,9 +111,9 @@ def read_rows(
     split = Split([entry.example for entry in kept], table, columns.text_names(table), layout, kind)
     if kind.ranked:
         return split._replace(examples=[e._replace(answer=e.texts) for e in split.examples])
-    if schema.answer_optional and not any(any(entry.cells) for entry in kept):
+    if schema.answer_optional and not any(any(entry.cells) or entry.machine for entry in kept):
         return split
-    return _with_targets(split, layout, [entry.cells for entry in kept], schema, can_skip=can_skip)
+    return _with_targets(split, layout, kept, schema, can_skip=can_skip)
 
 
 def _entries(
@@ -125,7 +130,14 @@ def _entries(
         giver = _GIVERS.get(said, Giver.PERSON)
         example = Example(number, columns.texts_of(row), None, row.line, giver, is_random)
         entry = _Entry(example, (label,) if label else columns.target_cells(row))
-        entry.was_read = said in _GIVERS
+        entry.was_read, entry.machine = said in _GIVERS, columns.machine_cell(row)
+        if giver is Giver.MACHINE and len(entry.cells) == 1:
+            entry.machine = entry.machine or entry.cells[0]
+        is_answered = giver is Giver.PERSON and (entry.was_read or _says_something(entry.cells))
+        if takes_machine := schema.takes_machine and not (is_answered or is_random):
+            takes_machine = _says_something((entry.machine,))
+        if takes_machine:
+            entry.example, entry.cells = example._replace(giver=Giver.MACHINE), (entry.machine,)
         if columns.verdict is not None:
             is_asked = columns.verdict in columns.targets and cells[columns.verdict] == "reject"
             entry.verdict = "accept" if is_asked else cells[columns.verdict]
@@ -133,7 +145,7 @@ def _entries(
             entry.cells, entry.fault = (), _ASIDE
         elif not any(cells):
             entry.cells, entry.fault = (), "that are empty"
-        elif giver in (Giver.GUESS, Giver.MACHINE):
+        elif giver in (Giver.GUESS, Giver.MACHINE) and not takes_machine:
             entry.cells, entry.fault = (), "that a model labelled"
         elif not all(example.texts):
             entry.fault = "without a text" if len(example.texts) == 1 else "without both texts"
@@ -150,6 +162,10 @@ def _entries(
             "random sample. Give the labelling project's folder, or download the file again."
         )
     return entries
+
+
+def _says_something(cells: Cells) -> bool:
+    return not (NO_VALUE - {"[]"}).issuperset(cells)
 
 
 def _apply_verdicts(entries: Sequence[_Entry], known: Sequence[str]) -> None:
@@ -169,6 +185,8 @@ def _kind(
     table: Table, columns: Columns, schema: Schema, entries: Sequence[_Entry]
 ) -> tuple[type[Question], str | None]:
     """The kind of answer, and what separates several labels in a cell."""
+    if not columns.targets and columns.machine is not None:
+        columns = dataclasses.replace(columns, targets=(columns.machine,))
     if schema.kind is Question and not columns.targets:
         return Match, None
     if not schema.kind or not (schema.kind is Question or schema.kind.several):
@@ -176,6 +194,8 @@ def _kind(
     if schema.separator or len(columns.targets) != 1:
         return LabelSet, schema.separator or SEPARATOR
     cells = [entry.cells[0] for entry in entries if not NO_VALUE.issuperset(entry.cells)]
+    if schema.partly_labelled:
+        cells += [entry.machine for entry in entries if entry.machine not in NO_VALUE]
     if schema.kind is Question and columns.from_tool:
         sizes = {len(own) for e in entries for c in e.cells if (own := list_items(c)) is not None}
         if sizes:
@@ -213,13 +233,14 @@ def _mark_unlabelled(
         )
     has_empty_sets = kind.several and not (partly and is_mostly_empty)
     missing = NO_VALUE - {"[]", "{}"} if has_empty_sets else NO_VALUE
-    blank_is_missing = partly or BLANK in columns.missing or columns.giver is not None
+    has_givers = columns.giver is not None or columns.machine is not None
+    blank_is_missing = partly or BLANK in columns.missing or has_givers
     keeps_blanks = kind.several and not (blank_is_missing or separators.spells_no_labels(rows))
     for entry in entries:
         if kind.several and entry.was_read and {"", "[]"}.issuperset(entry.cells):
             continue
         if (
-            entry.cells
+            (entry.cells or not (entry.fault or columns.targets))
             and missing.issuperset(entry.cells)
             and (any(entry.cells) or not keeps_blanks)
         ):
@@ -252,12 +273,12 @@ def _layout(table: Table, columns: Columns) -> FileLayout:
 def _with_targets(
     split: Split,
     layout: FileLayout,
-    rows: Sequence[Cells],
+    entries: Sequence[_Entry],
     schema: Schema,
     *,
     can_skip: bool,
 ) -> Split:
-    trained, mark = schema.layout, None
+    rows, trained, mark = [entry.cells for entry in entries], schema.layout, None
     if split.kind.numeric:
         mark = decimal_mark(
             [cells[0] if cells else "" for cells in rows],
@@ -272,8 +293,14 @@ def _with_targets(
         AnswerColumns(names, filled, layout.label_separator, mark, schema.labels)
     )
     read = functools.cache(_naming(read, layout.class_names))
+    machines = _machine_answers(split.kind, entries, layout, schema.labels, mark)
     examples = []
-    for example, cells in zip(split.examples, rows, strict=True):
+    for example, cells, machine in zip(split.examples, rows, machines, strict=True):
+        example = example if machine is None else example._replace(machine=machine)
+        if example.giver is Giver.MACHINE and cells:
+            if machine is not None or schema.answer_optional:
+                examples.append(example._replace(answer=machine))
+            continue
         try:
             examples.append(example._replace(answer=read(cells)) if cells else example)
         except CellError as error:
@@ -289,10 +316,30 @@ def _with_targets(
         split.kind.several
         and not schema.answer_optional
         and not split.examples[0].is_random
+        and not any(entry.machine for entry in entries)
         and _is_long_form(examples, rows)
     ):
         examples = _joined(split.table, examples)
     return split._replace(examples=examples, layout=dataclasses.replace(layout, decimal_mark=mark))
+
+
+def _machine_answers(
+    kind: type[Question],
+    entries: Sequence[_Entry],
+    layout: FileLayout,
+    known: Sequence[str],
+    mark: str | None,
+) -> list[Value | None]:
+    """A machine may write anything, so a cell that cannot be read is no answer and no error."""
+    missing = NO_VALUE - {"[]"} if kind.several else NO_VALUE
+    filled = [(entry.machine,) for entry in entries if entry.machine not in missing]
+    answers: dict[str, Value | None] = {}
+    if filled:
+        read = kind.reader(AnswerColumns([MACHINE], filled, layout.label_separator, mark, known))
+        for cells in dict.fromkeys(filled):
+            with contextlib.suppress(CellError):
+                answers[cells[0]] = _naming(read, layout.class_names)(cells)
+    return [answers.get(entry.machine) for entry in entries]
 
 
 def _naming(read: Reader, class_names: Sequence[str]) -> Reader:

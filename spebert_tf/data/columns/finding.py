@@ -9,7 +9,7 @@ from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns.guessing import Guesser, samples, train_command, unclear
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import DRAWN, GIVER
+from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
 from spebert_tf.data.columns.profiles import Profile, Role, profiles
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.separators import key_of
@@ -35,6 +35,8 @@ class Schema:
         partly_labelled: as on the labelling page, a blank cell is a row that nobody has read.
         drawn: of a table that says which rows were drawn at random, True reads only those and
             False only the others.
+        machine_column: that of another model's answers, if it is not `machine_label`.
+        takes_machine: a row that no person answered has the machine's answer, and is not skipped.
     """
 
     pair: bool | None = None
@@ -48,6 +50,8 @@ class Schema:
     labels: tuple[str, ...] = ()
     partly_labelled: bool = False
     drawn: bool | None = None
+    machine_column: str | None = None
+    takes_machine: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Columns:
     verdict: int | None = None  # Says whether a person accepted each answer, as Prodigy's does.
     from_tool: bool = False  # A labelling tool wrote the answers, as lists even of one label.
     reads_hidden: bool = False
+    machine: int | None = None  # Holds another model's answers.
 
     def passes_over(self, row: Row) -> bool:
         return bool(row.aside) and not (self.reads_hidden and row.aside == HIDDEN)
@@ -82,6 +87,10 @@ class Columns:
         cells = (cell_text(row.values[position]).strip() for position in self.targets)
         return tuple("#N/A" if self._is_missing(cell) else cell for cell in cells)
 
+    def machine_cell(self, row: Row) -> str:
+        cell = "" if self.machine is None else cell_text(row.values[self.machine]).strip()
+        return "" if self._is_missing(cell) else cell
+
     def _is_missing(self, cell: str) -> bool:
         return bool(self.missing) and key_of(cell) in set(self.missing) - {BLANK}
 
@@ -98,6 +107,8 @@ class Columns:
         roles = [f"{role} from {' + '.join(names(joined))}" for role, joined in texts]
         if self.targets:
             roles.append(f"target from {some(names(self.targets), 3)}")
+        if self.machine is not None:
+            roles.append(f"a machine's answers from {excerpt(table.columns[self.machine])}")
         return ", ".join(roles) + (f"; not used: {some(self.unused, 4)}" if self.unused else "")
 
 
@@ -145,13 +156,15 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     if {*target} & {*text, *pair} or (kind and kind.numeric and len(target) > 1):
         raise unclear(table, "--label_column must name one column that is not a text's")
 
+    machine = _machine_column(table, schema, texts=(*text, *pair), target=target)
+    target = () if target == (machine,) else target
     giver, drawn = (next(iter(_by_name(table, [name])), None) for name in (GIVER, DRAWN))
     export = _export_of(table, columns) if giver is None else _Export()
     if kind and not schema.label_column and len(export.answers) > 1 and not target:
         asked = [columns[position] for position in export.answers]
         raise unclear(table, "cannot tell what to predict. Pass --label_column", samples(asked))
     target = target or (export.answers if kind else ())
-    taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict}
+    taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict, machine}
     free = [column for column in columns if column.position not in taken]
     command = train_command(settings) if schema.automatic else ""
     guesser = Guesser(
@@ -160,7 +173,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         kind,
         schema.automatic,
         schema.answer_optional,
-        schema.partly_labelled,
+        schema.partly_labelled or (schema.takes_machine and machine is not None),
         may_pair,
         command,
     )
@@ -176,7 +189,27 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     return Columns(
         texts, target, schema.separator, missing, unused, giver, drawn,
         verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
+        machine=machine,
     )  # fmt: skip
+
+
+def _machine_column(
+    table: Table, schema: Schema, *, texts: Sequence[int], target: Sequence[int]
+) -> int | None:
+    """Naming it as --label_column does not make its answers a person's."""
+    named = given_columns(table, "machine_column", schema.machine_column)
+    if len(named) > 1 or {*named} & {*texts}:
+        raise unclear(table, "--machine_column must name one column that is not a text's")
+    usual = _by_name(table, [MACHINE])
+    machine = next(iter(named or usual), None)
+    if {*target} & {*named, *usual} and not (schema.takes_machine and target == (machine,)):
+        raise SpebertError(
+            f"{table.name}: the column {excerpt(table.columns[target[0]])} holds a machine's "
+            "answers, and only people's labels will do here. Name theirs with --label_column."
+        )
+    if machine is not None and len(target) > 1 and schema.takes_machine:
+        raise unclear(table, "beside a machine's column, people's labels must be in one column")
+    return machine
 
 
 class _Export(NamedTuple):

@@ -36,3 +36,4 @@ QUANTITY_WORDS = {
 
 # The columns in which a labelling project, and its download, say where each answer comes from.
 GIVER, DRAWN = "label_source", "drawn_at_random"
+MACHINE = "machine_label"  # Another model's answers, as `ask` writes them.
