@@ -1,17 +1,15 @@
 """The settings of `spebert label`."""
 
-import csv
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import MAX_SEED, TableSettings
 from spebert_tf.core.settings.options import option
+from spebert_tf.data.questions.spelling import described_labels
 
 USUAL_PORT = 8765
-_DESCRIBED = re.compile(r"(?<=[^<>])=")  # A label may be ">=5".
 # The settings that say how a file is read.
 READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
 
@@ -53,6 +51,4 @@ class LabelSettings(TableSettings):
 
     def described_labels(self) -> list[tuple[str, str]]:
         """Each name of `labels`, with its description."""
-        cells = next(csv.reader([" ".join((self.labels or "").split())], skipinitialspace=True))
-        items = (_DESCRIBED.split(cell, maxsplit=1) for cell in cells)
-        return [(name.strip(), "".join(about).strip()) for name, *about in items if name.strip()]
+        return described_labels(self.labels or "")

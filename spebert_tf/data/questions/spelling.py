@@ -1,6 +1,7 @@
 """How people spell labels, and no answer at all."""
 
 import ast
+import csv
 import functools
 import json
 import re
@@ -12,6 +13,7 @@ _MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
 _MARKS |= dict.fromkeys(("false", "no", "n"), False)
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _WORD_GAP = re.compile(r"(?<=[^\W_])[_ ]++(?=\w)|(?<=[^\W\d_])-(?=[^\W\d_])")
+_DESCRIBED = re.compile(r"(?<=[^<>])=")  # A label may be ">=5".
 _TAG = r"""</?[a-zA-Z][\w:]*+(?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s<>]++))*+\s*+/?>"""
 _BLANK = re.compile(
     rf"(?:[\s\0-\x1f\u200b-\u200f\u2060\ufeff._\u2010-\u2015\u2026-]|&(?:nbsp|#160|#x[aA]0);|{_TAG})*+"
@@ -40,6 +42,13 @@ def label_key(label: object) -> str:
     """What the spellings of one label share, such as `LEAD_GEN`, `lead-gen` and `Lead gen`."""
     text = unicodedata.normalize("NFC", str(label)).translate(_FULL_WIDTH).casefold()
     return _WORD_GAP.sub(" ", text)
+
+
+def described_labels(flag: str) -> list[tuple[str, str]]:
+    """Each name of `--labels=a,b=description`, with its description."""
+    cells = next(csv.reader([" ".join(flag.split())], skipinitialspace=True))
+    items = (_DESCRIBED.split(cell, maxsplit=1) for cell in cells)
+    return [(name.strip(), "".join(about).strip()) for name, *about in items if name.strip()]
 
 
 def list_items(text: str) -> list[str] | None:
