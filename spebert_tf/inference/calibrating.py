@@ -152,7 +152,7 @@ def calibrate_on(
             "These texts are more familiar than new ones tend to be, and this model does not "
             "remember its training rows. Give a sample of new texts, or train the model again."
         )
-    rows = held_out.on_traffic(rows, none_label=none_label)
+    rows = held_out.on_traffic(rows, none_label=none_label, watched=examples[0].is_random)
     _write_copy(source, folder, rows.head, references)
     return {"examples": int(np.sum(~is_repeat))} | promises.scores(
         rows, _PRECISIONS, chose_thresholds=True

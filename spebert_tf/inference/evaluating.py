@@ -170,7 +170,16 @@ def assess(
     answered = is_labelled(gold)
     widened = rows.replace(head=scored, values=outputs).take(answered)
     texts = list(itertools.compress(texts, answered))
-    return Assessment(title, metric, texts, widened, rows, precisions=precisions, more=more)
+    return Assessment(
+        title,
+        metric,
+        texts,
+        widened,
+        rows,
+        precisions=precisions,
+        more=more,
+        watched=examples[0].is_random,
+    )
 
 
 def _reject(outputs: np.ndarray, rows: Outputs, none_id: int) -> None:

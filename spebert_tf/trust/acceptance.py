@@ -9,6 +9,7 @@ import abc
 import functools
 import itertools
 import logging
+import types
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,14 @@ from spebert_tf.data.questions.base import Question
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import Calibration, FamiliarityRule, Frontier
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.trust import familiarity, risk_control
+from spebert_tf.trust import familiarity, risk_control, sequential
 
 _log = logging.getLogger(__name__)
+
+
+def bounds_for(calibration: Calibration | None) -> types.ModuleType:
+    """Each has `precision_frontier`, `coverage_frontier` and `rows_needed`."""
+    return sequential if calibration and calibration.watched else risk_control
 
 
 class Rule(abc.ABC):
@@ -58,19 +64,16 @@ class LabelRule(Rule):
     def frontiers(rows: Outputs) -> list[Frontier]:
         scores, made, true = _scores(rows), _claims(rows), true_labels(rows)
         repeats = np.broadcast_to(rows.repeats[:, None], made.shape)
+        frontier = bounds_for(rows.head.calibration).precision_frontier
         if rule := _open_rule(rows.head):
             # The sample's labels set the threshold of "none", so it may not choose the rows to
             # test. No score exceeds its familiarity, so a floor keeps those rows out just as well.
             limits: dict[str, Any] = {"floor": rule.threshold, "hopeful": _hopeful(rows)}
-            return [
-                risk_control.precision_frontier(
-                    scores[made], true[made], repeats=repeats[made], **limits
-                )
-            ]
+            return [frontier(scores[made], true[made], repeats=repeats[made], **limits)]
         made &= ~rows.fits_none[:, None]
         groups = zip(scores.T, true.T, repeats.T, made.T, strict=True)
         return [
-            risk_control.precision_frontier(own[tested], right[tested], repeats=again[tested])
+            frontier(own[tested], right[tested], repeats=again[tested])
             for own, right, again, tested in (
                 [(scores, true, repeats, made)] if rows.question.exclusive else groups
             )
@@ -145,7 +148,7 @@ class IntervalRule(Rule):
     def frontiers(rows: Outputs) -> list[Frontier]:
         own = rows.take(~rows.uncovered)
         errors = np.nan_to_num(np.abs(own.gold - own.values), nan=np.inf)
-        return [risk_control.coverage_frontier(errors, repeats=own.repeats)]
+        return [bounds_for(rows.head.calibration).coverage_frontier(errors, repeats=own.repeats)]
 
     def fields(self, rows: Outputs) -> dict[str, list[Any]]:
         reach, accepted = float(self.limits[0]), ~rows.uncovered & self.is_supported
@@ -178,9 +181,10 @@ def rule_of(head: HeadSpec, precision: float) -> Rule:
         )
     rule = kind_of_rule(head.question)(calibration, precision)
     if not rule.is_supported:
+        needed = bounds_for(calibration).rows_needed(precision)
         warn_once(
             f"Nothing is accepted at a precision of {percent(precision)}: that takes "
-            f"{risk_control.rows_needed(precision):,} confident held-out rows without an error, or "
+            f"{needed:,} confident held-out rows without an error, or "
             f"more with some. The most that the model's {calibration.rows:,} rows can promise "
             f"is {percent(highest_precision(calibration))}; `spebert calibrate` takes more of them."
         )

@@ -9,7 +9,7 @@ import numpy as np
 from spebert_tf.core.errors import excerpt, some
 from spebert_tf.data.questions.base import Question, Scores, gain
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.trust import promises
+from spebert_tf.trust import promises, sequential
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Assessment:
     chose_thresholds: bool = False  # These rows gave the model its thresholds.
     precisions: Sequence[float] = promises.USUAL_PRECISIONS
     more: Scores = dataclasses.field(default_factory=dict)  # Other scores.
+    watched: bool = False  # They are spot checks: someone who saw their figures chose when to stop.
 
     @property
     def question(self) -> Question:
@@ -41,6 +42,7 @@ class Assessment:
                 rows.gold,
                 rows.predicted,
                 unanswered=len(self.promised or rows) - len(rows),
+                watched=self.watched,
             ),
             "baselines": {
                 name: max((each[name] for each in trivial), key=functools.partial(gain, name))
@@ -54,12 +56,17 @@ class Assessment:
 
 
 def intervals(
-    question: Question, gold: np.ndarray, predicted: np.ndarray, *, unanswered: int = 0
+    question: Question,
+    gold: np.ndarray,
+    predicted: np.ndarray,
+    *,
+    unanswered: int = 0,
+    watched: bool = False,
 ) -> dict[str, list[float]]:
     """95% intervals over rows: Wilson's for accuracy, and else the percentile bootstrap's.
 
     People skip the hard rows, so an `unanswered` one counts as wrong for the low end, and as right
-    for the high end.
+    for the high end. The accuracy of `watched` rows gets the labelling page's own interval.
     """
     import scipy.stats
 
@@ -82,8 +89,11 @@ def intervals(
         answered = len(rows) / (len(rows) + unanswered)
         low, high = low * answered, 1 - (1 - high) * answered
     ends = dict(zip(question.metrics, np.column_stack([low, high]).tolist(), strict=True))
-    if "accuracy" in ends:
-        hits = int(np.sum(gold == predicted))
+    hits = int(np.sum(gold == predicted))
+    if "accuracy" in ends and watched:
+        drawn = len(rows) + unanswered
+        ends["accuracy"] = list(sequential.interval(hits, drawn, unanswered=unanswered))
+    elif "accuracy" in ends:
         tests = (
             scipy.stats.binomtest(k, len(rows) + unanswered) for k in (hits, hits + unanswered)
         )

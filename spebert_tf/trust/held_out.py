@@ -47,13 +47,17 @@ def after_training(rows: Outputs, *, cosines: np.ndarray | None, source: str) ->
     return rows.replace(head=_with_figures(rows))
 
 
-def on_traffic(rows: Outputs, *, none_label: str | None) -> Outputs:
+def on_traffic(rows: Outputs, *, none_label: str | None, watched: bool = False) -> Outputs:
     """The rows under a head that is fitted to them. Nothing is kept of an earlier calibration.
 
     The `none_label` says that some texts may fit no label. It may also be a class of the head's.
     """
     calibration = Calibration(
-        "sample", longest_cut=_longest_cut(rows), on_traffic=True, none_label=none_label
+        "sample",
+        longest_cut=_longest_cut(rows),
+        on_traffic=True,
+        none_label=none_label,
+        watched=watched or None,
     )
     head = dataclasses.replace(rows.head, calibration=calibration)
     if (rule := rows.head.familiarity) and not rule.rejects:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from spebert_tf.core.errors import excerpt
 from spebert_tf.data.questions.base import Scores
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.trust import acceptance, drift, risk_control
+from spebert_tf.trust import acceptance, drift, risk_control, sequential
 from spebert_tf.trust.acceptance import percent
 
 USUAL_PRECISIONS = (0.9, 0.95)
@@ -32,6 +32,7 @@ def scores(rows: Outputs, precisions: Iterable[float], *, chose_thresholds: bool
             "at_highest": outcome(highest),
             "standing": calibration.standing,
             "chose_thresholds": chose_thresholds,
+            **({"watched": True} if calibration.watched else {}),
             **{name: value for name, value in uncovered.items() if value},
         },
     }
@@ -40,12 +41,11 @@ def scores(rows: Outputs, precisions: Iterable[float], *, chose_thresholds: bool
 def lines(scores: Scores) -> list[str]:
     """The rows that chose a threshold flatter it, so the precision on them is left unsaid."""
     promise = scores.get("promise", {})
-    is_fair = not promise.get("chose_thresholds")
-    said = [_line(float(key), own, is_fair) for key, own in scores.get("accepted", {}).items()]
+    said = [_line(float(key), own, promise) for key, own in scores.get("accepted", {}).items()]
     if promise.get("drifted"):
         said = [f"Nothing is accepted: these texts are unlike the held-out ones. {drift.REMEDY}"]
     elif highest := promise.get("highest_precision"):
-        best = _line(highest, promise["at_highest"], is_fair)
+        best = _line(highest, promise["at_highest"], promise)
         said += [
             f"The most that can be promised is {percent(highest)}. {best}",
             promise["standing"],
@@ -64,10 +64,11 @@ def lines(scores: Scores) -> list[str]:
     return said
 
 
-def _line(precision: float, outcome: Scores, is_fair: bool) -> str:
+def _line(precision: float, outcome: Scores, promise: Scores) -> str:
+    is_fair = not promise.get("chose_thresholds")
     level, right = percent(precision), outcome["precision"]
     if right is None:
-        needed = risk_control.rows_needed(precision)
+        needed = (sequential if promise.get("watched") else risk_control).rows_needed(precision)
         return f"At {level} precision: none accepted (it takes {needed} right in a row)"
     if "reach" in outcome:
         held = f", which held {right:.1%} of rows" if is_fair else ""

@@ -10,13 +10,14 @@ from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import Frontier
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import risk_control
-from spebert_tf.trust.acceptance import percent, true_labels, warn_once
+from spebert_tf.trust.acceptance import bounds_for, percent, true_labels, warn_once
 
 
 def frontiers(rows: Outputs) -> list[Frontier]:
     """For each label, minus the thresholds that each share of its rows reaches."""
+    frontier = bounds_for(rows.head.calibration).coverage_frontier
     return [
-        risk_control.coverage_frontier(-chances[true], lowest_level=0.5, repeats=rows.repeats[true])
+        frontier(-chances[true], lowest_level=0.5, repeats=rows.repeats[true])
         for chances, true in zip(rows.raw.T.astype(float), true_labels(rows).T, strict=True)
     ]
 
@@ -42,8 +43,8 @@ class Queue:
         self._index = head.labels.index(self.label)
         self._threshold = -risk_control.least(held_out.recall[self._index], recall)
         if math.isinf(self._threshold):
-            has, rows = held_out.label_rows[self._index], held_out.rows
-            warn_once(_shortfall(self.label, recall, has, rows))
+            has, needed = held_out.label_rows[self._index], bounds_for(held_out).rows_needed(recall)
+            warn_once(_shortfall(self.label, recall, has=has, needed=needed, rows=held_out.rows))
 
     def flagged(self, rows: Outputs) -> np.ndarray:
         reaches = rows.raw[:, self._index] >= self._threshold
@@ -68,8 +69,7 @@ def _label_of(head: HeadSpec, label: str | None) -> str:
     return wanted
 
 
-def _shortfall(label: str, recall: float, has: int, rows: int) -> str:
-    needed = risk_control.rows_needed(recall)
+def _shortfall(label: str, recall: float, *, has: int, needed: int, rows: int) -> str:
     more = max(needed - has, 1)
     in_all = f", or about {math.ceil(more * rows / has):,} more random rows" if has else ""
     return (

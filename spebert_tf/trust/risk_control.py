@@ -6,7 +6,7 @@ threshold or width keeps a promise at that level.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from spebert_tf.models.stored.calibration import Frontier
 
 DOUBT = 0.05  # The chance that the rows flatter a threshold.
 # A promise between two levels is kept by the threshold of the higher one.
-_LEVELS = np.r_[np.arange(5, 980, 5), np.arange(980, 1000), 999.5, 999.9].astype(float) / 1000
+LEVELS = np.r_[np.arange(5, 980, 5), np.arange(980, 1000), 999.5, 999.9].astype(float) / 1000
 _FEWEST_AT_A_START = 30
 
 
@@ -62,10 +62,10 @@ def precision_frontier(
     trials, hits = (
         np.cumsum(own, axis=1)[:, rows - 1].T for own in (counted, counted & (right[order] > 0))
     )
-    valid = certified(trials, hits, shares, _LEVELS)
+    valid = certified(trials, hits, shares, LEVELS)
     lowest = np.where(valid & (thresholds >= floor), thresholds, np.inf).min(axis=1)
     # A promise is never easier to keep than a lower one.
-    return _frontier(np.maximum.accumulate(lowest), _LEVELS)
+    return as_frontier(np.maximum.accumulate(lowest), LEVELS)
 
 
 def candidates(descending: np.ndarray, hopeful: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -112,16 +112,24 @@ def certified(
     return valid
 
 
+def _least_share(hits: np.ndarray, rows: int) -> np.ndarray:
+    import scipy.special
+
+    return np.asarray(scipy.special.betaincinv(hits, rows - hits + 1, DOUBT))
+
+
 def coverage_frontier(
-    values: np.ndarray, *, lowest_level: float = 0.0, repeats: np.ndarray | None = None
+    values: np.ndarray,
+    *,
+    lowest_level: float = 0.0,
+    repeats: np.ndarray | None = None,
+    least_share: Callable[[np.ndarray, int], np.ndarray] = _least_share,
 ) -> Frontier:
     """The least bound that each share of new values stays within: Wilks's (1941) tolerance limit.
 
     A wider bound can only cover more, so trying many needs no correction. It must hold both with
     the `repeats` and without them.
     """
-    import scipy.special
-
     bounds, shares = np.sort(values), np.ones(len(values))
     for own in (bounds, *([] if repeats is None else [np.sort(values[~repeats])])):
         within = (
@@ -129,14 +137,14 @@ def coverage_frontier(
             if own is not bounds
             else np.arange(len(own)) + 1
         )
-        covered = scipy.special.betaincinv(np.maximum(within, 1), len(own) - within + 1, DOUBT)
+        covered = least_share(np.maximum(within, 1), len(own))
         shares = np.minimum(shares, np.where(within > 0, covered, 0))
-    chosen = np.unique(np.searchsorted(shares, _LEVELS[lowest_level <= _LEVELS]))
+    chosen = np.unique(np.searchsorted(shares, LEVELS[lowest_level <= LEVELS]))
     chosen = np.union1d(chosen[chosen < len(values)], np.arange(len(values))[-1:])
-    return _frontier(bounds[chosen], shares[chosen])
+    return as_frontier(bounds[chosen], shares[chosen])
 
 
-def _frontier(values: np.ndarray, levels: np.ndarray) -> Frontier:
+def as_frontier(values: np.ndarray, levels: np.ndarray) -> Frontier:
     """Both ascend. Keeps the highest level of each finite value."""
     kept = np.isfinite(values) & (values != np.append(values[1:], np.inf))
     return list(np.column_stack([values[kept], levels[kept]]).tolist())

@@ -13,6 +13,7 @@ from spebert_tf.apps.labelling.training import Training
 from spebert_tf.cli.main import run as cli
 from spebert_tf.data.projects import read_project
 from spebert_tf.recipes.distill.sources import find_sources
+from spebert_tf.trust import sequential
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 
@@ -134,3 +135,19 @@ def test_a_run_from_a_project_is_reviewed_in_that_project(start, tmp_path):
 def test_a_review_needs_a_run_that_learnt_labels(start, tmp_path):
     with pytest.raises(SpebertError, match="finished `spebert train` run"):
         start(None, model_dir=tmp_path)
+
+
+def test_spot_checks_are_scored_and_certified_as_the_page_does(start, tmp_path, capsys):
+    user = start(write_messages(tmp_path / "messages.csv", texts(300)), labels=LABELS)
+    user.answer(20)
+    for _ in range(31):
+        question = user.get("next", random=True)
+        user.post("labels", row=question["row"], labels=gold_of(question["text"]))
+    run = train(user.folder, tmp_path / "run")
+    assert run.metrics["dev"]["intervals"]["accuracy"] == list(sequential.interval(35, 35))
+    flags = [f"--model_dir={run.folder}", f"--input_file={user.folder}"]
+    assert cli(["calibrate", *flags, f"--output_dir={tmp_path / 'calibrated'}"]) == 0
+    said = capsys.readouterr().out  # 35 right rows of a fixed sample would certify 90%.
+    assert f"90% precision: none accepted (it takes {sequential.rows_needed(0.9)} right" in said
+    assert "80% precision: 100% of rows accepted" in said
+    assert spebert_tf.load(tmp_path / "calibrated").spec.heads[0].calibration.watched

@@ -74,6 +74,7 @@ class Calibration:
         false_alarms: the share of the rows with a label that are called unfamiliar.
         longest_cut: the most characters of a cut text that the promises cover, if they cover any.
         on_traffic: `calibrate` made it, and `none_label` is what that was told.
+        watched: the rows are spot checks, so someone who saw their figures chose when to stop.
     """
 
     source: str
@@ -88,6 +89,7 @@ class Calibration:
     longest_cut: int | None = None
     on_traffic: bool = False
     none_label: str | None = None
+    watched: bool | None = None
 
     @property
     def standing(self) -> str:

@@ -93,7 +93,9 @@ def score_and_report(
             promised = Outputs.joined([scored, unanswered])
         is_random = rows.data.splits[name].examples[0].is_random
         title = "the spot checks" if is_random else _TITLES[name]
-        assessed[name] = Assessment(title, metric, rows.texts(name, own), scored, promised)
+        assessed[name] = Assessment(
+            title, metric, rows.texts(name, own), scored, promised, watched=is_random
+        )
         lead = name if is_random else lead
     scores = {
         name: {"loss": each.rows.scores["loss"], **each.scores} for name, each in assessed.items()
