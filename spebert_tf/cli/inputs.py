@@ -54,6 +54,7 @@ class ModelFlags(InputFlags, ParserFlag):
             parser=self.parser,
             parses=self.parses,
             batch_size=self.predict_batch_size,
+            raw_text=self.raw_text,
         )
 
 

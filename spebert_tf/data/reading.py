@@ -267,6 +267,7 @@ def _layout(table: Table, columns: Columns) -> FileLayout:
         label_separator=columns.separator,
         class_names=table.grid.value_names.get(columns.targets[0], ()) if columns.targets else (),
         missing_values=columns.missing,
+        raw_text=columns.raw_text,
     )
 
 

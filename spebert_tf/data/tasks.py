@@ -192,7 +192,11 @@ def read_task(task: Task, data_dir: str | None, language: str | None = None) -> 
         is_test = file.split == "test"
         kind = None if file.label else task.kind
         schema = Schema(kind=kind, label_column=file.label_column, answer_optional=is_test)
-        split = read_split(table, file.table, schema, label=file.label)
+        # The rows stay as published, though a few of MR's have tags. The model may still clean.
+        raw = dataclasses.replace(file.table, raw_text=True)
+        split = read_split(table, raw, schema, label=file.label)
+        layout = split.layout and dataclasses.replace(split.layout, raw_text=False)
+        split = split._replace(layout=layout)
         for synonym, label in task.synonyms:
             examples = [
                 e._replace(answer=label) if e.answer == synonym else e for e in split.examples

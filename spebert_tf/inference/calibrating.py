@@ -65,7 +65,7 @@ def calibrate(
         loading.load(source) as predictor,
     ):
         spec = predictor.spec.head(head)
-        examples = evaluating.given_examples(spec, texts, labels)
+        examples = evaluating.given_examples(spec, texts, labels, raw_text=predictor.raw_text)
         return calibrate_on(predictor, spec, examples, source, folder, none_label=none_label)
 
 

@@ -44,12 +44,18 @@ class Scorable(Protocol):
 
 
 def given_examples(
-    head: HeadSpec, texts: Iterable[str | Sequence[str]], labels: Iterable[object] | None
+    head: HeadSpec,
+    texts: Iterable[str | Sequence[str]],
+    labels: Iterable[object] | None,
+    *,
+    raw_text: bool,
 ) -> list[Example]:
     """The rows of a program's lists."""
     table = table_of(texts, labels, needs_labels=not head.question.ranked)
     layout = FileLayout.of_classes((head.file_layout or {}).get("class_names", ())).to_json()
-    return read_examples(table, TableSettings(), dataclasses.replace(head, file_layout=layout))
+    return read_examples(
+        table, TableSettings(raw_text=raw_text), dataclasses.replace(head, file_layout=layout)
+    )
 
 
 def read_examples(

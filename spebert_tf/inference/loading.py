@@ -38,6 +38,7 @@ def load(
     parser: str = "auto",
     parses: str | os.PathLike[str] | None = None,
     batch_size: int | None = None,
+    raw_text: bool = False,
 ) -> Predictor:
     """Loads a model for `predict`, `encode` and `similarity`.
 
@@ -50,6 +51,7 @@ def load(
             always uses its tagger.
         parses: a CoNLL-U file with the tree of every text, in place of a parser.
         batch_size: the most sequences in a batch. By default only their tokens are limited.
+        raw_text: read HTML tags and quoted mail as text too.
 
     Raises:
         SpebertError: if the model or its parser is missing or damaged.
@@ -59,7 +61,8 @@ def load(
     name, parses = located(os.fspath(folder)), os.path.abspath(parses) if parses else None
     origin: dict[str, Any] = {
         "training_rows": TrainingRows.of_run(Path(name)) if os.path.isabs(name) else None,
-        "reload": functools.partial(_unpickle, name, parser, parses, batch_size),
+        "reload": functools.partial(_unpickle, name, parser, parses, batch_size, raw=raw_text),
+        "raw_text": raw_text,
     }
     if is_onnx_export(name):
         return _load_export(Path(name), parser, parses, batch_size, **origin)
@@ -68,10 +71,16 @@ def load(
 
 @functools.lru_cache(maxsize=4)
 def _unpickle(
-    name: str, parser: str, parses: str | None, batch_size: int | None, fingerprint: str
+    name: str,
+    parser: str,
+    parses: str | None,
+    batch_size: int | None,
+    fingerprint: str,
+    *,
+    raw: bool = False,
 ) -> Predictor:
     """A worker that gets a Predictor with every task loads it once."""
-    predictor = load(name, parser=parser, parses=parses, batch_size=batch_size)
+    predictor = load(name, parser=parser, parses=parses, batch_size=batch_size, raw_text=raw)
     if predictor.fingerprint != fingerprint:
         raise SpebertError(_CHANGED.format(name))
     return predictor
@@ -149,7 +158,7 @@ def predictor_for(
     """By default on ONNX Runtime, which starts seconds sooner. TensorFlow runs a model that takes
     its sentence parts from a parser, and where there is a GPU any model without windows.
 
-    `origin` are the Predictor's own `training_rows` and `reload`.
+    `origin` are the Predictor's own `training_rows`, `raw_text` and `reload`.
     """
     spec = model.spec
     extractor = None

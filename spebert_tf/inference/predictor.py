@@ -9,6 +9,7 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.core.arrays import logit, unit
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.lists import example_chunks, is_lone
 from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.tables.cells import clean_text
@@ -64,14 +65,19 @@ class Predictor:
         seen: Seen | None = None,
         training_rows: TrainingRows | None = None,
         reads_any_text: bool = True,
+        raw_text: bool = True,
         reload: Callable[[str], "Predictor"] | None = None,
     ) -> None:
-        """Internal. Where a file holds the texts' trees, it cannot read any other text."""
+        """Internal. Where a file holds the texts' trees, it cannot read any other text.
+
+        Without `raw_text` it cleans its texts, unless the model was trained on raw ones.
+        """
         self.spec: Final = spec
         self.vocabulary: Final = vocabulary
         self.backend: Final = backend
         self.seen: Final = seen or Seen()
         self.training_rows: Final = training_rows
+        self.raw_text: Final = raw_text or any(head.reads_raw_text for head in spec.heads)
         self._featurizer = featurizer
         self._references = references
         self._reads_any_text = reads_any_text
@@ -188,14 +194,19 @@ class Predictor:
         self, head: HeadSpec, examples: Sequence[Texts], predictions: Sequence[Prediction]
     ) -> list[Inquiry]:
         """Internal: what there is to explain. A text that is blank or got no label has nothing."""
-        return [
-            Inquiry.of(
-                head, self.as_read(texts) if each.truncated else texts, each.labels or [each.label]
+        inquiries = []
+        for given, each in zip(examples, predictions, strict=True):
+            read = self.cleaned(given)
+            texts = self.as_read(read) if each.truncated else read
+            inquiry = Inquiry.of(head, texts, each.labels or [each.label])
+            inquiries.append(
+                Inquiry(given, {}) if each.blank else inquiry._replace(given=(given, read))
             )
-            if not each.blank
-            else Inquiry(texts, {})
-            for texts, each in zip(examples, predictions, strict=True)
-        ]
+        return inquiries
+
+    def cleaned(self, example: Texts) -> Texts:
+        """Internal: without HTML's tags and quoted mail."""
+        return example if self.raw_text else tuple(map(cleaned, example))
 
     def evidence(
         self, head: HeadSpec, inquiries: Sequence[Inquiry], model: Model | None = None
@@ -215,7 +226,7 @@ class Predictor:
 
     def as_read(self, example: tuple[str, ...]) -> tuple[str, ...]:
         """Internal: the example as it was given, without the ends that the model does not read."""
-        (encoded,) = self._featurizer.encode([_cleaned(example)])
+        (encoded,) = self._featurizer.encode([_stripped(example)])
         return tuple(
             text[: len(text) - len(text.lstrip()) + tokens.words[-1][1]]
             if tokens.truncated and tokens.ids
@@ -283,7 +294,7 @@ class Predictor:
         """
         spec = self.spec.head(head)
         policy = Policy(min_precision, none_label, min_recall, positive_label)
-        examples = evaluating.given_examples(spec, texts, labels)
+        examples = evaluating.given_examples(spec, texts, labels, raw_text=self.raw_text)
         return evaluating.assess(self, spec, examples, "the rows", policy).scores
 
     def close(self) -> None:
@@ -328,9 +339,9 @@ class Predictor:
     def _embedded(
         self, examples: Sequence[tuple[str, ...]], prompt: str | None = None
     ) -> tuple[list[Encoded], Embeddings]:
-        encoded = self._featurizer.encode(list(map(_cleaned, examples)), prompt)
+        encoded = self._featurizer.encode([_stripped(self.cleaned(e)) for e in examples], prompt)
         return encoded, self.backend.embed([s for e in encoded for s in e.sequences])
 
 
-def _cleaned(example: tuple[str, ...]) -> tuple[str, ...]:
+def _stripped(example: tuple[str, ...]) -> tuple[str, ...]:
     return tuple([clean_text(text).strip() for text in example])

@@ -14,6 +14,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.data.cleaning import located
 from spebert_tf.data.columns.finding import Columns
 from spebert_tf.data.lists import EXAMPLES_AT_ONCE
 from spebert_tf.data.questions.number import Number
@@ -60,20 +61,20 @@ def in_cells(
 def _located(
     phrase: Phrase, row: Row, columns: Columns, names: Sequence[str]
 ) -> Iterator[dict[str, Any]]:
-    """The model read the cells stripped, and joined by spaces. A phrase may run over two."""
+    """The model read the cells cleaned, and joined by spaces. A phrase may run over two."""
     has_several = sum(map(len, columns.texts)) > 1
     first = 0  # Of a cell, in the joined text.
     for position in columns.texts[phrase.text_index or 0]:
         cell = cell_text(row.values[position])
-        length, indent = len(cell.strip()), len(cell) - len(cell.lstrip())
-        start, end = max(phrase.start - first, 0), min(phrase.end - first, length)
+        read, indent = columns.read(cell), len(cell) - len(cell.lstrip())
+        start, end = max(phrase.start - first, 0), min(phrase.end - first, len(read))
         if start < end:
-            start, end = start + indent, end + indent
+            start, end = (indent + at for at in located(cell.strip(), read, start, end))
             entry = Phrase(
                 cell[start:end], start, end, phrase.weight, phrase.label, phrase.text_index
             )
             yield entry.to_json() | ({"column": names[position]} if has_several else {})
-        first += length + 1 if length else 0
+        first += len(read) + 1 if read else 0
 
 
 def spell_evidence(entries: Entries) -> str:

@@ -201,6 +201,8 @@ def resumed_plan(settings: _S, planner: Callable[[_S], _P]) -> _P:
         if saved is None or saved.command != plan.config.command:
             continue
         kept = identity.earlier_defaults(saved, settings.asked())
+        if "raw_text" not in saved.settings and saved.data != plan.config.data:
+            kept["raw_text"] = True  # Before there was such a flag, no text was cleaned.
         changed = {k: v for k, v in kept.items() if plan.config.settings[k] != v}
         asked = {*saved.given, *settings.asked()}.intersection(settings.decisive())
         if not changed or any(saved.settings.get(k) != plan.config.settings[k] for k in asked):

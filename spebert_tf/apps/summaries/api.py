@@ -45,7 +45,7 @@ def summarize(
     for name in flags.keys() - set(known):
         raise SpebertError(f"summarize has no argument {name}.{suggestion(name, known)}")
     if not isinstance(model, Predictor):
-        with loading.load(model) as loaded:
+        with loading.load(model, raw_text=flags.get("raw_text", False)) as loaded:
             return summarize(loaded, data, labelled=labelled, **flags)
     if isinstance(flags.get("by"), list | tuple):
         flags["by"] = ",".join(map(str, flags["by"]))

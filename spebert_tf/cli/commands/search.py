@@ -58,10 +58,14 @@ def run(flags: SearchFlags, queries: list[str]) -> None:
     from spebert_tf.inference import loading, search
 
     with contextlib.ExitStack() as stack:
-        predictor = stack.enter_context(loading.load(flags.model_dir, parser=flags.parser))
+        predictor = stack.enter_context(
+            loading.load(flags.model_dir, parser=flags.parser, raw_text=flags.raw_text)
+        )
         reranker = None
         if flags.rerank_model:
-            second = stack.enter_context(loading.load(flags.rerank_model, parser=flags.parser))
+            second = stack.enter_context(
+                loading.load(flags.rerank_model, parser=flags.parser, raw_text=flags.raw_text)
+            )
             reranker = search.Reranker(second, flags.positive_label)
         names = predictor.spec.heads[0].text_columns
         if query_file:

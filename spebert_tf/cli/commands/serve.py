@@ -17,6 +17,7 @@ class ServeFlags(Limits, Defaults, ParserFlag):
     host: str = option("127.0.0.1", "The address to listen on. Any other needs an API key.")
     port: int = option(8080, "0 takes any free port.", low=0, high=65535)
     api_key: str | None = option(None, "Clients' bearer token. Default: $SPEBERT_API_KEY.")
+    raw_text: bool = option(False, "Read HTML tags and quoted mail as text too.")
     served_model_name: str | None = option(
         None, "How OpenAI's routes and /info call the model. Default: its folder's name."
     )
@@ -28,7 +29,7 @@ def run(flags: ServeFlags) -> None:
 
     with (
         Site(flags.host, flags.port, flags.api_key) as site,
-        loading.load(flags.model_dir, parser=flags.parser) as predictor,
+        loading.load(flags.model_dir, parser=flags.parser, raw_text=flags.raw_text) as predictor,
     ):
         app = make_app(
             predictor,

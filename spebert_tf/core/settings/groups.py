@@ -70,6 +70,11 @@ class TableSettings(Options):
     hidden_rows: bool = option(
         False, "Read the rows that a sheet hides or filters out too.", affects_result=False
     )
+    raw_text: bool = option(
+        False,
+        "Read HTML tags and quoted mail as text too. A model that was trained so always does.",
+        affects_result=False,
+    )
     missing_values: str | None = place(
         "Cells that mean no answer, such as -99,n/a. blank: a row without labels is unlabelled."
     )

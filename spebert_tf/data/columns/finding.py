@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError, excerpt, some, suggestion
 from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.columns.guessing import Guesser, samples, train_command, unclear
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
@@ -69,6 +70,7 @@ class Columns:
     from_tool: bool = False  # A labelling tool wrote the answers, as lists even of one label.
     reads_hidden: bool = False
     machine: int | None = None  # Holds another model's answers.
+    raw_text: bool = True
 
     def passes_over(self, row: Row) -> bool:
         return bool(row.aside) and not (self.reads_hidden and row.aside == HIDDEN)
@@ -79,9 +81,14 @@ class Columns:
             return ("",) * len(self.texts)
         texts = []
         for joined in self.texts:
-            cells = [cell_text(row.values[position]).strip() for position in joined]
-            texts.append(clean_text(" ".join([c for c in cells if c and not self._is_missing(c)])))
+            cells = [self.read(cell_text(row.values[position])) for position in joined]
+            texts.append(clean_text(" ".join(filter(None, cells))))
         return tuple(texts)
+
+    def read(self, cell: str) -> str:
+        """What a model gets of a text's cell."""
+        cell = cell.strip()
+        return "" if self._is_missing(cell) else cell if self.raw_text else cleaned(cell)
 
     def target_cells(self, row: Row) -> tuple[str, ...]:
         cells = (cell_text(row.values[position]).strip() for position in self.targets)
@@ -190,6 +197,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         texts, target, schema.separator, missing, unused, giver, drawn,
         verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
         machine=machine,
+        raw_text=settings.raw_text or schema.partly_labelled or bool(layout and layout.raw_text),
     )  # fmt: skip
 
 

@@ -24,6 +24,7 @@ class FileLayout:
     decimal_mark: str | None = None
     class_names: Sequence[str] = ()  # Of the class ids, where the file gave both.
     missing_values: Sequence[str] = ()  # The cells that meant no answer.
+    raw_text: bool = False  # HTML and quoted mail were read as they stood.
 
     @classmethod
     def of_classes(cls, names: Sequence[str]) -> "FileLayout":

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from spebert_tf.core.progress import chunks
+from spebert_tf.data.cleaning import located
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.text import spans
@@ -67,6 +68,7 @@ class Phrase:
 class Inquiry(NamedTuple):
     texts: Texts
     labels: Mapping[str, int] | None  # Those to explain, with their columns. None for a number.
+    given: tuple[Texts, Texts] | None = None  # The texts before and after they were cleaned.
 
     @classmethod
     def of(cls, head: HeadSpec, texts: Texts, labels: Iterable[str | None]) -> "Inquiry":
@@ -91,8 +93,19 @@ def find_evidence(model: Model, inquiries: Iterable[Inquiry]) -> list[tuple[Phra
             outputs = model([example for _, example in wanted]) if wanted else np.empty(0)
             for (search, example), output in zip(wanted, outputs.astype(float), strict=True):
                 search.outputs[example] = output
-        found += [search.evidence() for search in searches]
+        found += [
+            tuple(_as_given(phrase, inquiry) for phrase in search.evidence())
+            for search, inquiry in zip(searches, some, strict=True)
+        ]
     return found
+
+
+def _as_given(phrase: Phrase, inquiry: Inquiry) -> Phrase:
+    if not inquiry.given:
+        return phrase
+    given, read = (texts[phrase.text_index or 0] for texts in inquiry.given)
+    start, end = located(given, read, phrase.start, phrase.end)
+    return dataclasses.replace(phrase, text=given[start:end], start=start, end=end)
 
 
 class _Search:
@@ -102,7 +115,7 @@ class _Search:
     """
 
     def __init__(self, inquiry: Inquiry) -> None:
-        self._texts, self._labels = inquiry
+        self._texts, self._labels = inquiry.texts, inquiry.labels
         self._claims = 2 if self._labels is None else len(self._labels)
         by_text = [spans.passages(text, index) for index, text in enumerate(self._texts)]
         self.passages = [passage for own in by_text for passage in own if self._claims]

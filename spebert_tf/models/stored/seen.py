@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from spebert_tf.core import files
+from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.examples import Split, text_key
 from spebert_tf.models.hub.sentence_modules import EXPORT_FILE
 from spebert_tf.models.hub.stored import MODEL_FILE, damaged
@@ -27,7 +28,8 @@ _NONE = np.empty(0, np.uint32)
 
 
 def marks_of(examples: Iterable[Sequence[str]]) -> np.ndarray:
-    return np.array([int(text_key(*texts)[:8], 16) for texts in examples], np.uint32)
+    keys = (text_key(*(cleaned(text, quietly=True) for text in own)) for own in examples)
+    return np.array([int(key[:8], 16) for key in keys], np.uint32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

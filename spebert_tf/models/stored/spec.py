@@ -62,6 +62,10 @@ class HeadSpec:
         return self.is_pair
 
     @property
+    def reads_raw_text(self) -> bool:
+        return bool((self.file_layout or {}).get("raw_text"))
+
+    @property
     def arities(self) -> tuple[int, ...]:
         """How many texts an example may have."""
         return (1, 2) if self.text_or_pair else (1 + self.is_pair,)

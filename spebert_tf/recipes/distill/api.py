@@ -65,7 +65,7 @@ def distill(
         return distill_from(
             teacher,
             checked_head(teacher, head),
-            texts,
+            None if texts is None else (teacher.cleaned((text,))[0] for text in texts),
             notes.Origin(source, os.fspath(eval_file) if eval_file else None),
             folder,
             max_texts=max_texts,
