@@ -50,7 +50,7 @@ class Site(contextlib.AbstractContextManager["Site"]):
                     f"--host={host} lets other computers in, so it needs a key. Set "
                     "SPEBERT_API_KEY, or pass --api_key."
                 )
-            self._socket = socket.create_server(address, family=family)  # type: ignore[arg-type]
+            self._socket = socket.create_server(address, family=family)
         except (OSError, UnicodeError) as error:
             raise SpebertError(
                 f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."

@@ -141,7 +141,7 @@ def quality(
             )
             settings = spebert_tf.LabelSettings(labels=names, bert_model=encoder, port=0, seed=seed)
             with _client() as http, serving(file, settings) as (address, session):
-                url, covered = urllib.parse.urljoin(address, "/api"), []
+                url, covered = urllib.parse.urljoin(str(address), "/api"), []
                 for given in range(1, labels + 1):
                     row = http.get(f"{url}/next").json()["row"]
                     body = {"row": row, "labels": [pool.labels[row - 1]]}

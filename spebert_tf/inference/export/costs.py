@@ -80,7 +80,9 @@ def rows_of_split(run: Path | None, head: HeadSpec, split: str) -> CostRows | No
 def read_rows(
     source: str | Table, settings: dict[str, Any], head: HeadSpec, *, drawn: bool = True
 ) -> Sequence[Example]:
-    how = TableSettings(**{o.name: settings.get(o.name) for o in TableSettings.options()})
+    how = TableSettings(
+        **{o.name: settings.get(o.name, o.default) for o in TableSettings.options()}
+    )
     columns = {name: settings.get(name) for name in ("label_column", "label_separator")}
     return read_examples(source, how, head, drawn=drawn, **columns)
 

@@ -143,7 +143,7 @@ class Tutor:
         So do signs, pieces of characters and the unknown token. Alone they have an embedding as
         long as a word's, but in a text the teacher all but ignores them.
         """
-        known = self.token_vectors.any(axis=1, keepdims=True)
+        known = np.array(self.token_vectors.any(axis=1, keepdims=True))
         ids = np.flatnonzero(known)
         spellings = self.vocabulary.tokenizer.decode_batch(ids[:, None].tolist())
         known[ids, 0] = [any(map(str.isalnum, own)) for own in spellings]
