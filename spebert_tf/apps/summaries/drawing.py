@@ -21,7 +21,7 @@ from spebert_tf.data.columns.names import DRAWN
 from spebert_tf.data.questions.base import Value
 from spebert_tf.data.questions.separators import spell_set
 from spebert_tf.data.questions.spelling import is_blank
-from spebert_tf.data.tables.hints import name_key
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.data.tables.rows import Row
 from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import row_writer

@@ -21,8 +21,7 @@ from spebert_tf.data.examples import Split, text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.base import Value
 from spebert_tf.data.questions.spelling import label_key
-from spebert_tf.data.tables.cells import parse_number
-from spebert_tf.data.tables.hints import name_key
+from spebert_tf.data.tables.cells import name_key, parse_number
 from spebert_tf.data.tables.rows import Row, cell_text
 from spebert_tf.data.tables.table import Table
 from spebert_tf.models.stored.seen import Seen
