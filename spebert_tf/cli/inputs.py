@@ -129,7 +129,7 @@ def with_columns(
         return given, columns
     names = ("text", "text_pair") if pair else ("text",)
     if len(given) % len(names):
-        raise SpebertError("This model takes pairs: give two texts for each.")
+        raise SpebertError(f"This model takes pairs: give two texts for each. {ONE_TEXT_ADVICE}")
     rows = [given[start : start + len(names)] for start in range(0, len(given), len(names))]
     return memory_table("the arguments", names, rows), Columns(
         tuple((i,) for i in range(len(names)))

@@ -116,6 +116,8 @@ def claim(
                 f"{path} is no run's folder, but holds files that a run would replace "
                 f"({some(foreign, 3)}). Choose another --output_dir."
             )
+        if saved:
+            _check_inputs(path, settings)
         if saved and has_begun(path, saved) and not (settings.overwrite and settings.do_train):
             _check_same(path, saved, config, settings)
             if saved.versions.get("source") != current_versions()["source"]:
@@ -153,6 +155,17 @@ def _locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _check_inputs(path: Path, settings: RunSettings) -> None:
+    """A user may have corrected the labels in one of the run's own tables."""
+    ours = {own.resolve() for name in _OURS for own in path.glob(name)}
+    for given in settings.input_paths():
+        if given.resolve() in ours:
+            raise SpebertError(
+                f"This run would replace its input {given}. Move that file, or choose another "
+                "--output_dir."
+            )
 
 
 def _check_same(path: Path, saved: Config, config: Config, settings: RunSettings) -> None:

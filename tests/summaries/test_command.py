@@ -178,7 +178,8 @@ def test_a_repeated_text_is_found_in_its_own_group(model):
         (["--by=servce"], "--by=servce is not a column. Did you mean service?"),
         (["--labelled_file=other.csv"], "other.csv is not a sample of in.csv: 2 of its 3 texts"),
         (["--labelled_file=in.csv", "--label_column=service"], "has none of the model's labels"),
-        (["--output_file=in.csv"], "--output_file=in.csv is already in use"),
+        (["--output_file=in.csv"], "--output_file=in.csv would replace the input"),
+        (["--output_file=o.csv", "--sample_file=o.csv"], "o.csv is already in use"),
         (["--sample_file=s.doc"], "--sample_file=s.doc must end in"),
         (["--margin=3"], "0.03 is 3 points"),
         (["--head=match"], "no labels or numbers to summarize"),
@@ -209,3 +210,9 @@ def test_a_released_onnx_export_is_summarized_with_the_small_installs_packages(t
         command = [sys.executable, "-c", code, *flags, "--json"]
         found = json.loads(subprocess.check_output(command, stdin=piped))
     assert [group["rows"] for group in found["groups"].values()] == [40, 40, 40]
+
+
+def test_a_repeated_header_and_totals_are_in_no_count_and_no_group(summarize, tmp_path):
+    clean, header = summarize("--by=service,date:month"), ("date", "service", "text")
+    toys.write_csv(tmp_path / "in.csv", [header, *ROWS, header, ("", "Total", "")])
+    assert summarize("--by=service,date:month") == clean

@@ -17,7 +17,7 @@ from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.lists import table_of
-from spebert_tf.data.opening import open_table
+from spebert_tf.data.opening import check_apart, open_table
 from spebert_tf.data.tables.table import Table, memory_table
 from spebert_tf.data.tables.writing import check_output_name
 from spebert_tf.inference import loading
@@ -80,7 +80,7 @@ def summarize_table(
     head = model.spec.head(settings.head)
     _check(head, source if isinstance(source, str) else "", settings)
     table, columns = _open(source, head, settings)
-    grouping = Grouping(table, settings.by or "", settings.date_order, settings.date_format)
+    grouping = Grouping(table.data(), settings.by or "", settings.date_order, settings.date_format)
     answers = None
     if given := labelled or settings.labelled_file:
         answers = sample.read_sample(given, head, settings, like=table, columns=columns)
@@ -141,11 +141,12 @@ def _check(head: HeadSpec, input_file: str, settings: SummarySettings) -> None:
         raise SpebertError("This model matches texts, so it has no labels or numbers to summarize.")
     if head.labels and (settings.margin or 0) >= 0.5:
         raise SpebertError(f"--margin={settings.margin:g} is a share: 0.03 is 3 points either way.")
-    taken = {Path(name).resolve() for name in (input_file, settings.labelled_file) if name}
+    taken = set()
     for flag in ("output_file", "sample_file", "report_file"):
         if name := getattr(settings, flag):
             if flag != "report_file":
                 check_output_name(name, flag)
+            check_apart(name, input_file, settings.labelled_file, flag=flag)
             if Path(name).resolve() in taken:
                 raise SpebertError(f"--{flag}={name} is already in use here. Choose another name.")
             taken.add(Path(name).resolve())

@@ -93,7 +93,8 @@ class Tally:
         self._read = 0
 
     def add(self, groups: np.ndarray, inferred: Outputs, texts: Sequence[tuple[str, ...]]) -> None:
-        self.blank += np.bincount(groups[inferred.blank], minlength=MOST_GROUPS)
+        """A row that is no data keeps its number, and has the group -1 and a blank text."""
+        self.blank += np.bincount(groups[inferred.blank & (groups >= 0)], minlength=MOST_GROUPS)
         kept = np.flatnonzero(~inferred.blank)
         numbers, self._read = self._read + 1 + kept, self._read + len(groups)
         if not len(kept):
@@ -154,6 +155,8 @@ def scan(model: Scorable, table: Table, columns: Columns, grouping: Grouping, ta
     with progress_bar("Summarizing", None, "rows") as bar:
         for chunk in chunks(rows, EXAMPLES_AT_ONCE, operator.itemgetter(1)):
             own, texts = zip(*chunk, strict=True)
-            groups = np.array(grouping.of(own))
+            groups = np.full(len(own), -1)
+            if data := [index for index, row in enumerate(own) if not row.aside]:
+                groups[data] = grouping.of([own[index] for index in data])
             tally.add(groups, Outputs.joined(model.infer(texts, head=tally.head.name)), texts)
             bar.update(len(chunk))

@@ -4,14 +4,13 @@ import contextlib
 import logging
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from spebert_tf.cli.inputs import ParserFlag
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.core.settings.options import option
 from spebert_tf.data.columns.finding import Schema, TextColumns, find_columns
-from spebert_tf.data.opening import open_table
+from spebert_tf.data.opening import check_apart, open_table
 from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.tables.writing import check_output_name, row_writer
 
@@ -52,9 +51,7 @@ def run(flags: SearchFlags, queries: list[str]) -> None:
     if flags.corpus_file == query_file == "-":
         raise SpebertError("The corpus and the queries cannot both come from standard input.")
     check_output_name(flags.output_file)
-    for flag, file in (("corpus_file", flags.corpus_file), ("query_file", query_file)):
-        if file and flags.output_file and Path(flags.output_file).resolve() == Path(file).resolve():
-            raise SpebertError(f"--output_file would replace --{flag}. Choose another name.")
+    check_apart(flags.output_file, flags.corpus_file, query_file)
     from spebert_tf.inference import loading, search
 
     with contextlib.ExitStack() as stack:
