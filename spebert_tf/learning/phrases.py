@@ -9,6 +9,10 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana, Han: a toke
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"  # With vowel marks.
 _KATAKANA = "[\u30a1-\u30fa\u30fc]{2,}"  # A run of it is a word.
 _PARTICLES = "のをにはがでともへや"  # Japanese ones, which neither start nor end a phrase.
+_KANA = re.compile("[\u3041-\u30fc]")
+# No phrase ends inside one: a compound, a lone kanji with its ending, or hiragana up to a particle.
+_HAN, _ENDING = "[\u3400-\u9fff]", f"(?:(?![{_PARTICLES}])[\u3041-\u3096])"
+_JAPANESE_WORD = re.compile(f"{_HAN}{{2,9}}|{_HAN}?{_ENDING}{{1,8}}")
 _CHARACTER = re.compile(f"[{_UNSPACED}]")
 _TOKEN = re.compile(rf"{_KATAKANA}|[{_UNSPACED}]|{_LETTER}+(?:['-]{_LETTER}+)*")
 _CLAUSE_END = re.compile("[.,;:!?()\n\u3001\u3002\uff01\uff0c\uff1f]")
@@ -76,12 +80,14 @@ def _phrases(text: str) -> Iterator[str]:
     plain = text[:_MOST_CHARACTERS].lower().replace("\u2019", "'")
     for clause in _CLAUSE_END.split(plain):
         spans = [(*token.span(), _length(token[0])) for token in _TOKEN.finditer(clause)]
+        words = _JAPANESE_WORD.finditer(clause) if _KANA.search(clause) else ()
+        inside = {at for word in words for at in range(word.start() + 1, word.end())}
         for first, (start, _, _) in enumerate(spans):
             room = _LONGEST
             for _, end, length in spans[first : first + _LONGEST]:
                 if (room := room - length) < 0:
                     break
-                if end - start > 1 and not clause[start:end].isdigit():
+                if end - start > 1 and not (clause[start:end].isdigit() or {start, end} & inside):
                     yield " ".join(clause[start:end].split())
 
 

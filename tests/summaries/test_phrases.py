@@ -25,3 +25,16 @@ def test_japanese_words_come_whole_and_without_particles():
     passwords = ["パスワードを忘れた", "パスワードを変更したい", "新しいパスワードが届かない"]
     parcels = ["配送状況を教えて", "配送状況を確認したい", "昨日の配送状況は"]
     assert telling_phrases([passwords, parcels]) == [["パスワード"], ["配送状況"]]
+
+
+def test_no_japanese_phrase_starts_or_ends_inside_a_word():
+    own = ["パスワード再設定のメールが届きません", "商品が壊れていました"] * 9
+    (found,) = telling_phrases([own], ["配達が遅いです", "請求書をください"] * 30)
+    assert len(found) > 2
+    for piece, word in (
+        ("品", "商品"),
+        ("届", "届きません"),
+        ("きま", "届きません"),
+        ("定", "再設定"),
+    ):
+        assert all(word in phrase for phrase in found if piece in phrase)

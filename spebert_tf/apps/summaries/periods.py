@@ -34,6 +34,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _THREE = re.compile(r"(?<![\d./-])(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})(?!\.?\d)")
+_SPACED = re.compile(r"(?<!\d)(\d{1,4})[ _](\d\d?)[ _](\d{2,4})$")
 _PACKED = re.compile(r"\d{6}|\d{8}")
 _ISO_WEEK = re.compile(r"\d{4}-?W\d\d(-?\d)?")
 _HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d\D+\d\d")
@@ -52,7 +53,7 @@ def _day_text(cell: str) -> str:
     if counted := _COUNTED.fullmatch(text):
         days = int(counted[1]) - _DAYS_TO_1970 if counted[1] else int(counted[2]) // 86_400
         return str(datetime.date(1970, 1, 1) + datetime.timedelta(days))
-    return _CLOCK.sub(" ", text).strip(" ,")
+    return _SPACED.sub(r"\1/\2/\3", _CLOCK.sub(" ", text).strip(" ,"))
 
 
 def _in_numbers(text: str, order: str) -> datetime.date | None:
