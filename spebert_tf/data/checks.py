@@ -2,7 +2,6 @@
 
 import collections
 import logging
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -13,10 +12,10 @@ from spebert_tf.data import examples
 from spebert_tf.data.examples import Example, Split
 from spebert_tf.data.questions import separators
 from spebert_tf.data.questions.base import Value
+from spebert_tf.data.questions.spelling import MISSING_CODE
 from spebert_tf.data.tables.cells import parse_number
 
 _log = logging.getLogger(__name__)
-_MISSING_CODE = re.compile(r"-?9+[5-9]?(\.9+)?|-?(7{2,}|8{2,})|-[178]")  # As surveys use them.
 
 
 def check_training_rows(split: Split) -> None:
@@ -39,7 +38,7 @@ def _warn(split: Split, rows: Sequence[Example], finding: str, remedy: str) -> N
 def refuse_codes(split: Split, known: tuple[float, float] | None = None) -> None:
     """Stops at a code for "no answer" among scores, unless the `known` range has room for it."""
     strays, low, high = _strays(split, least_share=0)
-    codes = {c: v for c, v in strays.items() if _MISSING_CODE.fullmatch(f"{v:.15g}")}
+    codes = {c: v for c, v in strays.items() if MISSING_CODE.fullmatch(f"{v:.15g}")}
     if codes := {c: v for c, v in codes.items() if not (known and known[0] <= v <= known[1])}:
         rows, finding, listing = _worded(split, codes, low, high)
         ends = f"{min(low, *codes.values()):.15g},{max(high, *codes.values()):.15g}"
@@ -64,7 +63,7 @@ def _strays(split: Split, *, least_share: float) -> tuple[dict[Value, float], fl
     if None in numbers.values():
         return {}, 0, 0
     value_of = {cell: float(number or 0) for cell, number in numbers.items()}
-    codes = {cell for cell, value in value_of.items() if _MISSING_CODE.fullmatch(f"{value:.15g}")}
+    codes = {cell for cell, value in value_of.items() if MISSING_CODE.fullmatch(f"{value:.15g}")}
     rest = [cell for cell in value_of if cell not in codes]
     if len(rest) < 3:
         return {}, 0, 0

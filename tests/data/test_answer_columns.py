@@ -177,13 +177,22 @@ def test_blanks_among_label_sets_are_skipped_if_they_are_unlabelled(read, caplog
     assert read("app,billing,shipping", [*marks, *[[""] * 3] * 60])[1] == sets
 
 
-@pytest.mark.parametrize("code", [-99, 999, -1, 99.9, 99999999])
+@pytest.mark.parametrize("code", [-99, 999, -100, -1, 99.9, 99999999])
 def test_a_code_for_no_answer_among_scores_stops_and_names_the_flag(code, read):
     cells = [*SCORES[:5], code, code, *SCORES[5:]]
     with pytest.raises(SpebertError, match=rf"2 rows have {code}, .*7, 8.*_values={code}\."):
         read("score", cells)
     assert read("score", cells, missing_values=str(code)) == ("regression", SCORES)
-    assert read("score", cells, score_range="-99,1e9")[1] == cells
+    assert read("score", cells, score_range="-100,1e9")[1] == cells
+
+
+def test_such_a_code_is_no_class_among_ratings(read):
+    stars = list("12345") * 20
+    with pytest.raises(SpebertError, match="--missing_values=-99"):
+        read("rating", [*stars, "-99", "-99"])
+    assert read("rating", [*stars, "-99"], missing_values="-99") == ("single_label", stars)
+    assert read("rating", [*stars, "99"], problem_type="single_label")[1] == [*stars, "99"]
+    assert read("topic", [*stars, "99"]) == ("single_label", [*stars, "99"])
 
 
 def test_such_a_code_stops_scoring_too(tmp_path):
@@ -203,6 +212,7 @@ def test_an_outlier_is_named(read, caplog):
     [
         ("label", ["1.1", "1.9", "1.10"], "single_label"),
         ("label", ["1.1", "1.2", "2.1", "2.2", "3.1"], "single_label"),
+        ("label", ["1.2", "1.5", "1.20"], "single_label"),
         ("category", ["1.3", "2.7", "4.2"], "single_label"),
         ("label", ["1", "1.5", "2", "2.5"], "regression"),
         ("label", ["1.10", "1.25", "2.50"], "regression"),
@@ -221,10 +231,10 @@ def test_words_may_be_joined_in_any_way_in_a_label(read):
     assert read("label", cells)[1] == ["LEAD_GEN"] * 4 + others
 
 
-def test_such_a_code_is_also_named_among_stars_and_by_the_papers_commands(read, tmp_path, caplog):
+def test_such_a_code_is_also_named_among_labels_and_by_the_papers_commands(read, tmp_path, caplog):
     assert read("stars", [*range(1, 6), 99] * 9, missing_values="99.0")[1] == [*"12345"] * 9
     assert "--missing_values" not in caplog.text
-    read("stars", [*range(1, 6), 99] * 9)
+    read("label", [*range(1, 6), 99] * 9)
     assert "--missing_values=99" in caplog.text
     settings = DataSettings(train_file=tmp_path / "t.csv", text_pair_column="none")
     with pytest.raises(SpebertError, match="--missing_values=99"):

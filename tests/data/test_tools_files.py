@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 import tracemalloc
+import zipfile
 
 import openpyxl
 import pyarrow
@@ -132,6 +133,30 @@ def test_doccanos_empty_lists_are_unlabelled(unread, tmp_path):
     assert trained(json_lines(tmp_path, rows))[1:] == [(text, (own,)) for text, own in ROWS[1:]]
 
 
+@pytest.mark.parametrize(("name", "more"), [("cats", {"Comments": []}), ("label", {})])
+def test_doccanos_other_json_forms_are_known_too(name, more, tmp_path):
+    rows = [(text, [label]) for text, label in ROWS] + [(f"Unread {i}", []) for i in range(20)]
+    rows = [{"id": i, "text": text, name: own, **more} for i, (text, own) in enumerate(rows)]
+    assert trained(json_lines(tmp_path, rows)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("both", "others"),
+    [
+        ("negative#positive", ("id", "Comments")),
+        ('{"choices": ["negative", "positive"]}', ("annotation_id", "lead_time")),
+    ],
+    ids=["doccano", "Label Studio"],
+)
+def test_a_blank_in_a_tools_csv_is_unlabelled_among_several_labels(both, others, tmp_path):
+    rows = [*ROWS, *((f"Both of them {i}", both) for i in range(15))]
+    rows += [(f"Nobody has read {i}", "") for i in range(140)]
+    rows = [(*row, i, "") for i, row in enumerate(rows)]
+    read = trained(saved(tmp_path, "t.csv", delimited(rows, ("text", "label", *others))))
+    expected = [(label,) for _, label in ROWS] + [("negative", "positive")] * 15
+    assert [labels for _, labels in read] == expected
+
+
 def test_a_file_of_mostly_empty_lists_asks_what_they_mean(tmp_path):
     rows = [(text, [label]) for text, label in ROWS] + [(f"Unread {i}", []) for i in range(140)]
     path = json_lines(tmp_path, ({"text": text, "label": own} for text, own in rows))
@@ -214,6 +239,26 @@ def test_a_small_parquet_file_of_one_repeated_text_is_refused(form, tmp_path, mo
     assert cells(tmp_path / "few.parquet") == [[value]] * 50
     with pytest.raises(SpebertError, match=r"many\.parquet unpacks to more than 1 MiB"):
         cells(tmp_path / "many.parquet")
+
+
+@pytest.mark.parametrize("form", ["one text", "short texts", "nulls", "items", "xlsx", "json.gz"])
+def test_other_small_files_that_unpack_hugely_are_refused_unread(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LEAST_ALLOWANCE", 2**19)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 2**22)
+    path = tmp_path / ("t." + form)
+    if form == "xlsx":
+        sheet_of(ROWS)[0].save(path)
+        with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("xl/large.xml", "a" * 2**21)
+    elif form == "json.gz":
+        path.write_bytes(gzip.compress(b"[" + b"{}," * 50_000 + b"{}]"))
+    else:
+        texts = {"one text": ["a" * 2**21], "short texts": ["a" * 900] * 9000}
+        texts |= {"nulls": [None] * 2**18, "items": [[True] * 2**18]}
+        how = {"compression": "zstd", "use_dictionary": form != "one text"}
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts[form]}), path, **how)
+    with pytest.raises(SpebertError, match=r"unpacks to more than .* for a file of"):
+        open_table(str(path), TableSettings())
 
 
 @pytest.mark.parametrize("name", ["t.jsonl.gz", "t.json.gz"])

@@ -14,6 +14,7 @@ from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
 from spebert_tf.data.columns.profiles import Profile, Role, profiles
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.separators import key_of
+from spebert_tf.data.questions.spelling import list_items
 from spebert_tf.data.tables.cells import clean_text, name_key
 from spebert_tf.data.tables.rows import HIDDEN, Row, cell_text
 from spebert_tf.data.tables.table import Table
@@ -166,7 +167,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     machine = _machine_column(table, schema, texts=(*text, *pair), target=target)
     target = () if target == (machine,) else target
     giver, drawn = (next(iter(_by_name(table, [name])), None) for name in (GIVER, DRAWN))
-    export = _export_of(table, columns) if giver is None else _Export()
+    export = _export_of(table, columns, schema.kind) if giver is None else _Export()
     if kind and not schema.label_column and len(export.answers) > 1 and not target:
         asked = [columns[position] for position in export.answers]
         raise unclear(table, "cannot tell what to predict. Pass --label_column", samples(asked))
@@ -192,7 +193,8 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     unused = guesser.unused() if schema.automatic else ()
     texts = (text, pair) if pair else (text,)
     from_tool = bool({*target} & {*export.answers})
-    missing = tuple(dict.fromkeys(missing + export.unlabelled)) if from_tool else missing
+    if from_tool or not export.answers:
+        missing = tuple(dict.fromkeys(missing + export.unlabelled))
     return Columns(
         texts, target, schema.separator, missing, unused, giver, drawn,
         verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
@@ -228,7 +230,7 @@ class _Export(NamedTuple):
     verdict: int | None = None
 
 
-def _export_of(table: Table, columns: Sequence[Profile]) -> _Export:
+def _export_of(table: Table, columns: Sequence[Profile], kind: type[Question] | None) -> _Export:
     """Prodigy, Label Studio and doccano are known by their columns."""
     named = {column.name: column for column in columns}
     verdict, answer = named.get("answer"), named.get("accept") or named.get("label")
@@ -236,10 +238,18 @@ def _export_of(table: Table, columns: Sequence[Profile]) -> _Export:
         return _Export((answer.position,), (BLANK,), verdict.position)
     if table.grid.answers:
         return _Export(tuple(map(table.columns.index, table.grid.answers)), (BLANK,))
-    is_doccano = table.grid.columns and ("Comments" in named or {"id", "data"} <= named.keys())
-    if is_doccano and answer and all(cell.startswith("[") for cell in answer.values):
-        return _Export((answer.position,), (BLANK, "[]"))
-    return _Export()
+    is_doccanos_csv = not table.grid.columns and {"id", "label", "Comments"} <= named.keys()
+    if is_doccanos_csv or {"annotation_id", "lead_time"} <= named.keys():  # Label Studio's is flat.
+        return _Export(unlabelled=(BLANK,))
+    if not (table.grid.columns and (answer := answer or named.get("cats"))):
+        return _Export()
+    lists = [list_items(cell) for cell in set(answer.values)]
+    if "Comments" in named or {"id", "data"} <= named.keys():
+        is_doccano = None not in lists
+    else:  # Some releases write neither. Lists that never have two labels then tell.
+        are_single = len(lists) > 1 and all(own and len(own) == 1 for own in lists)
+        is_doccano = "id" in named and kind is Question and are_single
+    return _Export((answer.position,), (BLANK, "[]")) if is_doccano else _Export()
 
 
 def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.number import Number
-from spebert_tf.data.questions.spelling import label_spelling, parse_mark
+from spebert_tf.data.questions.spelling import MISSING_CODE, label_spelling, parse_mark
 from spebert_tf.data.tables.cells import NO_VALUE, are_numbers, name_key
 from spebert_tf.data.tables.json_tables import OTHER_KEYS
 from spebert_tf.data.tables.rows import HIDDEN, cell_text
@@ -159,12 +159,13 @@ def kind_of(column: Profile, file: str, *, is_pair: bool) -> tuple[type[Question
 
 def _is_outline(column: Profile, numbers: set[str]) -> bool:
     """Whether numbers such as 1.1, 1.9 and 1.10 are the headings of a code book."""
-    parts = [own.groups() for text in numbers if (own := re.fullmatch(r"(\d+)\.(\d+)", text))]
+    parts = {own.groups() for text in numbers if (own := re.fullmatch(r"(\d+)\.(\d+)", text))}
     tails = {tail for _, tail in parts}
     if not parts or any(head == "0" for head, _ in parts):
         return False
     # A program that prints quantities pads all of them with zeros, or none.
-    if "10" in tails and 1 in map(len, tails) and not any(tail[0] == "0" for tail in tails):
+    has_tenth = "10" in tails or any((head, tail + "0") in parts for head, tail in parts)
+    if has_tenth and 1 in map(len, tails) and not any(tail[0] == "0" for tail in tails):
         return True
     if names.CLASS_WORDS.intersection(column.name_words):
         return True
@@ -191,6 +192,9 @@ def _are_classes(column: Profile, file: str, is_pair: bool) -> bool:
         return False
     if words & names.LABEL_WORDS - {"target", "y"}:
         return True
+    is_code = (MISSING_CODE.fullmatch(text) and abs(int(text)) > _FEW_NUMBERS for text in whole)
+    if is_quantity and count > 3 and any(is_code):
+        return False  # -99 among ratings is no class, and among numbers it stops the command.
     if count <= _FEW_NUMBERS:
         return not is_pair or count < 5
     if is_quantity or count * 4 > rows:

@@ -9,6 +9,8 @@ import unicodedata
 
 from spebert_tf.data.tables.cells import clean_text, parse_number
 
+# The numbers by which surveys and data sets mean "no answer".
+MISSING_CODE = re.compile(r"-?9+[5-9]?(\.9+)?|-?(7{2,}|8{2,})|-[178]|-10{2,}")
 _MARKS = dict.fromkeys(("true", "yes", "y", "x", "\u2713"), True)
 _MARKS |= dict.fromkeys(("false", "no", "n"), False)
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}

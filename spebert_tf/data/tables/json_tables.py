@@ -47,6 +47,10 @@ def _read_lines(source: Source) -> Grid:
 def _read_document(source: Source, hints: Hints) -> Grid:
     """Reads a list of rows, alone or under one key, or an object of columns."""
     limits.check_expansion(source.name, source.size, source.packed_size)
+    with source.open() as file:
+        blocks = iter(lambda: file.read(1 << 20), b"")
+        items = sum(block.count(mark) for block in blocks for mark in (b"{", b"[", b",", b"\n"))
+    limits.check_expansion(source.name, items * limits.OBJECT_BYTES, source.packed_size)
     document = _parse_json("".join(source.lines(2**62)), source.name, 1)
     if isinstance(document, dict):
         document = _unwrapped(document, hints)

@@ -1,5 +1,6 @@
 """Reads and writes Parquet."""
 
+import collections
 import contextlib
 import glob
 import itertools
@@ -61,10 +62,7 @@ def read_parquet(shards: Sequence[Source]) -> Grid:
     for source in shards:
         with reading_as(source, "Parquet"), source.open() as stream:
             file = pyarrow.parquet.ParquetFile(stream)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            limits.check_unpacked_size(source.name, sum(group.total_byte_size for group in groups))
-            for size in itertools.accumulate(_long_values(stream, file.metadata)):
-                limits.check_expansion(source.name, size, source.packed_size)
+            _check_size(source, stream, file.metadata)
             schemas.append(file.schema_arrow)
         if schemas[-1].names != schemas[0].names:
             raise SpebertError(f"{source.name} has other columns than {shards[0].name}.")
@@ -83,8 +81,26 @@ def read_parquet(shards: Sequence[Source]) -> Grid:
     return Grid(description, rows, names, "row", form, _value_names(schemas[0]))
 
 
-def _long_values(stream: IO[bytes], metadata: Any) -> Iterator[int]:
-    """Their bytes, a batch at a time. Stated sizes count a repeated value or prefix only once."""
+def _check_size(source: Source, stream: IO[bytes], metadata: Any) -> None:
+    """Stated sizes count a repeated value or prefix only once, and a run of nulls hardly at all."""
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+    limits.check_unpacked_size(source.name, sum(group.total_byte_size for group in groups))
+    largest = max((chunk.total_uncompressed_size for chunk in chunks), default=0)
+    counts = collections.Counter[str]()
+    for chunk in chunks:
+        counts[chunk.path_in_schema] += chunk.num_values
+    cells = max(counts.values(), default=0)  # Of the longest column, with the items of its lists.
+    limits.check_expansion(source.name, max(largest, cells * limits.CELL_BYTES), source.packed_size)
+    long = total = 0
+    for lengths in _repeated_lengths(stream, metadata):
+        long, total = long + lengths[lengths > limits.LONG_VALUE].sum(), total + lengths.sum()
+        limits.check_expansion(source.name, long, source.packed_size)
+        limits.check_expansion(source.name, total, source.packed_size, streams=True)
+
+
+def _repeated_lengths(stream: IO[bytes], metadata: Any) -> Iterator[np.ndarray]:
+    """The bytes of each value that may be stored once for many rows, a batch at a time."""
     import pyarrow.compute
     import pyarrow.parquet
 
@@ -102,10 +118,9 @@ def _long_values(stream: IO[bytes], metadata: Any) -> Iterator[int]:
                 values = values.field(0) if is_record else values.values
             if pyarrow.types.is_dictionary(values.type):
                 lengths = pyarrow.compute.binary_length(values.dictionary).take(values.indices)
-                lengths = lengths.drop_null().to_numpy()
-                yield int(lengths[lengths > limits.LONG_VALUE].sum())
-            elif values.nbytes > limits.LONG_VALUE * len(values):
-                yield values.nbytes
+                yield lengths.drop_null().to_numpy()
+            elif len(values):
+                yield np.full(len(values), values.nbytes // len(values))
 
 
 def _value_names(schema: Any) -> dict[int, list[str]]:

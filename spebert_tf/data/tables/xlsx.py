@@ -107,7 +107,9 @@ def read_xlsx(source: Source, settings: TableSettings, usual_sheet: str | None) 
     with reading_as(source, "xlsx"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # openpyxl warns about styles, which we do not read.
         with source.open() as file, zipfile.ZipFile(file) as archive:
-            limits.check_unpacked_size(source.name, sum(i.file_size for i in archive.infolist()))
+            size = sum(entry.file_size for entry in archive.infolist())
+        limits.check_unpacked_size(source.name, size)
+        limits.check_expansion(source.name, size, source.packed_size)
         sheets = openpyxl.load_workbook(source.open(), read_only=True, data_only=True).worksheets
         if settings.sheet is None:
             visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
