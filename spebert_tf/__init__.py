@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spebert_tf.api import train
+    from spebert_tf.apps.ask.api import ask
     from spebert_tf.apps.labelling.api import label
     from spebert_tf.apps.labelling.settings import LabelSettings
     from spebert_tf.apps.summaries.api import summarize
@@ -54,6 +55,7 @@ __all__ = [
     "TextRegressor",
     "TrainSettings",
     "WeightedMeanFusion",
+    "ask",
     "calibrate",
     "distill",
     "export_model",
@@ -76,6 +78,7 @@ _MODULES = {
     "inference.explaining.evidence": ("Phrase",),
     "inference.explaining.neighbours": ("Neighbour",),
     "inference.predictor": ("Predictor",),
+    "apps.ask.api": ("ask",),
     "apps.labelling.api": ("label",),
     "apps.labelling.settings": ("LabelSettings",),
     "models.keras.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),

@@ -18,6 +18,7 @@ from spebert_tf.core.errors import Interrupted, SpebertError, excerpt, printable
 from spebert_tf.core.processes import keep_threads_within_quota
 
 COMMANDS = {
+    "ask": "have an LLM label a file",
     "label": "label a file in a browser, with a model that helps and says when to stop",
     "train": "train the best model that a file of your own allows",
     "classifier": "fine-tune SpeBERT on labelled texts or pairs",

@@ -1,0 +1,1 @@
+"""`spebert ask`: labels from an LLM."""
