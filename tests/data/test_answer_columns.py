@@ -271,3 +271,8 @@ def test_a_total_under_a_column_for_each_label_is_skipped(read):
 
 def test_full_width_letters_spell_the_same_label(read):
     assert read("label", ["ＯＫ", *["ok", "bad"] * 9])[1] == ["ok", *["ok", "bad"] * 9]
+
+
+def test_a_full_stop_makes_no_new_label(read):
+    cells = ["billing", "app", "v1.", "v1"] * 9
+    assert read("label", [*cells, "Billing."])[1] == [*cells, "billing"]

@@ -1,4 +1,4 @@
-"""Every command reads what another wrote as the same rows, and replaces none of its inputs."""
+"""Every command reads what another wrote as the same rows, and replaces nobody's files."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ import spebert_tf
 from spebert_tf.apps.labelling.corpus import open_file
 from spebert_tf.apps.labelling.settings import LabelSettings
 from spebert_tf.cli.main import run
+from spebert_tf.core import files
 from tests import toys
 from tests.data.test_exports import ROWS, TEXTS, trained
 from tests.data.test_tools_files import json_lines
@@ -88,6 +89,25 @@ def test_no_command_replaces_a_shard(command, name, model, tmp_path, monkeypatch
     assert run([*command.format(name, shard).split(), f"--model_dir={model}"]) == 2
     assert "would replace the input" in capsys.readouterr().err
     assert pyarrow.parquet.read_table(shard).to_pydict() == {"text": TEXTS}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export --format=savedmodel --export_dir=out",
+        "calibrate --input_file=t.csv --output_dir=out",
+        "distill --input_file=t.csv --output_dir=out",
+    ],
+)
+def test_a_folder_that_another_command_is_writing_is_refused(
+    command, model, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    toys.write_csv("t.csv", [("text", "label"), *((t, LABELS[len(t) % 3]) for t in TEXTS)])
+    with files.claimed(tmp_path / "out", int) as scratch:
+        scratch.mkdir()
+        assert run([*command.split(), f"--model_dir={model}"]) == 2
+    assert "Another command is writing" in capsys.readouterr().err
 
 
 def test_a_run_does_not_replace_its_own_training_file(toy_encoder, tmp_path, capsys):

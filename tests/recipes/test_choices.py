@@ -39,6 +39,12 @@ def test_the_encoder_goes_by_language_hardware_and_time():
     assert open_encoder("minilm").is_sentence_encoder
 
 
+def test_a_tight_limit_plans_more_than_fits_and_leaves_the_cut_to_the_deadline():
+    tight = chosen(rows=50_000, time_limit=2)
+    uncut = chosen(rows=50_000, num_train_epochs=tight.num_train_epochs)
+    assert tight.expected_seconds < 120 < uncut.expected_seconds
+
+
 def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
     assert [chosen(rows=n).contrastive for n in (32, 250, 251)] == [True, True, False]
     assert [chosen(rows=100, labels=n).contrastive for n in (8, 9)] == [True, False]

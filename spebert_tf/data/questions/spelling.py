@@ -41,9 +41,9 @@ def label_spelling(text: str) -> str:
 
 
 def label_key(label: object) -> str:
-    """What the spellings of one label share, such as `LEAD_GEN`, `lead-gen` and `Lead gen`."""
+    """What the spellings of one label share, such as `LEAD_GEN`, `lead-gen` and `Lead gen.`."""
     text = unicodedata.normalize("NFC", str(label)).translate(_FULL_WIDTH).casefold()
-    return _WORD_GAP.sub(" ", text)
+    return _WORD_GAP.sub(" ", text[:-1] if text[-1:] == "." and text[-2:-1].isalpha() else text)
 
 
 def described_labels(flag: str) -> list[tuple[str, str]]:
