@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from spebert_tf.api import train
     from spebert_tf.apps.ask.api import ask
+    from spebert_tf.apps.comparison.api import compare
     from spebert_tf.apps.labelling.api import label
     from spebert_tf.apps.labelling.settings import LabelSettings
     from spebert_tf.apps.summaries.api import summarize
@@ -57,6 +58,7 @@ __all__ = [
     "WeightedMeanFusion",
     "ask",
     "calibrate",
+    "compare",
     "distill",
     "export_model",
     "label",
@@ -79,6 +81,7 @@ _MODULES = {
     "inference.explaining.neighbours": ("Neighbour",),
     "inference.predictor": ("Predictor",),
     "apps.ask.api": ("ask",),
+    "apps.comparison.api": ("compare",),
     "apps.labelling.api": ("label",),
     "apps.labelling.settings": ("LabelSettings",),
     "models.keras.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),

@@ -29,7 +29,8 @@ def train(
     Args:
         settings: a `TrainSettings`, or a paper's: `ClassifierSettings`, `SimilaritySettings` or
             `MultitaskSettings`.
-        texts: strings or pairs of strings, in place of `task` or `train_file`.
+        texts: strings or pairs of strings, in place of `task` or `train_file`. Or a data frame
+            with the labels too, whose columns are found as a file's are.
         labels: their labels, lists of labels or numbers. Matching pairs have none.
         dev_texts: the dev set. Without one, a share of the training set is held out.
         dev_labels: its labels or scores.
@@ -39,6 +40,10 @@ def train(
     Raises:
         SpebertError: for a fault in the settings, the data or the environment.
     """
+    if not isinstance(settings, RunSettings):
+        raise SpebertError(
+            "Give the settings first, and then the data: train(TrainSettings(), data)."
+        )
     given = {"train": (texts, labels), "dev": (dev_texts, dev_labels)}
     tables = {
         split: table_of(

@@ -36,7 +36,7 @@ COMMANDS = {
     "parts": "show the sentence parts of texts",
     "records": "write TFRecords with part masks",
     "reproduce": "run the grid of one of the papers' tables",
-    "compare": "say whether the differences between runs are real",
+    "compare": "say which of some models is better on a labelled file, and what got worse",
     "download": "fetch parser models, data sets and encoders ahead of time",
 }
 _HELP_FLAGS = {"--help", "-h", "--helpfull", "--helpshort"}
@@ -61,7 +61,7 @@ def main(command: str | None = None) -> None:
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     try:
-        _dispatch(list(arguments))
+        status = _dispatch(list(arguments))
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -82,10 +82,10 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt as error:
         print(f"\n{str(error) or 'Interrupted.'}", file=sys.stderr)
         return 128 + getattr(error, "signal_number", signal.SIGINT)
-    return 0
+    return status
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str]) -> int:
     name, *rest = arguments or ["--help"]
     if name == "--version":
         print(f"spebert_tf {__version__}")
@@ -109,7 +109,7 @@ def _dispatch(arguments: list[str]) -> None:
                 f"usage: spebert {name} [FLAGS] "
                 f"{takes}\n\n{module.__doc__}\n\n{flags.describe(declared)}"
             )
-            return
+            return 0
         settings, positional = flags.parse(declared, rest)
         if positional and not takes:
             raise SpebertError(
@@ -119,7 +119,8 @@ def _dispatch(arguments: list[str]) -> None:
         keep_threads_within_quota()
         named = map(Path, positional if takes == "FILE" else ())
         with files.as_private_as([*settings.input_paths(), *named]):
-            module.run(settings, *([positional] if takes else []))
+            return module.run(settings, *([positional] if takes else [])) or 0
+    return 0
 
 
 def _terminated(number: int, frame: object) -> None:

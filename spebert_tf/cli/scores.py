@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from spebert_tf.apps.comparison import page
 from spebert_tf.apps.reports import sections
 from spebert_tf.data.questions.base import Scores
 from spebert_tf.runs.config import read_config
-from spebert_tf.runs.folder import METRICS, REPORT_FILE, Run
+from spebert_tf.runs.folder import COMPARISON_FILE, METRICS, REPORT_FILE, Run
 from spebert_tf.trust import assessment, promises
 
 if TYPE_CHECKING:
@@ -97,6 +98,26 @@ def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
     for line in (*assessment.cautions(last), *promises.lines(last)):
         print(printable(line))
     print(f"Report: {run.folder / REPORT_FILE}")
+    if comparison := run.metrics.get("comparison"):
+        print()
+        print_comparison(comparison)
+        print(f"Comparison: {run.folder / COMPARISON_FILE}")
+
+
+def print_comparison(result: dict[str, Any]) -> None:
+    """Takes what `compare --json` prints."""
+    print(printable(f"On {result['source']}, {result['examples']:,} rows:"))
+    print_table(page.model_table(result))
+    for model in result["models"][1:]:
+        if labels := len(model["per_class"]):
+            header, *rows = page.label_table(result, model)
+            print("\n" + printable(f"{model['name']}, by label:"))
+            print_table([header, *rows])
+            if len(rows) < labels:
+                print(f"These changed the most of {labels:,} labels; the page and JSON have all.")
+    print()
+    for line in (*result["warnings"], *(page.verdict(result, m) for m in result["models"][1:])):
+        print(printable(line))
 
 
 def print_assessment(assessed: assessment.Assessment) -> None:

@@ -1,4 +1,4 @@
-"""The texts and labels that a program gives as lists."""
+"""The texts and labels that a program gives, as lists or as a data frame."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import chunks
+from spebert_tf.data import frames
 from spebert_tf.data.tables import limits
 from spebert_tf.data.tables.rows import cell_text, plain_value, refuse_table
 from spebert_tf.data.tables.table import Table, memory_table
@@ -58,6 +59,13 @@ def table_of(
 ) -> Table:
     """`prefix` starts the arguments' names in messages."""
     name = f"{prefix}texts"
+    if frames.is_frame(texts):
+        if labels is not None:
+            raise SpebertError(
+                f"{name} is a data frame, which holds its labels too. Leave out {prefix}labels, "
+                "and name their column with label_column if need be."
+            )
+        return frames.table_of_columns(f"the {prefix.replace('_', ' ')}frame", texts)
     if texts is None or isinstance(texts, str) or (labels is None and needs_labels):
         raise SpebertError(f"Give {name} and {prefix}labels together, as two lists.")
     refuse_table(name, texts)

@@ -294,7 +294,9 @@ def _with_targets(
         AnswerColumns(names, filled, layout.label_separator, mark, schema.labels)
     )
     read = functools.cache(_naming(read, layout.class_names))
-    machines = _machine_answers(split.kind, entries, layout, schema.labels, mark)
+    machines = machine_answers(
+        split.kind, [e.machine for e in entries], layout, schema.labels, mark
+    )
     examples = []
     for example, cells, machine in zip(split.examples, rows, machines, strict=True):
         example = example if machine is None else example._replace(machine=machine)
@@ -324,23 +326,23 @@ def _with_targets(
     return split._replace(examples=examples, layout=dataclasses.replace(layout, decimal_mark=mark))
 
 
-def _machine_answers(
+def machine_answers(
     kind: type[Question],
-    entries: Sequence[_Entry],
+    column: Sequence[str],
     layout: FileLayout,
     known: Sequence[str],
     mark: str | None,
 ) -> list[Value | None]:
     """A machine may write anything, so a cell that cannot be read is no answer and no error."""
     missing = NO_VALUE - {"[]"} if kind.several else NO_VALUE
-    filled = [(entry.machine,) for entry in entries if entry.machine not in missing]
+    filled = [(cell,) for cell in column if cell not in missing]
     answers: dict[str, Value | None] = {}
     if filled:
         read = kind.reader(AnswerColumns([MACHINE], filled, layout.label_separator, mark, known))
         for cells in dict.fromkeys(filled):
             with contextlib.suppress(CellError):
                 answers[cells[0]] = _naming(read, layout.class_names)(cells)
-    return [answers.get(entry.machine) for entry in entries]
+    return list(map(answers.get, column))
 
 
 def _naming(read: Reader, class_names: Sequence[str]) -> Reader:

@@ -39,7 +39,7 @@ def calibrate(
     model_dir: str | os.PathLike[str],
     output_dir: str | os.PathLike[str],
     texts: Iterable[str | Sequence[str]],
-    labels: Iterable[object],
+    labels: Iterable[object] | None = None,
     *,
     none_label: str | None = None,
     head: str | None = None,
@@ -51,7 +51,7 @@ def calibrate(
         model_dir: a run, its `model/` or an ONNX export.
         output_dir: the folder to write.
         texts: a random sample of the traffic, which the model was not trained on.
-        labels: their true labels or numbers.
+        labels: their true labels or numbers, unless `texts` is a data frame that has them.
         none_label: the label of the texts that fit none of the model's.
         head: the task, if the model has several.
         overwrite: replace an earlier calibrated copy.

@@ -14,6 +14,7 @@ from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.datasets import read_labelled
 from spebert_tf.data.examples import Example
+from spebert_tf.data.frames import is_frame
 from spebert_tf.data.lists import table_of
 from spebert_tf.data.questions import match
 from spebert_tf.data.questions.base import Scores, is_labelled
@@ -49,9 +50,14 @@ def given_examples(
     labels: Iterable[object] | None,
     *,
     raw_text: bool,
+    label_column: str | None = None,
+    **columns: Any,
 ) -> list[Example]:
-    """The rows of a program's lists."""
+    """The rows of a program's lists, or of its data frame. `columns` name a frame's texts."""
     table = table_of(texts, labels, needs_labels=not head.question.ranked)
+    if is_frame(texts):
+        settings = TableSettings(raw_text=raw_text, **columns)
+        return read_examples(table, settings, head, label_column=label_column)
     layout = FileLayout.of_classes((head.file_layout or {}).get("class_names", ())).to_json()
     return read_examples(
         table, TableSettings(raw_text=raw_text), dataclasses.replace(head, file_layout=layout)

@@ -9,7 +9,9 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.core.arrays import logit, unit
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.cleaning import cleaned
+from spebert_tf.data.frames import is_frame
 from spebert_tf.data.lists import example_chunks, is_lone
 from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.tables.cells import clean_text
@@ -109,8 +111,12 @@ class Predictor:
         none_label: str | None = None,
         min_recall: float | None = None,
         positive_label: str | None = None,
-    ) -> list[Prediction]:
+        text_column: str | None = None,
+        text_pair_column: str | None = None,
+    ) -> list[Prediction] | Any:
         """Predicts each text, or each pair of texts, in order. A lone string counts as one text.
+
+        A data frame gives a frame of the same library, with the columns of `spebert predict`.
 
         If the texts are clearly unlike the held-out ones, none is accepted and all are flagged.
         Calls of few texts are judged together with the recent ones.
@@ -124,8 +130,17 @@ class Predictor:
             none_label: the label for a text that fits none of the model's. Also give `familiarity`.
             min_recall: also give `flagged`, which catches this share of `positive_label`.
             positive_label: by default the one that training named.
+            text_column: of a data frame. By default it is found as in a file.
+            text_pair_column: likewise.
         """
         policy = Policy(min_precision, none_label, min_recall, positive_label)
+        if is_frame(texts):
+            from spebert_tf.inference.tables import predict_frame
+
+            settings = TableSettings(
+                text_column=text_column, text_pair_column=text_pair_column, raw_text=self.raw_text
+            )
+            return predict_frame(self, texts, settings, head=head, explain=explain, policy=policy)
         answers = self.answers(texts, policy, head=head, explain=explain)
         if policy.promises:
             spec, chunks = self.spec.head(head), [chunk.without_vectors() for chunk in answers]
@@ -286,15 +301,27 @@ class Predictor:
         none_label: str | None = None,
         min_recall: float | None = None,
         positive_label: str | None = None,
+        text_column: str | None = None,
+        text_pair_column: str | None = None,
+        label_column: str | None = None,
     ) -> dict[str, Any]:
         """Scores the model on labelled texts, with the keys of a split in `metrics.json`.
 
         A row that has the `none_label` is right when it is rejected. `min_precision` and
-        `min_recall` also score those promises.
+        `min_recall` also score those promises. `texts` may be a data frame that holds the labels
+        too. The last three arguments name its columns, which are else found as in a file.
         """
         spec = self.spec.head(head)
         policy = Policy(min_precision, none_label, min_recall, positive_label)
-        examples = evaluating.given_examples(spec, texts, labels, raw_text=self.raw_text)
+        examples = evaluating.given_examples(
+            spec,
+            texts,
+            labels,
+            raw_text=self.raw_text,
+            label_column=label_column,
+            text_column=text_column,
+            text_pair_column=text_pair_column,
+        )
         return evaluating.assess(self, spec, examples, "the rows", policy).scores
 
     def close(self) -> None:

@@ -14,14 +14,17 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data import frames
 from spebert_tf.data.cleaning import located
-from spebert_tf.data.columns.finding import Columns
+from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.lists import EXAMPLES_AT_ONCE
 from spebert_tf.data.questions.number import Number
 from spebert_tf.data.questions.separators import spell_set
 from spebert_tf.data.tables.rows import Column, Row, cell_text
 from spebert_tf.data.tables.table import Table
-from spebert_tf.data.tables.writing import chunk_writer, distinct_names, matrix_writer
+from spebert_tf.data.tables.writing import InMemory, chunk_writer, distinct_names, matrix_writer
 from spebert_tf.inference.answers import Answers, Policy
 from spebert_tf.inference.explaining.evidence import Phrase
 from spebert_tf.inference.predictor import Predictor
@@ -41,6 +44,7 @@ _COLUMNS: dict[str, Callable[[Answers], Column]] = {
     "familiarity": lambda a: _numbers(a, a.fields["familiarity"]),
 }
 _EXPLAINED_AT_ONCE = 128
+_WITH_LISTS = (".jsonl", ".parquet")
 
 
 def in_cells(
@@ -112,7 +116,7 @@ _LISTS: dict[str, Callable[[Any], str]] = {
 
 
 def write_predictions(
-    path: str | Path | None,
+    path: str | Path | InMemory | None,
     head: HeadSpec,
     own_names: Sequence[str],
     results: Iterable[Chunk],
@@ -131,7 +135,7 @@ def write_predictions(
     own_names = [name or f"column_{position}" for position, name in enumerate(own_names, 1)]
     own_names = distinct_names(own_names, ["row", *ours, *marked_names], "input_")
     names = ["row", *own_names, ours[0], *marked_names, *ours[1:]]
-    has_lists = Path(path or "").suffix.lower() in (".jsonl", ".parquet")
+    has_lists = isinstance(path, InMemory) or Path(path or "").suffix.lower() in _WITH_LISTS
     written = 0
     with chunk_writer(path, names) as write:
         for own, answers in results:
@@ -188,7 +192,7 @@ def predict_table(
     predictor: Predictor,
     table: Table,
     columns: Columns,
-    path: str | None,
+    path: str | InMemory | None,
     *,
     head: str | None,
     explain: bool = False,
@@ -242,9 +246,31 @@ def predict_table(
         _log.info("%s", spec.calibration.standing)
 
 
-def _held_back(results: Iterable[Chunk], path: str | None) -> Iterator[Chunk]:
+def predict_frame(
+    predictor: Predictor,
+    data: Any,
+    settings: TableSettings,
+    *,
+    head: str | None,
+    explain: bool,
+    policy: Policy,
+) -> Any:
+    """A data frame with the columns that a file would get."""
+    spec, table = predictor.spec.head(head), frames.table_of_columns("the frame", data)
+    layout, written = FileLayout.from_json(spec.file_layout), InMemory()
+    schema = Schema(spec.reads_pairs(settings), trained_on=spec.text_columns, layout=layout)
+    columns = find_columns(table, settings, schema)
+    _log.info("Reading the frame; %s", columns.describe(table))
+    predict_table(
+        predictor, table, columns, written,
+        head=head, explain=explain, policy=policy, model_dir="MODEL", kept=(),
+    )  # fmt: skip
+    return frames.with_added(data, written)
+
+
+def _held_back(results: Iterable[Chunk], path: str | InMemory | None) -> Iterator[Chunk]:
     """Yields the first chunk only after the last is made. They wait in a file without a name."""
-    with tempfile.TemporaryFile(dir=Path(path).parent if path else None) as file:
+    with tempfile.TemporaryFile(dir=Path(path).parent if isinstance(path, str) else None) as file:
         for own, answers in results:
             pickle.dump((own, answers.without_vectors()), file)
         end = file.tell()

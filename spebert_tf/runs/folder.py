@@ -19,6 +19,7 @@ from spebert_tf.runs.config import CONFIG_FILE, Config, current_versions, read_c
 _log = logging.getLogger(__name__)
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
+COMPARISON_FILE = "comparison.html"  # With the model that the run went on from.
 SUSPECTS_FILE = "suspect_labels.csv"
 TRAINING_ROWS_FILE = "training_rows.npz"
 RECORDS_FOLDER = "records.partial"  # Those of `train`, which hold its texts, until it ends.
@@ -36,7 +37,7 @@ _CHECKPOINTS = tuple(
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
     "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE, ESTIMATOR_MARK,
-    TRAINING_ROWS_FILE,
+    TRAINING_ROWS_FILE, COMPARISON_FILE,
     "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
     "model/references.npy", "model/seen.npz", RECORDS_FOLDER,
     *_CHECKPOINTS, "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ from spebert_tf.apps.summaries.tally import Tally, scan
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.frames import table_of_columns
 from spebert_tf.data.lists import table_of
 from spebert_tf.data.opening import check_apart, open_table
-from spebert_tf.data.tables.table import Table, memory_table
+from spebert_tf.data.tables.rows import is_table
+from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import check_output_name
 from spebert_tf.inference import loading
 from spebert_tf.inference.evaluating import Scorable
@@ -52,21 +54,15 @@ def summarize(
     if isinstance(labelled, str | os.PathLike):
         flags["labelled_file"], labelled = labelled, None
     settings = SummarySettings(**flags)
-    is_file = isinstance(data, str | os.PathLike)
-    source = os.path.expanduser(data) if is_file else _as_table("data", data)
-    given = None if labelled is None else _as_table("labelled", labelled)
+    source: str | Table
+    if isinstance(data, str | os.PathLike):
+        source = os.path.expanduser(data)
+    elif isinstance(data, Iterable) and not is_table(data):
+        source = table_of(data, None, needs_labels=False)
+    else:
+        source = table_of_columns("data", data)
+    given = None if labelled is None else table_of_columns("labelled", labelled)
     return summarize_table(model, source, settings, labelled=given).to_json()
-
-
-def _as_table(name: str, data: Any) -> Table:
-    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
-        if name != "data" or not isinstance(data, Iterable):
-            raise SpebertError(f"{name} must be a file's name, a data frame or a dict of columns.")
-        return table_of(data, None, needs_labels=False)
-    columns = {str(key): list(data[key]) for key in getattr(data, "columns", data)}
-    if len(set(map(len, columns.values()))) > 1:
-        raise SpebertError(f"The columns of {name} differ in length.")
-    return memory_table(name, list(columns), list(zip(*columns.values(), strict=True)))
 
 
 def summarize_table(

@@ -1,33 +1,76 @@
-"""Compares runs. Those that differ only in --seed form a setting; the first is the baseline."""
+"""Says which model is better, by how much, and what got worse. The first is the baseline.
+
+With --input_file, a MODEL is a run, an export, a hub name, or column:NAME for predictions that the
+file holds. Without it, runs are compared by the scores that they stored, and those that differ only
+in --seed form a setting.
+"""
 
 import dataclasses
 import json
 import logging
 from pathlib import Path
 
+from spebert_tf.apps.comparison import api, page
+from spebert_tf.apps.comparison.settings import CompareSettings
+from spebert_tf.cli.scores import print_comparison, print_report
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings.options import Options, option
+from spebert_tf.core.settings.options import option
 
-ARGUMENTS = "RUN..."
+ARGUMENTS = "MODEL..."
 _log = logging.getLogger(__name__)
+_FOR_STORED_SCORES = {"split", "metric", "json", "output_dir"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CompareFlags(Options):
-    split: str | None = option(
-        None, "What to compare on. Default: cv, else dev.", choices=("dev", "test", "cv")
+class CompareFlags(CompareSettings):
+    input_file: str | None = option(None, "A labelled table or project; - is standard input.")
+    fail_if_worse: bool = option(
+        False, "Exit with status 1 if a model loses beyond noise, overall or for a label."
     )
-    metric: str | None = option(
-        None, "A score of metrics.json. Default: accuracy, spearman (pearson for sickr) or overall."
+    split: str | None = option(
+        None,
+        "Without --input_file: the stored scores to compare. Default: cv, else dev.",
+        choices=("dev", "test", "cv"),
     )
     json: bool = option(False, "Print JSON, with scores as fractions.")
-    output_dir: str | None = option(None, "Also write report.html, report.md and report.json here.")
+    output_dir: str | None = option(None, "Also write report.html and report.json here.")
 
 
-def run(flags: CompareFlags, folders: list[str]) -> None:
-    if not folders:
-        raise SpebertError("Give the folders of finished runs, the baseline's first.")
-    from spebert_tf.cli.scores import print_report
+def run(flags: CompareFlags, models: list[str]) -> int:
+    if not models:
+        raise SpebertError("Give the models to compare, the baseline first.")
+    if flags.input_file:
+        return _on_a_file(flags, flags.input_file, models)
+    needy = [f"--{name}" for name in sorted(flags.asked() - _FOR_STORED_SCORES)]
+    needy += [model for model in models if model.startswith(api.COLUMN)]
+    if needy:
+        raise SpebertError(f"{needy[0]} needs --input_file, a table with texts and their labels.")
+    _by_stored_scores(flags, models)
+    return 0
+
+
+def _on_a_file(flags: CompareFlags, input_file: str, models: list[str]) -> int:
+    if flags.split:
+        raise SpebertError("--split is for the scores that runs stored. Drop it, or --input_file.")
+    if flags.fail_if_worse and len(models) < 2:
+        raise SpebertError("--fail_if_worse needs a baseline and another model.")
+    matchup = api.compare_on(models, input_file, flags)
+    result = matchup.to_json()
+    if flags.output_dir:
+        page.write(matchup, Path(flags.output_dir, "report.html"))
+        files.write_json(Path(flags.output_dir, "report.json"), result)
+        _log.info("Report: %s", Path(flags.output_dir, "report.html"))
+    if flags.json:
+        for warning in result["warnings"]:
+            _log.warning("%s", warning)
+        print(json.dumps(result))
+    else:
+        print_comparison(result)
+    return int(flags.fail_if_worse and result["worse"])
+
+
+def _by_stored_scores(flags: CompareFlags, folders: list[str]) -> None:
     from spebert_tf.papers.experiments import cases, comparison
     from spebert_tf.papers.experiments.finished import FinishedRun
     from spebert_tf.papers.experiments.report import TableReport

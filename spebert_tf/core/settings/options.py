@@ -120,7 +120,9 @@ def _checked(declared: Option, value: Any) -> Any:
     elif type(value) is int and kind in (float, str):
         value = kind(value)
     if not isinstance(value, kind):
-        raise SpebertError(f"--{name} must be of type {kind.__name__}, not {value!r}.")
+        is_plain = isinstance(value, str | int | float | None)  # Data must not reach a log.
+        shown = f"{value!r:.60}" if is_plain else f"a {type(value).__name__}"
+        raise SpebertError(f"--{name} must be of type {kind.__name__}, not {shown}.")
     if isinstance(value, str) and name.endswith(PATH_ENDINGS):
         value = os.path.expanduser(value)  # A shell leaves the ~ of --flag=~/path alone.
     if rules.choices and value not in rules.choices:

@@ -111,9 +111,14 @@ def width(values: Sequence[object]) -> int:
     return count
 
 
+def is_table(items: object) -> bool:
+    kind = type(items)  # A lazy frame would work its columns out.
+    return isinstance(items, Mapping) or hasattr(kind, "columns") or hasattr(kind, "column_names")
+
+
 def refuse_table(name: str, items: object) -> None:
     """Iterating over a data frame or a dictionary would give the names of its columns."""
-    if isinstance(items, Mapping) or hasattr(items, "columns") or hasattr(items, "column_names"):
+    if is_table(items):
         raise SpebertError(
             f"{name} must be a list, not a {type(items).__name__}. Pass one column, as "
             "table['text'], or pairs, as zip(table['a'], table['b'])."

@@ -17,7 +17,7 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.data.tables import parquet, xlsx
 from spebert_tf.data.tables.cells import is_formula
-from spebert_tf.data.tables.rows import Column, WriteChunk, WriteRow, cell_text
+from spebert_tf.data.tables.rows import Column, WriteChunk, WriteRow, cell_text, single_columns
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 2048
@@ -27,6 +27,17 @@ _TYPED: dict[str, Callable[..., contextlib.AbstractContextManager[WriteChunk]]] 
 }
 _ENDINGS = (".tsv", ".csv", ".jsonl", *_TYPED)
 _to_json = json.JSONEncoder(ensure_ascii=False, default=cell_text).encode
+
+
+class InMemory(dict[str, list[object]]):
+    """Stands in for an output file, and keeps its columns by name."""
+
+    def write(self, columns: Sequence[Column]) -> None:
+        for own, column in zip(self.values(), single_columns(columns), strict=True):
+            if isinstance(column, np.ndarray):
+                own += np.where(np.isnan(column), np.array(None), column).tolist()
+            else:
+                own += map(_finite, column)
 
 
 def as_text_cell(value: object) -> str:
@@ -52,13 +63,17 @@ def check_output_name(path: str | Path | None, flag: str = "output_file") -> Non
 
 @contextlib.contextmanager
 def chunk_writer(
-    path: str | Path | None, names: Sequence[str], *, warn: bool = True
+    path: str | Path | InMemory | None, names: Sequence[str], *, warn: bool = True
 ) -> Iterator[WriteChunk]:
     """Yields a function that writes some rows, given as their columns.
 
     None is TSV on stdout, and a file appears only whole. `warn=False` is for a file whose form the
     user cannot choose.
     """
+    if isinstance(path, InMemory):
+        path.update({name: [] for name in names})
+        yield path.write
+        return
     check_output_name(path)
     if path is None:
         with _delimited(sys.stdout, "Standard output", names, "\t") as write:

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.papers.experiments import intervals
 from spebert_tf.papers.experiments.finished import FinishedRun, head_of
@@ -136,6 +138,11 @@ def compare(title: str, groups: Groups, split: str, metric: str) -> Comparison:
             )
         settings.append(setting)
     warnings = list(table.warnings)
+    for run in (run for runs in groups.values() for run in runs):
+        for name, own in run.answers(split).items():
+            is_constant = len(np.unique(own.predicted, axis=0)) == 1 < len(np.unique(own.gold))
+            if own.labels and is_constant and name.startswith(head_of(metric)):
+                warnings.append(f"The run {run.folder.name} predicts one class for every row.")
     if any(s.interval and min(len(s.values), len(baseline.values)) == 1 for s in settings):
         warnings.append(
             "With one seed, an interval leaves out the variation between seeds, and is too narrow."
@@ -163,6 +170,6 @@ def _check_same_examples(runs: Sequence[FinishedRun], split: str, metric: str) -
         if examples(run) != expected:
             raise SpebertError(
                 f"{runs[0].folder} and {run.folder} were scored on different {split} data, so "
-                "their scores cannot be compared. Give runs with the same data, --data_seed and "
-                "folds."
+                "their scores cannot be compared. Give --input_file, a labelled file to score them "
+                "on, or runs with the same data, --data_seed and folds."
             )

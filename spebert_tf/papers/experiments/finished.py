@@ -55,7 +55,7 @@ class FinishedRun:
             return run
         raise SpebertError(
             f"{folder} holds no finished, evaluated run. Leave it out, or run its command again to "
-            "finish it."
+            "finish it. To compare any models on a labelled file, give --input_file."
         )
 
     @property
@@ -87,7 +87,8 @@ class FinishedRun:
         if split not in self.metrics:
             raise SpebertError(
                 f"{self.folder} has no {split} scores. Choose a --split of "
-                f"{', '.join(self.metrics)}."
+                f"{', '.join(split for split in ('cv', 'dev', 'test') if split in self.metrics)}, "
+                "or give --input_file, a labelled file to score the models on."
             )
         return dict(self.metrics[split])
 

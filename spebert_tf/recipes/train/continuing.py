@@ -2,13 +2,17 @@
 
 import dataclasses
 import logging
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from spebert_tf.core.errors import excerpt, some
+from spebert_tf.apps.comparison import page
+from spebert_tf.apps.comparison.api import against_earlier
+from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data import conforming
-from spebert_tf.data.examples import Dataset
+from spebert_tf.data.examples import Dataset, Split
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.learning.heads import Learner
@@ -17,6 +21,8 @@ from spebert_tf.models.hub.encoders import Encoder
 from spebert_tf.models.stored.model import weight_shapes
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec, sentence_spec
 from spebert_tf.models.stored.trained import head_weights, trained_spec
+from spebert_tf.runs.folder import COMPARISON_FILE
+from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
 _PROTOTYPE_REACH = 8.0  # Of a logit, at the start.
@@ -85,10 +91,27 @@ def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
         return None
     new = head.labels[len(kept.bias) :]
     _log.info(
-        "Kept the encoder and the head of %s%s. Rows that it has seen flatter the held-out scores",
+        "Kept the encoder and the head of %s%s",
         encoder.name, f", and added the labels {some(map(excerpt, new))}" if new else "",
     )  # fmt: skip
     return kept
+
+
+def closing_comparison(
+    encoder: Encoder, run: Path, assessed: Assessment, split: Split
+) -> dict[str, Any]:
+    """Against the model that a run went on from, if any. Returns what metrics.json gains."""
+    if not trained_spec(encoder):
+        return {}
+    try:
+        matchup = against_earlier(
+            encoder.source.hub_name or str(encoder.source.folder), run, assessed, split
+        )
+    except SpebertError as error:  # The new model is sound all the same.
+        _log.info("It was not compared with %s. %s", encoder.name, error)
+        return {}
+    page.write(matchup, run / COMPARISON_FILE)
+    return {"comparison": matchup.to_json(rows=False)}
 
 
 def first_head(

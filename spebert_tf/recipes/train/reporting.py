@@ -19,6 +19,7 @@ from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import logits_of
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
 from spebert_tf.recipes.train.plan import TrainPlan
 from spebert_tf.recipes.train.rows import Rows
@@ -129,6 +130,11 @@ def score_and_report(
     if report.suspects is not None:
         suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
     report.write(folder.path / REPORT_FILE)
+    name = "test" if "test" in assessed else lead
+    split = folds[0].split if name == held_name else name
+    scores |= continuing.closing_comparison(
+        plan.encoder, folder.path, assessed[name], rows.data.splits[split]
+    )
     results.write_metrics(folder, scores, step)
     return scores, held_name
 
