@@ -37,7 +37,7 @@ demo: setup
 	    --num_train_epochs=15 --output_dir=runs/demo-spebert --overwrite
 
 test: setup
-	@$(BIN)/spebert download --parser=spacy --language=en,zh
+	@$(BIN)/spebert download --parser=spacy --language=en,zh --bert_model=none
 	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 lint: $(INSTALLED)

@@ -21,6 +21,8 @@ from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.linear import Linear, Prior, Scaling
 from spebert_tf.models.stored.spec import HeadSpec
 
+_STRONG_PENALTY = 15.0  # Over the usual one.
+
 
 @dataclasses.dataclass(frozen=True)
 class Learner:
@@ -28,20 +30,24 @@ class Learner:
 
     Attributes:
         ordinal: the labels may be in order, so an ordinal head is tried too.
-        penalty_scale: multiplies the usual penalty on the weights.
+        hedged: a strongly penalised head stands beside the usual one. Where labels are noisy, it
+            is the better, and the calibration gives it the weight.
     """
 
     question: Question
     mean: float = 0.0
     spread: float = 1.0
     ordinal: bool = False
-    penalty_scale: float = 1.0
+    hedged: bool = False
 
     @classmethod
-    def for_gold(cls, question: Question, gold: np.ndarray, *, ordinal: bool = False) -> "Learner":
+    def for_gold(
+        cls, question: Question, gold: np.ndarray, *, ordinal: bool = False, hedged: bool = False
+    ) -> "Learner":
         if not question.numeric:
-            return cls(question, ordinal=ordinal)
-        return cls(question, float(gold.mean(dtype=float)), float(gold.std(dtype=float)) or 1.0)
+            return cls(question, ordinal=ordinal, hedged=hedged)
+        mean, spread = float(gold.mean(dtype=float)), float(gold.std(dtype=float)) or 1.0
+        return cls(question, mean, spread, hedged=hedged)
 
     def standardized(self, gold: np.ndarray) -> np.ndarray:
         return np.asarray((gold - self.mean) / self.spread, np.float32)
@@ -58,7 +64,7 @@ class Learner:
         *,
         named: np.ndarray | None = None,
     ) -> list[Linear]:
-        """A logistic or ridge regression, and then any ordinal head.
+        """A logistic or ridge regression, and then any hedge and any ordinal head.
 
         `named` has the features of each label's name, which is one more example of it.
         """
@@ -67,8 +73,11 @@ class Learner:
             features = np.vstack([features, named])
             targets = np.vstack([targets, np.eye(len(named), dtype=np.float32)])
             weights = np.append(weights, np.ones(len(named), np.float32))
-        penalty = self.penalty_scale * self.question.penalty
-        heads = [linear.fit_linear(self.question, features, targets, weights, penalty=penalty)]
+        question = self.question
+        heads = [
+            linear.fit_linear(question, features, targets, weights, penalty=by * question.penalty)
+            for by in ((1, _STRONG_PENALTY) if self.hedged else (1,))
+        ]
         if self.ordinal:
             heads.append(linear.fit_ordinal(features, targets, weights))
         return heads
@@ -93,16 +102,29 @@ class Learner:
         self, features: np.ndarray, targets: np.ndarray, fold_of: np.ndarray, *, share: float
     ) -> np.ndarray:
         """The calibrated outputs of the rows with a fold, each from a `share` of the others."""
+        by_head = self.held_out_logits(features, targets, fold_of, share=share)
+        return self.calibrate(by_head, targets[fold_of != ALWAYS_TRAINED]).outputs(by_head)
+
+    def held_out_logits(
+        self,
+        features: np.ndarray,
+        targets: np.ndarray,
+        fold_of: np.ndarray,
+        *,
+        share: float = 1.0,
+        weights: np.ndarray | None = None,
+        named: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """[H, rows with a fold, U], in the rows' order."""
         scored, parts = fold_of != ALWAYS_TRAINED, []
         order = np.flatnonzero(scored)[np.argsort(fold_of[scored], kind="stable")]
         for fold in np.unique(fold_of[scored]):
             others = np.random.RandomState(fold).permutation(np.flatnonzero(fold_of != fold))
             rows = others[: max(round(share * len(others)), 1)]
-            parts.append(
-                logits_of(self.fit(features[rows], targets[rows]), features[fold_of == fold])
-            )
-        by_head = np.hstack(parts)[:, np.argsort(order)]
-        return self.calibrate(by_head, targets[scored]).outputs(by_head)
+            own = None if weights is None else weights[rows]
+            heads = self.fit(features[rows], targets[rows], own, named=named)
+            parts.append(logits_of(heads, features[fold_of == fold]))
+        return np.asarray(np.hstack(parts)[:, np.argsort(order)])
 
     def from_own_scale(self, head: Linear) -> Linear:
         """Of a head as a model stores it."""

@@ -151,7 +151,7 @@ def fit_scaling(
     return unpack(_minimize(loss_and_gradient, np.zeros(heads + heads * units + len(prior.shifts))))
 
 
-def clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
-    """By more than a standard error, on the same rows."""
+def clearly_lower(losses: np.ndarray, others: np.ndarray, errors: float = 1.0) -> bool:
+    """By more than so many standard errors, on the same rows."""
     lead = others - losses
-    return bool(lead.mean() > lead.std() / np.sqrt(len(lead)))
+    return bool(lead.mean() > errors * lead.std() / np.sqrt(len(lead)))

@@ -33,10 +33,15 @@ class Machine(NamedTuple):
         embedded: float,
         trained: float = 0,
         steps: float = 0,
+        tuned_share: float = 1,
         records: int = 0,
     ) -> float:
-        """For a run that embeds and trains on so many tokens. A frozen one writes no records."""
-        tokens = 2 * embedded + 6 * (trained + steps * _TOKENS_IN_AN_UPDATE)
+        """For a run that embeds and trains on so many tokens. A frozen one writes no records.
+
+        `tuned_share` of the layers have a backward pass and an update.
+        """
+        backward = 4 * trained + 6 * steps * _TOKENS_IN_AN_UPDATE
+        tokens = 2 * (embedded + trained) + tuned_share * backward
         set_up = (
             SET_UP_SECONDS + records * _SECONDS_FOR_A_RECORD if records else _FROZEN_SET_UP_SECONDS
         )

@@ -45,9 +45,9 @@ def label(line, count, *, only_random, **where):
 
 def test_the_walkthrough_runs_without_a_network(spacy, home, tmp_path):
     page = (toys.ROOT / "docs" / "walkthrough.md").read_text()
-    assert run(["download", "--parser=spacy", "--bert_model=minilm"]) == 0
-    encoder = "encoders/sentence-transformers--all-MiniLM-L6-v2"
-    shutil.copytree(home / encoder, tmp_path / "home" / encoder)
+    assert run(["download", "--parser=spacy"]) == 0
+    for name in ("sentence-transformers--all-MiniLM-L6-v2", "intfloat--e5-small-v2"):
+        shutil.copytree(home / "encoders" / name, tmp_path / "home" / "encoders" / name)
     env = os.environ | {"SPEBERT_HOME": str(tmp_path / "home"), "HF_ENDPOINT": "http://127.0.0.1:9"}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     where = {"cwd": tmp_path, "env": env}

@@ -10,6 +10,7 @@ from spebert_tf.data.examples import Dataset, Example, Split
 from spebert_tf.data.questions.label import Label
 from spebert_tf.learning.heads import label_names
 from spebert_tf.models.hub.encoders import open_encoder
+from spebert_tf.models.hub.presets import pair_encoder
 from spebert_tf.recipes.timing import Machine
 from spebert_tf.recipes.train import choices
 from spebert_tf.recipes.train.rows import Rows
@@ -25,7 +26,8 @@ def dataset(rows, language="en"):
 
 def chosen(rows=300, words=10, machine=CPU, language="en", labels=2, **flags):
     data = dataset([("word " * words, str(i % labels)) for i in range(rows)], language)
-    made = choices.choose(TrainSettings(**flags), data, machine)
+    settings = TrainSettings(**flags)
+    made = choices.choose(settings, data, machine, settings.bert_model or pair_encoder(language))
     return types.SimpleNamespace(**made.to_json())
 
 

@@ -163,7 +163,7 @@ def test_numbers_ratings_and_label_sets_are_learnt(answers, field, quick, tmp_pa
 
 def test_a_new_run_may_start_from_its_encoder(long_run, quick, tmp_path):
     settings = quick(tmp_path / "run", bert_model=long_run.folder, language="en")
-    run = spebert_tf.train(settings, *zip(*reports(30), strict=True))
+    run = spebert_tf.train(settings, *zip(*reports(30, 200), strict=True))
     assert spebert_tf.load(run.folder).predict(reports(1, 500)[0][0])[0].label == "praise"
 
 
@@ -185,7 +185,9 @@ def test_a_student_is_never_taught_the_starts_that_a_run_keeps(quick, tmp_path, 
 
 def long_choice(words=900, rows=100, **flags):
     data = dataset([("word " * words, str(i % 2)) for i in range(rows)])
-    return long_texts.choose_windows(TrainSettings(**flags), data)
+    return long_texts.choose_windows(
+        TrainSettings(**flags), data, flags.get("bert_model", "minilm")
+    )
 
 
 @pytest.mark.parametrize(

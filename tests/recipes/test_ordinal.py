@@ -43,7 +43,7 @@ def test_ids_give_the_ordinal_head_no_weight():
 )
 def test_it_is_tried_on_three_numbers_or_more(labels, tried):
     data = dataset([("word", label) for label in labels.split()] * 9)
-    assert choices.choose(spebert_tf.TrainSettings(), data, CPU).ordinal is tried
+    assert choices.choose(spebert_tf.TrainSettings(), data, CPU, "minilm").ordinal is tried
 
 
 def test_a_file_of_ratings_trains_and_predicts_them(quick, tmp_path):

@@ -36,7 +36,9 @@ class Report:
     conflicts: Sequence[Sequence[Example]] = ()
     shared: Sequence[tuple[Example, Example]] = ()
     reasons: Mapping[int, errors.Reasons] = dataclasses.field(default_factory=dict)
-    frozen: bool = False  # The user asked for no fine-tuning.
+    encoder: Section | None = None  # Why this one, if the rows chose it.
+    frozen: bool = False  # The encoder was not fine-tuned.
+    asked_frozen: bool = False  # That was the user's wish.
     # Its reader may have pressed the page's button. A project does not know its texts' rows, and
     # the page has its own figures on what can be trusted.
     of_project: bool = False
@@ -51,7 +53,7 @@ class Report:
                 more_rows_pay=self._more_rows_pay(),
                 suspects=len(self.suspects or ()),
                 conflicts=len(self.conflicts),
-                frozen=self.frozen,
+                frozen=self.asked_frozen,
                 on_page=self.of_project,
             ),
             cautions=[*assessment.cautions(first.scores), *self.notes],
@@ -71,7 +73,7 @@ class Report:
                 sections.scores(self.assessments),
             ]
             numbered = errors.section(first, self.reasons, numbered=False), self._suspects()
-            return [*own, *about, *numbered]
+            return [*own, *about, *numbered, self.encoder]
         return [
             sections.confusion(first),
             self._learning_curve(),
@@ -82,6 +84,7 @@ class Report:
             self._suspects(),
             self._repeats(),
             self._shared(),
+            self.encoder,
             self._candidates(),
         ]
 

@@ -1,4 +1,4 @@
-"""Fills $SPEBERT_HOME with a parser model, and with any encoders and data sets that are named."""
+"""Fills $SPEBERT_HOME with a parser model, the encoders that `train` tries, and any data sets."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,11 @@ class DownloadFlags(Options):
         "auto", "The parser model to fetch.", choices=("auto", "stanza", "spacy", "none")
     )
     language: str | None = option(None, "Languages, as a comma list. Default: the tasks', else en.")
-    bert_model: str | None = option(None, "Encoders, as a comma list of presets and hub names.")
+    bert_model: str | None = option(
+        None,
+        "Encoders, as a comma list of presets and hub names, or none. Default: all that `train` "
+        "may want for the languages on this machine.",
+    )
     task: str | None = option(None, "Data sets, as a comma list of tasks, multitask or all.")
 
 
@@ -27,15 +31,23 @@ def run(flags: DownloadFlags) -> None:
     ]
     for task in wanted:
         print(f"task {task.name}: {tasks.locate_files(task, None)[0][1].parent}")
-    for name in _items(flags.bert_model):
+    languages = _items(flags.language) or sorted({task.language for task in wanted}) or ["en"]
+    encoders = _items(flags.bert_model) or _usual_encoders(languages)
+    for name in () if encoders == ["none"] else encoders:
         print(f"encoder {name}: {EncoderFiles.named(name).weights().parent}")
     if flags.parser != "none":
-        for language in (
-            _items(flags.language) or sorted({task.language for task in wanted}) or ["en"]
-        ):
+        for language in languages:
             info, folder = find_parser(flags.parser, language)
             print(f"parser {info}: {folder}")
     print(f"Cache: {cache.home()}")
+
+
+def _usual_encoders(languages: list[str]) -> list[str]:
+    from spebert_tf.inference.loading import can_use_gpu
+    from spebert_tf.models.hub.presets import encoders_for
+
+    names = list(dict.fromkeys(name for code in languages for name in encoders_for(code)))
+    return [*names, "mpnet"] if "minilm" in names and can_use_gpu() else names
 
 
 def _items(value: str | None) -> list[str]:

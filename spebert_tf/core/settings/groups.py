@@ -19,8 +19,8 @@ def place(help: str) -> str | None:
 class EncoderSettings(Options):
     bert_model: str | None = option(
         None,
-        "tiny, minilm, minilm12, mpnet, multilingual-minilm, base, large, chinese, multilingual, "
-        "a hub NAME or NAME@REVISION, a folder or a run. Default: base, or chinese for Chinese.",
+        "A preset, such as minilm, e5, mpnet, multilingual-minilm, tiny, base or large; a hub NAME "
+        "or NAME@REVISION; a folder or a run. Default: base, or chinese for Chinese.",
     )
     vocab_file: str | None = place("A vocabulary to use in place of the encoder's.")
     bert_config_file: str | None = place("An architecture to use in place of the encoder's.")

@@ -67,6 +67,7 @@ class Encoder:
     source: EncoderFiles
     checkpoint: Path | None = None
     ignores_head: bool = False  # A classifier is then taken as a plain encoder.
+    stops_early: bool = False  # Its weights' file has more layers than `config`.
 
     def weights(self) -> Path:
         return self.checkpoint or self.source.weights()
@@ -118,10 +119,20 @@ def find_encoder(settings: EncoderSettings, language: str = "en") -> Encoder:
         config = stored.read_description(config_file.parent)["encoder"]
     else:
         config = families.read_config(config_file)
+    layers = preset.layers if preset and not settings.bert_config_file else None
+    if layers:
+        config = dataclasses.replace(
+            config,
+            num_hidden_layers=layers,
+            rope_thetas=config.rope_thetas[:layers],
+            attention_windows=config.attention_windows[:layers],
+        )
     lower = settings.do_lower_case
     if lower is None and preset:
         lower = preset.do_lower_case
     vocabulary = _vocabulary(source, settings.vocab_file, lower)
+    if preset and preset.prompt:
+        vocabulary = vocabulary.with_prompt(preset.prompt)
     if (count := vocabulary.size) > config.vocab_size:
         raise SpebertError(
             f"The vocabulary has {count:,} tokens, but {config_file} has room for "
@@ -133,7 +144,9 @@ def find_encoder(settings: EncoderSettings, language: str = "en") -> Encoder:
             f"positions of {name}. Lower it."
         )
     learning_rate = preset.learning_rate if preset else PAPER_LEARNING_RATE
-    return Encoder(name, config, vocabulary, learning_rate, source, checkpoint)
+    return Encoder(
+        name, config, vocabulary, learning_rate, source, checkpoint, stops_early=bool(layers)
+    )
 
 
 def _vocabulary(source: EncoderFiles, vocab_file: str | None, lower: bool | None) -> Vocabulary:

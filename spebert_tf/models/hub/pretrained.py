@@ -42,6 +42,8 @@ def read_pretrained(
     path, config = encoder.weights(), encoder.config
     with opener(path) as raw:
         stored = _under_our_names(raw, config)
+        if encoder.stops_early:
+            stored = {name: stored[name] for name in stored.keys() & config.weight_shapes().keys()}
         classifier = None if encoder.checkpoint else encoder.classifier
         if needs_pooler and classifier and classifier.pooling == "cls":
             name = families.FAMILIES[config.model_type].head.hidden  # It acts as the pooler.

@@ -51,8 +51,6 @@ def train_automatically(
         return Devices(settings)
 
     def machine() -> Machine:
-        if not settings.fine_tune:
-            return Machine.nominal()
         with devices().in_use():
             from spebert_tf.engine.devices import fastest_precision, flops
 

@@ -176,13 +176,20 @@ def calibrated(
     return Candidate(spec, blend, folds, results, heads, held)
 
 
-def best(candidates: Sequence[Candidate], metric: str | None, *, can_average: bool) -> Candidate:
+def best(
+    candidates: Sequence[Candidate],
+    metric: str | None,
+    *,
+    can_average: bool,
+    has_floor: bool = True,
+) -> Candidate:
     """By the user's metric if one is named, and else by the loss, which is far less noisy.
 
     A default stands unless another's loss is lower by a standard error. It is the half-tuned
     encoder, or for matching pairs the frozen one, which was trained for that very task. Where the
     folds' encoders can be averaged, their mean is the better default. It has seen every row, so it
-    takes the scores and the calibration that they have one by one.
+    takes the scores and the calibration that they have one by one. No default stands if its loss
+    is above the frozen encoder's, but in a run that began before there was that floor.
     """
     if metric:
         return max(candidates, key=lambda c: (gain(metric, c.score(metric)), -c.held.losses.mean()))
@@ -190,9 +197,11 @@ def best(candidates: Sequence[Candidate], metric: str | None, *, can_average: bo
     by_blend = {c.blend: c for c in candidates if c.spec.pair_encoding == lowest.spec.pair_encoding}
     default = by_blend.get(0.5 if lowest.heads else 0.0, lowest)
     chosen = lowest if linear.clearly_lower(lowest.held.losses, default.held.losses) else default
+    preferred = [chosen]
     if chosen.blend == 0.5 and can_average:
-        return dataclasses.replace(by_blend[1.0], averaged=True)
-    return chosen
+        preferred.insert(0, dataclasses.replace(by_blend[1.0], averaged=True))
+    floor = by_blend[0.0].held.losses.mean() if has_floor else np.inf
+    return next((c for c in preferred if c.held.losses.mean() <= floor), lowest)
 
 
 def finished_model(

@@ -12,10 +12,13 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.tables.cells import parse_number
+from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE
 from spebert_tf.models.hub.encoders import Encoder, find_encoder
+from spebert_tf.models.hub.presets import PRESETS, find_preset
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.recipes.timing import SET_UP_SECONDS, Machine
 from spebert_tf.recipes.train import continuing
+from spebert_tf.recipes.train.encoders import Standings
 from spebert_tf.recipes.train.rows import SMALL_FILE, held_out_rows
 from spebert_tf.runs.config import FORMAT_VERSION
 
@@ -25,7 +28,6 @@ SAMPLED_ROWS = (SMALL_FILE, 20_000)  # The least and the most that a blend's hea
 _CONTRASTIVE_ROWS = 250  # On more, training through the head does as well.
 _CONTRASTIVE_LABELS = 8  # With more, a batch has too few pairs that share a label.
 _LENGTHS = (128, 256, 512)
-_LARGER_ENCODER = 8  # mpnet's arithmetic over minilm's.
 _MOST_ROWS_FOR_IT = 200_000
 _MOST_EMBEDDING = 0.75  # Of the time. Past this, too little is left to fine-tune.
 _LEEWAY = 4
@@ -56,27 +58,36 @@ class Choices:
     scored_folds: int  # How many of the folds are trained.
     windows: list[int] | None = None  # For long texts, their length and the most of one text.
     began_in_format: int = FORMAT_VERSION  # A resumed run must deal its rows as it did then.
+    hedged: bool = False  # As in `Learner`.
+    fixed_layers: int = 0  # The encoder's lowest, which fine-tuning leaves as they are.
+    standings: Standings | None = None  # If the rows chose the encoder.
 
     def to_json(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "settings"}
+        own["standings"] = self.standings and self.standings._asdict()
         return {name: getattr(self.settings, name) for name in _CHOSEN_SETTINGS} | own
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], given: TrainSettings) -> "Choices":
         settings = dataclasses.replace(given, **{name: stored[name] for name in _CHOSEN_SETTINGS})
-        return cls(settings, **{k: v for k, v in stored.items() if k not in _CHOSEN_SETTINGS})
+        own = {name: value for name, value in stored.items() if name not in _CHOSEN_SETTINGS}
+        if own.get("standings"):
+            own["standings"] = Standings(**own["standings"])
+        return cls(settings, **own)
 
 
-def choose(settings: TrainSettings, data: Dataset, machine: Machine) -> Choices:
-    """With a time limit, the largest encoder that fits, and as many epochs as fit it."""
+def choose(settings: TrainSettings, data: Dataset, machine: Machine, name: str) -> Choices:
+    """For the encoder `name`, or with time to spare a larger one; and the epochs that fit."""
     rows = len(data.splits["train"].examples)
-    name = usual_encoder(settings, data)
-    choices = _for_encoder(name, settings, data, machine)
+    picked, choices = name, _for_encoder(name, settings, data, machine)
     seconds = settings.time_limit and 0.8 * 60 * settings.time_limit
     if not settings.fine_tune:
         return choices
-    if name == "minilm" and not (settings.bert_model or settings.init_checkpoint):
-        work = _LARGER_ENCODER * (choices.expected_seconds - SET_UP_SECONDS)
+    # mpnet is minilm's larger sibling, and on many rows it learns what any small encoder knows.
+    suits_mpnet = name == "minilm" or (data.language.split("-")[0] == "en" and rows > SMALL_FILE)
+    if suits_mpnet and not (settings.bert_model or settings.init_checkpoint):
+        larger = PRESETS["mpnet"].cost / PRESETS[name].cost
+        work = larger * (choices.expected_seconds - SET_UP_SECONDS)
         roomy = machine.on_gpu and rows <= _MOST_ROWS_FOR_IT
         if work + 2 * SET_UP_SECONDS <= seconds if seconds else roomy:
             name = "mpnet"
@@ -89,7 +100,8 @@ def choose(settings: TrainSettings, data: Dataset, machine: Machine) -> Choices:
         reason = "Preparing and scoring the rows would leave little of --time_limit to fine-tune"
         if not settings.insists_on_fine_tuning:
             _log.warning("%s, so the encoder stays frozen", reason)
-            return choose(dataclasses.replace(settings, fine_tune=False), data, Machine.nominal())
+            frozen = dataclasses.replace(settings, fine_tune=False)
+            return choose(frozen, data, Machine.nominal(), picked)
         _log.warning("%s, and the limit may be passed. --fine_tune=false keeps it", reason)
     if settings.num_train_epochs is not None or settings.max_steps is not None:
         return choices
@@ -104,11 +116,6 @@ def choose(settings: TrainSettings, data: Dataset, machine: Machine) -> Choices:
         settings=dataclasses.replace(choices.settings, num_train_epochs=epochs),
         expected_seconds=fixed + work * stretch,
     )
-
-
-def usual_encoder(settings: TrainSettings, data: Dataset) -> str:
-    english = data.language.split("-")[0] == "en"
-    return settings.bert_model or ("minilm" if english else "multilingual-minilm")
 
 
 def open_encoder(settings: TrainSettings, name: str) -> Encoder:
@@ -132,6 +139,8 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
         settings, data, encoder, batch_size=batch_size, contrastive=contrastive
     )
     folds, scored_folds, dev_share = held_out_rows(settings, data, Seen.read(encoder.source.folder))
+    preset, layers = find_preset(encoder.name), config.num_hidden_layers
+    fixed_layers = max(layers - preset.tuned_layers, 0) if preset and preset.tuned_layers else 0
 
     tokens = float(np.minimum(lengths, length).mean()) * len(lengths[0])
     others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")
@@ -148,6 +157,7 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
             * (others + passes * min(sampled + dev_share * rows, rows)),
             trained=steps * min(batch_size, rows) * tokens,
             steps=steps,
+            tuned_share=1 - fixed_layers / max(layers, 1),
             records=len(encodings) * (rows + others),
         )
     chosen = dataclasses.replace(
@@ -169,6 +179,8 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
         contrastive=contrastive,
         ordinal=_may_be_ordinal(data, encoder),
         scored_folds=scored_folds,
+        hedged=rows >= FEWEST_ROWS_TO_CHOOSE and not data.is_pair,
+        fixed_layers=fixed_layers,
     )
 
 

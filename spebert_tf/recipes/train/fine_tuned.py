@@ -81,8 +81,13 @@ def run(
     ]
     tried = [candidate for trial in trials for candidate in trial.candidates]
     can_average = any(trial.encoders for trial in trials)
-    chosen = candidates.best(tried, plan.asked_metric, can_average=can_average)
-    _log.info("Chose the %s, of %d candidates", chosen.name, len(tried))
+    has_floor = plan.choices.began_in_format >= 4
+    chosen = candidates.best(tried, plan.asked_metric, can_average=can_average, has_floor=has_floor)
+    metric = str(settings.metric)
+    _log.info(
+        "Chose the %s, of %d candidates. Held-out %s: %.3f, and %.3f without fine-tuning",
+        chosen.name, len(tried), metric, chosen.score(metric), tried[0].score(metric),
+    )  # fmt: skip
 
     trial = trials[plan.specs.index(chosen.spec)]
     tuner = trial.tuner

@@ -45,7 +45,7 @@ class FineTuner:
     """One model, its records and its optimiser.
 
     Attributes:
-        pretrained: the encoder's first weights, without the embedding tables, which never change.
+        pretrained: the encoder's first weights, without those that never change.
         frozen: the rows as those weights embed them.
         kept: the head of the run that this one continues.
     """
@@ -70,8 +70,10 @@ class FineTuner:
             for row, example in enumerate(split.examples)
         }
         self._featurizer = Featurizer(plan.encoder.vocabulary, spec.max_seq_length, "joint", None)
-        frozen = self.model.embedding_table_names
-        weights = {k: w for k, w in self.model.named_weights().items() if k not in frozen}
+        fixed = tuple(self.model.embedding_table_names)
+        if count := plan.choices.fixed_layers:  # No gradient then goes below the last of them.
+            fixed = ("embeddings.", *(f"encoder.layer.{index}." for index in range(count)))
+        weights = {k: w for k, w in self.model.named_weights().items() if not k.startswith(fixed)}
         self._head = {name: weights[name] for name in _HEAD_WEIGHTS if name in weights}
         self._body = {name: weight for name, weight in weights.items() if name not in self._head}
         self._stepper = trainer.encoder_stepper(weights, dict.fromkeys(self._head, _HEAD_SPEED))

@@ -32,7 +32,6 @@ from spebert_tf.runs.folder import RunFolder
 
 _log = logging.getLogger(__name__)
 
-_STRONG_PENALTY = 15.0  # Over the usual one.
 _MOST_ROWS = 100_000  # A linear head gains little from more.
 _FEWEST_ROWS = 48  # They are embedded whatever the time.
 _CHARACTERS_AT_ONCE = 50_000
@@ -52,7 +51,8 @@ def run(plan: TrainPlan, folder: RunFolder, *, started: float) -> dict[str, Any]
             trained=plan.trained,
             minutes=settings.time_limit,
         )
-    embedded = EmbeddedRows(spec, rows, _embedder(encoder, settings.eval_batch_size), rows.every)
+    embedder = plan.embedder or _embedder(encoder, settings.eval_batch_size)
+    embedded = EmbeddedRows(spec, rows, embedder, rows.every)
     deadline = Budget(settings.time_limit, started, 1).deadline(1)
     embedded, folds = embedded_in_time(embedded, plan.folds, deadline)
     kept = continuing.kept_head(plan.encoder, spec)
@@ -99,14 +99,8 @@ def run(plan: TrainPlan, folder: RunFolder, *, started: float) -> dict[str, Any]
 def _fit(
     learner: Learner, embedded: EmbeddedRows, trained: np.ndarray, kept: Linear | None
 ) -> list[Linear]:
-    """A continued run's head stands beside the new one.
-
-    Windows may miss a text's point. Where they often do, a strongly penalised head is better.
-    """
+    """A continued run's head stands beside the new one."""
     heads = [embedded.first_head(learner, trained, kept=kept)] if kept else []
-    if embedded.spec.windows:
-        strong = dataclasses.replace(learner, ordinal=False, penalty_scale=_STRONG_PENALTY)
-        heads += embedded.fit(strong, trained)
     return heads + embedded.fit(learner, trained)
 
 

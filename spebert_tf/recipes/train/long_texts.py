@@ -30,7 +30,6 @@ from spebert_tf.recipes.train.choices import (
     choose,
     open_encoder,
     token_counts,
-    usual_encoder,
 )
 from spebert_tf.recipes.train.rows import Rows
 from spebert_tf.text.features import Featurizer
@@ -52,14 +51,14 @@ _FEWEST_ROWS = 500
 _ROWS_AT_ONCE = 1024
 
 
-def choose_windows(settings: TrainSettings, data: Dataset) -> Choices | None:
+def choose_windows(settings: TrainSettings, data: Dataset, name: str) -> Choices | None:
     """None unless the texts are long, and no flag asks for another way to read them."""
     if data.is_pair or settings.max_seq_length or settings.insists_on_fine_tuning:
         return None
     characters = np.array([len(example.texts[0]) for example in data.splits["train"].examples])
     if np.mean(characters > _LONG) < _SHARE_OF_LONG_TEXTS:  # Short texts need no tokenizer.
         return None
-    encoder = open_encoder(settings, usual_encoder(settings, data))
+    encoder = open_encoder(settings, name)
     lengths = token_counts(data, encoder, joint=False)[:, 0]
     # On a GPU, fine-tuning is cheap, and stays for texts that the encoder can read whole.
     longest = _LONG_ON_A_GPU if settings.fine_tune and can_use_gpu() else _LONG
@@ -68,13 +67,14 @@ def choose_windows(settings: TrainSettings, data: Dataset) -> Choices | None:
     if continuing.earlier_head(encoder, data.question, is_pair=False):
         return None
     frozen = dataclasses.replace(settings, fine_tune=False)
-    choices = choose(frozen, data, Machine.nominal())
+    choices = choose(frozen, data, Machine.nominal(), name)
     window = min(_WINDOW, encoder.config.max_length)
     most, seconds = _windows(settings, data, encoder, lengths=lengths, window=window)
     return dataclasses.replace(
         choices,
         settings=dataclasses.replace(choices.settings, max_seq_length=LONGEST_TEXT),
         windows=[window, most],
+        hedged=True,  # Windows often miss a text's point.
         share_cut=_share_cut(data, encoder),
         expected_seconds=seconds,
     )
@@ -124,7 +124,8 @@ class Ngrams:
         trained: np.ndarray,
         minutes: float | None,
     ) -> None:
-        self._spec, self._rows, self._learner = model.spec, rows, learner
+        self._spec, self._rows = model.spec, rows
+        self._learner = dataclasses.replace(learner, hedged=False)
         self._featurizer = Featurizer(model.vocabulary, model.spec.max_seq_length, "joint", None)
         self._sample = self._sampled(len(folds), minutes)
         self._counts = self._count("train", self._sample)

@@ -16,6 +16,7 @@ from spebert_tf.data.datasets import read_problem
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.questions.spelling import label_key, label_spelling
 from spebert_tf.data.tables.table import Table
+from spebert_tf.inference.embedder import Embedder
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.heads import Learner
 from spebert_tf.models.hub.encoders import Encoder
@@ -30,7 +31,7 @@ from spebert_tf.recipes.plan import (
     with_parts,
 )
 from spebert_tf.recipes.timing import Machine
-from spebert_tf.recipes.train import continuing, long_texts
+from spebert_tf.recipes.train import continuing, encoders, long_texts
 from spebert_tf.recipes.train.choices import Choices, choose, leading_metric, open_encoder
 from spebert_tf.recipes.train.rows import Rows
 from spebert_tf.runs import identity
@@ -50,6 +51,7 @@ class TrainPlan(Plan[TrainSettings]):
     choices: Choices
     asked_metric: str | None  # The score to choose by, if a flag names one.
     row_weights: np.ndarray | None  # Of the training examples, where a program gave any.
+    embedder: Embedder | None = None  # The frozen encoder's, if choosing it has embedded some rows.
 
     @functools.cached_property
     def rows(self) -> Rows:
@@ -85,7 +87,9 @@ class TrainPlan(Plan[TrainSettings]):
     @functools.cached_property
     def learner(self) -> Learner:
         question, gold = self.spec.heads[0].question, self.rows.gold["train"]
-        return Learner.for_gold(question, gold, ordinal=self.choices.ordinal)
+        return Learner.for_gold(
+            question, gold, ordinal=self.choices.ordinal, hedged=self.choices.hedged
+        )
 
     @property
     def specs(self) -> list[ModelSpec]:
@@ -136,11 +140,9 @@ def plan_training(
         encoder=encoder,
     )
     folder = Path(given.output_dir) if given.output_dir else identity.default_folder(config)
-    choices = (
-        _stored_choices(folder, config, settings)
-        or long_texts.choose_windows(settings, data)
-        or choose(settings, data, machine())
-    )
+    choices, embedder = _stored_choices(folder, config, settings), None
+    if not choices:
+        choices, embedder = _new_choices(settings, data, machine, weights)
     settings = choices.settings
     encoder = encoder or open_encoder(given, str(settings.bert_model))
     encoder = dataclasses.replace(encoder, ignores_head=choices.began_in_format < 3)
@@ -154,8 +156,24 @@ def plan_training(
     asked_metric = settings.metric if given.metric or given.positive_label else None
     return TrainPlan(
         settings, spec, encoder, {HEAD: data}, extractor, config, folder,
-        choices=choices, asked_metric=asked_metric, row_weights=weights,
+        choices=choices, asked_metric=asked_metric, row_weights=weights, embedder=embedder,
     )  # fmt: skip
+
+
+def _new_choices(
+    settings: TrainSettings,
+    data: Dataset,
+    machine: Callable[[], Machine],
+    weights: np.ndarray | None,
+) -> tuple[Choices, Embedder | None]:
+    name, standings, embedder = encoders.pick_encoder(settings, data, weights)
+    if standings and standings.suffices and not settings.insists_on_fine_tuning:
+        settings = dataclasses.replace(settings, fine_tune=False)
+    choices = long_texts.choose_windows(settings, data, name) or choose(
+        settings, data, machine() if settings.fine_tune else Machine.nominal(), name
+    )
+    reusable = not choices.settings.fine_tune and choices.settings.max_seq_length <= encoders.LENGTH
+    return dataclasses.replace(choices, standings=standings), embedder if reusable else None
 
 
 def _row_weights(sample_weight: np.ndarray, data: Dataset) -> np.ndarray:
@@ -228,7 +246,7 @@ def _spec(settings: TrainSettings, data: Dataset, encoder: Encoder) -> ModelSpec
         head = dataclasses.replace(
             head, pair_features=earlier.pair_features, input_norm=earlier.input_norm
         )
-    # Prompts are left out: the model learns from the texts as they are.
+    # Named prompts are left out: the model learns with the default one, which the tokenizer has.
     return dataclasses.replace(
         continuing.starting_spec(encoder, data),
         heads=(head,),
@@ -257,8 +275,25 @@ def learning_rate_of(spec: ModelSpec, usual: float) -> float:
     return usual / 2 if spec.heads[0].kind in ("match", "cosine_regression") else usual
 
 
+def why_this_encoder(plan: TrainPlan) -> str:
+    """For the log and the report. Empty unless the rows chose it."""
+    if not (standings := plan.choices.standings):
+        return ""
+    words, name = standings.in_words(), str(plan.settings.bert_model)
+    if name != standings.winner:
+        words += f" There is time for the larger {name}, which takes its place."
+    if standings.suffices and plan.config.settings["fine_tune"] and not plan.settings.fine_tune:
+        words += (
+            " It makes too few errors for fine-tuning to learn from, so it stays frozen. "
+            "--fine_tune=true fine-tunes it anyway."
+        )
+    return f"{words} {encoders.cost_in_words(name, str(plan.settings.language))}"
+
+
 def announce(plan: TrainPlan) -> None:
     choices, settings = plan.choices, plan.settings
+    if reason := why_this_encoder(plan):
+        _log.info("%s", reason)
     arithmetic = settings.mixed_precision.replace("none", "float32")
     _log.info(
         "Encoder: %s in %s, up to %d tokens (%.1f%% of rows are cut)",

@@ -10,6 +10,7 @@ import numpy as np
 
 from spebert_tf.apps.reports import errors
 from spebert_tf.apps.reports.report import Report
+from spebert_tf.apps.reports.sections import Listing, Section
 from spebert_tf.data import examples
 from spebert_tf.data.columns.names import DRAWN
 from spebert_tf.data.questions.base import Tuning
@@ -17,11 +18,12 @@ from spebert_tf.inference.explaining import neighbours
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import logits_of
+from spebert_tf.models.hub.presets import PRESETS
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
-from spebert_tf.recipes.train.plan import TrainPlan
+from spebert_tf.recipes.train.plan import TrainPlan, why_this_encoder
 from spebert_tf.recipes.train.rows import Rows
 from spebert_tf.runs import results
 from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
@@ -114,6 +116,8 @@ def score_and_report(
         candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
         reasons=_reasons(folder.path, model, assessed[lead]),
         frozen=not plan.settings.fine_tune,
+        asked_frozen=not plan.config.settings["fine_tune"],
+        encoder=_encoder_section(plan),
         of_project=is_project and rows.data.splits["train"].table.grid.unit == "item",
         **_repeats(rows),
     )
@@ -137,6 +141,23 @@ def score_and_report(
     )
     results.write_metrics(folder, scores, step)
     return scores, held_name
+
+
+def _encoder_section(plan: TrainPlan) -> Section | None:
+    if not (standings := plan.choices.standings):
+        return None
+    if len(standings.scores) == 1:
+        return Section("The encoder", why_this_encoder(plan))
+    least = min(PRESETS[name].cost for name in standings.scores)
+    rows = [
+        (name, score, standings.losses[name], f"{PRESETS[name].cost / least:.1f}")
+        for name, score in standings.scores.items()
+    ]
+    return Section(
+        "The encoder",
+        f"{why_this_encoder(plan)} The lowest loss wins, and of two that tie, the faster.",
+        table=Listing(("encoder", standings.metric, "loss", "cost to serve"), rows),
+    )
 
 
 def _with_familiarity(model: StoredModel, rows: Outputs) -> Outputs:
@@ -189,7 +210,7 @@ def _with_probe(
     rows, curve = plan.rows, {}
     own = np.intersect1d(frozen.sample, rows.sample(_MOST_PROBED_ROWS))
     learner, fold_of = (
-        dataclasses.replace(plan.learner, ordinal=False),
+        dataclasses.replace(plan.learner, ordinal=False, hedged=False),
         rows.fold_of(3, plan.settings.data_seed)[own],
     )
     features, targets = frozen.features("train", own), learner.targets(rows.gold["train"][own])

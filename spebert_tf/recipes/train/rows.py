@@ -39,7 +39,10 @@ class HeldOut(NamedTuple):
     dev_share: float  # 0 with folds, or with a dev file.
 
 
-def held_out_rows(settings: TrainSettings, data: Dataset, seen: Seen = _NOTHING) -> HeldOut:
+def held_out_rows(
+    settings: TrainSettings, data: Dataset, seen: Seen = _NOTHING, *, quiet: bool = False
+) -> HeldOut:
+    level = logging.DEBUG if quiet else logging.WARNING
     rows = len(data.splits["train"].examples)
     dev = data.splits["dev"].examples if "dev" in data.splits else ()
     # Rows that were drawn at random are kept for `calibrate`, so they choose nothing.
@@ -68,7 +71,8 @@ def held_out_rows(settings: TrainSettings, data: Dataset, seen: Seen = _NOTHING)
             "or a --dev_share."
         )
     if keeps_all and settings.num_folds == 1:
-        _log.warning(
+        _log.log(
+            level,
             "--num_folds=1 --dev_share=0 leaves no rows to calibrate on. One fold of %d is scored "
             "first, and the model is then fitted on every row", _FOLDS,
         )  # fmt: skip
@@ -82,7 +86,8 @@ def held_out_rows(settings: TrainSettings, data: Dataset, seen: Seen = _NOTHING)
         return HeldOut(1, 1, share)
     if dev_rows >= min(FEWEST_DEV_ROWS, share * rows) or settings.dev_share == 0:
         return HeldOut(1, 1, 0.0)
-    _log.warning(
+    _log.log(
+        level,
         "The %d dev rows are too few to calibrate on, so %.1f%% of the training rows are held out "
         "for that, and the dev rows are only scored. --dev_share=0 calibrates on them anyway",
         dev_rows, 100 * share,
