@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_LEFT, _TOP = 60, 14  # The plot's edges.
-
 
 class Chart(NamedTuple):
     """Points, or a line through them. The last four fields have an entry for each point."""
@@ -33,13 +31,13 @@ class Chart(NamedTuple):
             y_range = np.r_[y_range, 0, 1e-3]
         x_ticks = points[[0, -1], 0] if self.names else ticks(x_range.min(), x_range.max())
         y_ticks = ticks(y_range.min(), y_range.max(), 4 if self.names else 6)
-        left = 44 if self.names else _LEFT
+        left, top = 44 if self.names else 60, 14
 
         def xs(values: np.ndarray) -> list[float]:
             return positions(values, x_ticks, left, width - 20)
 
         def ys(values: np.ndarray) -> list[float]:
-            return positions(values, y_ticks, bottom, _TOP)
+            return positions(values, y_ticks, bottom, top)
 
         across = xs(points[:, 0])
         lows, highs = (
@@ -49,7 +47,7 @@ class Chart(NamedTuple):
         y_names = (f"{100 * y:.3g}%" if self.percent else f"{y:.6g}" for y in y_ticks)
         return {
             "size": (width, height),
-            "edges": (left, width - 20, _TOP, bottom),
+            "edges": (left, width - 20, top, bottom),
             "points": list(zip(across, ys(points[:, 1]), strict=True)),
             "band": highs + lows[::-1],
             "x_ticks": list(zip(xs(x_ticks), x_names, strict=True)),

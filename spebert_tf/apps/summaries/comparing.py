@@ -76,7 +76,7 @@ def contrasts(grouping: Grouping, keys: Sequence[tuple[str, ...]]) -> list[Contr
                 if not (own and others):
                     continue
                 ids, rest = ([g for v in side for g in family[v]] for side in (own, others))
-                if against in family:
+                if against in family or kind in ("weekend", "weekday"):
                     against = name_of((*shared[:index], against, *shared[index:]))
                 elif shared:
                     against += f" of {name_of(shared)}"

@@ -26,6 +26,7 @@ from spebert_tf.data.tables.rows import Row
 from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import row_writer
 
+_SEED = "summarize"  # A common seed may be the one by which the file was sorted or made.
 _MOST_APART = 20  # Groups that are each a stratum.
 
 
@@ -87,7 +88,7 @@ def write_sample(
     is_even = len(plan.sizes) == 1
     both = zip(labelled.rows, labelled.answers, strict=True) if labelled else ()
     kept: list[tuple[int, Value | None]] = [(number, answer.value) for number, answer in both]
-    known, draw = dict(kept), random.Random(0).random
+    known, draw = dict(kept), random.Random(_SEED).random
     found: dict[int, tuple[int, Row]] = {}
     lowest: list[list[tuple[float, int, Row]]] = [[] for _ in plan.sizes]
     for number, row in enumerate(table.rows(), 1):

@@ -114,8 +114,8 @@ def gains(comparisons: Sequence[Comparison]) -> list[BarChart]:
             bars.append(Bar(setting.name, gain, (low, high), f"{gain:+.2f}", interval))
             if setting.paper and baseline.paper:
                 gain = 100 * (setting.paper - baseline.paper)
-                name = f"{setting.name}, the paper's single run"
-                bars.append(Bar(name, gain, None, f"{gain:+.2f}", is_reference=True))
+                told = f"{gain:+.2f}", "the paper's run"
+                bars.append(Bar(setting.name, gain, None, *told, is_reference=True))
         if bars:
             against = shortened(baseline.name, 40)
             title = f"{heading_of(comparison)}, in points over {against}, with 95% intervals"
