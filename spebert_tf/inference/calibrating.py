@@ -120,12 +120,13 @@ def calibrate_on(
     if none_label is not None:
         familiarity.check_none_label(head, none_label, needs_rule=False)
         none_label = spelled_as(head.labels, none_label)
-    examples = evaluating.with_spelling(
-        evaluating.new_to(predictor, examples, tuned=True), none_label
-    )
-    unseen = evaluating.unseen_labels(head, examples)
+    examples = evaluating.with_spelling(examples, none_label)
+    new = evaluating.new_to(predictor, examples, tuned=True)
+    misread = _misread(predictor, head, sorted(set(examples) - set(new), key=lambda e: e.id))
+    unseen = evaluating.unseen_labels(head, examples := [*new, *misread])
     _check_unseen(head, unseen, none_label, len(examples))
-    is_repeat = repeats(first_of_each(example.key for example in examples))
+    is_repeat = np.ones(len(examples), bool)
+    is_repeat[: len(new)] = repeats(first_of_each(example.key for example in new))
     question = dataclasses.replace(head.question, labels=(*head.labels, *unseen))
     gold = question.encode([example.answer for example in examples])
     if question.several:
@@ -147,16 +148,39 @@ def calibrate_on(
     rows, references = rows.replace(gold=gold, repeats=is_repeat), None
     if not has_references:
         rows, references = held_out.with_own_references(rows)
-    elif not predictor.seen.is_whole and familiarity.seem_trained_on(rows.familiarity[~is_repeat]):
-        raise SpebertError(
-            "These texts are more familiar than new ones tend to be, and this model does not "
-            "remember its training rows. Give a sample of new texts, or train the model again."
-        )
+    elif familiarity.seem_trained_on(rows.familiarity[~is_repeat]):
+        said = "These texts are more familiar than new ones tend to be"
+        if not predictor.seen.is_whole:
+            raise SpebertError(
+                f"{said}, and this model does not remember its training rows. Give a sample of new "
+                "texts, or train the model again."
+            )
+        _log.warning("%s. Check that they are random traffic, and not edited training rows", said)
     rows = held_out.on_traffic(rows, none_label=none_label, watched=examples[0].is_random)
     _write_copy(source, folder, rows.head, references)
     return {"examples": int(np.sum(~is_repeat))} | promises.scores(
         rows, _PRECISIONS, chose_thresholds=True
     )
+
+
+def _misread(predictor: Predictor, head: HeadSpec, seen: Sequence[Example]) -> list[Example]:
+    """A text that the model has seen cannot speak for it, but it can be traffic that it gets wrong.
+
+    As repeats, such rows can only make a promise harder to give.
+    """
+    if not seen:
+        return []
+    values = predictor.values([example.texts for example in seen], head.name)
+    answers = head.question.values(values)
+    return [
+        example
+        for example, answer in zip(seen, answers, strict=True)
+        if (
+            set(example.labels) != set(answer)
+            if head.question.several
+            else example.answer != answer
+        )
+    ]
 
 
 def _check_unseen(

@@ -27,7 +27,7 @@ _WEIGHT = 1.2  # Of one standard deviation of the held-out rows' cosines.
 _LEAST_DEVIATION = 0.02
 _RIGHT_ANSWERS_LOST = 0.075  # The share of the right held-out answers that are called unfamiliar.
 _ROWS_FOR_THREADS = 256
-_FEWEST_COMPARED = 20
+_FEWEST_COMPARED = 10
 _LEAST_RISE = 0.1  # In the share of unfamiliar rows.
 _SIGNIFICANCE = 0.001
 

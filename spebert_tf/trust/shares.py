@@ -184,6 +184,7 @@ def differences(
     counts, rows, others, other_rows, doubt = np.broadcast_arrays(
         counts, rows, others, other_rows, doubt
     )
+    counts, others = np.minimum(counts, rows), np.minimum(others, other_rows)  # Weights round.
     total, with_it = rows + other_rows, counts + others
     share = with_it / np.maximum(total, 1)
     excess = counts - rows * share

@@ -13,6 +13,7 @@ from spebert_tf.apps.summaries.api import summarize_table
 from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.datasets import read_labelled
+from spebert_tf.data.tables.table import memory_table
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec
 from tests import toys
@@ -249,3 +250,16 @@ def test_empty_cells_that_nobody_read_are_not_taken_for_no_label(random):
     with pytest.raises(SpebertError, match=r"30 rows .* Write \[\]"):
         summary_of(model, labelled=labelled)
     assert summary_of(model, labelled=labelled | {1: "[]"}).overall.skipped == 29
+
+
+def test_answers_that_were_pasted_in_again_narrow_no_interval(random):
+    model, gold = world(random, np.full(1000, 0.4))
+    rows = [(str(row), NAMES[gold[row]]) for row in range(100)]
+    table = memory_table("file", ["text"], list(zip(map(str, range(1000)))))
+    once, thrice = (
+        summarize_table(
+            model, table, SummarySettings(), labelled=memory_table("s", ["text", "label"], own)
+        ).overall
+        for own in (rows, rows * 3)
+    )
+    assert thrice == once and once.labelled == 100

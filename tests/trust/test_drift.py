@@ -81,6 +81,7 @@ def test_copies_hide_no_drift_and_a_tally_does_not_grow():
     random = np.random.default_rng(0)
     head = held_out._with_figures(traffic(HEAD, 200, 0.1, random))
     assert tallied(traffic(head, 500, 0.35, random, "one familiar")).has_drifted
+    assert tallied(simulated(head, np.arange(12), np.arange(12) < 8)).has_drifted
     assert len(tallied(traffic(head, 50_000, 0.1, random))) < 10_000
 
 

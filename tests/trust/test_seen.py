@@ -61,6 +61,24 @@ def test_a_model_and_its_exports_leave_out_the_rows_that_they_learnt(first, form
     assert not any(text.encode() in held for text, _ in ROWS)
 
 
+def test_a_training_text_that_is_misread_in_the_traffic_counts_against_the_promise(first, tmp_path):
+    model = spebert_tf.load(first)
+    texts = [text for text, _ in NEW]
+    labels = [each.label for each in model.predict(texts)]
+    stock = max(OLD, key=lambda row: max(model.predict(row[0])[0].probabilities.values()))
+    wrong = ({"negative", "positive"} - {stock[1]}).pop()
+    promised = [
+        spebert_tf.calibrate(
+            first, tmp_path / label, texts + [stock[0]] * 60, labels + [label] * 60
+        )
+        for label in (stock[1], wrong)
+    ]
+    assert [own["examples"] for own in promised] == [120, 120]
+    assert promised[0]["accepted"]["0.9"]["share"] > 0.9
+    assert (promised[1]["accepted"]["0.9"]["precision"] or 1) >= 0.9
+    assert promised[1]["accepted"]["0.9"]["share"] < 0.3
+
+
 def test_dev_and_test_rows_that_are_training_rows_are_not_scored(frozen, tmp_path):
     file = table(tmp_path / "dev.csv", [*OLD[:30], *NEW[:20]])
     metrics = frozen(tmp_path / "run", OLD, dev_file=file, test_file=file).metrics

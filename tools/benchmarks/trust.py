@@ -15,7 +15,8 @@ from spebert_tf.inference import evaluating
 from spebert_tf.inference.answers import Policy
 from spebert_tf.learning.folds import repeats
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.trust import acceptance, familiarity, held_out, recalibration, recall
+from spebert_tf.trust import acceptance, held_out, recalibration, recall
+from spebert_tf.trust.drift import Tally, Watch
 from tools.benchmarks.harness import Bench, Table, Task, in_turns, part, times
 
 _CHATBOTS = ("sofmattress", "powerplay11")
@@ -24,8 +25,7 @@ _NONE = "none"
 
 
 def _trained(bench: Bench, name: str) -> Path:
-    flags = {"bert_model": "minilm", "fine_tune": False if name == "stsb_de" else None}
-    return bench.train(name, Task(name).file("train"), **flags)[0]
+    return bench.train(name, Task(name).file("train"), bert_model="minilm", fine_tune=False)[0]
 
 
 class Tested:
@@ -61,23 +61,41 @@ def none(bench: Bench, *, tasks: tuple[str, ...] = _CHATBOTS) -> Table:
         }
 
 
+def _has_drifted(rows: Outputs) -> bool:
+    tally = Tally(rows.head)
+    tally.add(rows)
+    return tally.has_drifted
+
+
+def _texts_to_alarm(rows: Outputs) -> float:
+    watch = Watch(rows.head)
+    alarms = (at + 5 for at in range(0, len(rows), 5) if watch.add(rows.take(slice(at, at + 5))))
+    return next(alarms, np.inf)
+
+
 @part
-def drift(bench: Bench, *, tasks: tuple[str, ...] = _CHATBOTS + _CLOSED) -> Table:
-    """Whether a test file is found unlike the held-out rows, and how their threshold does on it."""
+def drift(bench: Bench, *, tasks: tuple[str, ...] = _CHATBOTS + _CLOSED, draws: int = 200) -> Table:
+    """How often a test file's rows, shuffled, are found unlike the held-out ones: as files of
+    several sizes, and as a stream. The precision is what a threshold would give without that check.
+    """
     for name in tasks:
         own = Tested(bench, name)
         head, rows = own.head, own.rows
-        outcome = acceptance.rule_of(head, 0.9).outcome(rows)
+        outcome, random = acceptance.rule_of(head, 0.9).outcome(rows), np.random.default_rng(0)
+        orders = [rows.take(random.permutation(len(rows))) for _ in range(draws)]
+        waits = np.array(list(map(_texts_to_alarm, orders)))
         yield {
             "task": name,
             "unfamiliar, held out": head.familiarity and head.familiarity.share,
             "unfamiliar, test": rows.unfamiliar.mean(),
-            "drifted": familiarity.has_drifted(head, int(rows.unfamiliar.sum()), len(rows)),
-            "accepted at 90%": outcome["share"],
-            "right": outcome["precision"],
-            "calibration error": own.question.score_outputs(rows.gold, rows.values)[
-                "calibration_error"
-            ],
+            "right, unchecked": outcome["precision"],
+            **{
+                f"{size} rows": np.mean([_has_drifted(each.take(slice(size))) for each in orders])
+                for size in (10, 30, 100)
+            },
+            "whole file": _has_drifted(rows),
+            "streams": np.isfinite(waits).mean(),
+            "median texts": np.median(waits),
         }
 
 

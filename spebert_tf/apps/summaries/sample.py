@@ -278,6 +278,8 @@ def _key(*texts: str) -> str:
 def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) -> None:
     """Finds each answer's row. Of a text's copies, that is the one with the answer's number in
     `row`, or else a random one, with the answer's cells in the columns at `by` if it has them.
+
+    A row is used once, so answers that were pasted in twice narrow no interval.
     """
     keys = [name_key(table.columns[position]) for position in by]
     copies: dict[str, dict[tuple[str, ...], list[int]]] = {
@@ -300,17 +302,23 @@ def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) ->
             f"{len(missing):,} texts of the sample are not in {table.name}, and count as skipped. "
             f"The first is at {missing[0].place}."
         )
-    choose = random.Random(0).choice
-    for index, answer in enumerate(sample.answers):
+    chance, placed = random.Random(0), dict[int, Answer]()
+    for answer in sample.answers:
         found = copies[_key(*answer.texts)]
         rows: Sequence[int] | None = found.get(tuple(answer.cells.get(key, "") for key in keys))
         rows = rows or [number for numbers in found.values() for number in numbers]
-        if not rows:
-            rows, sample.answers[index] = range(1, number + 1), answer._replace(value=None)
         stated = answer.cells.get(ROW, "").removesuffix(".0")[:20]
-        sample.rows.append(
-            int(stated) if stated.isdecimal() and int(stated) in rows else choose(rows)
-        )
+        if not rows:
+            rows, answer = range(1, number + 1), answer._replace(value=None)
+        elif stated.isdecimal() and int(stated) in rows:
+            rows = [int(stated)]
+        if (row := chance.choice(rows)) in placed:
+            row = chance.choice([other for other in rows if other not in placed] or [row])
+        if row not in placed or placed[row].value is None:
+            placed[row] = answer
+    if again := len(sample.answers) - len(placed):
+        sample.notes.append(f"{again:,} rows of {sample.name} repeat others, and are left out.")
+    sample.rows, sample.answers = list(placed), list(placed.values())
 
 
 def count_learnt(sample: Sample, table: Table, columns: Columns, seen: Seen) -> None:
