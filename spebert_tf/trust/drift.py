@@ -10,6 +10,7 @@ import math
 import threading
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
@@ -34,8 +35,11 @@ class Tally:
     _unfamiliar: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, bool))
 
     def add(self, rows: Outputs) -> None:
-        marks, firsts = np.unique(np.r_[self._marks, rows.marks[~rows.blank]], return_index=True)
-        unfamiliar = np.r_[self._unfamiliar, rows.unfamiliar[~rows.blank]][firsts]
+        self.add_marked(rows.marks[~rows.blank], rows.unfamiliar[~rows.blank])
+
+    def add_marked(self, marks: ArrayLike, unfamiliar: ArrayLike) -> None:
+        marks, firsts = np.unique(np.r_[self._marks, marks], return_index=True)
+        unfamiliar = np.r_[self._unfamiliar, unfamiliar][firsts]
         self._marks, self._unfamiliar = marks[:_MOST_TALLIED], unfamiliar[:_MOST_TALLIED]
 
     def __len__(self) -> int:

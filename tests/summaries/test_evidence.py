@@ -59,7 +59,7 @@ def fill(path, gold, most=None):
 def test_a_model_that_errs_in_one_group_gives_leads_and_the_sample_seldom_confirms_them(
     random, tmp_path
 ):
-    clear, covered, in_range = 0, [], 0
+    clear, left, covered, in_range = 0, 0, [], 0
     for turn in range(40):
         model, gold = world(random, np.full(1500, 0.2))
         misread(model, (FIVE == "A") & (gold == 0) & (random.random(1500) < 0.8))
@@ -68,8 +68,9 @@ def test_a_model_that_errs_in_one_group_gives_leads_and_the_sample_seldom_confir
         assert alone.leads and not alone.changes
         in_range += holds(alone.groups[0].shares["a"], 0.2)
         checked = summary_of(model, groups=FIVE, labelled_file=fill(path, gold))
-        clear += bool(checked.changes)
+        clear, left = clear + bool(checked.changes), left + bool(checked.leads)
         covered += [holds(group.shares["a"], 0.2) for group in (checked.overall, *checked.groups)]
+    assert left <= 10, "The sample that was offered must put false leads to rest."
     assert clear <= 2 and np.mean(covered) >= 0.93 and in_range >= 36
 
 

@@ -158,6 +158,8 @@ def test_the_server_follows_its_recent_requests(run):
 
     with serving(spebert_tf.load(run), max_batch_tokens=200) as url:
         assert any(first["accepted"] for first in firsts(USUAL, **PROMISES)) and gauge() == 0
+        small = firsts(USUAL[:6] + DRIFTED[-10:], **PROMISES)  # Too few for the watch.
+        assert all(first["drifted"] for first in small) and gauge() == 0
         assert not any(first["accepted"] for first in firsts(DRIFTED[:200], **PROMISES))
         (first,) = firsts(USUAL[:1], **PROMISES)
         assert (first["accepted"], first["flagged"], first["drifted"]) == (False, True, True)

@@ -4,6 +4,7 @@ import collections
 import datetime
 import gc
 import itertools
+import json
 import logging
 import random
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,8 @@ _FILE_ROWS = 3000
 _SAMPLE_ROWS = 200
 _RARE = 0.01
 _GROUP_SHARES = (0.5, 0.3, 0.15, 0.04, 0.01)
+_USUAL_SHARE = 0.2
+_HANDLES = ("@Delta", "@JetBlue", "@SpiritAirlines", "@united", "@VirginAmerica")
 _MOST_TRAINING_ROWS = {"goemotions": 3000}
 
 
@@ -39,7 +42,7 @@ class Draws:
     def __init__(self, run: Path, task: Task) -> None:
         logging.getLogger("spebert_tf").setLevel(logging.ERROR)
         self.model = spebert_tf.load(run)
-        self.texts, self.cells = np.array(task.rows("test"), object).T
+        self.texts, self.cells = np.array(task.rows("test"), object).T[:2]
         self.outputs = Outputs.joined(self.model.infer(self.texts.tolist()))
         given = [cell.split("|") for cell in self.cells]
         self.names = list(dict.fromkeys([*self.outputs.head.labels, *itertools.chain(*given)]))
@@ -143,6 +146,53 @@ def shares(
                 **{key: 100 * figure if has_width else None for key, figure in figures.items()},
                 "random groups marked": 100 * np.mean(marked[name]) if name in marked else None,
             }
+
+
+def _of_groups(own: Draws, seed: int, *, gap: float, named: bool) -> tuple[dict[str, Any], Any]:
+    """Five groups of 300 texts, and their labels. In group D the first label is `gap` commoner."""
+    random, groups = np.random.default_rng(seed), np.repeat(list("ABCDE"), 300)
+    has_it = random.random(len(groups)) < _USUAL_SHARE + gap * (groups == "D")
+    with_it, without = (random.choice(np.flatnonzero(own.gold[:, 0] == i), 1500) for i in (1, 0))
+    rows = np.where(has_it, with_it, without)
+    handles = np.repeat([f"{name} " * named for name in _HANDLES], 300).astype(object)
+    return {"text": handles + own.texts[rows], "group": groups}, own.cells[rows]
+
+
+@part
+def differences(
+    bench: Bench, *, tasks: tuple[str, ...] = ("llm_tweets", "emotion_500"), draws: int = 100
+) -> Table:
+    """Plays a user who summarizes by group, labels the offered sample, and runs it again."""
+    for task, (gap, named) in itertools.product(map(Task, tasks), ((0, 1), (0.15, 0), (0.15, 1))):
+        training = [row[:2] for row in task.rows("train")[:2000]]
+        own, counts = Draws(_trained(bench, task.name, training), task), collections.Counter[str]()
+        planted, drawn = (own.names[0], "D"), bench.folder / "sample.jsonl"
+        for seed in range(draws):
+            file, gold = _of_groups(own, seed, gap=gap, named=bool(named))
+            drawn.unlink(missing_ok=True)
+            before = spebert_tf.summarize(own.model, file, by="group", sample_file=str(drawn))
+            sample = list(map(json.loads, drawn.read_text().splitlines()))
+            labelled = {key: [row[key] for row in sample] for key in sample[0]}
+            labelled["label"] = [gold[row - 1] for row in labelled["row"]]
+            after = spebert_tf.summarize(own.model, file, by="group", labelled=labelled)
+            first, clear, leads = (
+                [(each["label"], each["group"]) for each in found]
+                for found in (before["leads"][:1], after["changes"], after["leads"])
+            )
+            ends = [after["groups"][name]["shares"][own.names[0]] for name in "ABCDE"]
+            truths = (gold == own.names[0]).reshape(5, -1).mean(axis=1)
+            counts["any lead"] += 100 * bool(first)
+            counts["D is the first lead"] += 100 * ("D" in dict(first).values())
+            counts["rows labelled"] += len(sample)
+            counts["then any clear"] += 100 * bool(clear)
+            counts["then any lead"] += 100 * bool(leads)
+            counts["then clear"] += 100 * (planted in clear)
+            counts["then clear or first"] += 100 * (planted in clear + leads[:1])
+            counts["covered"] += 20 * sum(
+                e["low"] <= truth <= e["high"] for e, truth in zip(ends, truths, strict=True)
+            )
+        figures = {name: count / draws for name, count in counts.items()}
+        yield {"task": task.name, "gap": gap, "named": bool(named), **figures}
 
 
 @part

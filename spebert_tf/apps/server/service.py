@@ -38,6 +38,16 @@ class _Embedded(NamedTuple):
     truncated: bool
 
 
+class _Predicted(NamedTuple):
+    prediction: Prediction
+    mark: int  # As `Outputs` has them.
+    unfamiliar: bool
+
+    @property
+    def truncated(self) -> bool:
+        return self.prediction.truncated
+
+
 class Service:
     def __init__(
         self,
@@ -82,9 +92,8 @@ class Service:
         label = ranking_label(self._head, request.positive_label or self._defaults.positive_label)
         pairs = [(request.query, text) for text in self._batch(request.texts)]
         policy = Policy(wants_logits=request.raw_scores)
-        predictions = await self._run(
-            self._predictions, pairs, request.truncate, self._head.name, policy
-        )
+        found = await self._run(self._predictions, pairs, request.truncate, self._head.name, policy)
+        predictions: Sequence[Prediction] = [each.prediction for each in found]
         if not request.raw_scores:
             predictions = _activated(self._head, predictions)
         ranks: list[dict[str, Any]] = [
@@ -195,10 +204,9 @@ class Service:
         policy = policy._replace(wants_familiarity=is_watched, wants_logits=request.raw_scores)
         if request.explain:
             self._explainer.check_size(examples)
-        predictions = await self._run(
-            self._predictions, examples, request.truncate, head.name, policy
-        )
-        if len({each.drifted for each in predictions}) > 1:  # One slice speaks for the request.
+        found = await self._run(self._predictions, examples, request.truncate, head.name, policy)
+        predictions: Sequence[Prediction] = [each.prediction for each in found]
+        if policy.promises and len(found) > 1 and await asyncio.to_thread(_is_unlike, head, found):
             predictions = await self._batcher.run(self._withdrawn, examples, head.name, policy)
         if request.explain:
             predictions = await self._explainer.explained(head, examples, predictions)
@@ -243,13 +251,14 @@ class Service:
 
     def _predictions(
         self, examples: Sequence[Example], head: str, policy: Policy
-    ) -> list[Prediction]:
-        predictions = []
+    ) -> list[_Predicted]:
+        found: list[_Predicted] = []
         for answers in self._predictor.answers(examples, policy, head=head):
             if policy.wants_familiarity and self._has_drifted(answers.rows) and policy.promises:
                 answers = answers.after_drift(policy)
-            predictions += answers.predictions()
-        return predictions
+            facts = answers.rows.marks.tolist(), answers.rows.unfamiliar.tolist()
+            found += map(_Predicted, answers.predictions(), *facts)
+        return found
 
     def _withdrawn(
         self, examples: Sequence[Example], head: str, policy: Policy
@@ -270,6 +279,17 @@ class Service:
             for encoded, vectors in self._predictor.raw_embeddings(examples, prompt)
             for example, vector in zip(encoded, vectors, strict=True)
         ]
+
+
+def _is_unlike(head: HeadSpec, request: Sequence[_Predicted]) -> bool:
+    """Whether promises that still stand must go: a request is one whole, as a file is."""
+    drifted = [each.prediction.drifted for each in request]
+    texts = [(each.mark, each.unfamiliar) for each in request if not each.prediction.blank]
+    if any(drifted) or not texts:
+        return any(drifted) and not all(drifted)
+    tally = drift.Tally(head)
+    tally.add_marked(*zip(*texts, strict=True))
+    return tally.has_drifted
 
 
 def _activated(head: HeadSpec, predictions: Sequence[Prediction]) -> Sequence[Prediction]:

@@ -23,7 +23,9 @@ from spebert_tf.trust import shares
 from spebert_tf.trust.shares import DOUBT, Z
 
 _LEAD_DOUBT = 0.25  # As `DOUBT`, for a lead from the model, and for one from the sample.
-_WEAKEST_LEAD = 0.01  # Its p-value, however few comparisons there are.
+_WEAKEST_LEAD, _WEAKEST_HINT = 0.05, 0.01  # Their p-values, however few comparisons there are.
+_FEWEST_FOR_MEANS = 20  # Rows with a label, and without it, that a side is expected to have.
+_REFUTES = 1.28  # Standard errors by which a sample falls short of a lead.
 _POWER = 0.9  # The chance that a lead of the size that it seems to have is then found clear.
 _LEADS_TO_SETTLE = 3
 _MOST_ROWS_A_SIDE = 1000  # For any lead but the first.
@@ -173,6 +175,25 @@ def _middle(values: np.ndarray) -> float:
     return float(distinct[np.abs(np.cumsum(counts) - values.size / 2).argmin()])
 
 
+def _mean_gaps(tally: Tally, own: np.ndarray, others: np.ndarray, columns: int) -> np.ndarray:
+    """Between the sides' mean outputs, in standard errors. NaN where the rows are too few.
+
+    Probabilities show a difference sooner than counts of predictions do.
+    """
+    groups = own.shape[1]
+    rows, sums, squares = (
+        tally.rows[:groups].sum(axis=1),
+        *(each[:groups, 0] for each in (tally.sums, tally.squares)),
+    )
+    size, rest, both = (own @ rows)[:, None], (others @ rows)[:, None], own + others
+    mean = both @ sums / (size + rest)
+    variance = np.maximum(both @ squares / (size + rest) - mean**2, 1e-12)
+    gaps = (own @ sums / size - others @ sums / rest) / np.sqrt(variance * (1 / size + 1 / rest))
+    rarest = np.minimum(mean, 1 - mean) if tally.head.labels else 0.5
+    gaps = np.where(np.minimum(size, rest) * rarest >= _FEWEST_FOR_MEANS, gaps, np.nan)
+    return np.pad(gaps, [(0, 0), (0, columns - gaps.shape[1])], constant_values=np.nan)
+
+
 def differences(
     tally: Tally, found: Findings, pairs: Sequence[Contrast]
 ) -> tuple[list[Difference], list[Difference]]:
@@ -187,6 +208,8 @@ def differences(
     # Each kind gets an equal part of the doubt, so that a year of days does not drown the weekend.
     kinds = collections.Counter(pair.kind for pair in pairs)
     part = np.array([[len(pairs) / len(kinds) / kinds[pair.kind]] for pair in pairs])
+    if columns == 2 and tally.head.question.exclusive:
+        part *= 2  # The second label's tests are the first's again.
     lead_doubt = np.minimum(_LEAD_DOUBT * part, _WEAKEST_LEAD * len(pairs) * columns)
 
     def means(values: np.ndarray) -> list[np.ndarray]:
@@ -201,18 +224,32 @@ def differences(
     corrected, plain = (
         np.subtract(*means(each)) for each in (found.model.estimate.value, found.model.uncorrected)
     )
-    is_lead = counts["model"].signs(own, others, lead_doubt) * signs > 0
-    is_lead &= signs * corrected > np.maximum(signs * plain / 2, 0)
     gap, error = counts["model"].gap(own, others)
-    strength, clear, hinted = signs * gap / error, np.zeros_like(is_lead), np.zeros_like(is_lead)
+    strength = signs * _mean_gaps(tally, own, others, columns)
+    is_lead = np.where(
+        np.isnan(strength),
+        counts["model"].signs(own, others, lead_doubt) * signs > 0,
+        strength > -ndtri(lead_doubt / (2 * value.size)),
+    )
+    is_lead &= signs * corrected > np.maximum(signs * plain / 2, 0)
+    strength = np.where(np.isnan(strength), signs * gap / error, strength)
+    clear = hinted = np.zeros_like(is_lead)
     if found.sample is not None:
         people = _sample_counts(found.sample, groups, is_mean=not tally.head.labels)
         counts["sample"], (seen, noise) = people, people.gap(own, others)
-        is_lead &= signs * seen > np.minimum(np.abs(gap) / 2, np.abs(gap) - Z * noise)
+        claimed = np.abs(corrected if tally.head.labels else gap)
+        by_people, is_value = signs * seen / noise, np.array([[p.kind == "value"] for p in pairs])
+        shortfall = np.where(signs * seen < claimed / 2, claimed / noise - by_people, 0)
+        for alike in (is_value, ~is_value):  # A model that misled once needs the labels' support.
+            if (alike & is_lead & (shortfall > Z)).any():
+                is_lead &= ~alike | (by_people > Z)
+        is_lead &= (shortfall < _REFUTES) & (np.abs(value - other) > np.abs(corrected) / 3)
+        hint_doubt = np.minimum(lead_doubt, _WEAKEST_HINT * value.size)
         clear, hinted = (
-            people.signs(own, others, doubt) * signs > 0 for doubt in (DOUBT * part, lead_doubt)
+            people.signs(own, others, doubt) * signs > 0 for doubt in (DOUBT * part, hint_doubt)
         )
-        strength = np.maximum(strength * is_lead, signs * seen / noise)
+        # However sure the model is, its lead ranks little above what the labels say of it.
+        strength = np.maximum(np.minimum(strength, 2 + by_people / 2) * is_lead, by_people)
     changes: list[Difference] = []
     leads: list[Difference] = []
     # The groups of stronger differences. Without them, a weaker one must remain.
@@ -230,7 +267,8 @@ def differences(
         for key in {(*kind, is_clear), (*kind, False)}:  # A lead hides no clear difference.
             explained[key] = explained.get(key, False) | (own[at] > 0)
         both = float(value[at, column]), float(other[at, column])
-        apart = abs(both[0] - both[1] if tally.head.labels else gap[at, column])
+        counted = gap if evidence == "model" else seen
+        apart = abs(both[0] - both[1] if tally.head.labels else counted[at, column])
         variance = sum(share * (1 - share) for share in both) if tally.head.labels else 0.5
         needed = _rows_to_settle(apart, variance, DOUBT * part[at, 0] / (2 * value.size))
         difference = Difference(found.names[column], pairs[at], *both, evidence, needed)

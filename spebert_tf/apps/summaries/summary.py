@@ -97,6 +97,8 @@ class Summary:
             if self.changes:
                 return ""
             return f"The comparisons by {self.by_title} show no clear difference, and no lead."
+        if self.overall.labelled >= self.sample_size["rows_for_leads"]:
+            return "A lead may be chance. It takes more labelled texts than these to settle it."
         return (
             "A lead is not shown by people's labels yet: it may be chance, or the model may err "
             f"differently in each group. A sample of {self.sample_size['rows_for_leads']:,} rows "
