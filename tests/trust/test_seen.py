@@ -146,6 +146,11 @@ def test_texts_that_differ_in_a_mark_are_no_copies(texts):
     assert Seen().adding([texts[:1]]).has([texts[:1], texts[1:]]).tolist() == [True, False]
 
 
+def test_a_text_with_other_punctuation_has_been_seen():
+    again = ["don\u2019t wait", "Don ' t wait .", '"Don\'t wait!"', "\uff24on't wait", "Do wait"]
+    assert Seen().adding([["Don't wait"]]).has(list(zip(again))).tolist() == [True] * 4 + [False]
+
+
 @pytest.mark.parametrize(("mode", "opened"), [(0o600, 0), (0o640, 0o040), (0o644, 0o044)])
 def test_a_run_is_as_private_as_its_input(toy_encoder, mode, opened, tmp_path, monkeypatch):
     monkeypatch.setenv("SPEBERT_HOME", str(tmp_path / "home"))

@@ -26,7 +26,9 @@ class Chart(NamedTuple):
         width, height, bottom = (330, 165, 140) if self.names else (480, 305, 260)
         x_range, y_range = [points.ravel()] * 2 if self.diagonal else points.T
         if self.band:  # One wide interval leaves the picture, and does not flatten the line.
-            y_range = np.r_[y_range, np.median(self.band, axis=0)]
+            reach = np.array(self.band) - points[:, 1:]
+            most = 2 * np.abs(np.median(reach, axis=0))
+            y_range = np.r_[y_range, (points[:, 1:] + np.clip(reach, -most, most)).ravel()]
         if self.percent:
             y_range = np.r_[y_range, 0, 1e-3]
         x_ticks = points[[0, -1], 0] if self.names else ticks(x_range.min(), x_range.max())

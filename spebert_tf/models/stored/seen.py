@@ -7,6 +7,8 @@ which only leaves a random row out.
 import dataclasses
 import json
 import logging
+import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,12 +26,19 @@ _log = logging.getLogger(__name__)
 
 SEEN_FILE = "seen.npz"
 FORMAT_VERSION = 1
+_PUNCTUATION = re.compile(r"[-.,;:!?'\"`()\u2010-\u201f\u3001\u3002\u0964]")
 _NONE = np.empty(0, np.uint32)
 
 
 def marks_of(examples: Iterable[Sequence[str]]) -> np.ndarray:
-    keys = (text_key(*(cleaned(text, quietly=True) for text in own)) for own in examples)
+    keys = (text_key(*map(_words, own)) for own in examples)
     return np.array([int(key[:8], 16) for key in keys], np.uint32)
+
+
+def _words(text: str) -> str:
+    """A text is no newer to a model for other quotes, or for a full stop."""
+    text = unicodedata.normalize("NFKC", cleaned(text, quietly=True))
+    return _PUNCTUATION.sub(" ", text).strip() or text
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
