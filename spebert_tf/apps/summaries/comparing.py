@@ -241,7 +241,7 @@ def differences(
         by_people, is_value = signs * seen / noise, np.array([[p.kind == "value"] for p in pairs])
         shortfall = np.where(signs * seen < claimed / 2, claimed / noise - by_people, 0)
         for alike in (is_value, ~is_value):  # A model that misled once needs the labels' support.
-            if (alike & is_lead & (shortfall > Z)).any():
+            if (alike & is_lead & (shortfall > _REFUTES)).any():
                 is_lead &= ~alike | (by_people > Z)
         is_lead &= (shortfall < _REFUTES) & (np.abs(value - other) > np.abs(corrected) / 3)
         hint_doubt = np.minimum(lead_doubt, _WEAKEST_HINT * value.size)
