@@ -68,9 +68,10 @@ def test_a_model_that_errs_in_one_group_gives_leads_and_the_sample_seldom_confir
         assert alone.leads and not alone.changes
         in_range += holds(alone.groups[0].shares["a"], 0.2)
         checked = summary_of(model, groups=FIVE, labelled_file=fill(path, gold))
-        clear, left = clear + bool(checked.changes), left + bool(checked.leads)
+        clear += bool(checked.changes)
+        left += ("a", "A") in [(lead.label, lead.contrast.name) for lead in checked.leads]
         covered += [holds(group.shares["a"], 0.2) for group in (checked.overall, *checked.groups)]
-    assert left <= 10, "The sample that was offered must put false leads to rest."
+    assert left <= 6, "The sample that was offered must put the false lead to rest."
     assert clear <= 2 and np.mean(covered) >= 0.93 and in_range >= 36
 
 

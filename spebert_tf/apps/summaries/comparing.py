@@ -225,30 +225,27 @@ def differences(
         np.subtract(*means(each)) for each in (found.model.estimate.value, found.model.uncorrected)
     )
     gap, error = counts["model"].gap(own, others)
-    strength = signs * _mean_gaps(tally, own, others, columns)
+    leaning, strength = np.sign(corrected), _mean_gaps(tally, own, others, columns)
     is_lead = np.where(
         np.isnan(strength),
-        counts["model"].signs(own, others, lead_doubt) * signs > 0,
-        strength > -ndtri(lead_doubt / (2 * value.size)),
+        counts["model"].signs(own, others, lead_doubt) * leaning > 0,
+        leaning * strength > -ndtri(lead_doubt / (2 * value.size)),
     )
-    is_lead &= signs * corrected > np.maximum(signs * plain / 2, 0)
-    strength = np.where(np.isnan(strength), signs * gap / error, strength)
+    is_lead &= np.abs(corrected) > leaning * plain / 2
+    strength = leaning * np.where(np.isnan(strength), gap / error, strength)
     clear = hinted = np.zeros_like(is_lead)
     if found.sample is not None:
         people = _sample_counts(found.sample, groups, is_mean=not tally.head.labels)
         counts["sample"], (seen, noise) = people, people.gap(own, others)
         claimed = np.abs(corrected if tally.head.labels else gap)
-        by_people, is_value = signs * seen / noise, np.array([[p.kind == "value"] for p in pairs])
-        shortfall = np.where(signs * seen < claimed / 2, claimed / noise - by_people, 0)
-        for alike in (is_value, ~is_value):  # A model that misled once needs the labels' support.
-            if (alike & is_lead & (shortfall > _REFUTES)).any():
-                is_lead &= ~alike | (by_people > Z)
-        is_lead &= (shortfall < _REFUTES) & (np.abs(value - other) > np.abs(corrected) / 3)
+        is_lead = _unrefuted(is_lead, claimed / noise, leaning * seen / noise, pairs)
+        is_lead &= leaning * (value - other) > np.abs(corrected) / 3
         hint_doubt = np.minimum(lead_doubt, _WEAKEST_HINT * value.size)
         clear, hinted = (
             people.signs(own, others, doubt) * signs > 0 for doubt in (DOUBT * part, hint_doubt)
         )
         # However sure the model is, its lead ranks little above what the labels say of it.
+        by_people = signs * seen / noise
         strength = np.maximum(np.minimum(strength, 2 + by_people / 2) * is_lead, by_people)
     changes: list[Difference] = []
     leads: list[Difference] = []
@@ -274,6 +271,19 @@ def differences(
         difference = Difference(found.names[column], pairs[at], *both, evidence, needed)
         (changes if is_clear else leads).append(difference)
     return sorted(changes, key=lambda change: -abs(change.value - change.other_value)), leads
+
+
+def _unrefuted(
+    is_lead: np.ndarray, claimed: np.ndarray, seen: np.ndarray, pairs: Sequence[Contrast]
+) -> np.ndarray:
+    """The model's leads that a sample leaves standing. Gaps are in the sample's standard errors.
+
+    Once the model has misled about groups, or about time, its other such leads need support.
+    """
+    refuted = is_lead & (seen < np.minimum(claimed / 2, claimed - _REFUTES))
+    is_value = np.array([[pair.kind == "value"] for pair in pairs])
+    has_misled = np.where(is_value, (refuted & is_value).any(), (refuted & ~is_value).any())
+    return np.asarray(is_lead & ~refuted & (~has_misled | (seen > Z)))
 
 
 def _rows_to_settle(gap: float, variance: float, level: float) -> int:
