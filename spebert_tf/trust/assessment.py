@@ -89,7 +89,7 @@ def intervals(
         answered = len(rows) / (len(rows) + unanswered)
         low, high = low * answered, 1 - (1 - high) * answered
     ends = dict(zip(question.metrics, np.column_stack([low, high]).tolist(), strict=True))
-    hits = int(np.sum(gold == predicted))
+    hits = int(np.sum(gold == predicted)) if "accuracy" in ends else 0
     if "accuracy" in ends and watched:
         drawn = len(rows) + unanswered
         ends["accuracy"] = list(sequential.interval(hits, drawn, unanswered=unanswered))
