@@ -7,8 +7,8 @@ from spebert_tf.apps.comparison import page
 from spebert_tf.apps.reports import sections
 from spebert_tf.data.questions.base import Scores
 from spebert_tf.runs.config import read_config
-from spebert_tf.runs.folder import COMPARISON_FILE, METRICS, REPORT_FILE, Run
-from spebert_tf.trust import assessment, promises
+from spebert_tf.runs.folder import AGREEMENT, COMPARISON_FILE, MACHINE, METRICS, REPORT_FILE, Run
+from spebert_tf.trust import assessment, machine, promises
 
 if TYPE_CHECKING:
     from spebert_tf.papers.experiments.report import TableReport
@@ -45,7 +45,7 @@ def printable(text: str) -> str:
 def print_run(run: Run) -> None:
     config = read_config(run.folder)
     splits: dict[str, Scores] = {
-        name: run.metrics[name] for name in ("cv", "dev", "test") if name in run.metrics
+        name: run.metrics[name] for name in (AGREEMENT, "cv", "dev", "test") if name in run.metrics
     }
     if config and config.command == "train":
         _print_train_run(run, splits)
@@ -93,10 +93,13 @@ def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
     print(f"\nModel: {run.folder}")
     for name, scores in splits.items():
         title = _folds(scores["folds"]) if name == "cv" else name
+        title = "the machine's labels" if name == AGREEMENT else title
         print(printable(f"On {title}, {scores['examples']:,} rows: {assessment.headline(scores)}"))
     *_, last = splits.values()
     for line in (*assessment.cautions(last), *promises.lines(last)):
         print(printable(line))
+    if MACHINE in run.metrics:
+        print(*machine.lines(run.metrics[MACHINE]), sep="\n")
     print(f"Report: {run.folder / REPORT_FILE}")
     if comparison := run.metrics.get("comparison"):
         print()

@@ -16,7 +16,7 @@ from spebert_tf.data import splits as splitting
 from spebert_tf.data.columns.finding import Schema, TextColumns
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.columns.names import DRAWN
-from spebert_tf.data.examples import Dataset, Split
+from spebert_tf.data.examples import Dataset, Giver, Split
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.kinds import PROBLEMS
 from spebert_tf.data.questions.label import Label
@@ -44,6 +44,7 @@ def load_dataset(
     labels: Sequence[str] | None = None,
     automatic: bool = False,
     separator: str | None = None,
+    machine_column: str | None = None,
 ) -> Dataset:
     """Reads a task or a user's files. Every fault in the data is raised here.
 
@@ -58,6 +59,7 @@ def load_dataset(
         automatic: for `train`, which takes any language and holds out rows itself. The papers'
             commands are stricter.
         separator: what stands between several labels in a cell.
+        machine_column: that of another model's answers, from which `train` learns too.
     """
     sources = {s: (tables or {}).get(s) or getattr(settings, f"{s}_file") for s in _SPLITS}
     if automatic and (settings.task or not sources["train"]):
@@ -81,9 +83,12 @@ def load_dataset(
         if kind.numeric and pair is None and (settings.text_pair_column or "").lower() != "none":
             pair = True
         schema = Schema(
-            pair, kind, settings.label_column, separator=separator, automatic=automatic, drawn=False
-        )
-        splits = {"train": read_split(sources["train"], settings, schema)}
+            pair, kind, settings.label_column, separator=separator, automatic=automatic,
+            drawn=False, machine_column=machine_column, takes_machine=automatic,
+        )  # fmt: skip
+        splits = {
+            "train": conforming.without_strays(read_split(sources["train"], settings, schema))
+        }
         if not sources["dev"] and _has_random_sample(splits["train"].table):
             sources["dev"] = splits["train"].table
 
@@ -94,9 +99,12 @@ def load_dataset(
     for split in ("dev", "test"):
         if sources[split]:
             schema = _schema_like(train, question, settings.label_column, is_test=split == "test")
+            schema = dataclasses.replace(
+                schema, machine_names=tuple(filter(None, [machine_column]))
+            )
             other = dataclasses.replace(settings, skip_rows=None)
             splits[split] = read_split(sources[split], other, schema)
-    splits = conforming.conform(splits, question, strict=not automatic)
+    splits = _people_first(conforming.conform(splits, question, strict=not automatic))
     if not settings.task:
         checks.check_training_rows(splits["train"])
     if not automatic and "dev" not in splits and (num_folds or 1) == 1 and settings.dev_share:
@@ -110,6 +118,32 @@ def load_dataset(
         sizes = (f"{split}: {len(own.examples):,} rows" for split, own in splits.items())
         _log.info("%s; %s", ", ".join(sizes), summary(dataset))
     return dataset
+
+
+def _people_first(splits: dict[str, Split]) -> dict[str, Split]:
+    """A text that a person labelled, in any file, is not also learnt from the machine.
+
+    So it can still score the model. It keeps the machine's answer, which it scores too.
+    """
+    machines = {e.key: e.answer for e in splits["train"].examples if e.giver is Giver.MACHINE}
+    if not machines:
+        return splits
+    peoples = {
+        e.key
+        for split in splits.values()
+        for e in split.examples
+        if e.giver is Giver.PERSON and (e.answer is not None or e.is_random)
+    }
+    return {
+        name: split._replace(
+            examples=[
+                e._replace(machine=machines.get(e.key)) if e.machine is None else e
+                for e in split.examples
+                if not (e.giver is Giver.MACHINE and name == "train" and e.key in peoples)
+            ]
+        )
+        for name, split in splits.items()
+    }
 
 
 def _schema_like(
@@ -194,6 +228,7 @@ def read_problem(
     *,
     problem_type: str = "auto",
     label_separator: str | None = None,
+    machine_column: str | None = None,
     language: str | None = None,
     tables: Mapping[str, Table] | None = None,
 ) -> tuple[str, Dataset]:
@@ -203,6 +238,7 @@ def read_problem(
         settings: which files to read, and how.
         problem_type: a key of `PROBLEMS`, or "auto".
         label_separator: what stands between several labels in a cell.
+        machine_column: that of another model's answers, if it is not `machine_label`.
         language: the `--language` flag. Without it, the language is detected.
         tables: tables by split that stand in for the settings' files.
     """
@@ -222,6 +258,7 @@ def read_problem(
         tables=tables,
         automatic=True,
         separator=label_separator,
+        machine_column=machine_column,
     )
     problem = problem_type
     if problem == "auto":

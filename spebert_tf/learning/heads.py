@@ -32,6 +32,7 @@ class Learner:
         ordinal: the labels may be in order, so an ordinal head is tried too.
         hedged: a strongly penalised head stands beside the usual one. Where labels are noisy, it
             is the better, and the calibration gives it the weight.
+        biased: some heads learnt a machine's labels, so calibration may shift any label.
     """
 
     question: Question
@@ -39,6 +40,7 @@ class Learner:
     spread: float = 1.0
     ordinal: bool = False
     hedged: bool = False
+    biased: bool = False
 
     @classmethod
     def for_gold(
@@ -88,6 +90,8 @@ class Learner:
         """Takes held-out logits, [H, N, U]. An ordinal head must clearly lower their loss."""
         weights = np.ones(len(targets), np.float32) if weights is None else weights
         question, prior = self.question, Prior.usual(self.question, targets)
+        if self.biased and question.exclusive:
+            prior = prior._replace(shifts=np.diag(targets.any(axis=0).astype(float)))
         every = CalibratedHeads(
             self, linear.fit_scaling(question, by_head, targets, weights, prior)
         )

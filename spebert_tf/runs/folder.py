@@ -24,6 +24,8 @@ SUSPECTS_FILE = "suspect_labels.csv"
 TRAINING_ROWS_FILE = "training_rows.npz"
 RECORDS_FOLDER = "records.partial"  # Those of `train`, which hold its texts, until it ends.
 ESTIMATOR_MARK = ".estimator"  # In a run that the estimator's next fit may replace.
+# Keys of metrics.json: our model's scores against a machine's labels, and the machine's own.
+AGREEMENT, MACHINE = "agreement", "machine"
 METRICS = (
     "accuracy", "macro_f1", "micro_f1", "precision", "recall", "f1", "pearson", "spearman",
     "recall_at_1", "mrr_at_10", "ndcg_at_10",
@@ -36,8 +38,8 @@ _CHECKPOINTS = tuple(
 # In the order of removal: a model folder stops being one before it loses its weights.
 _OURS = (
     METRICS_FILE, "eval_results.txt", "test_results.tsv", "predictions.tsv",
-    "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", REPORT_FILE, SUSPECTS_FILE, ESTIMATOR_MARK,
-    TRAINING_ROWS_FILE, COMPARISON_FILE,
+    "eval/dev.tsv", "eval/test.tsv", "eval/cv.tsv", "eval/agreement.tsv",
+    REPORT_FILE, SUSPECTS_FILE, ESTIMATOR_MARK, TRAINING_ROWS_FILE, COMPARISON_FILE,
     "model/model.json", "model/model.safetensors", "model/vocab.txt", "model/tokenizer.json",
     "model/references.npy", "model/seen.npz", RECORDS_FOLDER,
     *_CHECKPOINTS, "tensorboard/events.out.tfevents.*", "tensorboard/projector_*", CONFIG_FILE,

@@ -8,7 +8,7 @@ from spebert_tf.core import files
 from spebert_tf.data.questions.base import Scores
 from spebert_tf.data.tables.writing import row_writer
 from spebert_tf.models.outputs import Outputs
-from spebert_tf.runs.folder import METRICS_FILE, RunFolder
+from spebert_tf.runs.folder import AGREEMENT, METRICS_FILE, RunFolder
 
 
 def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Outputs]) -> None:
@@ -30,9 +30,9 @@ def write_metrics(folder: RunFolder, scores: Mapping[str, Scores], global_step: 
     """Writes BERT's `eval_results.txt`, then `metrics.json`, which marks the run as scored."""
     if not folder.writable or not scores:
         return
-    main = scores.get("cv") or scores.get("dev") or scores["test"]
+    main = scores.get("cv") or scores.get("dev") or scores.get("test", {})
     lines = {f"eval_{name}": value for name, value in main.items() if isinstance(value, float)}
-    lines |= {"loss": main["loss"], "global_step": global_step}
+    lines |= {"loss": (main or scores[AGREEMENT])["loss"], "global_step": global_step}
     files.write_text(
         folder.path / "eval_results.txt", "".join(f"{k} = {lines[k]}\n" for k in sorted(lines))
     )

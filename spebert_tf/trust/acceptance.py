@@ -177,7 +177,8 @@ def rule_of(head: HeadSpec, precision: float) -> Rule:
     if not (calibration := head.calibration):
         raise SpebertError(
             "--min_precision needs a model for labels or numbers that `spebert train` or `spebert "
-            "calibrate` made, since only those store how they did on held-out rows."
+            "calibrate` made, since only those store how they did on people's labels of "
+            "held-out rows."
         )
     rule = kind_of_rule(head.question)(calibration, precision)
     if not rule.is_supported:

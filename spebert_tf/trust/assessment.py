@@ -111,6 +111,8 @@ def beats_baseline(scores: Scores) -> bool:
 def title_of(scores: Scores, metric: str) -> str:
     """A score's name for people, with the class that it is about."""
     name = metric.replace("_at_", "@").replace("_", " ").replace("f1", "F1")
+    if scores.get("is_agreement"):
+        return "agreement" if metric == "accuracy" else f"agreement ({name})"
     if metric not in ("precision", "recall", "f1"):
         return name
     positive = scores["positive_label"]
@@ -129,6 +131,11 @@ def headline(scores: Scores) -> str:
 def cautions(scores: Scores) -> list[str]:
     """What a reader must not miss. `scores` may be those of the papers' recipes."""
     lines = []
+    if scores.get("is_agreement"):
+        return [
+            "Agreement with a machine is not accuracy, and nothing is promised. Give about 200 "
+            "random rows people's labels, and train again."
+        ]
     if "intervals" in scores and not beats_baseline(scores):
         lines.append("The model is not clearly better than the trivial baseline.")
     elif "intervals" not in scores and scores.get("accuracy", 1) <= scores.get(

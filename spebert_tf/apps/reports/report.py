@@ -14,6 +14,7 @@ from spebert_tf.data.examples import Example
 from spebert_tf.data.questions.base import gain
 from spebert_tf.trust import assessment
 from spebert_tf.trust.assessment import Assessment
+from spebert_tf.trust.machine import Verdict
 from spebert_tf.trust.suspects import Suspect
 
 _SHOWN = 25
@@ -39,6 +40,7 @@ class Report:
     encoder: Section | None = None  # Why this one, if the rows chose it.
     frozen: bool = False  # The encoder was not fine-tuned.
     asked_frozen: bool = False  # That was the user's wish.
+    machine: Verdict | None = None
     # Its reader may have pressed the page's button. A project does not know its texts' rows, and
     # the page has its own figures on what can be trusted.
     of_project: bool = False
@@ -73,8 +75,16 @@ class Report:
                 sections.scores(self.assessments),
             ]
             numbered = errors.section(first, self.reasons, numbered=False), self._suspects()
-            return [*own, *about, *numbered, self.encoder]
+            return [*self._machine(), *own, *about, *numbered, self.encoder]
+        if first.scores.get("is_agreement"):  # The other sections speak of right and wrong.
+            return [
+                *self._machine(),
+                sections.scores(self.assessments),
+                self.encoder,
+                self._candidates(),
+            ]
         return [
+            *self._machine(),
             sections.confusion(first),
             self._learning_curve(),
             sections.scores(self.assessments),
@@ -87,6 +97,26 @@ class Report:
             self.encoder,
             self._candidates(),
         ]
+
+    def _machine(self) -> list[Section]:
+        if not self.machine:
+            return []
+        score, routes, confusions = self.machine
+        errors = Section(
+            "Where the machine errs",
+            f"By people's labels, it has {score}.",
+            table=Listing(("people's label", "the machine's", "rows"), confusions[:10]),
+        )
+        if not routes:
+            return [errors]
+        rows = [(r.name, r.accuracy, f"{r.calls:.0%}", "advised" * r.is_advised) for r in routes]
+        text = (
+            f"Deploy {next(route for route in routes if route.is_advised)}. It is the cheapest "
+            "that is within a point, or a standard error, of the best. `spebert ask` takes the "
+            "output of `spebert predict --min_precision`, and can ask only about the rest."
+        )
+        header = ("what answers", "accuracy", "calls to the LLM", "")
+        return [Section("Which to deploy", text, table=Listing(header, rows)), errors]
 
     def _suspects(self) -> Section | None:
         if self.suspects is None:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from spebert_tf.data.questions.base import Question
-from spebert_tf.trust.assessment import Assessment, beats_baseline
+from spebert_tf.trust.assessment import Assessment, beats_baseline, headline
 
 _WIDE = 0.2  # An interval this wide leaves open whether a model is good.
 _MANY_CONFLICTS = 0.02  # Of the scored rows.
@@ -46,6 +46,12 @@ def verdict(
     scores, rows = assessed.scores, len(assessed.rows.gold)
     describe, metrics = assessed.question.in_words, assessed.question.graded_by
     text = f"It was scored on {rows:,} rows ({assessed.title}). {describe(scores)}"
+    if scores.get("is_agreement"):
+        text = f"On {rows:,} held-out rows of the machine's, it has {headline(scores)}."
+        step = Step(
+            "Check a random sample of the rows, and train on the project.", "spebert label FILE"
+        )
+        return Verdict("warning", "Nobody has checked this model, or its teacher", text, step)
     low, high = scores["intervals"][metrics[0]]
     more_rows = Step("Label more rows, and train again.")
     if assessed.question.labels and not on_page:

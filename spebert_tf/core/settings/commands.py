@@ -92,6 +92,9 @@ class TrainSettings(RunSettings, DataSettings):
     label_separator: str | None = option(
         None, "What stands between several labels in a cell.", affects_result=False
     )
+    machine_column: str | None = place(
+        "The column of another model's answers, such as an LLM's. Default: machine_label."
+    )
     time_limit: float | None = option(
         None, "Minutes to spend, on a larger encoder or more steps if they fit.", low=0.1
     )

@@ -38,6 +38,7 @@ class Schema:
         drawn: of a table that says which rows were drawn at random, True reads only those and
             False only the others.
         machine_column: that of another model's answers, if it is not `machine_label`.
+        machine_names: what training's file called it. This one need not have it.
         takes_machine: a row that no person answered has the machine's answer, and is not skipped.
     """
 
@@ -53,6 +54,7 @@ class Schema:
     partly_labelled: bool = False
     drawn: bool | None = None
     machine_column: str | None = None
+    machine_names: tuple[str, ...] = ()
     takes_machine: bool = False
 
 
@@ -208,6 +210,7 @@ def _machine_column(
 ) -> int | None:
     """Naming it as --label_column does not make its answers a person's."""
     named = given_columns(table, "machine_column", schema.machine_column)
+    named = named or _by_name(table, schema.machine_names)
     if len(named) > 1 or {*named} & {*texts}:
         raise unclear(table, "--machine_column must name one column that is not a text's")
     usual = _by_name(table, [MACHINE])

@@ -20,7 +20,7 @@ from spebert_tf.data.questions.separators import read_set
 from spebert_tf.data.tables.writing import as_text_cell
 from spebert_tf.papers.experiments import intervals
 from spebert_tf.runs.config import Config, read_config
-from spebert_tf.runs.folder import METRICS, METRICS_FILE
+from spebert_tf.runs.folder import AGREEMENT, METRICS, METRICS_FILE
 from spebert_tf.runs.identity import Key, identity
 
 
@@ -72,7 +72,7 @@ class FinishedRun:
 
     @property
     def usual_split(self) -> str:
-        return next(split for split in ("cv", "dev", "test") if split in self.metrics)
+        return next(split for split in ("cv", "dev", "test", AGREEMENT) if split in self.metrics)
 
     def usual_metric(self, split: str) -> str:
         """The papers': Pearson for SICK-R, and Spearman for other scores."""

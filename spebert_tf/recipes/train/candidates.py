@@ -31,10 +31,11 @@ from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.plan import TrainPlan
-from spebert_tf.recipes.train.rows import Rows
+from spebert_tf.recipes.train.rows import Rows, Teaching
 from spebert_tf.trust import familiarity, held_out
 
 _NAMES = {0.0: "frozen encoder", 0.5: "half-tuned encoder", 1.0: "fine-tuned encoder"}
+_INNER_FOLDS = 5
 
 
 class FoldResult(NamedTuple):
@@ -78,9 +79,15 @@ class EmbeddedRows:
     def fit(self, learner: Learner, trained: np.ndarray) -> list[Linear]:
         if self.head.question.ranked:
             return []
+        return [
+            head
+            for own in self.rows.lessons(trained)
+            for head in learner.fit(*self._lesson(learner, own), named=self._named())
+        ]
+
+    def _named(self) -> np.ndarray | None:
         names = name_examples(self.spec)
-        named = head_features(self.head, self.embedder(names)) if names else None
-        return learner.fit(*self._lesson(learner, trained), named=named)
+        return head_features(self.head, self.embedder(names)) if names else None
 
     def first_head(
         self,
@@ -94,13 +101,21 @@ class EmbeddedRows:
             learner, *self._lesson(learner, trained), kept=kept, noise=noise
         )
 
-    def run_fold(self, heads: Sequence[Linear], fold: Fold) -> FoldResult:
+    def run_fold(self, learner: Learner, heads: Sequence[Linear], fold: Fold) -> FoldResult:
         """`heads` are those that the fold's training rows gave."""
         held = self.vectors(fold.split, fold.held)
         if not heads:
             gold = self.rows.gold[fold.split][fold.held]
             return FoldResult(match.ranks(gold, held[:, 0], held[:, 1])[None])
         logits = logits_of(heads, head_features(self.head, held))
+        if self.rows.crossed and fold.split == "train":  # The last heads have learnt these rows.
+            theirs = self.sampled(self.rows.lessons(fold.trained)[-1])
+            features, targets, weights = self._lesson(learner, theirs)
+            fold_of = self.rows.fold_of(_INNER_FOLDS, 0)[theirs]
+            own = learner.held_out_logits(
+                features, targets, fold_of, weights=weights, named=self._named()
+            )
+            logits[-len(own) :] = own
         return FoldResult(logits, held, self.vectors("train", self.sampled(fold.trained)))
 
     def references(self, vectors: np.ndarray, trained: np.ndarray) -> np.ndarray:
@@ -165,14 +180,20 @@ def calibrated(
         counts = np.bincount(rows.gold["train"].astype(int), minlength=len(head.labels))
         weights *= counts[rows.gold[split][own].astype(int)] > 1
     heads = learner.calibrate(by_head, targets, weights)
-    values = heads.outputs(by_head)
+    values, losses = heads.outputs(by_head), heads.losses(by_head, targets)
+    if learner.biased:  # So many numbers were fitted to these rows that they would be flattered.
+        fold_of = np.unique(rows.groups[split][own], return_inverse=True)[1] % _INNER_FOLDS
+        for is_held in (fold_of == fold for fold in np.unique(fold_of)):
+            others = learner.calibrate(by_head[:, ~is_held], targets[~is_held], weights[~is_held])
+            values[is_held] = others.outputs(by_head[:, is_held])
+            losses[is_held] = others.losses(by_head[:, is_held], targets[is_held])
     tuned = head.question.tuned_thresholds(
         Tuning(str(settings.metric), targets, values, evidence, class_weights)
     )
     if head.positive_label is not None and settings.threshold is not None:
         tuned[head.positive_label] = settings.threshold
     held = rows.outputs(dataclasses.replace(head, thresholds=tuned), split, own, values)
-    held = held.replace(losses=heads.losses(by_head, targets) * weights)
+    held = held.replace(losses=losses * weights)
     return Candidate(spec, blend, folds, results, heads, held)
 
 
@@ -224,6 +245,8 @@ def finished_model(
         cosines=cosines,
         source="folds" if plan.refits else "dev",
     )
+    if plan.rows.teaching is Teaching.MACHINE:  # Agreeing with it promises nothing.
+        held, references = chosen.held, None
     weights = {**encoder.weights, **(chosen.heads.merged(fitted) if chosen.heads else {})}
     spec = dataclasses.replace(encoder.spec, heads=(held.head,))
     seen = Seen.read(plan.encoder.source.folder).adding(

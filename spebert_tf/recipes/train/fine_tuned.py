@@ -44,8 +44,8 @@ class _Fitted(NamedTuple):
     embedded: EmbeddedRows
     heads: list[Linear]
 
-    def run_fold(self, fold: Fold) -> FoldResult:
-        return self.embedded.run_fold(self.heads, fold)
+    def run_fold(self, plan: TrainPlan, fold: Fold) -> FoldResult:
+        return self.embedded.run_fold(plan.learner, self.heads, fold)
 
 
 class _Trial(NamedTuple):
@@ -130,12 +130,12 @@ def _try(plan: TrainPlan, tuner: FineTuner, folder: RunFolder, budget: Budget) -
         else:
             tuned = tuner.tune(name, fold, deadline)
             fitted |= {blend: _fit(plan, tuner, tuned, blend, fold.trained) for blend in blends}
-            by_blend = {blend: fitted[blend].run_fold(fold) for blend in blends}
+            by_blend = {blend: fitted[blend].run_fold(plan, fold) for blend in blends}
             kept = tuned.weights if plan.refits and plan.choices.contrastive else None
             done = _FinishedFold(by_blend, tuner.trainer.progress[name], kept)
             if plan.refits and folder.writable:
                 _save_fold(folder.checkpoints / name, done)
-        results[0.0].append(fitted[0.0].run_fold(fold))
+        results[0.0].append(fitted[0.0].run_fold(plan, fold))
         for blend in blends:
             results[blend].append(done.results[blend])
         if done.encoder:
@@ -174,7 +174,9 @@ def _fit(
         embedded = tuner.embedded(weights)
     if tuner.kept:  # A new fit would forget what the earlier rows taught.
         first = tuner.first_head(trained)
-        return _Fitted(weights, embedded, [Linear(*map(blended, first, own)) if own else first])
+        own = Linear(*map(blended, first, own)) if own else first
+        if not plan.learner.biased:
+            return _Fitted(weights, embedded, [own])
     return _Fitted(
         weights, embedded, [*([own] if own else []), *embedded.fit(plan.learner, trained)]
     )

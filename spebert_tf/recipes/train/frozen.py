@@ -61,7 +61,10 @@ def run(plan: TrainPlan, folder: RunFolder, *, started: float) -> dict[str, Any]
         own = [ngrams.logits(fold)] if ngrams else []
         return result._replace(logits=np.concatenate([*own, result.logits]))
 
-    results = [embedded.run_fold(_fit(plan.learner, embedded, f.trained, kept), f) for f in folds]
+    results = [
+        embedded.run_fold(plan.learner, _fit(plan.learner, embedded, f.trained, kept), f)
+        for f in folds
+    ]
     tried = [candidates.calibrated(plan, spec, 0.0, results, folds)]
     chosen = stored = tried[0]
     if ngrams:  # A head that does not help has next to no weight beside the others.
@@ -78,7 +81,7 @@ def run(plan: TrainPlan, folder: RunFolder, *, started: float) -> dict[str, Any]
 
     def evaluate(split: str, own: np.ndarray) -> Outputs:
         fold = Fold(split, plan.trained, split, own)
-        by_head, vectors, _ = with_ngrams(embedded.run_fold(fitted, fold), fold)
+        by_head, vectors, _ = with_ngrams(embedded.run_fold(plan.learner, fitted, fold), fold)
         if not chosen.heads:
             return rows.outputs(held.head, split, own, by_head[0]).replace(
                 losses=1 - 1 / by_head[0]

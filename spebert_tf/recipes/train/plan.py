@@ -33,11 +33,12 @@ from spebert_tf.recipes.plan import (
 from spebert_tf.recipes.timing import Machine
 from spebert_tf.recipes.train import continuing, encoders, long_texts
 from spebert_tf.recipes.train.choices import Choices, choose, leading_metric, open_encoder
-from spebert_tf.recipes.train.rows import Rows
+from spebert_tf.recipes.train.rows import Rows, Teaching
 from spebert_tf.runs import identity
 from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import OtherRunError, has_begun
 from spebert_tf.text.parts import names
+from spebert_tf.trust.machine import refuse_corrections
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class TrainPlan(Plan[TrainSettings]):
             balanced=self.settings.class_weight == "balanced",
             seen=Seen.read(self.encoder.source.folder),
             began_in_format=self.choices.began_in_format,
+            dev_share=self.settings.dev_share,
         )
 
     @functools.cached_property
@@ -82,14 +84,15 @@ class TrainPlan(Plan[TrainSettings]):
     @property
     def trained(self) -> np.ndarray:
         """The rows that the model that ships learns."""
-        return self.rows.every if self.refits else self.folds[0].trained
+        return self.rows.every if self.refits or self.rows.crossed else self.folds[0].trained
 
     @functools.cached_property
     def learner(self) -> Learner:
         question, gold = self.spec.heads[0].question, self.rows.gold["train"]
-        return Learner.for_gold(
+        learner = Learner.for_gold(
             question, gold, ordinal=self.choices.ordinal, hedged=self.choices.hedged
         )
+        return dataclasses.replace(learner, biased=self.rows.teaching is Teaching.WEIGHED)
 
     @property
     def specs(self) -> list[ModelSpec]:
@@ -108,6 +111,7 @@ def plan_training(
         given,
         problem_type=given.problem_type,
         label_separator=given.label_separator,
+        machine_column=given.machine_column,
         language=given.language,
         tables=tables,
     )
@@ -210,6 +214,7 @@ def _check(settings: TrainSettings, data: Dataset) -> None:
     if settings.class_weight != "none" and not data.question.exclusive:
         raise SpebertError("--class_weight is for one label a row. Drop it.")
     _positive_label(settings, data)
+    refuse_corrections(train)
     idle = [f"--{name}" for name in OF_FINE_TUNING if getattr(settings, name) is not None]
     if idle and not settings.fine_tune:
         _log.warning("With --fine_tune=false, these have no effect: %s", ", ".join(idle))
@@ -304,6 +309,10 @@ def announce(plan: TrainPlan) -> None:
         is_partial = choices.scored_folds != settings.num_folds
         some_of = f"{choices.scored_folds} of " if is_partial else ""
         held_out = f"{some_of}{settings.num_folds} folds, then fitted on every row"
+    if plan.rows.crossed:
+        held_out = "people's labels, in folds"
+    elif plan.rows.teaching is Teaching.MACHINE:
+        held_out += ". These are a machine's labels, so the score is only the agreement with it"
     recipe = "a linear head on the frozen encoder"
     if plan.settings.fine_tune:
         recipe = _schedule(plan)

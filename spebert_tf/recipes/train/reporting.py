@@ -24,15 +24,20 @@ from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
 from spebert_tf.recipes.train.plan import TrainPlan, why_this_encoder
-from spebert_tf.recipes.train.rows import Rows
+from spebert_tf.recipes.train.rows import Rows, Teaching
 from spebert_tf.runs import results
-from spebert_tf.runs.folder import REPORT_FILE, SUSPECTS_FILE, RunFolder
-from spebert_tf.trust import familiarity, suspects
+from spebert_tf.runs.folder import AGREEMENT, MACHINE, REPORT_FILE, SUSPECTS_FILE, RunFolder
+from spebert_tf.trust import familiarity, machine, suspects
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
 
-_TITLES = {"cv": "cross-validation", "dev": "the dev rows", "test": "the test file"}
+_TITLES = {
+    "cv": "cross-validation",
+    "dev": "the dev rows",
+    "test": "the test file",
+    AGREEMENT: "the machine's labels",
+}
 _CHOSEN_ROWS = "the chosen texts, which are the hard ones"
 _MOST_PROBED_ROWS = 20_000
 _CURVE_SHARES = (0.125, 0.25, 0.5, 1.0)
@@ -84,9 +89,15 @@ def score_and_report(
             folds=np.repeat(np.arange(len(folds)) + 1, [len(f.held) for f in folds])
         )
     texts = rows.texts(*held_rows(folds))
+    is_agreement = rows.teaching is Teaching.MACHINE
+    held_name = AGREEMENT if is_agreement else held_name
     is_project = DRAWN in rows.data.splits["train"].table.columns
-    held_title = _CHOSEN_ROWS if is_project else _TITLES[held_name]
-    assessed = {held_name: Assessment(held_title, metric, texts, held, chose_thresholds=True)}
+    held_title = _CHOSEN_ROWS if is_project and not is_agreement else _TITLES[held_name]
+    marks = {"is_agreement": True} if is_agreement else {}
+    assessed = {
+        held_name: Assessment(held_title, metric, texts, held, chose_thresholds=True, more=marks)
+    }
+    scored_rows = {held_name: held_rows(folds)} | {name: (name, own) for name, own in files.items()}
     lead = held_name  # Chosen rows are the hard ones, so a random sample leads where there is one.
     for name, own in files.items():
         scored = _with_familiarity(model, evaluate(name, own))
@@ -99,12 +110,14 @@ def score_and_report(
         assessed[name] = Assessment(
             title, metric, rows.texts(name, own), scored, promised, watched=is_random
         )
-        lead = name if is_random else lead
+        lead = name if is_random or lead == AGREEMENT else lead
     scores = {
         name: {"loss": each.rows.scores["loss"], **each.scores} for name, each in assessed.items()
     }
     if held_name == "cv":
         scores["cv"]["folds"] = len(folds)
+    verdict = _machine_verdict(rows, assessed[lead], *scored_rows[lead])
+    scores |= {MACHINE: verdict.to_json()} if verdict else {}
     if not folder.writable:
         return scores, held_name
 
@@ -118,11 +131,16 @@ def score_and_report(
         frozen=not plan.settings.fine_tune,
         asked_frozen=not plan.config.settings["fine_tune"],
         encoder=_encoder_section(plan),
+        machine=verdict,
         of_project=is_project and rows.data.splits["train"].table.grid.unit == "item",
         **_repeats(rows),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.
-    if chosen.heads and (held.head.labels or not held.head.is_pair):
+    if (
+        chosen.heads
+        and (held.head.labels or not held.head.is_pair)
+        and rows.teaching is Teaching.PEOPLE
+    ):
         every_row_held = plan.refits and len(folds) == plan.settings.num_folds
         report = _with_probe(
             report, plan, frozen, assessed[held_name], every_row_held=every_row_held
@@ -141,6 +159,20 @@ def score_and_report(
     )
     results.write_metrics(folder, scores, step)
     return scores, held_name
+
+
+def _machine_verdict(
+    rows: Rows, assessed: Assessment, split: str, own: np.ndarray
+) -> machine.Verdict | None:
+    """On the rows that lead the report. The machine is scored on all of their file's."""
+    every = rows.data.splits[split].examples
+    are_chosen = DRAWN in rows.data.splits[split].table.columns and not every[0].is_random
+    if are_chosen or not (score := machine.machine_score(every)):
+        return None
+    is_peoples = "is_agreement" not in assessed.more
+    scored = [every[row] for row in own.tolist()]
+    routes = machine.routes(assessed.rows, scored) if is_peoples else []
+    return machine.Verdict(score, routes, machine.confusions(every))
 
 
 def _encoder_section(plan: TrainPlan) -> Section | None:

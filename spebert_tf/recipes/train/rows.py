@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 import logging
 import math
 import operator
@@ -25,12 +26,38 @@ _log = logging.getLogger(__name__)
 
 SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
 FEWEST_DEV_ROWS = 200
+FEWEST_TO_WEIGH = 20  # People's labels, beside a machine's.
 _NOTHING = Seen()
 _FEWEST_NEW = 2
 _FOLDS = 3
 _MOST_HELD_OUT = 5000
 _ENOUGH_TEXTS = 600  # Held out, they give an accuracy to within four points.
 _ENOUGH_OF_A_LABEL = 20
+
+
+class Teaching(enum.Enum):
+    """Whose labels a run has."""
+
+    PEOPLE = enum.auto()
+    WEIGHED = enum.auto()  # A machine's too. People's weigh them, and alone score the model.
+    MACHINE = enum.auto()  # People's are too few for that, so a score is agreement with it.
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Teaching":
+        if not _given_by(data, Giver.MACHINE).any():
+            return cls.PEOPLE
+        most = max(_given_by(data, Giver.PERSON).sum(), len(_dev_texts(data)))
+        return cls.WEIGHED if most >= FEWEST_TO_WEIGH else cls.MACHINE
+
+
+def _given_by(data: Dataset, giver: Giver) -> np.ndarray:
+    return np.array([example.giver is giver for example in data.splits["train"].examples])
+
+
+def _dev_texts(data: Dataset) -> list[tuple[str, ...]]:
+    """Rows that were drawn at random are kept for `calibrate`, so they choose nothing."""
+    dev = data.splits["dev"].examples if "dev" in data.splits else ()
+    return [e.texts for e in dev if e.answer is not None and not e.is_random]
 
 
 class HeldOut(NamedTuple):
@@ -44,12 +71,10 @@ def held_out_rows(
 ) -> HeldOut:
     level = logging.DEBUG if quiet else logging.WARNING
     rows = len(data.splits["train"].examples)
-    dev = data.splits["dev"].examples if "dev" in data.splits else ()
-    # Rows that were drawn at random are kept for `calibrate`, so they choose nothing.
-    dev_rows = sum(example.answer is not None and not example.is_random for example in dev)
-    if dev_rows:
+    dev_rows = 0
+    if dev := _dev_texts(data):
         own = seen.adding(example.texts for example in data.splits["train"].examples)
-        dev_rows = int(np.sum(~own.has([e.texts for e in dev if e.answer is not None])))
+        dev_rows = int(np.sum(~own.has(dev)))
     if not seen.is_whole:  # Any training row may be one that the model has learnt.
         if not dev_rows:
             raise SpebertError(
@@ -61,6 +86,12 @@ def held_out_rows(
     is_learnt = seen.has([example.texts for example in data.splits["train"].examples])
     if is_learnt.any() and dev_rows > np.sum(~is_learnt):
         return HeldOut(1, 1, 0.0)
+    if Teaching.of(data) is Teaching.WEIGHED:
+        people = int(np.sum(_given_by(data, Giver.PERSON) & ~is_learnt))
+        if dev_rows >= max(min(people, FEWEST_DEV_ROWS), 1):
+            return HeldOut(1, 1, 0.0)
+        if 2 * people <= rows and (settings.num_folds or 1) == 1:  # See `Rows.crossed`.
+            return HeldOut(1, 1, math.ceil(1e6 * max(people, 1) / rows) / 1e6)
     keeps_all = settings.dev_share == 0 and not dev_rows
     is_small = rows <= SMALL_FILE and dev_rows < FEWEST_DEV_ROWS
     suits_folds = is_small and not settings.dev_share and not settings.watches_epochs
@@ -116,6 +147,8 @@ class Rows:
         pinned: whether each training row is kept out of every hold-out.
         stock: whether that is for what it says, and not because a continued model has learnt it.
         scored: the rows of the other files that may be scored.
+        crossed: the encoder learns from the machine's rows alone, once, and all people's rows are
+            held out from it. Their own head learns them all the same, and is scored in folds.
     """
 
     data: Dataset
@@ -126,6 +159,8 @@ class Rows:
     pinned: np.ndarray
     stock: np.ndarray
     scored: Mapping[str, np.ndarray]
+    teaching: Teaching = Teaching.PEOPLE
+    crossed: bool = False
 
     @classmethod
     def of(
@@ -136,6 +171,7 @@ class Rows:
         balanced: bool = False,
         seen: Seen = _NOTHING,
         began_in_format: int = FORMAT_VERSION,
+        dev_share: float = 0.0,
     ) -> "Rows":
         splits = data.splits.items()
         gold = {name: data.question.encode([e.answer for e in s.examples]) for name, s in splits}
@@ -145,9 +181,12 @@ class Rows:
         pinned = np.zeros(len(gold["train"]), bool)
         if began_in_format >= 3 and data.question.labels:
             pinned = folds.dominant(groups["train"], data.question.strata(gold["train"]))
-        pinned |= [example.giver is not Giver.PERSON for example in data.splits["train"].examples]
-        rows = cls(data, gold, groups, given_weights, balanced, pinned, pinned, {})
-        return rows._without(seen) if began_in_format >= 4 else rows
+        teaching, is_machines = Teaching.of(data), _given_by(data, Giver.MACHINE)
+        pinned |= ~(is_machines if teaching is Teaching.MACHINE else _given_by(data, Giver.PERSON))
+        rows = cls(data, gold, groups, given_weights, balanced, pinned, pinned, {}, teaching)
+        rows = rows._without(seen) if began_in_format >= 4 else rows
+        crossed = teaching is Teaching.WEIGHED and 0 < np.mean(~rows.pinned) <= dev_share
+        return dataclasses.replace(rows, crossed=bool(crossed))
 
     def _without(self, seen: Seen) -> "Rows":
         """The texts that a continued model has learnt, and training's own, score nothing."""
@@ -186,7 +225,18 @@ class Rows:
         return np.flatnonzero(~folds.repeats(self.groups[split][rows]))
 
     def sample(self, count: int) -> np.ndarray:
-        return np.sort(np.random.RandomState(0).permutation(len(self.pinned))[:count])
+        """It has all people's rows, where they weigh a machine's."""
+        drawn = np.random.RandomState(0).permutation(len(self.pinned))[:count]
+        return np.union1d(drawn, self.every[~self.pinned]) if self.crossed else np.sort(drawn)
+
+    def lessons(self, trained: np.ndarray) -> list[np.ndarray]:
+        """The rows of each set of heads: a machine's, and then people's, if they are enough."""
+        is_persons = _given_by(self.data, Giver.PERSON)
+        if self.teaching is not Teaching.WEIGHED or is_persons.sum() < FEWEST_TO_WEIGH:
+            return [trained]
+        theirs = trained[~_given_by(self.data, Giver.MACHINE)[trained]]
+        theirs = np.union1d(theirs, self.every[~self.pinned]) if self.crossed else theirs
+        return [trained[~is_persons[trained]], theirs]
 
     def class_weights(self, split: str, rows: np.ndarray) -> np.ndarray:
         if not self.balanced:
@@ -236,6 +286,8 @@ class Rows:
         if not dev_share:
             return [Fold("train", every, "dev", self.labelled("dev"))]
         free = every[~self.pinned]
+        if self.crossed:
+            return [Fold("train", every[self.pinned], "train", free)]
         groups = np.searchsorted(free, self.groups["train"][free])
         held = free[folds.hold_out(groups, self._strata[free], dev_share, seed)]
         return [Fold("train", np.setdiff1d(every, held), "train", held)]
@@ -249,7 +301,7 @@ class Rows:
         stock = [
             row
             for row in np.flatnonzero(self.stock).tolist()
-            if examples[row].giver is Giver.PERSON
+            if examples[row].giver is Giver.PERSON and self.teaching is not Teaching.MACHINE
         ]
         if stock:
             firsts = np.unique(self.groups["train"][stock])
