@@ -65,6 +65,8 @@ def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
         ({"rows": 1001}, 3, 1e-4),
         ({"rows": 1000, "language": "de"}, 2, 1.5e-4),
         ({"rows": 1000, "bert_model": "mpnet"}, 2, 4.5e-5),
+        ({"rows": 2000, "bert_model": "e5"}, 2, 3e-4),
+        ({"rows": 4000, "bert_model": "e5"}, 3, 2e-4),
         ({"rows": 1000, "bert_model": "base"}, 3, 3e-5),
         ({"rows": 1000, "learning_rate": 0.0}, 3, 0),
         ({"rows": 1000, "num_train_epochs": 5}, 5, 1e-4),

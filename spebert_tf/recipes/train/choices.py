@@ -35,6 +35,7 @@ _FEWEST_STEPS = 80
 _MOST_EPOCHS = 10.0
 _EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
 _SHORT_ROWS = range(120, 1001)  # They train for a share of the epochs, at a higher learning rate.
+_SHORT_ROWS_OF_UPPER_LAYERS = range(120, SMALL_FILE + 1)
 _SHORT_SPEED = 1.5
 _CHOSEN_SETTINGS = (
     "problem_type", "bert_model", "max_seq_length", "train_batch_size", "num_train_epochs",
@@ -139,8 +140,7 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
         settings, data, encoder, batch_size=batch_size, contrastive=contrastive
     )
     folds, scored_folds, dev_share = held_out_rows(settings, data, Seen.read(encoder.source.folder))
-    preset, layers = find_preset(encoder.name), config.num_hidden_layers
-    fixed_layers = max(layers - preset.tuned_layers, 0) if preset and preset.tuned_layers else 0
+    fixed_layers = _fixed_layers(encoder)
 
     tokens = float(np.minimum(lengths, length).mean()) * len(lengths[0])
     others = sum(len(split.examples) for key, split in data.splits.items() if key != "train")
@@ -157,7 +157,7 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
             * (others + passes * min(sampled + dev_share * rows, rows)),
             trained=steps * min(batch_size, rows) * tokens,
             steps=steps,
-            tuned_share=1 - fixed_layers / max(layers, 1),
+            tuned_share=1 - fixed_layers / max(config.num_hidden_layers, 1),
             records=len(encodings) * (rows + others),
         )
     chosen = dataclasses.replace(
@@ -184,6 +184,11 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
     )
 
 
+def _fixed_layers(encoder: Encoder) -> int:
+    preset, layers = find_preset(encoder.name), encoder.config.num_hidden_layers
+    return max(layers - preset.tuned_layers, 0) if preset and preset.tuned_layers else 0
+
+
 def _schedule(
     settings: TrainSettings, data: Dataset, encoder: Encoder, *, batch_size: int, contrastive: bool
 ) -> tuple[float, float]:
@@ -194,6 +199,8 @@ def _schedule(
     epochs = min(max(usual, _FEWEST_STEPS * batch_size / rows), most)
     # 1e-4 for MiniLM, 3e-5 at base size and 2e-5 at large.
     learning_rate = float(f"{1e-4 * (384 / encoder.config.hidden_size) ** 1.7:.1g}")
+    if _fixed_layers(encoder) and not contrastive:  # The upper layers must move farther alone.
+        learning_rate *= 2
     if _suits_short_schedule(settings, data, encoder):
         return round(epochs / _SHORT_SPEED, 1), float(f"{learning_rate * _SHORT_SPEED:.2g}")
     return (
@@ -205,10 +212,11 @@ def _schedule(
 def _suits_short_schedule(settings: TrainSettings, data: Dataset, encoder: Encoder) -> bool:
     """For an encoder that was pretrained to embed texts, unless a flag shapes the schedule."""
     flags = ("num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "time_limit")
+    suited = _SHORT_ROWS_OF_UPPER_LAYERS if _fixed_layers(encoder) else _SHORT_ROWS
     return (
         encoder.is_sentence_encoder
         and not encoder.source.is_model_folder
-        and len(data.splits["train"].examples) in _SHORT_ROWS
+        and len(data.splits["train"].examples) in suited
         and (data.question.exclusive or data.question.numeric)
         and not data.is_pair
         and all(getattr(settings, flag) is None for flag in flags)
