@@ -24,7 +24,9 @@ from tests.fixtures.write import observed, settings_of
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.fixture(params=sorted(FIXTURES.glob("v*")), ids=lambda p: p.name)
+@pytest.fixture(
+    params=sorted(path.parent for path in FIXTURES.glob("v*/expected.json")), ids=lambda p: p.name
+)
 def expected(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
     return json.loads(Path("expected.json").read_text())

@@ -8,19 +8,23 @@ import dataclasses
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.core import files
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.data.columns.names import DRAWN, GIVER
 from spebert_tf.data.examples import Giver
 from spebert_tf.data.tables.table import Table, memory_table
 
-FORMAT_VERSION = 1  # SQLite's `user_version`.
+FORMAT_VERSION = 2  # SQLite's `user_version`. 1 has no checksum, and fewer sources of decisions.
 STORE_FILE = "labels.sqlite"
 _FEWEST_CHOSEN = 4
+CHECKSUM = "checksum"  # The setting that holds the sum of every row's `row_checksum`.
+_UNCHECKED = (CHECKSUM, "file", "bert_model", "encoder")  # Settings. A path may be mended by hand.
+TABLES = ("settings", "labels", "decisions", "sample")
 SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE labels (
@@ -37,7 +41,10 @@ CREATE TABLE sample (position INTEGER PRIMARY KEY, row INTEGER NOT NULL, key TEX
 
 
 class LabelEntry(NamedTuple):
-    """A merge or a deletion only marks the entry, so that it can be undone."""
+    """A merge or a deletion only marks the entry, so that it can be undone.
+
+    The name that a label had before it was renamed is an entry with both marks.
+    """
 
     id: int
     name: str
@@ -62,8 +69,9 @@ class Decision(NamedTuple):
     action: int  # What one undo takes back.
     key: str  # What a text's copies share.
     text: str
-    labels: tuple[int, ...] | None  # Empty for "none of these", and None for a skip.
-    source: str  # chosen, random, review or kept for a question; else list or file.
+    labels: tuple[int, ...] | None  # Empty for "none of these", and None for no answer.
+    # For a question: chosen, random, review or kept, check or passed. Else list, cleared or file.
+    source: str
 
 
 class Stored(NamedTuple):
@@ -89,27 +97,62 @@ def current_labels(labels: Mapping[int, LabelEntry], ids: Iterable[int]) -> tupl
 def worded_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except sqlite3.OperationalError as error:
-        raise SpebertError(f"Cannot use {path}: {error}. What was saved is intact.") from error
     except sqlite3.DatabaseError as error:
-        raise SpebertError(f"{path} is damaged, or is no labelling project: {error}.") from error
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+        if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+            raise SpebertError(f"Cannot use {path}: {error}. What was saved is intact.") from error
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, fault: object) -> SpebertError:
+    return SpebertError(
+        f"{path} is damaged, or is no labelling project: {printable(str(fault))}. It has not been "
+        "changed. Put a copy of it back, or label your last download in a new --project_dir."
+    )
+
+
+def row_checksum(*cells: object) -> int:
+    return 0 if cells[0] in _UNCHECKED else zlib.crc32(ascii(cells).encode())
+
+
+def checksum(connection: sqlite3.Connection) -> int:
+    rows = (row for table in TABLES for row in connection.execute(f"SELECT * FROM {table}"))
+    return sum(row_checksum(*row) for row in rows)
 
 
 def read_stored(connection: sqlite3.Connection, path: Path) -> Stored:
+    """SQLite notices damage to its own structure, and the checksum damage within a row."""
     with worded_errors(path), connection:
         ask = connection.execute
         ask("BEGIN")  # One state of a project that is being labelled.
-        files.check_version(path, ask("PRAGMA user_version").fetchone()[0] or None, FORMAT_VERSION)
-        log = ask("SELECT action, key, text, labels, source FROM decisions ORDER BY id")
-        return Stored(
-            {name: json.loads(value) for name, value in ask("SELECT * FROM settings")},
-            {row[0]: LabelEntry(*row) for row in ask("SELECT * FROM labels ORDER BY id")},
-            [
-                Decision(action, key, text, labels and tuple(json.loads(labels)), source)
-                for action, key, text, labels, source in log
-            ],
-            ask("SELECT row, key FROM sample ORDER BY position").fetchall(),
-        )
+        try:
+            if not (version := ask("PRAGMA user_version").fetchone()[0]):
+                raise ValueError("it has no format version")
+            files.check_version(path, version, FORMAT_VERSION)
+            if (found := ask("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise ValueError(found.splitlines()[-1])
+            log = ask("SELECT action, key, text, labels, source FROM decisions ORDER BY id")
+            stored = Stored(
+                {name: json.loads(value) for name, value in ask("SELECT * FROM settings")},
+                {row[0]: LabelEntry(*row) for row in ask("SELECT * FROM labels ORDER BY id")},
+                [
+                    Decision(action, key, text, labels and tuple(json.loads(labels)), source)
+                    for action, key, text, labels, source in log
+                ],
+                ask("SELECT row, key FROM sample ORDER BY position").fetchall(),
+            )
+            used = {label for decision in stored.decisions for label in decision.labels or ()}
+            used |= {entry.merged_into for entry in stored.labels.values() if entry.merged_into}
+            if used - stored.labels.keys():
+                raise ValueError("a label is missing")
+            if stored.settings.pop(CHECKSUM, None) not in (None, checksum(connection)):
+                raise ValueError(
+                    "its rows do not match their checksum. If another program changed them on "
+                    f"purpose, delete the row {CHECKSUM!r} of its table of settings"
+                )
+        except (ValueError, TypeError) as error:
+            raise _damaged(path, error) from error
+        return stored
 
 
 class ProjectRow(NamedTuple):
@@ -129,6 +172,8 @@ class ProjectView:
     sample: dict[int, ProjectRow]  # A uniform sample of the file's rows, by row from 1.
     skipped: dict[int, str]  # The texts of the sample's rows that got no answer, by row.
     unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
+    held_out: set[str]  # The keys of the texts that are in the sample, or are kept for it.
+    keys: set[str]  # Of every text that has had a decision.
 
     @property
     def text_columns(self) -> list[str]:
@@ -220,4 +265,6 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
         sample,
         {row: texts[key] for row, key in stored.sample if key in texts and key not in answers},
         len(stored.sample) - len(sample),
+        held_out,
+        set(texts),
     )

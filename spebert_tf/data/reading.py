@@ -12,7 +12,7 @@ from spebert_tf.core.settings.groups import DataSettings, TableSettings
 from spebert_tf.data.columns import profiles
 from spebert_tf.data.columns.finding import BLANK, Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import LABEL_SET, MACHINE
+from spebert_tf.data.columns.names import LABEL_SET, MACHINE, RESERVED
 from spebert_tf.data.columns.profiles import Profile
 from spebert_tf.data.examples import Example, Giver, Split
 from spebert_tf.data.opening import open_table
@@ -123,7 +123,8 @@ def _entries(
     for row in rows:
         cells = tuple(cell_text(value).strip() for value in row.values)
         is_random = columns.drawn is not None and bool(parse_mark(cells[columns.drawn]))
-        if columns.drawn is not None and schema.drawn not in (None, is_random):
+        is_picked_from = columns.drawn is not None and schema.drawn is not None
+        if is_picked_from and (schema.drawn != is_random or cells[columns.drawn or 0] == RESERVED):
             continue
         number += schema.answer_optional or any(cells)
         said = "" if columns.giver is None else cells[columns.giver].casefold()

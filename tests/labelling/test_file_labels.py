@@ -1,5 +1,7 @@
 """The labels that a file comes with, when the project is opened again or reviewed."""
 
+from pathlib import Path
+
 import pytest
 
 from spebert_tf import SpebertError
@@ -84,10 +86,33 @@ def test_a_review_shows_the_odd_copy_and_keeping_it_changes_no_row(start, toy_en
     question = user.get("next")
     assert (question["row"], question["labels"], question["suggested"]) == (4, ["film"], ["food"])
     user.post("skip", row=4)
-    assert [list(row.values()) for row in user.download("corrected.csv")] == rows
+    assert [list(row.values()) for row in user.download("corrected.csv")][1:] == rows
     assert user.get("status")["review"]["changed"] == 0
     user.post("undo")
     user.post("labels", row=4, labels=["food"])
-    assert [row["label"] for row in user.download("corrected.csv")[:4]] == ["food"] * 4
+    assert [row["label"] for row in user.download("corrected.csv")[1:5]] == ["food"] * 4
     status = user.get("status")
     assert (status["review"]["changed"], status["form_flags"]) == (1, ["skip_rows"])
+
+
+def test_a_label_that_is_cleared_in_the_file_goes_unless_the_page_gave_it(start, tmp_path):
+    rows = [[text, gold_of(text)[0]] for text in texts(9)]
+    file = toys.write_csv(tmp_path / "some.csv", [("text", "label"), *rows])
+    start(file).post("labels", row=2, labels=["film"])
+    rows[0][1] = rows[1][1] = ""
+    stored = start(toys.write_csv(file, [("text", "label"), *rows])).stored()
+    assert stored == {text: {label or "film"} for text, label in rows[1:]}
+
+
+def test_the_files_labels_are_measured_as_they_were_when_they_were_checked(start, tmp_path):
+    rows = [(text, gold_of(text)[0] if n % 2 else "film") for n, text in enumerate(texts(120))]
+    user = start(file := toys.write_csv(tmp_path / "full.csv", [("text", "label"), *rows]))
+    agreed = []
+    while (question := user.get("next", check=True))["row"]:
+        assert question["labels"] is None and not question["suggestions"]
+        user.post("labels", row=question["row"], labels=gold_of(question["text"]))
+        agreed.append([dict(rows)[question["text"]]] == gold_of(question["text"]))
+    found = user.get("status")["file_accuracy"]
+    assert len(agreed) == 24 and found["value"] == sum(agreed) / 24 < 1
+    Path(file).write_bytes(user.http.get(f"{user.url}/api/corrected.csv").content)
+    assert start(file).get("status")["file_accuracy"] == found

@@ -6,12 +6,6 @@ import pytest
 import requests
 
 from spebert_tf import SpebertError
-from tests.labelling.files import texts, write_messages
-
-
-@pytest.fixture
-def file(tmp_path):
-    return write_messages(tmp_path / "messages.csv", texts(120))
 
 
 def test_other_sites_and_host_names_are_refused(start, file):

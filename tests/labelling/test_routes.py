@@ -1,19 +1,17 @@
 import datetime
 import io
 import json
+import tracemalloc
 from pathlib import Path
 
 import openpyxl
 import pytest
 
 from spebert_tf.data.projects import read_project
+from spebert_tf.data.questions.separators import read_set
+from spebert_tf.trust import sequential
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
-
-
-@pytest.fixture
-def file(tmp_path):
-    return write_messages(tmp_path / "messages.csv", texts(120))
 
 
 def test_every_fifth_row_is_random_unprompted_and_never_trained_on(start, file):
@@ -32,8 +30,9 @@ def test_every_fifth_row_is_random_unprompted_and_never_trained_on(start, file):
     assert list(project.sample) == [q["row"] for q in asked[4::5]]
     assert {row.text for row in project.chosen} == {q["text"] for q in asked if q["suggestions"]}
     status = user.get("status")
-    assert status["accuracy"] == {"value": 1, "low": pytest.approx(0.025 ** (1 / 10)), "high": 1}
-    assert [round(level["share"], 0) for level in status["acceptance"]] == [1, 0, 0, 0, 0]
+    assert status["accuracy"] == {"value": 1, "low": sequential.interval(10, 10)[0], "high": 1}
+    assert not any(level["share"] for level in status["acceptance"])
+    assert status["stage"] != "good" and 1 / 3 <= status["baseline"] < 1
 
 
 def test_accuracy_comes_from_the_random_rows_alone(start, file):
@@ -53,15 +52,16 @@ def test_the_download_is_the_file_with_each_label_and_its_source(start, tmp_path
     user.post("labels", row=13, labels=["FOOD"])
     user.post("labels", row=2, labels=[])
     rows = user.download()
-    assert list(rows[0]) == ["id", "message", "channel", "label", "label_source"]
+    assert list(rows[0]) == ["id", "message", "channel", "label", "label_source", "drawn_at_random"]
     assert [row["message"] for row in rows] == [*messages[:-1], "'=1+1 the"]
     answers = [(row["label"], row["label_source"]) for row in rows]
     assert answers[0] == answers[12] == ("food", "person")
     assert (answers[1], answers[2], answers[13]) == (
         ("none", "person"),
-        ("film", "model"),
+        ("", ""),  # Nobody has measured the model's guesses.
         ("", ""),
     )
+    assert user.http.get(f"{user.url}/api/export.csv?guesses=true").status_code == 422
     assert len(user.answer(99, lambda text: ["film"])) == 11  # Neither the copy nor the blank.
     assert user.get("next") == {"row": None, "text": None, "suggestions": []}
     assert Path(file).read_bytes() == before
@@ -74,9 +74,10 @@ def test_a_workbook_comes_back_with_its_dates_and_numbers(start, tmp_path):
         book.active.append(row)
     book.save(tmp_path / "book.xlsx")
     user = start(tmp_path / "book.xlsx", labels=LABELS)
+    user.post("labels", row=1, labels=["food"])
     content = user.http.get(f"{user.url}/api/export.xlsx").content
     _, *returned = openpyxl.load_workbook(io.BytesIO(content)).active.values
-    assert returned == [(*row, *gold_of(row[2]), "model") for row in rows]
+    assert [row[:3] for row in returned] == rows and returned[0][3:5] == ("food", "person")
 
 
 def test_a_partly_filled_column_gives_the_labels_but_a_models_do_not_count(start, tmp_path):
@@ -150,11 +151,10 @@ def test_several_labels_are_learnt_and_written_as_a_set(start, tmp_path):
     user = start(write_messages(tmp_path / "m.csv", [*both, *texts(9)]), labels=LABELS)
     user.post("labels", rows=list(range(1, 7)), labels=["travel", "food"])
     assert "several labels (6)" in user.post("settings", 422, multi_label=False)["error"]
-    rows = user.download()
-    assert [(row["label"], row["label_source"]) for row in rows[5:7]] == [
-        ("food|travel", "person"),
-        ("food|travel", "model"),
-    ]
+    assert read_set(user.download()[5]["label"]) == ("food", "travel")
+    user.get("status")
+    guesses = [row["guess"] for row in user.post("rows", shown=[], query="is")["rows"][6:]]
+    assert ["food", "travel"] in guesses
     first = user.http.get(f"{user.url}/api/export.jsonl").text.splitlines()[0]
     assert json.loads(first)["label"] == ["food", "travel"]
 
@@ -164,17 +164,19 @@ def test_rows_are_found_by_words_meaning_label_and_group(start, file):
     user.post("labels", row=1, labels=["film"])
 
     def found(**query):
-        return [row["row"] for row in user.get("rows", **query)["rows"]]
+        return [row["row"] for row in user.post("rows", shown=[], **query)["rows"]]
 
     assert found(query="WAS z") == [78]
     assert found(query=texts(50)[49], by="meaning")[0] == 50
     assert found(label="film", state="person") == [1]
-    listed = [row for start in (0, 50, 100) for row in user.get("rows", start=start)["rows"]]
+    listed = []
+    for _ in range(3):
+        listed += user.post("rows", shown=[row["seen"] for row in listed])["rows"]
     unguessed = {row["row"] for row in listed if row["guess"] is None}
     assert len(unguessed) == 24
     assert found(label="travel", state="model") == sorted(set(range(2, 121, 3)) - unguessed)
     assert {user.get("next", random=True)["row"] for _ in range(9)} <= unguessed
-    assert found(start=100) == list(range(101, 121))
+    assert [row["row"] for row in listed] == list(range(1, 121))
     groups = user.get("groups")
     assert sum(group["share"] for group in groups) == pytest.approx(1)
     assert all(len({row["text"][:3] for row in group["rows"]}) == 1 for group in groups)
@@ -196,3 +198,31 @@ def test_a_bad_request_is_explained_and_changes_nothing(start, file, body, messa
     user = start(file)
     assert message in user.post("labels", 422, **body)["error"]
     assert user.get("status")["labelled"] == 0 and user.counts() == {}
+
+
+@pytest.mark.parametrize(
+    "labels", [[str(n) for n in range(400_000)], [0] * 1_200_000], ids=["names", "faults"]
+)
+def test_a_huge_list_of_labels_is_refused_in_little_memory(start, file, labels):
+    user = start(file)
+    tracemalloc.start()
+    try:
+        assert "labels: " in user.post("labels", 422, row=1, labels=labels)["error"]
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_labels_of_texts_that_have_left_the_file_are_not_in_the_tally(start, file):
+    start(file).post("labels", rows=list(range(1, 101)), labels=["a"])
+    status = start(write_messages(file, texts(30))).get("status")
+    assert (status["labelled"], status["texts"]) == (30, 30)
+
+
+def test_an_edit_of_a_label_that_has_changed_meanwhile_is_refused(start, file):
+    user = start(file, labels="a,b")
+    user.post("label_list/edit", name="a", new_name="c", description="theirs")
+    user.post("label_list/edit", name="b", new_name="a")
+    user.post("label_list/delete", 409, name="a", id=1)
+    user.post("label_list/edit", 409, name="c", id=1, new_name="c", old_description="")
+    assert list(user.counts()) == ["c", "a"]

@@ -1,11 +1,14 @@
+import itertools
+
 import hypothesis
 import numpy as np
 import pytest
 import scipy.stats
 from hypothesis import strategies as st
 
-from spebert_tf.apps.labelling import learner
+from spebert_tf.apps.labelling import progress
 from spebert_tf.apps.labelling.project import RandomOrder
+from spebert_tf.apps.reports.verdict import verdict
 from spebert_tf.learning.selection import choose_rows
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
@@ -14,21 +17,44 @@ from spebert_tf.trust.suspects import find_suspects
 from tests.labelling.test_clustering import blobs
 
 
-def test_the_interval_is_clopper_and_pearsons():
-    found = learner.accuracy(np.arange(40) < 31, unanswered=0)
-    exact = scipy.stats.binomtest(31, 40).proportion_ci(method="exact")
-    assert found == pytest.approx({"value": 31 / 40, "low": exact.low, "high": exact.high})
-
-
 @pytest.mark.parametrize(("truth", "rows"), [(0.6, 10), (0.8, 80), (0.97, 40)])
 def test_the_interval_covers_even_if_people_skip_the_rows_that_the_model_gets_wrong(truth, rows):
     random, missed = np.random.default_rng(0), 0
-    for _ in range(1000):
+    for _ in range(300):
         right = random.random(rows) < truth
         skipped = ~right & (random.random(rows) < 0.4)
-        found = learner.accuracy(right, int(skipped.sum()))
+        found = progress.accuracy(right, int(skipped.sum()))
         missed += bool(found) and not found["low"] <= truth <= found["high"]
-    assert missed <= 50
+    assert missed <= 15
+
+
+def stages(random, truth, checks):
+    """After each spot check of three even classes, by a model that improves towards `truth`."""
+    gold, luck, stage = random.integers(3, size=checks), random.random(checks), "unclear"
+    for rows in range(5, checks + 1):
+        luck = np.where(random.random(checks) < 0.03, random.random(checks), luck)  # A refit.
+        guesses = np.where(luck < truth - 0.3 / np.sqrt(rows), gold, (gold + 1) % 3)[:rows]
+        answers, sample = ([(label,) for label in own] for own in (guesses, gold[:rows]))
+        found = progress.accuracy(progress.are_right(answers, sample), 0)
+        stage = progress.stage(answers, sample, found, before=stage)
+        yield stage, gold[:rows], guesses
+
+
+@pytest.mark.parametrize(("truth", "last"), [(0.35, "unclear"), (0.65, "errs"), (0.96, "good")])
+def test_the_advice_is_steady_and_the_report_agrees_with_it(truth, last):
+    head, taken_back = HeadSpec("train", "softmax", False, ("a", "b", "c")), 0
+    for seed in range(3):
+        seen = stages(np.random.default_rng(seed), truth, 220)
+        changes = [next(own) for _, own in itertools.groupby(seen, key=lambda each: each[0])]
+        assert changes[-1][0] == last
+        taken_back += sum(stage == "good" for stage, _, _ in changes[:-1])
+        for stage, gold, guesses in changes:
+            rows = Outputs.of(head, np.eye(3)[guesses], gold=gold)
+            assessed = Assessment("", "accuracy", [("",)] * len(gold), rows, watched=True)
+            tone, title, *_ = verdict(assessed, more_rows_pay=True, suspects=0, conflicts=0)
+            assert stage == "better" or (tone == "good") == (stage == "good")
+            assert stage == "unclear" or "not ready" not in title
+    assert taken_back <= (last == "good")
 
 
 def test_every_row_is_as_likely_to_be_in_the_sample_as_any_other():

@@ -12,6 +12,7 @@ from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.apps.labelling.training import Training
 from spebert_tf.cli.main import run as cli
 from spebert_tf.data.projects import read_project
+from spebert_tf.data.questions.separators import read_set
 from spebert_tf.recipes.distill.sources import find_sources
 from spebert_tf.trust import sequential
 from tests import toys
@@ -116,8 +117,10 @@ def test_a_review_asks_about_the_flipped_rows_and_gives_the_corrected_file(
     assert sorted(asked) == ["T30", "T60", "T7"]
 
     user = start(None, model_dir=run.folder)
-    assert user.get("status")["review"] == {"suspects": 3, "done": 3, "changed": 2}
-    right[30][2], right[7][1] = "film", "'" + messages[7]
+    assert user.get("status")["review"] == {"suspects": 3, "done": 3, "changed": 2, "kept": 1}
+    user.post("labels", row=1, labels=["food"])  # As under Rows.
+    assert user.get("status")["review"]["changed"] == 3
+    right[30][2], right[89][2] = "film", "food"
     corrected = user.http.get(f"{user.url}/api/corrected.csv").text.splitlines()
     assert list(csv.reader(corrected)) == [["ticket", "text", "intent"], *right[::-1]]
     assert run.folder not in user.folder.parents
@@ -151,3 +154,45 @@ def test_spot_checks_are_scored_and_certified_as_the_page_does(start, tmp_path, 
     assert f"90% precision: none accepted (it takes {sequential.rows_needed(0.9)} right" in said
     assert "80% precision: 100% of rows accepted" in said
     assert spebert_tf.load(tmp_path / "calibrated").spec.heads[0].calibration.watched
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_download_trains_on_peoples_labels_and_is_reviewed_and_corrected(
+    start, toy_encoder, tmp_path, multi_label
+):
+    file = write_messages(tmp_path / "messages.csv", texts(150))
+    user = start(file, labels=LABELS, multi_label=multi_label)
+    chosen = [q for q in user.answer(100) if not q["random"] and gold_of(q["text"]) == ["food"]]
+    user.post("labels", row=chosen[0]["row"], labels=["travel"])
+    project, path = read_project(user.folder), tmp_path / "download.csv"
+    path.write_bytes(user.http.get(f"{user.url}/api/export.csv").content)
+    run = train(path, tmp_path / "run", bert_model=toy_encoder)
+    assert (run.metrics["cv"]["examples"], run.metrics["dev"]["examples"]) == (80, 20)
+    before = user.download()
+    drawn = {n for n, row in enumerate(before, 1) if row["drawn_at_random"] == "yes"}
+    assert drawn == set(project.sample)
+
+    user = start(None, model_dir=run.folder)
+    question = user.get("next")
+    assert (question["text"], question["labels"]) == (chosen[0]["text"], ["travel"])
+    guessed = next(n for n, row in enumerate(before, 1) if row["label_source"] == "model")
+    assert len(user.stored()) == 100
+    user.post("labels", row=question["row"], labels=["food"])
+    user.post("labels", row=guessed, labels=gold_of(before[guessed - 1]["message"]))
+    after = user.download("corrected.csv")
+    changed = {n for n, rows in enumerate(zip(before, after, strict=True), 1) if rows[0] != rows[1]}
+    assert changed == {question["row"], guessed}
+    assert after[guessed - 1]["label_source"] == "person"
+    assert read_set(after[question["row"] - 1]["label"]) == ("food",)
+
+
+def test_a_download_keeps_the_spot_checks_copies_and_reserve_from_training(
+    start, toy_encoder, tmp_path
+):
+    user = start(write_messages(tmp_path / "messages.csv", texts(90) * 2), labels=LABELS)
+    user.answer(55)
+    user.post("labels", row=user.session.project.order.reserve[-1] + 1, labels=["film"])
+    (path := tmp_path / "download.csv").write_text(user.http.get(f"{user.url}/api/export.csv").text)
+    model = spebert_tf.load(train(path, tmp_path / "run", bert_model=toy_encoder).folder)
+    learnt = {text for text in texts(90) if model.seen.has([(text,)], tuned=True)[0]}
+    assert learnt == {row.text for row in read_project(user.folder).chosen}

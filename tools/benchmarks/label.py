@@ -140,8 +140,8 @@ def quality(
                 ",".join(sorted(set(task.labels))),
             )
             settings = spebert_tf.LabelSettings(labels=names, bert_model=encoder, port=0, seed=seed)
-            with _client() as http, serving(file, settings) as (address, session):
-                url, covered = urllib.parse.urljoin(str(address), "/api"), []
+            with _client() as http, serving(file, settings) as (guard, session):
+                url, covered = urllib.parse.urljoin(guard.address, "/api"), []
                 for given in range(1, labels + 1):
                     row = http.get(f"{url}/next").json()["row"]
                     body = {"row": row, "labels": [pool.labels[row - 1]]}
@@ -204,7 +204,9 @@ def speed(
                     page.evaluate(_TIME_A_KEY)
                     page.keyboard.press("Enter")
                     times.append(page.evaluate("() => window.took"))
-                for route in ("rows?query=fee&by=meaning", "groups", "export.csv"):
+                search = {"query": "fee", "by": "meaning", "shown": []}
+                http.post(f"{url}/api/rows", json=search).raise_for_status()
+                for route in ("groups", f"export.csv?guesses={vectors is not None}"):
                     http.get(f"{url}/api/{route}").raise_for_status()
                 yield {
                     "the file is": state,

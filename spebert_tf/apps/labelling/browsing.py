@@ -1,13 +1,12 @@
 """Ways to look through the file: by words or meaning, by label, in groups, and beside a text."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
 
 from spebert_tf.apps.labelling.learner import BackgroundLearner
-from spebert_tf.apps.labelling.model import PageModel
 from spebert_tf.apps.labelling.project import Answer
 from spebert_tf.core.arrays import unit
 from spebert_tf.learning.clustering import k_means
@@ -24,22 +23,15 @@ class Browser:
         self._learner = learner
         self._project = learner.project
         self._vectors = learner.vectors
-        self._guessed: tuple[PageModel | None, list[Answer | None]] = (None, [])
 
-    def guesses(self) -> list[Answer | None]:
-        """The model's answer for each text that is embedded."""
-        model, is_ready = self._learner.fit.model, self._vectors.is_ready.tolist()
-        if model is None:
-            return [None] * len(is_ready)
-        if self._guessed[0] is not model:
-            answers = zip(model.guess(self._vectors.matrix).answers, is_ready, strict=True)
-            self._guessed = model, [answer if ready else None for answer, ready in answers]
-        return self._guessed[1]
-
-    def shown_guesses(self) -> list[Answer | None]:
+    def shown_guesses(self, texts: Sequence[int]) -> list[Answer | None]:
         """Reserved texts get none, or a spot check's answer could be the model's own."""
-        guesses = zip(self.guesses(), self._project.order.is_reserved.tolist(), strict=True)
-        return [None if is_reserved else guess for guess, is_reserved in guesses]
+        model, own = self._learner.fit.model, np.array(texts, int)
+        if model is None:
+            return [None] * len(texts)
+        is_shown = self._vectors.is_ready[own] & ~self._project.order.is_reserved[own]
+        guesses = zip(model.guess(self._vectors.matrix[own]).answers, is_shown, strict=True)
+        return [guess if shown else None for guess, shown in guesses]
 
     @functools.cached_property
     def _folded(self) -> list[str]:
@@ -66,8 +58,8 @@ class Browser:
         elif state:
             texts = [text for text in texts if (text in answers) == (state == "person")]
         if label:
-            guesses = self.shown_guesses()
-            texts = [text for text in texts if has_label(answers.get(text, guesses[text]))]
+            guesses = zip(texts, self.shown_guesses(texts), strict=True)
+            texts = [text for text, guess in guesses if has_label(answers.get(text, guess))]
         return texts
 
     def _has(self, label: str) -> Callable[[Answer | None], bool]:

@@ -3,18 +3,20 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from pathlib import Path
 
 from spebert_tf.apps.labelling.settings import LabelSettings
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
-from spebert_tf.data.examples import text_key
+from spebert_tf.data.examples import Giver, text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.reading import read_rows
-from spebert_tf.data.tables.cells import clean_text
+from spebert_tf.data.tables.cells import clean_text, is_formula
 from spebert_tf.data.tables.rows import cell_text
+from spebert_tf.data.tables.source import Source
 from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ class Corpus:
                 f"{table.name} has over {MAX_ROWS:,} rows. Label a random part of it, and let "
                 "`spebert predict` do the whole."
             )
+        self.original: tuple[bytes, str | None] | None = None  # With its encoding.
         self.texts: list[str] = []
         self.keys: list[str] = []
         self.rows_of: list[list[int]] = []  # None for a labelled text that has left the file.
@@ -80,6 +83,14 @@ class Corpus:
             self.rows_of.append([])
         return self.index[key]
 
+    def keep_keys(self, stored: Container[str]) -> None:
+        """A project of version 1 has keys with the apostrophe that guards `@user` in a CSV file."""
+        guarded = {i: text_key(f"'{text}") for i, text in enumerate(self.texts) if is_formula(text)}
+        guarded = {i: key for i, key in guarded.items() if key not in self.index}
+        if any(key in stored and self.keys[i] not in stored for i, key in guarded.items()):
+            for text, key in guarded.items():
+                self.keys[text], self.index[key] = key, text
+
     def text_at(self, row: int) -> int:
         """It is `BLANK` for a row without a text."""
         if not 1 <= row <= len(self.rows):
@@ -97,7 +108,20 @@ class Corpus:
         assert split.layout
         self.columns = dataclasses.replace(self.columns, separator=split.layout.label_separator)
         labelled = (example for example in split.examples if example.answer is not None)
-        return {each.id: each.labels for each in labelled if self.text_at(each.id) != BLANK}
+        given = {each.id: each.labels for each in labelled}
+        if (giver := self.columns.giver) is not None:  # A person's empty cell is "none of these".
+            for number, row in enumerate(self.rows, 1):
+                is_persons = cell_text(row.values[giver]).strip().casefold() == Giver.PERSON
+                if is_persons and {"", "[]"}.issuperset(self.columns.target_cells(row)):
+                    given[number] = ()
+        return {row: labels for row, labels in given.items() if self.text_at(row) != BLANK}
+
+    def keep_original(self, encoding: str | None) -> None:
+        """Corrections are made in the file as it was read, whatever becomes of it meanwhile."""
+        if self.columns.targets and Path(self.table.name).is_file():
+            source = Source(self.table.name, encoding)
+            with source.open() as file:
+                self.original = file.read(), None if source.binary_format else source.encoding
 
     def other_cells(self, row: int) -> Sequence[tuple[str, str]]:
         """The name and content of each filled cell that is neither the text nor its label."""

@@ -1,6 +1,7 @@
 """A project's labels: adding, renaming, merging and deleting them."""
 
 import collections
+import functools
 from collections.abc import Iterable
 
 from spebert_tf.apps.labelling.store import Store
@@ -11,6 +12,10 @@ from spebert_tf.data.tables.cells import NO_VALUE
 
 MAX_LABELS = 1000
 MAX_NAME_CHARACTERS = 200
+
+
+class StaleError(SpebertError):
+    """A write rests on something that has changed since it was shown."""
 
 
 class LabelList:
@@ -43,11 +48,26 @@ class LabelList:
     def names(self, ids: Iterable[int]) -> list[str]:
         return [self.entries[each].name for each in current_labels(self.entries, ids) or ()]
 
-    def named(self, name: str) -> LabelEntry:
+    def named(self, name: str, seen: int | None = None) -> LabelEntry:
+        """`seen` is the id that it had when it was shown."""
         entry = self._by_name.get(_key(name))
-        if entry is None or not entry.in_use:
+        entry = entry if entry and entry.in_use else None
+        if seen is not None and (entry is None or entry.id != seen):
+            raise StaleError(
+                f"Nothing was saved: the label {excerpt(name)} has been renamed, merged or deleted."
+            )
+        if entry is None:
             raise SpebertError(f"There is no label {excerpt(name)}.")
         return entry
+
+    def as_typed(self, name: str) -> int:
+        """The id of the label that has this name now. It is added if there is none."""
+        entry = self._by_name.get(_key(name))
+        return (entry if entry and entry.in_use else self.add(name)).id
+
+    def restorable(self) -> list[LabelEntry]:
+        """Those that were merged or deleted. A former name has both marks."""
+        return [e for e in self.entries.values() if bool(e.deleted) != (e.merged_into is not None)]
 
     def ids(self, names: Iterable[str], *, revive: bool = True) -> tuple[int, ...]:
         """Adds the names that are new. Without `revive`, a deleted label stays deleted.
@@ -86,7 +106,7 @@ class LabelList:
     def edit(self, entry: LabelEntry, name: str, description: str) -> None:
         self._put(entry._replace(name=self._free(name, entry), description=description.strip()))
         if _key(name) != _key(entry.name):
-            self._put(LabelEntry(self._new_id(), entry.name, merged_into=entry.id))
+            self._put(LabelEntry(self._new_id(), entry.name, merged_into=entry.id, deleted=True))
 
     def merge(self, entry: LabelEntry, into: LabelEntry) -> None:
         if entry == into:
@@ -123,5 +143,6 @@ class LabelList:
         return name
 
 
+@functools.lru_cache(maxsize=4 * MAX_LABELS)
 def _key(name: str) -> str:
     return label_key(label_spelling(name))

@@ -9,21 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spebert_tf.apps.labelling.model import Guesses, PageModel, fit_model
+from spebert_tf.apps.labelling import progress
+from spebert_tf.apps.labelling.model import PageModel, fit_model
 from spebert_tf.apps.labelling.project import Answer, Project
 from spebert_tf.apps.labelling.vectors import CorpusVectors
-from spebert_tf.data.projects import LabelEntry
+from spebert_tf.data.projects import LabelEntry, current_labels
 from spebert_tf.learning.selection import choose_rows
-from spebert_tf.trust import risk_control
 
 _log = logging.getLogger(__name__)
 QUEUE_LENGTH = 32
 _FIRST_TEXTS = 16  # They are embedded before the page opens.
 _TEXTS_AT_ONCE = 128
 _MOST_CANDIDATES = 10_000
-PRECISIONS = (0.7, 0.8, 0.9, 0.95, 0.99)
-FEWEST_ROWS = 5  # Below this, an interval says nothing.
-Sample = Sequence[Answer | None]  # Each drawn row's answer, or None if it has none.
 
 
 class Inputs(NamedTuple):
@@ -35,8 +32,9 @@ class Inputs(NamedTuple):
     positions: list[int]  # How many labels had been given before each of those.
     labelled: int
     sample_texts: list[int]
-    sample: Sample
+    sample: progress.Sample
     candidates: np.ndarray
+    checks: list[bool | None]  # Whether a person agreed with each of the file's labels in turn.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +42,16 @@ class Fit:
     version: tuple[int, int] = (-1, 0)
     model: PageModel | None = None
     queue: Sequence[int] = ()  # The texts to ask about next.
-    accuracy: dict[str, float] | None = None
+    accuracy: progress.Accuracy | None = None
+    baseline: float | None = None
+    stage: progress.Stage = "unclear"
+    file_accuracy: progress.Accuracy | None = None  # Of the labels that the file came with.
     acceptance: Sequence[dict[str, Any]] = ()
     curve: Sequence[dict[str, float]] = ()
+
+    @property
+    def is_worth_guessing(self) -> bool:
+        return self.accuracy is not None and self.accuracy["value"] > (self.baseline or 0)
 
 
 class BackgroundLearner:
@@ -132,8 +137,13 @@ class BackgroundLearner:
             inputs = self._inputs()
         model = self._fit_model(tuple(inputs.labels), tuple(inputs.training))
         queue = self._choose(model, inputs)
+        agreed = np.array([bool(each) for each in inputs.checks], bool)
         self._publish(
-            version=inputs.version, model=model, queue=queue, **self._score(model, inputs)
+            version=inputs.version,
+            model=model,
+            queue=queue,
+            file_accuracy=progress.accuracy(agreed, inputs.checks.count(None)),
+            **self._score(model, inputs),
         )
         if curve := self._curve(inputs):
             self._publish(curve=curve)
@@ -164,7 +174,21 @@ class BackgroundLearner:
             sample,
             [project.answers.get(text) for text in sample],
             np.flatnonzero(is_free),
+            self._checks(),
         )
+
+    def _checks(self) -> list[bool | None]:
+        """A check goes by the label that the file had then, which may have been corrected since."""
+        project, checks = self.project, []
+        for text in project.order.texts[: project.order.reach(project.checked)]:
+            given = [each.labels for each in project.log.get(text, ()) if each.source == "file"]
+            if (
+                given
+                and (own := current_labels(project.labels.entries, given[-1] or ())) is not None
+            ):
+                is_answered = text in project.decided and text in project.answers
+                checks.append(own == project.answers[text] if is_answered else None)
+        return checks
 
     def _fit_model(
         self, labels: Sequence[LabelEntry], rows: Sequence[tuple[int, Answer]]
@@ -189,20 +213,28 @@ class BackgroundLearner:
         labelled = self.vectors.matrix[[text for text, _ in inputs.training[-_MOST_CANDIDATES:]]]
         return list(candidates[choose_rows(vectors, margins, labelled, QUEUE_LENGTH)].tolist())
 
-    def _accuracy(self, model: PageModel | None, inputs: Inputs) -> dict[str, float] | None:
+    def _accuracy(self, model: PageModel | None, inputs: Inputs) -> progress.Accuracy | None:
         if model is None:
             return None
         guesses = model.guess(self.vectors.matrix[inputs.sample_texts])
-        return accuracy(are_right(guesses, inputs.sample), inputs.sample.count(None))
+        right = progress.are_right(guesses.answers, inputs.sample)
+        return progress.accuracy(right, inputs.sample.count(None))
 
     def _score(self, model: PageModel | None, inputs: Inputs) -> dict[str, Any]:
         if model is None or not (accuracy := self._accuracy(model, inputs)):
-            return {"accuracy": None, "acceptance": (), "curve": ()}
+            unknown = {"accuracy": None, "baseline": None, "stage": "unclear"}
+            return unknown | {"acceptance": (), "curve": ()}
         guesses = model.guess(self.vectors.matrix[inputs.sample_texts])
         in_file = model.guess(self._random_vectors())
-        right = are_right(guesses, inputs.sample)
-        shares = acceptance(guesses.confidence, right, in_file.confidence)
-        return {"accuracy": accuracy, "acceptance": shares}
+        right = progress.are_right(guesses.answers, inputs.sample)
+        return {
+            "accuracy": accuracy,
+            "baseline": progress.baseline(inputs.sample),
+            "stage": progress.stage(
+                guesses.answers, inputs.sample, accuracy, before=self.fit.stage
+            ),
+            "acceptance": progress.acceptance(guesses.confidence, right, in_file.confidence),
+        }
 
     def _curve(self, inputs: Inputs) -> list[dict[str, float]]:
         """Today's sample scores the models of earlier moments. A new decision cuts this short."""
@@ -217,41 +249,6 @@ class BackgroundLearner:
             if accuracy := self._accuracy(model, inputs):
                 curve.append({"labelled": inputs.positions[size], **accuracy})
         return [*curve, {"labelled": inputs.labelled, **self.fit.accuracy}]
-
-
-def are_right(guesses: Guesses, sample: Sample) -> np.ndarray:
-    return np.array([a == b for a, b in zip(guesses.answers, sample, strict=True)], bool)
-
-
-def accuracy(right: np.ndarray, unanswered: int) -> dict[str, float] | None:
-    """With Clopper and Pearson's 95% interval, which covers at least as often as it says.
-
-    People skip the hard rows, so an unanswered one counts as wrong for the low end, and as right
-    for the high end.
-    """
-    import scipy.stats
-
-    rows, hits = len(right), int(right.sum())
-    if rows - unanswered < FEWEST_ROWS:
-        return None
-    low = scipy.stats.binomtest(hits, rows).proportion_ci().low
-    high = scipy.stats.binomtest(hits + unanswered, rows).proportion_ci().high
-    return {"value": hits / (rows - unanswered), "low": float(low), "high": float(high)}
-
-
-def acceptance(
-    confidence: np.ndarray, right: np.ndarray, file_confidence: np.ndarray
-) -> list[dict[str, Any]]:
-    """At each precision, the share of the file that the model could label alone."""
-    frontier = risk_control.precision_frontier(confidence, right)
-    return [
-        {
-            "precision": precision,
-            "share": float(np.mean(file_confidence >= risk_control.least(frontier, precision))),
-            "rows_needed": risk_control.rows_needed(precision),
-        }
-        for precision in PRECISIONS
-    ]
 
 
 def checkpoints(count: int) -> list[int]:

@@ -1,5 +1,6 @@
 """From the command's arguments to an open project, which goes on where it stopped."""
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -7,25 +8,35 @@ import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from spebert_tf.apps.labelling.corpus import Corpus, GivenLabels, open_file
-from spebert_tf.apps.labelling.file_labels import add_given, forget_given
 from spebert_tf.apps.labelling.learner import BackgroundLearner
-from spebert_tf.apps.labelling.project import Project
-from spebert_tf.apps.labelling.review import open_review
+from spebert_tf.apps.labelling.project import Answer, Project
 from spebert_tf.apps.labelling.session import Session
 from spebert_tf.apps.labelling.settings import READING, LabelSettings
 from spebert_tf.apps.labelling.store import Store
 from spebert_tf.apps.labelling.vectors import CorpusVectors
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import projects
+from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.examples import text_key
 from spebert_tf.data.languages import detect_language
+from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
+from spebert_tf.data.questions.separators import read_set
+from spebert_tf.data.tables.rows import cell_text
+from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.loading import load, located
 from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.stored.folder import read_folder
+from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.runs.config import read_config
+from spebert_tf.runs.folder import SUSPECTS_FILE
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +44,7 @@ _log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]:
     """`file` may be a project's folder too."""
-    review = open_review(file, settings) if settings.model_dir else None
+    review = _open_review(file, settings) if settings.model_dir else None
     if review:
         file, settings = review.file, review.settings
     if not file:
@@ -43,7 +54,8 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     is_a_runs = review is not None and file == review.file
     table, columns = review.open_file() if review and is_a_runs else open_file(file, settings)
     folder = _project_folder(file, settings)
-    earlier = projects.read_project(folder).settings if projects.is_project(folder) else {}
+    view = projects.read_project(folder) if projects.is_project(folder) else None
+    earlier = view.settings if view else {}
     if earlier and not settings.project_dir:
         _check_same_file(Path(file), Path(earlier["file"]), folder)
     are_sets = settings.multi_label or earlier.get("cells_are_sets", False)
@@ -52,6 +64,8 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Each of the two takes a second.
         loading = pool.submit(_load_encoder, chosen or earlier.get("encoder"), sample)
         corpus = Corpus(table, columns)
+        corpus.keep_keys(view.keys if view else ())
+        corpus.keep_original(settings.encoding)
         may_be_sets = not is_a_runs or settings.multi_label
         given = corpus.given_labels(LabelSet if are_sets else None if may_be_sets else Label)
         encoder_name, encoder = loading.result()
@@ -63,12 +77,12 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
         outdated = _outdated(store, corpus, stored, earlier) if earlier else None
         with store.transaction():
             if outdated:
-                forget_given(store, outdated)
+                _forget_given(store, outdated)
             store.put_settings(stored)
         project = Project(store, corpus)
         with project.changing():
             _add_labels(project, settings)
-            add_given(project, given)
+            _add_given(project, given)
         _log.info("%s labels so far, kept in %s", f"{len(project.answers):,}", store.folder)
         if gone := len(corpus.texts) - corpus.texts_in_file:
             _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
@@ -172,3 +186,120 @@ def _add_labels(project: Project, settings: LabelSettings) -> None:
             entry = project.labels.entries[label_id]
             if description and entry.in_use and not entry.description:
                 project.labels.edit(entry, entry.name, description)
+
+
+def _add_given(project: Project, given: GivenLabels) -> None:
+    """A decision on the page outranks the file. Copies that disagree get their commonest label."""
+    as_before, ids = _meant_as_before(project, given), {}
+    for names in dict.fromkeys(given.values()):
+        plain = project.labels.ids([n for n in names if n not in as_before], revive=False)
+        ids[names] = tuple(sorted({*plain, *(as_before[n] for n in names if n in as_before)}))
+    project.given = {row: ids[names] for row, names in given.items()}
+    votes: dict[int, collections.Counter[Answer]] = collections.defaultdict(collections.Counter)
+    for row, answer in project.given.items():
+        votes[project.corpus.text_at(row)][answer] += 1
+    if project.corpus.columns.targets:  # A label may have been cleared in the file.
+        had = (text for text, log in project.log.items() if any(d.source == "file" for d in log))
+        if cleared := [text for text in had if text not in votes and project.corpus.rows_of[text]]:
+            project.forget_given(cleared)
+    new = []
+    is_row_a_label = project.settings["multi_label"] and all(len(names) == 1 for names in ids)
+    for text, own in votes.items():
+        answer, log = own.most_common(1)[0][0], project.log.get(text)
+        if is_row_a_label:
+            answer = tuple(sorted(set().union(*own)))
+        if not log or (project.is_from_file(text) and log[-1].labels != answer):
+            new.append((text, answer, "file"))
+    project.decide(new)
+
+
+def _meant_as_before(project: Project, given: GivenLabels) -> dict[str, int]:
+    """A name that several labels have had means the one that its rows got from the file before."""
+    labels = project.labels
+    namesakes = labels.namesakes(set(itertools.chain(*set(given.values()))))
+    if not namesakes:
+        return {}
+    votes: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+    for row, names in given.items():
+        log = project.log.get(project.corpus.text_at(row), [])
+        earlier = next((each.labels for each in reversed(log) if each.source == "file"), None)
+        had = set(map(labels.successor, earlier or ()))
+        for name in namesakes.keys() & names:
+            votes[name].update(own for own in namesakes[name] if labels.successor(own) in had)
+    return {name: own.most_common(1)[0][0] for name, own in votes.items() if own}
+
+
+def _forget_given(store: Store, stored: projects.Stored) -> None:
+    """A label goes too if only the file used it, and nobody has edited it."""
+    by_file: set[int] = set()
+    by_people: set[int | None] = {entry.merged_into for entry in stored.labels.values()}
+    for decision in stored.decisions:
+        if decision.source == "file":
+            by_file.update(decision.labels or ())
+        else:
+            by_people.update(decision.labels or ())
+    unused = (stored.labels[each] for each in by_file if each not in by_people)
+    store.remove_file_labels(e.id for e in unused if e.in_use and not e.description)
+
+
+class Review(NamedTuple):
+    """What `--model_dir` reviews: a run's training file, and the suspects among its labels."""
+
+    folder: Path
+    head: HeadSpec
+    file: str  # What the run was trained on, which may be a project.
+    settings: LabelSettings  # With the run's way of reading it.
+
+    def open_file(self) -> tuple[Table, Columns]:
+        layout, names = FileLayout.from_json(self.head.file_layout), self.head.text_columns
+        table = open_table(self.file, self.settings, trained_on=names, layout=layout)
+        schema = Schema(
+            pair=self.head.is_pair,
+            kind=type(self.head.question),
+            label_column=self.settings.label_column,
+            trained_on=names,
+            layout=layout,
+            separator=self.settings.label_separator,
+        )
+        return table, find_columns(table, self.settings, schema)
+
+    def suspects(self, corpus: Corpus) -> dict[int, tuple[str, ...]]:
+        """The labels that the run suggests for each text, the most suspect first.
+
+        They are found by their texts, because the file may have been sorted since.
+        """
+        form = TableSettings(encoding="utf-8", delimiter=",", quoting="csv", header_row=1)
+        table, suspects = open_table(str(self.folder / SUSPECTS_FILE), form), {}
+        for row in table.rows():
+            cells = dict(zip(table.columns, map(cell_text, row.values), strict=True))
+            # The list has an apostrophe before what a spreadsheet would run as a formula.
+            keys = (text_key(text) for text in (cells["text"], cells["text"].removeprefix("'")))
+            text = next((corpus.index[key] for key in keys if key in corpus.index), None)
+            cell = cells["suggested"]
+            cell = cell if cell in self.head.labels else cell.removeprefix("'")
+            if text is not None and corpus.rows_of[text] and text not in suspects:
+                suspects[text] = read_set(cell) if self.head.question.several else (cell,)
+        return suspects
+
+
+def _open_review(file: str | None, settings: LabelSettings) -> Review:
+    """`file` stands in for a training file that has moved."""
+    folder = Path(str(settings.model_dir))
+    config = read_config(folder)
+    if config is None or not (folder / SUSPECTS_FILE).is_file():
+        raise SpebertError(
+            f"{folder} has no {SUSPECTS_FILE}. Give the folder of a finished `spebert train` run "
+            "that learnt labels."
+        )
+    file = file or config.settings.get("train_file")
+    if not file or not Path(file).exists():
+        lost = f"{file} does not exist" if file else "This run was not trained on a file"
+        raise SpebertError(f"{lost}. Name the training file: spebert label FILE --model_dir=RUN.")
+    head = read_folder(folder / "model")[0].heads[0]
+    if not projects.is_project(file):
+        settings = dataclasses.replace(
+            settings.reading_as(config.settings),
+            bert_model=settings.bert_model or (config.recipe or {}).get("bert_model"),
+            multi_label=head.question.several,
+        )
+    return Review(folder, head, file, settings)

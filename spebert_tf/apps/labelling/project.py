@@ -12,15 +12,17 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import numpy as np
 
 from spebert_tf.apps.labelling.corpus import Corpus
-from spebert_tf.apps.labelling.label_list import LabelList
+from spebert_tf.apps.labelling.label_list import LabelList, StaleError
 from spebert_tf.apps.labelling.store import Store
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.projects import Decision, current_labels
 
 ONE_IN = 5
 Answer = tuple[int, ...]  # The ids of a text's labels. It is empty for "none of these".
 REVIEWS = ("review", "kept")  # The sources of decisions on a suspect: a label picked, or left.
-QUESTIONS = ("chosen", "random", *REVIEWS)  # The sources of decisions that were asked for.
+CHECKS = ("check", "passed")  # Likewise for a spot check of a label that the file gave.
+QUESTIONS = ("chosen", "random", *REVIEWS, *CHECKS)  # The sources of decisions that were asked for.
+_AS_IN_FILE = ("file", "kept", "passed")
 
 
 class RandomOrder:
@@ -41,12 +43,16 @@ class RandomOrder:
         self.is_reserved = np.zeros(len(keys), bool)
         self.is_reserved[self.reserve] = True
 
+    def reach(self, texts: Iterable[int]) -> int:
+        """How many rows of the order it takes to hold these texts."""
+        return max((self._places.get(text, -1) + 1 for text in texts), default=0)
+
     def sample_size(self, asked: Iterable[int], labelled: Container[int]) -> int:
         """How many rows are in the sample, given the texts that were asked as random ones.
 
         A text that already has a label when its turn comes joins the sample without a question.
         """
-        size = max((self._places.get(text, -1) + 1 for text in asked), default=0)
+        size = self.reach(asked)
         while size < len(self.texts) and self.is_reserved[text := self.texts[size]]:
             if text not in labelled and self._places[text] == size:
                 break
@@ -85,6 +91,8 @@ class Project:
         self.answers: dict[int, Answer] = {}  # In the order in which they were first given.
         self.skipped: set[int] = set()
         self.asked_at_random: set[int] = set()
+        self.checked: set[int] = set()  # The file's label has had a spot check.
+        self.decided: set[int] = set()  # Someone has labelled or skipped it on the page.
         self.questions_answered = 0
         self._add(stored.decisions)
 
@@ -96,15 +104,17 @@ class Project:
             self._refresh(text)
 
     def _refresh(self, text: int) -> None:
-        self.skipped.discard(text)
-        self.asked_at_random.discard(text)
         log, answer = self.log.get(text, []), None
-        if any(decision.source == "random" for decision in log):
-            self.asked_at_random.add(text)
-        if log and log[-1].labels is None:
-            self.skipped.add(text)
-        elif log:
-            answer = current_labels(self.labels.entries, log[-1].labels or ())
+        sources = {decision.source for decision in log}
+        for texts, is_among in (
+            (self.skipped, log and log[-1].labels is None and log[-1].source != "cleared"),
+            (self.asked_at_random, "random" in sources),
+            (self.checked, sources.intersection(CHECKS)),
+            (self.decided, sources.difference(_AS_IN_FILE)),
+        ):
+            (texts.add if is_among else texts.discard)(text)
+        if log and log[-1].labels is not None:
+            answer = current_labels(self.labels.entries, log[-1].labels)
         if answer is None:
             self.answers.pop(text, None)
         else:
@@ -114,6 +124,7 @@ class Project:
     def changing(self) -> Iterator[None]:
         """One transaction. If it fails, the project goes back to what is stored."""
         with self.lock:
+            writes = self.store.writes
             try:
                 with self.store.transaction():
                     yield
@@ -122,7 +133,8 @@ class Project:
                             self._refresh(text)
                     self._store_sample()
             except BaseException:
-                self._load()
+                if self.store.writes != writes:
+                    self._load()
                 raise
             self.version += 1
             self.lock.notify_all()
@@ -145,13 +157,52 @@ class Project:
         self._add(decisions)
         return action
 
-    def undo(self, action: int | None) -> list[tuple[int, Decision]]:
-        """Takes back an action, by default the last. Returns its texts and decisions."""
+    def forget_given(self, texts: Sequence[int]) -> None:
+        self.store.remove_given(self.corpus.keys[text] for text in texts)
+        for text in texts:
+            log = self.log[text]
+            self.questions_answered -= sum(each.source in _AS_IN_FILE[1:] for each in log)
+            self.log[text] = [each for each in log if each.source not in _AS_IN_FILE]
+            self._refresh(text)
+
+    def state_of(self, text: int) -> str:
+        """Names a text and its answer. A write may bring it back, to say what it saw."""
+        answer = self.answers.get(text)
+        return f"{self.corpus.keys[text]}:{'-' if answer is None else '+'.join(map(str, answer))}"
+
+    def text_of(self, state: str) -> int | None:
+        """The text that a `state_of` names, wherever in the file it is now."""
+        text = self.corpus.index.get(state.partition(":")[0])
+        return text if text is not None and self.corpus.rows_of[text] else None
+
+    def unchanged(self, state: str) -> int:
+        """As `text_of`, but it refuses a text whose answer has changed since."""
+        if (text := self.text_of(state)) is None:
+            raise StaleError("Nothing was saved: that text is no longer in the file.")
+        if state != self.state_of(text):
+            answer = self.answers.get(text)
+            now = "no label" if answer is None else self.labels.names(answer) or "none of these"
+            raise StaleError(
+                f"Nothing was saved: row {self.corpus.rows_of[text][0]:,} was changed meanwhile, "
+                f"and now has {now if isinstance(now, str) else some(map(excerpt, now))}."
+            )
+        return text
+
+    def undo(self, action: int | None, state: str = "") -> list[tuple[int, Decision]]:
+        """Takes back an action, by default the last. Returns its texts and decisions.
+
+        `state` names one of its texts, since another project's actions have the same numbers.
+        """
         undoable = [(text, d) for text, log in self.log.items() for d in log if d.source != "file"]
         action = action or max((decision.action for _, decision in undoable), default=0)
         undone = [(text, decision) for text, decision in undoable if decision.action == action]
+        texts = {text for text, _ in undone}
+        if state and self.text_of(state) not in texts:
+            raise StaleError("That has been taken back already.")
         if not undone:
             raise SpebertError("There is nothing to undo.")
+        if any(decision.action > action and text in texts for text, decision in undoable):
+            raise StaleError("That was not taken back, since the label has been changed again.")
         self.store.remove_action(action)
         for text, decision in undone:
             self.log[text].remove(decision)
@@ -162,8 +213,8 @@ class Project:
     def set_multi_label(self, wanted: bool) -> None:
         if not wanted and (count := self._with_several_labels()):
             raise SpebertError(f"Some texts have several labels ({count:,}). Give them one first.")
-        self.settings["multi_label"] = wanted
         self.store.put_settings({"multi_label": wanted})
+        self.settings["multi_label"] = wanted
 
     def _with_several_labels(self) -> int:
         return sum(len(answer) > 1 for answer in self.answers.values())
@@ -187,7 +238,11 @@ class Project:
 
     def is_from_file(self, text: int) -> bool:
         """Whether nobody has labelled or skipped the text on the page."""
-        return all(decision.source in ("file", "kept") for decision in self.log.get(text, ()))
+        return text not in self.decided
+
+    def is_unchecked(self, text: int) -> bool:
+        """Whether it has the file's label, which a spot check could measure."""
+        return text in self.answers and text not in self.decided and text not in self.checked
 
     def given_to_copies(self, text: int) -> dict[int, Answer]:
         """By row, the labels that the file gives a text, after any merges and deletions."""

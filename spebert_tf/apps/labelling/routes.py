@@ -1,23 +1,26 @@
 """The page's files and its routes, which docs/reference/labelling-routes.md lists."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import AfterValidator, StrictInt, StringConstraints
+from pydantic import AfterValidator, BaseModel, Field, StrictInt, StringConstraints
 from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse
 
 from spebert_tf.apps import reports
 from spebert_tf.apps.hosting import Guard, refusal
-from spebert_tf.apps.labelling import downloads
-from spebert_tf.apps.labelling.browsing import State
-from spebert_tf.apps.labelling.session import Json, Session
+from spebert_tf.apps.labelling import browsing, downloads
+from spebert_tf.apps.labelling.corpus import MAX_ROWS
+from spebert_tf.apps.labelling.label_list import MAX_LABELS, StaleError
+from spebert_tf.apps.labelling.session import Json, Picked, Session
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.tables.cells import clean_text
+from spebert_tf.runs.folder import REPORT_FILE
 
 _FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 _FILES["style.css"] = Path(reports.__file__).with_name("style.css")
@@ -31,12 +34,29 @@ _TYPES = {
 _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _ROWS_A_PAGE = 50
 _CHARACTERS_LISTED = 1000
+_CHARACTERS_GROUPED = 5000
 _WAIT_SECONDS = 5.0
 
+Name = Annotated[str, StringConstraints(max_length=1000), AfterValidator(clean_text)]
+# A report of every fault in a long list would take gigabytes.
+_MOST_LABELS = Field(max_length=MAX_LABELS, fail_fast=True)
+_MOST_ROWS = Field(max_length=MAX_ROWS, fail_fast=True)
+
+
+class _Label(BaseModel):
+    name: Name
+    id: StrictInt | None = None
+
+    def picked(self) -> Picked:
+        return Picked(self.name, self.id)
+
+
 # Each of these is one key of a request's JSON object.
-Text = Annotated[
-    str, StringConstraints(max_length=1000), AfterValidator(clean_text), Body(embed=True)
-]
+Text = Annotated[Name, Body(embed=True)]
+State = Annotated[str, Body(embed=True)]  # The `seen` of a text's description.
+Seen = Annotated[list[str], _MOST_ROWS, Body(embed=True)]
+ShownLabels = Annotated[list[_Label], _MOST_LABELS, Body(embed=True)]
+Id = Annotated[StrictInt | None, Body(embed=True)]
 Number = Annotated[StrictInt, Body(embed=True)]
 Switch = Annotated[bool, Body(embed=True)]
 Ending = Literal["csv", "tsv", "xlsx", "jsonl", "parquet"]
@@ -67,14 +87,16 @@ def _refused(request: Request, error: Exception) -> Response:
         fault = error.errors()[0]
         field = next((part for part in fault["loc"][1:] if isinstance(part, str)), "The body")
         return refusal(422, f"{field}: {fault['msg']}.")
+    if isinstance(error, StaleError):
+        return refusal(409, str(error))
     is_the_systems = isinstance(error, OSError) or error.__cause__ is not None
     return refusal(500 if is_the_systems else 422, str(error))
 
 
 def _questions(session: Session, api: APIRouter) -> APIRouter:
     @api.get("/next")
-    def next_text(tab: str | None = None, random: bool = False) -> Json:
-        return session.next(tab, only_random=random)
+    def next_text(tab: str | None = None, random: bool = False, check: bool = False) -> Json:
+        return session.next(tab, only_random=random, check=check)
 
     @api.get("/evidence")
     def evidence(row: int) -> Json:
@@ -82,21 +104,35 @@ def _questions(session: Session, api: APIRouter) -> APIRouter:
 
     @api.post("/labels")
     def label(
-        labels: Annotated[list[str], Body()],
+        labels: Annotated[list[Name | _Label], _MOST_LABELS, Body()],
         row: Annotated[StrictInt | None, Body()] = None,
-        rows: Annotated[list[StrictInt] | None, Body()] = None,
+        rows: Annotated[Annotated[list[StrictInt], _MOST_ROWS] | None, Body()] = None,
+        seen: Annotated[Annotated[list[str], _MOST_ROWS] | None, Body()] = None,
     ) -> Json:
-        if (row is None) == (not rows):
+        if not seen and (row is None) == (not rows):
             raise SpebertError("Give `row`, or a list of `rows`.")
-        return session.label(rows or [row or 0], labels)
+        picked = [each if isinstance(each, str) else each.picked() for each in labels]
+        return session.label(seen or rows or [row or 0], picked)
+
+    @api.post("/amend")
+    def amend(seen: Seen, add: ShownLabels, drop: ShownLabels) -> Json:
+        return session.amend(
+            seen, add=[each.picked() for each in add], drop=[each.picked() for each in drop]
+        )
+
+    @api.post("/clear")
+    def clear(seen: Seen) -> Json:
+        return session.clear(seen)
 
     @api.post("/skip")
-    def skip(row: Number) -> Json:
-        return session.label([row], None)
+    def skip(row: Id = None, seen: State = "") -> Json:
+        if row is None and not seen:
+            raise SpebertError("Give `row`.")
+        return session.skip(seen or row or 0)
 
     @api.post("/undo")
-    def undo(action: Number = 0, tab: Text = "") -> Json:
-        return session.undo(action, tab)
+    def undo(action: Number = 0, tab: Text = "", seen: State = "") -> Json:
+        return session.undo(action, tab, seen)
 
     @api.post("/release")
     def release(tab: Text) -> None:
@@ -125,19 +161,29 @@ def _label_list(session: Session, api: APIRouter) -> APIRouter:
             return {"name": project.labels.add(name, description).name}
 
     @api.post("/label_list/edit")
-    def edit(name: Text, new_name: Text, description: Text = "") -> None:
+    def edit(
+        name: Text,
+        new_name: Text,
+        description: Text = "",
+        id: Id = None,
+        old_description: Annotated[str | None, Body()] = None,
+    ) -> None:
         with project.changing():
-            project.labels.edit(project.labels.named(name), new_name, description)
+            entry = project.labels.named(name, id)
+            if old_description not in (None, entry.description):
+                raise StaleError("Nothing was saved: the description was changed meanwhile.")
+            project.labels.edit(entry, new_name, description)
 
     @api.post("/label_list/merge")
-    def merge(name: Text, into: Text) -> None:
+    def merge(name: Text, into: Text, id: Id = None, into_id: Id = None) -> None:
         with project.changing():
-            project.labels.merge(project.labels.named(name), project.labels.named(into))
+            named = project.labels.named
+            project.labels.merge(named(name, id), named(into, into_id))
 
     @api.post("/label_list/delete")
-    def delete(name: Text) -> None:
+    def delete(name: Text, id: Id = None) -> None:
         with project.changing():
-            project.labels.delete(project.labels.named(name))
+            project.labels.delete(project.labels.named(name, id))
 
     @api.post("/label_list/restore")
     def restore(id: Number) -> None:
@@ -153,38 +199,37 @@ def _label_list(session: Session, api: APIRouter) -> APIRouter:
 
 
 def _browsing(session: Session, api: APIRouter) -> APIRouter:
-    def listed(text: int) -> Json:
-        row = session.describe(text)
-        if len(row["text"]) > _CHARACTERS_LISTED:
-            row["text"] = row["text"][:_CHARACTERS_LISTED].rsplit(" ", 1)[0] + " …"
-        return row
+    project = session.project
 
-    @api.get("/rows")
+    @api.post("/rows")
     def rows(
-        query: Annotated[str, Query(max_length=1000)] = "",
-        by: Literal["words", "meaning"] = "words",
-        label: str = "",
-        state: State = "",
-        start: Annotated[int, Query(ge=0)] = 0,
+        shown: Seen,
+        query: Text = "",
+        by: Annotated[Literal["words", "meaning"], Body()] = "words",
+        label: Text = "",
+        state: Annotated[browsing.State, Body()] = "",
     ) -> Json:
+        """The next texts that match, and are not `shown` yet. What matches changes meanwhile."""
         session.learner.wait(0.5)
         found = session.browser.find(
             query.strip(), by_meaning=by == "meaning", label=label, state=state
         )
-        guesses, names = session.browser.shown_guesses(), session.project.labels.names
-        page = [
-            listed(text)
-            | {"guess": None if (guess := guesses[text]) is None else names(guess)}
-            | {"reserved": bool(session.project.order.is_reserved[text])}
-            for text in found[start : start + _ROWS_A_PAGE]
-        ]
-        return {"total": len(found), "rows": page}
+        listed = set(map(project.text_of, shown))
+        rest = [text for text in found if text not in listed]
+        page = session.listed(rest[:_ROWS_A_PAGE], _CHARACTERS_LISTED)
+        return {"total": len(found), "rows": page, "more": len(rest) > len(page)}
+
+    @api.post("/texts")
+    def texts(seen: Seen) -> list[Json]:
+        """What has become of those that are still in the file."""
+        found = [text for text in map(project.text_of, seen) if text is not None]
+        return session.listed(found, _CHARACTERS_LISTED)
 
     @api.get("/groups")
     def groups() -> list[Json]:
         return [
-            {"share": share, "phrases": phrases, "rows": list(map(listed, texts))}
-            for share, phrases, texts in session.browser.groups()
+            {"share": share, "phrases": phrases, "rows": session.listed(own, _CHARACTERS_GROUPED)}
+            for share, phrases, own in session.browser.groups()
         ]
 
     return api
@@ -193,32 +238,37 @@ def _browsing(session: Session, api: APIRouter) -> APIRouter:
 def _finishing(session: Session, api: APIRouter) -> APIRouter:
     project = session.project
 
-    def download(kind: str, ending: str, write: Any, *arguments: object) -> Response:
+    def download(kind: str, ending: str, write: Callable[[Path], Path]) -> Response:
         folder = tempfile.TemporaryDirectory()
-        path = Path(folder.name, f"{Path(project.settings['file']).stem}.{kind}.{ending}")
-        write(path, project, *arguments)
+        path = write(Path(folder.name, f"{Path(project.settings['file']).stem}.{kind}.{ending}"))
         media_type = "text/csv" if ending == "csv" else "application/octet-stream"
         tidy = BackgroundTask(folder.cleanup)
         return FileResponse(path, filename=path.name, media_type=media_type, background=tidy)
 
+    @api.get("/formats")
+    def formats() -> Json:
+        return downloads.formats(project)
+
     @api.get("/export.{ending}")
-    def export(ending: Ending) -> Response:
-        session.learner.wait(_WAIT_SECONDS, for_embedding=True)
-        return download("labelled", ending, downloads.write_labelled, session.browser.guesses())
+    def export(ending: Ending, guesses: bool | None = None) -> Response:
+        own = session.guesses(guesses)
+        return download("labelled", ending, lambda to: downloads.write_labelled(to, project, own))
 
     @api.get("/corrected.{ending}")
     def corrected(ending: Ending) -> Response:
         if not project.corpus.columns.targets:
             raise SpebertError("The file has no column of labels to correct. Use /api/export.csv.")
-        return download("corrected", ending, downloads.write_corrected, session.given)
+        return download(
+            "corrected", ending, lambda to: downloads.write_corrected(to, project, session.given)
+        )
 
     @api.get("/training")
     def training() -> Json:
-        return session.training.status()
+        return session.training.status(session.labels_now())
 
     @api.post("/training/start")
     def start(fine_tune: Switch = True) -> None:
-        session.training.start(fine_tune=fine_tune)
+        session.training.start(session.labels_now(), fine_tune=fine_tune)
 
     @api.post("/training/stop")
     def stop() -> None:
@@ -226,9 +276,10 @@ def _finishing(session: Session, api: APIRouter) -> APIRouter:
 
     @api.get("/training/report")
     def report() -> Response:
-        if not session.training.report.is_file():
+        folder = session.training.finished
+        if not folder or not (folder / REPORT_FILE).is_file():
             raise HTTPException(404, "No model has been trained here yet.")
         headers = {"Content-Security-Policy": _REPORT_POLICY}
-        return Response(session.training.report.read_bytes(), 200, headers, "text/html")
+        return Response((folder / REPORT_FILE).read_bytes(), 200, headers, "text/html")
 
     return api

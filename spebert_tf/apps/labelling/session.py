@@ -1,9 +1,10 @@
 """An open project, and what the routes say about it."""
 
 import collections
+import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +12,28 @@ from spebert_tf.apps.labelling.browsing import Browser
 from spebert_tf.apps.labelling.corpus import BLANK, GivenLabels
 from spebert_tf.apps.labelling.learner import BackgroundLearner
 from spebert_tf.apps.labelling.model import NONE, phrases_for
-from spebert_tf.apps.labelling.project import QUESTIONS
-from spebert_tf.apps.labelling.training import Training
+from spebert_tf.apps.labelling.project import QUESTIONS, Answer
+from spebert_tf.apps.labelling.training import Labels, Training
 from spebert_tf.apps.labelling.turns import Turns
+from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.explaining.neighbours import SHOWN
 
 Json = dict[str, Any]
 _SUGGESTIONS = 9  # One for each digit.
 _NEIGHBOURS = 5
+_BLIND = ("random", "check")  # The sources of questions that get no hint.
+_WAIT_SECONDS = 5.0
+_MOST_LABELS_AT_ONCE = 1_000_000
 # The flags that describe the form of a file, which a download does not keep.
 _FORM = ("skip_rows", "header_row", "sheet", "encoding", "delimiter", "quoting", "input_format")
+
+
+class Picked(NamedTuple):
+    """A label as the page showed it. It has no id if its name was typed."""
+
+    name: str
+    id: int | None
 
 
 class Session:
@@ -41,19 +53,23 @@ class Session:
         self.browser = Browser(learner)
         self.training = Training(self.project.store.folder)
         self._copies = np.array(list(map(len, self.project.corpus.rows_of)))
+        self._opening = secrets.token_hex(4)  # Tells a page that the program was started again.
+        self._labels = -1, Labels(0, "")  # With the project's version then.
 
     def close(self) -> None:
         self.training.stop()
         self.learner.close()
 
-    def next(self, tab: str | None, *, only_random: bool = False) -> Json:
+    def next(self, tab: str | None, *, only_random: bool = False, check: bool = False) -> Json:
         with self.project.lock:
-            question = self.questions.next(tab, only_random=only_random)
-        if question is None:
-            return {"row": None, "text": None, "suggestions": []}
-        text, source = question
-        ranked = {} if source == "random" else self._ranked(text)
-        shown: Json = self.describe(text) | {"random": source == "random"}
+            question = self.questions.next(tab, only_random=only_random, check=check)
+            if question is None:
+                return {"row": None, "text": None, "suggestions": []}
+            text, source = question
+            shown: Json = self.describe(text) | {"random": source in _BLIND}
+        ranked = {} if source in _BLIND else self._ranked(text)
+        if source == "check":
+            shown["labels"] = None
         if self.suspects is not None:
             suggested = list(self.suspects[text])
             shown |= self._suspect_copy(text, suggested)
@@ -91,7 +107,7 @@ class Session:
         project, model, vectors = self.project, self.learner.fit.model, self.learner.vectors
         text = project.corpus.text_at(row)
         with project.lock:
-            is_random = text in project.held_out or self.questions.source_of(text) == "random"
+            is_random = text in project.held_out or self.questions.source_of(text) in _BLIND
             ids = {entry.name: entry.id for entry in project.labels.in_use}
         if text == BLANK or model is None or (is_random and self.suspects is None):
             return {"evidence": [], "nearest": []}
@@ -112,6 +128,7 @@ class Session:
         rows = corpus.rows_of[text]
         return {
             "row": rows[0],
+            "seen": self.project.state_of(text),
             "text": corpus.texts[text],
             "copies": len(rows),
             "columns": corpus.other_cells(rows[0]),
@@ -119,29 +136,121 @@ class Session:
             "skipped": text in self.project.skipped,
         }
 
-    def label(self, rows: Sequence[int], names: Sequence[str] | None) -> Json:
-        """Without `names` it skips the rows, and one that has a label keeps it."""
+    def listed(self, texts: Sequence[int], most_characters: int) -> list[Json]:
+        """As `describe`, with the model's guess. A longer text is `cut`."""
+        guesses, rows = self.browser.shown_guesses(texts), []
+        with self.project.lock:
+            for text, guess in zip(texts, guesses, strict=True):
+                row = self.describe(text)
+                row["guess"] = None if guess is None else self.project.labels.names(guess)
+                row["reserved"] = bool(self.project.order.is_reserved[text])
+                row["cut"] = len(row["text"]) > most_characters
+                if row["cut"]:
+                    row["text"] = row["text"][:most_characters].rsplit(" ", 1)[0] + " …"
+                rows.append(row)
+        return rows
+
+    def _texts(self, rows: Sequence[int | str]) -> list[int]:
+        """Each is a row's number, or the `seen` of a description, which must still be true."""
         project = self.project
-        texts = {project.corpus.text_at(row): row for row in rows}
+        texts = {
+            project.unchanged(row) if isinstance(row, str) else project.corpus.text_at(row): row
+            for row in rows
+        }
         if BLANK in texts:
             raise SpebertError(f"Row {texts[BLANK]} has no text to label.")
-        with project.changing():
-            answer = None if names is None else project.labels.ids(names)
-            answers = [project.answers.get(text) if names is None else answer for text in texts]
-            sources = [self.questions.source_of(text) for text in texts]
-            if names is None:
-                sources = ["kept" if source == "review" else source for source in sources]
-            action = project.decide(list(zip(texts, answers, sources, strict=True)))
-            return {"action": action, "labelled": len(project.answers)}
+        return list(texts)
 
-    def undo(self, action: int | None, tab: str | None) -> Json:
+    def _ids(self, labels: Sequence[str | Picked]) -> set[int]:
+        own = self.project.labels
+        ids = set(own.ids(label for label in labels if isinstance(label, str)))
+        for name, seen in (label for label in labels if not isinstance(label, str)):
+            ids.add(own.as_typed(name) if seen is None else own.named(name, seen).id)
+        return ids
+
+    def label(self, rows: Sequence[int | str], labels: Sequence[str | Picked]) -> Json:
+        with self.project.changing():
+            texts, answer = self._texts(rows), tuple(sorted(self._ids(labels)))
+            return self._decide([(text, answer, self.questions.source_of(text)) for text in texts])
+
+    def amend(self, rows: Sequence[str], *, add: Sequence[Picked], drop: Sequence[Picked]) -> Json:
+        """The texts keep their other labels. One that loses its last has no answer again."""
+        with self.project.changing():
+            texts, added, dropped = self._texts(rows), self._ids(add), self._ids(drop)
+            decisions = []
+            for text in texts:
+                before = set(self.project.answers.get(text, ()))
+                if (after := (before | added) - dropped) != before:
+                    source = self.questions.source_of(text) if after else "cleared"
+                    decisions.append((text, tuple(sorted(after)) or None, source))
+            return self._decide(decisions)
+
+    def clear(self, rows: Sequence[str]) -> Json:
+        with self.project.changing():
+            labelled = [text for text in self._texts(rows) if text in self.project.answers]
+            return self._decide([(text, None, "cleared") for text in labelled])
+
+    def skip(self, row: int | str) -> Json:
+        """A text that has a label keeps it."""
+        with self.project.changing():
+            (text,) = self._texts([row])
+            source = self.questions.source_of(text)
+            source = {"review": "kept", "check": "passed"}.get(source, source)
+            return self._decide([(text, self.project.answers.get(text), source)])
+
+    def _decide(self, decisions: Sequence[tuple[int, Answer | None, str]]) -> Json:
+        """The reply has the labels and the state of the first text, as they are stored."""
+        if not decisions:
+            raise SpebertError("That changes no label.")
+        if sum(len(answer or ()) for _, answer, _ in decisions) > _MOST_LABELS_AT_ONCE:
+            raise SpebertError(f"Give at most {_MOST_LABELS_AT_ONCE:,} labels in one request.")
+        action, first = self.project.decide(decisions), self.describe(decisions[0][0])
+        counts = {"texts": len(decisions), "labelled": self._labelled}
+        return {"action": action, "labels": first["labels"], "seen": first["seen"], **counts}
+
+    @property
+    def _labelled(self) -> int:
+        """The texts that have left the file do not count."""
+        corpus, answers = self.project.corpus, self.project.answers
+        return len(answers) - sum(
+            text in answers for text in range(corpus.texts_in_file, len(corpus.texts))
+        )
+
+    def undo(self, action: int | None, tab: str | None, seen: str = "") -> Json:
         """An undone question is the next one, and the tab's own comes after it."""
         with self.project.changing():
-            undone = self.project.undo(action)
+            undone = self.project.undo(action, seen)
             for text, decision in undone:
                 if decision.source in QUESTIONS and self.project.corpus.rows_of[text]:
                     self.questions.take_back(text, decision.source, tab)
         return {"undone": len(undone)}
+
+    def labels_now(self) -> Labels:
+        project = self.project
+        with project.lock:
+            if self._labels[0] != project.version:
+                answers = sorted((project.corpus.keys[t], a) for t, a in project.answers.items())
+                labels = [entry[:3] for entry in project.labels.in_use]
+                fingerprint = files.fingerprint([answers, labels, project.multi_label])
+                self._labels = project.version, Labels(len(answers), fingerprint)
+            return self._labels[1]
+
+    def guesses(self, wanted: bool | None) -> list[Answer] | None:
+        """Of every text, for a download. By default there are some if they beat the baseline."""
+        if wanted is False:
+            return None
+        self.learner.wait(_WAIT_SECONDS, for_embedding=True)
+        fit, vectors = self.learner.fit, self.learner.vectors
+        if not (wanted or fit.is_worth_guessing):
+            return None
+        if fit.model is None or fit.accuracy is None:
+            raise SpebertError("The model's guesses are not measured yet. Do more spot checks.")
+        if self.learner.failure or not vectors.is_ready.all():
+            raise SpebertError(
+                "The model has not read the whole file yet. Wait for it, or download the file "
+                "without its guesses."
+            )
+        return fit.model.guess(vectors.matrix).answers
 
     def status(self) -> Json:
         project, corpus = self.project, self.project.corpus
@@ -154,8 +263,17 @@ class Session:
             return {
                 "rows": len(corpus.rows),
                 "embedded": corpus.blank_rows + int(self._copies @ self.learner.vectors.is_ready),
-                "labelled": len(answers),
+                "labelled": self._labelled,
                 "accuracy": fit.accuracy,
+                "baseline": fit.baseline,
+                "stage": fit.stage,
+                "is_worth_guessing": fit.is_worth_guessing,
+                "file_accuracy": fit.file_accuracy,
+                "can_check": bool(project.given)
+                and any(map(project.is_unchecked, project.order.reserve)),
+                "opening": self._opening,
+                "version": project.version,
+                "fitted": fit.version,
                 "curve": fit.curve,
                 "acceptance": fit.acceptance,
                 "sample": {"answered": answered, "unanswered": len(sample) - answered},
@@ -172,6 +290,10 @@ class Session:
                     }
                     for e in project.labels.in_use
                 ],
+                "restorable": [
+                    {"id": e.id, "name": e.name, "into": project.labels.names([e.id])}
+                    for e in project.labels.restorable()
+                ],
                 "none": {"name": project.labels.none_label, "count": counts[NONE]},
                 "multi_label": project.multi_label,
                 "learning": fit.version != self.learner.version,
@@ -186,15 +308,16 @@ class Session:
     def _review_status(self) -> Json | None:
         if self.suspects is None:
             return None
-        done = [text for text in self.suspects if not self.questions.is_due(text)]
-        changed = sum(map(self._is_corrected, done))
-        return {"suspects": len(self.suspects), "done": len(done), "changed": changed}
+        done = {text for text in self.suspects if not self.questions.is_due(text, "review")}
+        changed = set(filter(self._is_corrected, self.project.decided))
+        counts = {"done": len(done), "changed": len(changed), "kept": len(done - changed)}
+        return {"suspects": len(self.suspects), **counts}
 
     def _is_corrected(self, text: int) -> bool:
         project = self.project
-        if project.is_from_file(text):
-            return False
-        *earlier, last = project.log[text]
-        if not earlier or earlier[-1].labels != last.labels:
-            return True
-        return len(set(project.given_to_copies(text).values())) > 1
+        answer, log = project.answers.get(text), project.log[text]
+        if given := project.given_to_copies(text):
+            return any(own != answer for own in given.values())
+        if project.corpus.columns.targets:
+            return answer is not None and bool(project.corpus.rows_of[text])
+        return len(log) > 1 and log[-2].labels != log[-1].labels

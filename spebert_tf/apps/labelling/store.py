@@ -26,8 +26,39 @@ class Store:
                 _create(self._path)
             self._connection = sqlite3.connect(self._path, check_same_thread=False)
             stack.callback(self._connection.close)
-            self._connection.execute("PRAGMA synchronous = FULL")
+            self._connection.execute("PRAGMA synchronous = EXTRA")
+            self._upgrade()
+            self._keep_checksum()
             self.close = stack.pop_all().close
+
+    def _upgrade(self) -> None:
+        """Version 2 adds a checksum, which an earlier release would not keep up to date."""
+        ask = self._connection.execute
+        if not ask("SELECT * FROM settings WHERE name = ?", [projects.CHECKSUM]).fetchone():
+            self.read()  # Only a sound project gets one.
+            with self.transaction():
+                self.put_settings({projects.CHECKSUM: projects.checksum(self._connection)})
+                ask(f"PRAGMA user_version = {projects.FORMAT_VERSION}")
+
+    def _keep_checksum(self) -> None:
+        """Triggers, which last as long as the connection, add each new row and subtract the old."""
+        ask, own = self._connection.execute, f"name = '{projects.CHECKSUM}'"
+        self._connection.create_function("row_checksum", -1, projects.row_checksum)
+        ask("PRAGMA temp_store = MEMORY")
+        ask("PRAGMA recursive_triggers = ON")  # So that a REPLACE counts as a deletion too.
+        for table in projects.TABLES:
+            columns = [column[1] for column in ask(f"PRAGMA table_info({table})")]
+            for event, sign, row in (("INSERT", "+", "new"), ("DELETE", "-", "old")):
+                cells = ", ".join(f'{row}."{column}"' for column in columns)
+                ask(
+                    f"CREATE TEMP TRIGGER {table}_{row} AFTER {event} ON {table} BEGIN UPDATE "
+                    f"settings SET value = value {sign} row_checksum({cells}) WHERE {own}; END"
+                )
+
+    @property
+    def writes(self) -> int:
+        """Counts the rows written, whether they were committed or not."""
+        return self._connection.total_changes
 
     def read(self) -> projects.Stored:
         return projects.read_stored(self._connection, self._path)
@@ -61,6 +92,14 @@ class Store:
 
     def remove_action(self, action: int) -> None:
         self._connection.execute("DELETE FROM decisions WHERE action = ?", [action])
+
+    def remove_given(self, keys: Iterable[str]) -> None:
+        """Removes the decisions that give these texts the file's label."""
+        self._connection.execute(
+            "DELETE FROM decisions WHERE source IN ('file', 'kept', 'passed') "
+            "AND key IN (SELECT value FROM json_each(?))",
+            [json.dumps(list(keys))],
+        )
 
     def remove_file_labels(self, label_ids: Iterable[int]) -> None:
         """Removes the decisions that came from the file, and these entries of the label list."""

@@ -13,7 +13,7 @@ _MOST_WAIT_SECONDS = 5.0
 
 
 class Lease(NamedTuple):
-    source: str  # chosen, random or review.
+    source: str  # chosen, random, check or review.
     tab: str | None
     renewed: float
 
@@ -30,16 +30,19 @@ class Turns:
         self._leases: dict[int, Lease] = {}
         self._returned: list[tuple[int, str]] = []  # From a closed tab, which may be reloading.
 
-    def next(self, tab: str | None, *, only_random: bool) -> tuple[int, str] | None:
-        """A text that nobody else has, with its source. A tab keeps its text until it answers."""
+    def next(self, tab: str | None, *, only_random: bool, check: bool) -> tuple[int, str] | None:
+        """A text that nobody else has, with its source. A tab keeps its text until it answers.
+
+        With `check`, the spot checks of the file's own labels come first.
+        """
         expired = time.monotonic() - LEASE_SECONDS
         self._leases = {
             text: lease
             for text, lease in self._leases.items()
-            if lease.renewed > expired and self.is_due(text)
+            if lease.renewed > expired and self.is_due(text, lease.source)
         }
         own = [(text, lease.source) for text, lease in self._leases.items() if tab == lease.tab]
-        question = own[0] if tab and own else self._new(tab, only_random)
+        question = own[0] if tab and own else self._new(tab, only_random, check)
         if question:
             self.lend(*question, tab)
         return question
@@ -59,32 +62,45 @@ class Turns:
     def take_back(self, text: int, source: str, tab: str | None) -> None:
         """Makes an undone question the next one. The text that the tab has now comes after it."""
         self._leases.pop(text, None)
+        source = {"kept": "review", "passed": "check"}.get(source, source)
         if tab:
             self.release(tab)
-        self._returned.append((text, source))
+            self.lend(text, source, tab)
+        else:
+            self._returned.append((text, source))
 
     def source_of(self, text: int) -> str:
         """Why a text was asked, or "list" if it was not."""
         if self._suspects is not None and text in self._suspects:
             return "review"
-        return self._leases[text].source if text in self._leases and self.is_due(text) else "list"
+        lease = self._leases.get(text)
+        return lease.source if lease and self.is_due(text, lease.source) else "list"
 
-    def is_due(self, text: int) -> bool:
+    def is_due(self, text: int, source: str) -> bool:
+        if source == "check":
+            return self._project.is_unchecked(text)
         if self._suspects is None:
             return self._project.is_open(text)
         return all(each.source not in REVIEWS for each in self._project.log.get(text, ()))
 
-    def _new(self, tab: str | None, only_random: bool) -> tuple[int, str] | None:
+    def _new(self, tab: str | None, only_random: bool, check: bool) -> tuple[int, str] | None:
         while self._returned:
             text, source = self._returned.pop()
             if self._first_free([text], source):
                 return text, source
         if self._suspects is not None:
             return self._first_free(self._suspects, "review")
+        if check and (question := self._check()):
+            return question
+        if only_random:
+            return self._random() or self._check() or self._chosen(tab)
         asked = self._project.questions_answered + len(self._leases)
-        if only_random or asked % ONE_IN == ONE_IN - 1:
+        if asked % ONE_IN == ONE_IN - 1:
             return self._random() or self._chosen(tab)
         return self._chosen(tab) or self._random()
+
+    def _check(self) -> tuple[int, str] | None:
+        return self._first_free(self._project.order.reserve, "check")
 
     def _random(self) -> tuple[int, str] | None:
         return self._first_free(self._project.order.to_ask(self._project.sample_size), "random")
@@ -100,5 +116,5 @@ class Turns:
         return self._first_free(itertools.chain(self._learner.fit.queue, rest), "chosen")
 
     def _first_free(self, texts: Iterable[int], source: str) -> tuple[int, str] | None:
-        free = (text for text in texts if text not in self._leases and self.is_due(text))
+        free = (text for text in texts if text not in self._leases and self.is_due(text, source))
         return next(((text, source) for text in free), None)

@@ -1,6 +1,7 @@
 """The texts' embeddings, which are made a few at a time and cached in the project's folder."""
 
 import contextlib
+import logging
 import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,10 +10,10 @@ import numpy as np
 
 from spebert_tf.apps.labelling.corpus import Corpus
 from spebert_tf.core.arrays import unit
-from spebert_tf.data.projects import worded_errors
 from spebert_tf.inference.embedder import Embedder
 from spebert_tf.inference.predictor import Predictor
 
+_log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # Part of the cache's name.
 
 
@@ -26,20 +27,25 @@ class CorpusVectors:
         self._names = Embedder.of(encoder)
         self.matrix = np.zeros((len(corpus.texts), encoder.spec.embedding_size), np.float32)
         self.is_ready = np.zeros(len(corpus.texts), bool)
-        with worded_errors(self._path):
-            try:
+        self._is_cached = True  # Whether the last write succeeded.
+        try:
+            if self._path.exists():
                 self._read_cache()
-            except sqlite3.DatabaseError:  # It is only a cache.
+        except (sqlite3.DatabaseError, ValueError, TypeError):
+            _log.warning("%s is damaged, so the texts are embedded again", self._path)
+            self.matrix[:], self.is_ready[:] = 0, False
+            with contextlib.suppress(OSError):
                 self._path.unlink()
-                self._read_cache()
 
     def _read_cache(self) -> None:
         with contextlib.closing(sqlite3.connect(self._path)) as cache:
-            cache.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT, vector BLOB)")
             for key, vector in cache.execute("SELECT * FROM vectors"):
                 if (text := self._corpus.index.get(key)) is not None:
-                    self.matrix[text] = np.frombuffer(vector, "<f2")
+                    self.matrix[text] = np.frombuffer(vector, "<f2").reshape(self.matrix.shape[1])
                     self.is_ready[text] = True
+        squares = np.einsum("tf,tf->t", self.matrix, self.matrix)[self.is_ready]
+        if not np.allclose(squares, 1, atol=0.002):
+            raise ValueError("A vector's length is not 1.")
 
     def embed(self, texts: Sequence[int]) -> None:
         self.put(texts, unit(self.encoder.encode([self._corpus.texts[text] for text in texts])))
@@ -48,9 +54,16 @@ class CorpusVectors:
         halves = vectors.astype("<f2")  # Used as they are cached, so a restart changes nothing.
         keys = (self._corpus.keys[text] for text in texts)
         rows = zip(keys, map(np.ndarray.tobytes, halves), strict=True)
-        with worded_errors(self._path), contextlib.closing(sqlite3.connect(self._path)) as cache:
-            cache.executemany("INSERT INTO vectors VALUES (?, ?)", rows)
-            cache.commit()
+        try:
+            with contextlib.closing(sqlite3.connect(self._path)) as cache:
+                cache.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT, vector BLOB)")
+                cache.executemany("INSERT INTO vectors VALUES (?, ?)", rows)
+                cache.commit()
+            self._is_cached = True
+        except sqlite3.DatabaseError as error:  # It is only a cache, and the disk may be full.
+            if self._is_cached:
+                _log.warning("Cannot write %s: %s. The vectors stay in memory", self._path, error)
+            self._is_cached = False
         self.matrix[texts] = halves
         self.is_ready[texts] = True
 

@@ -1,12 +1,13 @@
 """What the training report opens with: how good the model is, in plain words, and what to do."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from spebert_tf.data.questions.base import Question
 from spebert_tf.trust.assessment import Assessment, beats_baseline, headline
 
-_WIDE = 0.2  # An interval this wide leaves open whether a model is good.
+WIDE = 0.2  # An interval this wide leaves open whether a model is good.
 _MANY_CONFLICTS = 0.02  # Of the scored rows.
 
 
@@ -28,6 +29,14 @@ _GRADES = (
     (0.4, 0.3, "warning", "The model is useful, but it makes many errors"),
     (-math.inf, -math.inf, "bad", "The model is weak"),
 )
+
+
+def grade(scores: Mapping[str, float], baselines: Mapping[str, float]) -> tuple[str, str]:
+    """The tone and the title that the worst of the scores earns."""
+    skill = min(
+        (score - baselines[name]) / max(1 - baselines[name], 1e-9) for name, score in scores.items()
+    )
+    return next(g[2:] for g in _GRADES if min(scores.values()) >= g[0] and skill >= g[1])
 
 
 def verdict(
@@ -60,14 +69,9 @@ def verdict(
         check = "Check that the text and the answers were read from the right columns. If so, "
         step = more_rows._replace(text=check + "label more rows, and train again.")
         return Verdict("bad", "The model is not ready to use", text, step)
-    if high - low > _WIDE:
+    if high - low > WIDE:
         return Verdict("warning", "There are too few rows to say how good it is", text, more_rows)
-    skill = min(
-        (scores[name] - scores["baselines"][name]) / max(1 - scores["baselines"][name], 1e-9)
-        for name in metrics
-    )
-    score = min(scores[name] for name in metrics)
-    tone, title = next(g[2:] for g in _GRADES if score >= g[0] and skill >= g[1])
+    tone, title = grade({name: scores[name] for name in metrics}, scores["baselines"])
     if frozen and tone != "good":
         how = "with fine-tuning" if on_page else "without --fine_tune=false"
         step = Step(f"Train again {how}, so that the encoder learns too.")

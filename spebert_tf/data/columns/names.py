@@ -36,4 +36,5 @@ QUANTITY_WORDS = {
 
 # The columns in which a labelling project, and its download, say where each answer comes from.
 GIVER, DRAWN = "label_source", "drawn_at_random"
+RESERVED = "reserved"  # Under DRAWN, a labelled row that is neither scored nor trained on.
 MACHINE = "machine_label"  # Another model's answers, as `ask` writes them.

@@ -61,17 +61,24 @@ export function cells({ row, copies, columns }) {
 }
 
 export function dialog(title, ...children) {
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() },
-    h("h2", null, title), children);
+  const element = h("dialog", { "aria-labelledby": "dialog-title", onclose: () => element.remove() },
+    h("h2", { id: "dialog-title" }, title), children);
   document.body.append(element);
   element.showModal();
   return element;
 }
 
-/** A listener for a form that the page sends itself. It is given the form's fields. */
-export const submitting = (act) => (event) => {
+/** A listener for a form that the page sends itself. It is given the form's fields, and sends one at a time. */
+export const submitting = (act) => async (event) => {
+  const form = event.target;
   event.preventDefault();
-  act(event.target.elements);
+  if (form.ariaBusy) return;
+  form.ariaBusy = "true";
+  try {
+    await act(form.elements);
+  } finally {
+    form.ariaBusy = null;
+  }
 };
 
 let toastTimer;
@@ -81,5 +88,5 @@ export function toast(words, undo) {
   const button = undo && h("button", { onclick: () => (fill(place), undo()) }, "Undo");
   fill(place, h("p", null, words, button));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(place), undo ? 15000 : 4000);
+  toastTimer = setTimeout(() => fill(place), undo ? 15000 : 8000);
 }

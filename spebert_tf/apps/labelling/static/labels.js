@@ -13,11 +13,11 @@ function ask(title, button, fields, act) {
     h("button.primary", null, button), h("button", { type: "button", onclick: () => box.close() }, "Cancel"))));
 }
 
-function edit({ name, description }) {
+function edit({ id, name, description }) {
   ask(`Edit ${quoted([name])}`, "Save", [
     h("label", null, "Name", h("input", { name: "title", value: name, required: true, maxlength: 200 })),
     h("label", null, "Description", h("input", { name: "about", value: description, maxlength: 1000 })),
-  ], ({ title, about }) => change("edit", { name, new_name: title.value, description: about.value }));
+  ], ({ title, about }) => change("edit", { id, name, old_description: description, new_name: title.value, description: about.value }));
 }
 
 function merge(label) {
@@ -26,7 +26,7 @@ function merge(label) {
     h("label", null, `Move its ${count(label.count, "text")} to`,
       h("select", { name: "into" }, others.map(({ name }) => h("option", { value: name }, name)))),
     async ({ into }) => {
-      await change("merge", { name: label.name, into: into.value });
+      await change("merge", { id: label.id, name: label.name, into: into.value, into_id: others[into.selectedIndex].id });
       toast(`Merged ${quoted([label.name])} into ${quoted([into.value])}.`, restoring(label));
     });
 }
@@ -35,7 +35,7 @@ function remove(label) {
   ask(`Delete ${quoted([label.name])}?`, "Delete",
     h("p", null, `It is on ${count(label.count, "text")}. A text that is left with no label may be asked about again.`),
     async () => {
-      await change("delete", { name: label.name });
+      await change("delete", { id: label.id, name: label.name });
       toast(`Deleted ${quoted([label.name])}.`, restoring(label));
     });
 }
@@ -56,8 +56,18 @@ function listing(labels) {
   }));
 }
 
+function restorable(labels) {
+  return labels.length > 0 && [h("h3", null, "Merged and deleted labels"), h("div.card.list", null, h("ul.plain", null,
+    labels.map((label) => h("li", null,
+      h("div.grow.prose", null, h("b", null, label.name), " ",
+        h("span.small", null, label.into.length ? `merged into ${quoted(label.into)}` : "deleted")),
+      h("button.quiet", { "aria-label": `Bring back ${label.name}`, onclick: restoring(label) }, "Bring back")))))];
+}
+
 export function labelsView() {
   const list = h("div.card.list");
+  const gone = h("div");
+  const drawGone = drawer(gone, restorable);
   const draw = drawer(list, listing);
   const add = attempt(async ({ title, about }) => {
     await change("add", { name: title.value, description: about.value });
@@ -71,7 +81,7 @@ export function labelsView() {
         h("input", { name: "title", "aria-label": "A new label", placeholder: "A new label", required: true, maxlength: 200, autocomplete: "off" }),
         h("input.grow", { name: "about", "aria-label": "Its description", placeholder: "What it means (optional)", maxlength: 1000, autocomplete: "off" }),
         h("button.primary", null, "Add")),
-      list),
-    update: (status) => draw(status.labels),
+      list, gone),
+    update: (status) => (draw(status.labels), drawGone(status.restorable)),
   };
 }

@@ -23,8 +23,7 @@ const REVIEWING = { label: ["Review", questionView], rows, labels, finish };
 
 const byId = (id) => document.getElementById(id);
 const made = {};
-let views, current;
-let isTroubled = false;
+let views, current, project;
 
 function show() {
   const name = Object.hasOwn(views, location.hash.slice(1)) ? location.hash.slice(1) : "label";
@@ -54,6 +53,8 @@ function warn(words) {
 }
 
 state.onStatus = (status) => {
+  const now = `${status.project_dir} ${Boolean(status.review)} ${status.has_label_column}`;
+  if ((project ??= now) !== now) return location.reload(); // The program was started on something else.
   byId("login").hidden = true;
   byId("view").hidden = false;
   warn(status.failure && `The model has stopped learning, but labels are still saved. ${status.failure}`);
@@ -64,13 +65,10 @@ state.onStatus = (status) => {
   byId("embedded").value = status.embedded / status.rows;
   fill(byId("embedded-count"), `${number(status.embedded)} of ${count(status.rows, "row")}`);
   if (!views) start(status);
-  else if (isTroubled) show();
   else current.update?.(status);
-  isTroubled = false;
 };
 
 state.onTrouble = (error) => {
-  isTroubled = true;
   if (error.status !== 401) return warn(error.message);
   if (!byId("login").hidden) return;
   warn(null);
@@ -89,6 +87,13 @@ byId("login").addEventListener("submit", submitting(async () => {
   }
 }));
 
+// The second click of a double click would land on whatever the first has brought up.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button, a.button, [role=option]:not([aria-checked])")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+addEventListener("visibilitychange", () => document.hidden || refresh()); // A hidden tab's timers sleep.
 addEventListener("pagehide", () => post("release", { tab }, { keepalive: true }).catch(() => {}));
 addEventListener("pageshow", (event) => event.persisted && show());
 refresh();

@@ -2,39 +2,44 @@
 
 import { count, drawer, empty, h, intro, meter, number, percent } from "./dom.js";
 
-const FEW_CHECKS = 20;
-const REAL_GAIN = 0.03;
-const GOOD_ENOUGH = 0.9;
+// By the stage, which goes by the bars of the training report.
+const ADVICE = {
+  unclear: ["warning", "Keep going. The model is not yet clearly better than that."],
+  better: ["warning", "Keep going. The model is clearly better than that, but the spot checks do not yet show that it works well."],
+  errs: ["warning", "The model still makes many errors. More labels help while the curve under Progress rises. Fine-tuning, under Finish, may help too."],
+  good: ["good", "The model works well. You could stop here, if the low end is enough for you."],
+};
 
-/** Compares the model with the one that had half as many labels, on the same spot checks. */
-function advice(accuracy, curve, sample) {
-  const now = curve.at(-1);
-  const before = now && curve.findLast((point) => point.labelled <= now.labelled / 2);
-  if (accuracy.low >= GOOD_ENOUGH) return ["good", "You could stop here. Even the low end is over 90%."];
-  if (sample.answered < FEW_CHECKS || !before) return ["warning", "Keep going. It is too early to see a trend."];
-  const gain = now.value - before.value;
-  const last = `The last ${count(now.labelled - before.labelled, "label")}`;
-  if (gain >= REAL_GAIN) return ["warning", `Keep going. ${last} added about ${Math.round(100 * gain)} points.`];
-  return ["good", `${last} added nothing that ${number(sample.answered)} spot checks can show. If this range is good enough, stop.`];
-}
+/** The part of a status that the figures go by. */
+export const measured = ({ accuracy, baseline, stage, file_accuracy, sample }) =>
+  ({ accuracy, baseline, stage, file_accuracy, sample });
 
-export function accuracySummary(accuracy, curve, sample) {
+export const range = ({ low, high }) => `${Math.floor(100 * low)}% and ${Math.ceil(100 * high)}%`;
+
+export function accuracySummary({ accuracy, baseline, stage, file_accuracy, sample }) {
   const title = h("h2.eyebrow", null, "The model's accuracy");
+  const ofFile = file_accuracy && [
+    h("h2.eyebrow", null, "The file's own labels"),
+    h("p.small", null, `You agreed with ${percent(file_accuracy.value)} of those that you checked. ` +
+      `For all of them, that is between ${range(file_accuracy)}.`),
+  ];
   if (!accuracy) {
     return [title, h("p.small", null,
       "Every fifth text is a spot check, which the model never learns from. Its accuracy shows here after five of them."),
-    meter(Math.min(sample.answered / 5, 1))];
+    meter(Math.min(sample.answered / 5, 1)), ofFile];
   }
   const { value, low, high } = accuracy;
-  const [tone, words] = advice(accuracy, curve, sample);
+  const [tone, words] = ADVICE[stage];
   return [
     title,
     h("p.figure", null, percent(value)),
     h("span.meter.interval", { "aria-hidden": "true" },
       h("span", { style: { left: percent(low), width: percent(high - low) } }),
       h("span", { style: { left: percent(value) } })),
-    h("p.small", null, `Between ${Math.floor(100 * low)}% and ${Math.ceil(100 * high)}%, with 95% confidence, from ${count(sample.answered, "spot check")}.`),
+    h("p.small", null, `Between ${range(accuracy)}, with 95% confidence whenever you stop, from ${count(sample.answered, "spot check")}. ` +
+      `Always giving the commonest answer scores ${percent(baseline)}.`),
     h(`p.note.${tone}`, null, words),
+    ofFile,
   ];
 }
 
@@ -71,7 +76,8 @@ function shares(acceptance, sample) {
         : h("td.muted", { colspan: 2 }, reason(rows_needed))))));
 }
 
-function figures({ accuracy, curve, acceptance, sample, multi_label }) {
+function figures(summary, { curve, acceptance, multi_label }) {
+  const { accuracy, sample } = summary;
   if (!accuracy) {
     return h("div.card", null, empty("Nothing to measure yet",
       "The first figures come after five spot checks, which is about 25 labels.",
@@ -82,13 +88,13 @@ function figures({ accuracy, curve, acceptance, sample, multi_label }) {
       `${count(sample.unanswered, "spot check")} ${sample.unanswered === 1 ? "is" : "are"} skipped or still to come, ` +
       "which widens the range. Rows lists the texts that you skipped."),
     h("div.columns.even", null,
-      h("section.card", null, accuracySummary(accuracy, curve, sample),
+      h("section.card", null, accuracySummary(summary),
         multi_label && h("p.small", null, "A text counts as right only if all of its labels are."),
         curve.length > 1 ? chart(curve) : h("p.small", null, "The curve is being drawn.")),
       h("section.card", null, h("h2.eyebrow", null, "What it could label alone"),
         h("p", null, "The model can keep the texts that it is surest of, and leave the rest to a person."),
         shares(acceptance, sample),
-        h("p.small", null, "Each promise holds with 95% confidence. More spot checks usually raise these shares, " +
+        h("p.small", null, "Each promise holds with 95% confidence, whenever you stop. More spot checks usually raise these shares, " +
           "even when the accuracy no longer rises. The Label view has a switch to ask only those."))),
   ];
 }
@@ -100,7 +106,6 @@ export function progressView() {
     element: h("div", null, intro("When can you stop?",
       "Every figure here comes from the spot checks: texts that were drawn at random, shown with no suggestion, " +
       "and never learnt from."), body),
-    update: ({ accuracy, curve, acceptance, sample, multi_label }) =>
-      draw({ accuracy, curve, acceptance, sample, multi_label }),
+    update: ({ curve, acceptance, multi_label, ...status }) => draw(measured(status), { curve, acceptance, multi_label }),
   };
 }
