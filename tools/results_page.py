@@ -119,6 +119,13 @@ def table_4(measured: list[Comparison]) -> list[Comparison]:
     return rows
 
 
+def in_paper(table: str, title: str, encoder: str) -> list[float]:
+    """A column of the paper's own table."""
+    grid = tables.GRIDS[table]
+    column = next(column for column in grid.columns if column.title == title)
+    return [tables.paper_figure(grid, row, column, encoder) or 0.0 for row in grid.rows]
+
+
 def page() -> str:
     pairs = [bert_and_spebert(c) for report in reports("base/*.json") for c in report.comparisons]
     controls = [c for report in reports("controls/*.json") for c in report.comparisons]
@@ -129,6 +136,15 @@ def page() -> str:
         keep_trailing_newline=True,
     )
     first = table_4(pairs)
+    bert, spebert = in_paper("4", "STS-B", "large")
+    millions = round(in_paper("7", "STS-B", "large")[1] / 1e6)
+    standard, frozen = in_paper("speedy4", "Sentiment", "base")
+
+    def from_paper(title: str, row: int) -> str:
+        ours = next(each for each in first if each.title == title).settings[row].mean or 0.0
+        gap = 100 * (ours - in_paper("4", title, "base")[row])
+        return f"{abs(gap):.1f} {'above' if gap > 0 else 'below'}"
+
     return str(
         template.render(
             table_4=list(map(base_row, first)),
@@ -136,6 +152,9 @@ def page() -> str:
             made_with=TableReport("", "", pairs + controls).made_with,
             speedy=reports("base-speedy5-all.json")[0].comparisons,
             shortened=reports("base-speedy5-short.json")[0].comparisons,
+            large={"bert": bert, "spebert": spebert, "millions": millions},
+            papers_speed_up=f"{frozen / standard:g}",
+            from_paper=from_paper,
             gain=gain,
             points=points,
             sections=sections,
