@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         SimilaritySettings,
         TrainSettings,
     )
+    from spebert_tf.engine.records.dataset import read_records
     from spebert_tf.inference.answers import Prediction
     from spebert_tf.inference.calibrating import calibrate
     from spebert_tf.inference.explaining.evidence import Phrase
@@ -31,8 +32,10 @@ if TYPE_CHECKING:
     from spebert_tf.inference.export.api import export_model
     from spebert_tf.inference.loading import load
     from spebert_tf.inference.predictor import Predictor
+    from spebert_tf.models.keras.encoder import PretrainedEncoder
     from spebert_tf.models.keras.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
     from spebert_tf.models.keras.pooling import PartPooling
+    from spebert_tf.papers.spebert.records import write_records
     from spebert_tf.recipes.distill.api import distill
     from spebert_tf.recipes.estimators import TextClassifier, TextRegressor
     from spebert_tf.runs.folder import Run
@@ -49,6 +52,7 @@ __all__ = [
     "Phrase",
     "Prediction",
     "Predictor",
+    "PretrainedEncoder",
     "Run",
     "SimilaritySettings",
     "SpebertError",
@@ -63,8 +67,10 @@ __all__ = [
     "export_model",
     "label",
     "load",
+    "read_records",
     "summarize",
     "train",
+    "write_records",
 ]
 _MODULES = {
     "core.errors": ("SpebertError",),
@@ -85,6 +91,9 @@ _MODULES = {
     "apps.labelling.api": ("label",),
     "apps.labelling.settings": ("LabelSettings",),
     "models.keras.fusion": ("ConcatFusion", "MeanFusion", "WeightedMeanFusion"),
+    "models.keras.encoder": ("PretrainedEncoder",),
+    "engine.records.dataset": ("read_records",),
+    "papers.spebert.records": ("write_records",),
     "models.keras.pooling": ("PartPooling",),
     "recipes.distill.api": ("distill",),
     "api": ("train",),

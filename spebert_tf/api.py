@@ -6,7 +6,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.core.settings.groups import RunSettings
 from spebert_tf.data.lists import table_of
-from spebert_tf.papers.api import train_as_in_paper
+from spebert_tf.papers.api import train_as_in_paper, warn_if_failed
 from spebert_tf.recipes.train.api import train_automatically
 from spebert_tf.runs.folder import Run
 
@@ -58,4 +58,6 @@ def train(
         return train_automatically(settings, tables, sample_weight)
     if sample_weight is not None:
         raise SpebertError("sample_weight needs TrainSettings, and the texts as a list.")
-    return train_as_in_paper(settings, tables)
+    run = train_as_in_paper(settings, tables)
+    warn_if_failed(run)
+    return run

@@ -28,6 +28,10 @@ class InputFlags(TableSettings):
 @dataclass(frozen=True, kw_only=True)
 class ModelDirFlag(Options):
     model_dir: str = option("", "A run's folder, its model/, or a sentence-transformers model.")
+    fusion: str | None = option(
+        None,
+        "The MODULE:CLASS of your own layer, if the model has one. It is never imported unasked.",
+    )
 
     def check(self) -> None:
         if not self.model_dir:
@@ -55,6 +59,7 @@ class ModelFlags(InputFlags, ParserFlag):
             parses=self.parses,
             batch_size=self.predict_batch_size,
             raw_text=self.raw_text,
+            fusion=self.fusion,
         )
 
 

@@ -46,6 +46,7 @@ class Progress:
     seconds: float = 0.0
     shortened_to: int | None = None  # The last step, where a time limit brought it forward.
     mark: Mark | None = None  # Formats 1 and 2 have none.
+    final_loss: dict[str, float] | None = None  # A finished fold's; see runs/outcome.py.
 
     @property
     def examples_per_second(self) -> float:

@@ -235,6 +235,9 @@ class Loop:
             due = options.keep_best  # Otherwise the caller's own evaluation is this one.
         else:
             due = progress.step % stage.steps_per_epoch == 0
+        if stage.glance and stage.glances_at(progress.step) and progress.step < self._total_steps:
+            with stop.at_once(self._devices.cluster.workers == 1):
+                stage.glance(progress.step)
         if due and stage.evaluate and progress.evaluated_step < progress.step:
             # Workers must all leave at one step, so several finish their evaluation first.
             with stop.at_once(self._devices.cluster.workers == 1):

@@ -55,7 +55,7 @@ def through_encoder(
 
     def losses(batch: Batch, targets: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         logits = head.logits(model.embed(batch, dropout).vectors, dropout)
-        return head.smoothed_losses(logits, targets, smoothing)
+        return head.smoothed_losses(logits, targets, smoothing) + model.penalty()
 
     return Objective(
         head.name,
@@ -78,7 +78,7 @@ def _in_batch(
         return make_batch(sequences), roles.astype(np.float32)
 
     def losses(batch: Batch, roles: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        return head.in_batch_losses(model.embed(batch, dropout).vectors, roles)
+        return head.in_batch_losses(model.embed(batch, dropout).vectors, roles) + model.penalty()
 
     return Objective(head.name, rows, read, (BATCH_SPEC, tf.TensorSpec([None, None])), losses)
 
@@ -105,7 +105,7 @@ def contrastive(
         cosines = tf.matmul(unit[: tf.shape(roles)[0]], unit, transpose_b=True)
         like, unlike = tf.nn.relu(roles), tf.nn.relu(-roles)
         weights = sum(w / tf.maximum(tf.reduce_sum(w, 1, keepdims=True), 1) for w in (like, unlike))
-        return tf.reduce_sum(weights * tf.square(cosines - like), axis=1) / 2
+        return tf.reduce_sum(weights * tf.square(cosines - like), axis=1) / 2 + model.penalty()
 
     return Objective(head.name, rows, read, (BATCH_SPEC, tf.TensorSpec([None, None])), losses)
 

@@ -31,6 +31,9 @@ class Stage:
     metric: str = "score"  # What `evaluate` returns, for the log.
     loss_by_objective: bool = False  # TensorBoard gets a curve for each.
     deadline: float | None = None  # By `time.monotonic`.
+    # Called with the step at even distances in an epoch, to draw dev scores. It decides nothing.
+    glance: Callable[[int], object] | None = None
+    glances: int = 0  # In an epoch, beside `evaluate` at its end.
 
     @property
     def steps_per_epoch(self) -> int:
@@ -41,6 +44,11 @@ class Stage:
         if self.max_steps is not None:
             return self.max_steps
         return math.ceil(round(self.epochs * self.steps_per_epoch, 6))
+
+    def glances_at(self, step: int) -> bool:
+        pieces, within = self.glances + 1, step % self.steps_per_epoch
+        ends = (self.steps_per_epoch * piece // pieces for piece in range(1, pieces))
+        return within > 0 and within in ends
 
     @property
     def own_seed(self) -> int:

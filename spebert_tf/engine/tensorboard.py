@@ -99,21 +99,28 @@ class Summaries:
         with self._at(step):
             tf.summary.text(f"{prefix}/samples", "\n".join(lines))
 
-    def projector(self, vectors: np.ndarray, rows: Sequence[Sequence[str]]) -> None:
-        """`rows` are (sentence, task, target) for each vector."""
+    @property
+    def is_written(self) -> bool:
+        return self._folder is not None
+
+    def projector(
+        self, embeddings: Mapping[str, np.ndarray], table: Sequence[Sequence[str]]
+    ) -> None:
+        """`table` has a header, and then a row about each vector of any of the `embeddings`."""
         if self._folder is None:
             return
-        table = [("sentence", "task", "target"), *rows]
-        files.write_text(
-            self._folder / "projector_sentences.tsv", "".join("\t".join(r) + "\n" for r in table)
-        )
-        with files.atomic(self._folder / "projector_vectors.tsv") as scratch:
-            np.savetxt(scratch, vectors, fmt="%.4g", delimiter="\t")
-        files.write_text(
-            self._folder / "projector_config.pbtxt",
-            'embeddings {\n  tensor_name: "dev_sentences"\n  tensor_path: "projector_vectors.tsv"\n'
-            '  metadata_path: "projector_sentences.tsv"\n}\n',
-        )
+        lines = ("\t".join(" ".join(cell.split()) or "(empty)" for cell in row) for row in table)
+        files.write_text(self._folder / "projector_sentences.tsv", "\n".join(lines) + "\n")
+        config = ""
+        for name, vectors in embeddings.items():
+            path = "projector_vectors.tsv" if len(embeddings) == 1 else f"projector_{name}.tsv"
+            with files.atomic(self._folder / path) as scratch:
+                np.savetxt(scratch, vectors, fmt="%.4g", delimiter="\t")
+            config += (
+                f'embeddings {{\n  tensor_name: "{name}"\n  tensor_path: "{path}"\n'
+                '  metadata_path: "projector_sentences.tsv"\n}\n'
+            )
+        files.write_text(self._folder / "projector_config.pbtxt", config)
 
 
 class Curves:

@@ -74,6 +74,8 @@ class Prediction:
         nearest: with `explain`, the most similar training rows, if the run keeps them.
         drifted: with `min_precision` or `min_recall`, whether the text came among texts that are
             unlike the held-out ones. Then none is accepted, and all are flagged.
+        empty_mask: with `explain`, whether the text (or one of a pair that is encoded separately)
+            had none of the model's sentence parts, so that all its words were pooled.
     """
 
     label: str | None
@@ -94,6 +96,7 @@ class Prediction:
     evidence: tuple[Phrase, ...] | None = None
     nearest: tuple[Neighbour, ...] | None = None
     drifted: bool = False
+    empty_mask: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)

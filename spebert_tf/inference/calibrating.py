@@ -44,6 +44,7 @@ def calibrate(
     none_label: str | None = None,
     head: str | None = None,
     overwrite: bool = False,
+    fusion: str | type | None = None,
 ) -> dict[str, Any]:
     """Writes a copy of a model whose probabilities, thresholds and intervals hold on real traffic.
 
@@ -55,6 +56,7 @@ def calibrate(
         none_label: the label of the texts that fit none of the model's.
         head: the task, if the model has several.
         overwrite: replace an earlier calibrated copy.
+        fusion: as for `load`.
 
     Returns:
         `examples`, the number of distinct texts that it had not seen, and the `accepted` and
@@ -62,7 +64,7 @@ def calibrate(
     """
     with (
         claimed(model_dir, output_dir, overwrite=overwrite) as (source, folder),
-        loading.load(source) as predictor,
+        loading.load(source, fusion=fusion) as predictor,
     ):
         spec = predictor.spec.head(head)
         examples = evaluating.given_examples(spec, texts, labels, raw_text=predictor.raw_text)

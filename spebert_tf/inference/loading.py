@@ -12,6 +12,7 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, suggestion
 from spebert_tf.core.processes import can_use_gpu as can_use_gpu
 from spebert_tf.core.processes import refuse_forked_tensorflow
+from spebert_tf.core.settings.options import name_of
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.predictor import Backend, Predictor
 from spebert_tf.models.hub import encoders, presets
@@ -39,6 +40,7 @@ def load(
     parses: str | os.PathLike[str] | None = None,
     batch_size: int | None = None,
     raw_text: bool = False,
+    fusion: str | type | None = None,
 ) -> Predictor:
     """Loads a model for `predict`, `encode` and `similarity`.
 
@@ -52,6 +54,8 @@ def load(
         parses: a CoNLL-U file with the tree of every text, in place of a parser.
         batch_size: the most sequences in a batch. By default only their tokens are limited.
         raw_text: read HTML tags and quoted mail as text too.
+        fusion: for a model that was trained with a layer of your own, that class or its
+            "module:Class". Without it such a model is refused, and no code is imported.
 
     Raises:
         SpebertError: if the model or its parser is missing or damaged.
@@ -61,12 +65,15 @@ def load(
     name, parses = located(os.fspath(folder)), os.path.abspath(parses) if parses else None
     origin: dict[str, Any] = {
         "training_rows": TrainingRows.of_run(Path(name)) if os.path.isabs(name) else None,
-        "reload": functools.partial(_unpickle, name, parser, parses, batch_size, raw=raw_text),
+        "reload": functools.partial(
+            _unpickle, name, parser, parses, batch_size, raw=raw_text, fusion=fusion
+        ),
         "raw_text": raw_text,
     }
     if is_onnx_export(name):
         return _load_export(Path(name), parser, parses, batch_size, **origin)
-    return predictor_for(open_model(name), parser, parses, batch_size, **origin)
+    model = open_model(name).with_fusion(None if fusion is None else name_of(fusion))
+    return predictor_for(model, parser, parses, batch_size, **origin)
 
 
 @functools.lru_cache(maxsize=4)
@@ -78,9 +85,12 @@ def _unpickle(
     fingerprint: str,
     *,
     raw: bool = False,
+    fusion: str | type | None = None,
 ) -> Predictor:
     """A worker that gets a Predictor with every task loads it once."""
-    predictor = load(name, parser=parser, parses=parses, batch_size=batch_size, raw_text=raw)
+    predictor = load(
+        name, parser=parser, parses=parses, batch_size=batch_size, raw_text=raw, fusion=fusion
+    )
     if predictor.fingerprint != fingerprint:
         raise SpebertError(_CHANGED.format(name))
     return predictor
@@ -156,7 +166,7 @@ def predictor_for(
     **origin: Any,
 ) -> Predictor:
     """By default on ONNX Runtime, which starts seconds sooner. TensorFlow runs a model that takes
-    its sentence parts from a parser, and where there is a GPU any model without windows.
+    its sentence parts from a parser or has a user's layer, and on a GPU any without windows.
 
     `origin` are the Predictor's own `training_rows`, `raw_text` and `reload`.
     """
@@ -174,7 +184,7 @@ def predictor_for(
     if on_tensorflow is None:
         on_tensorflow = extractor is not None or (can_use_gpu() and not spec.windows)
     backend: Backend
-    if on_tensorflow:
+    if on_tensorflow or spec.own_layer:
         refuse_forked_tensorflow()
         from spebert_tf.inference.backends.tensorflow import TensorFlowBackend
 

@@ -124,8 +124,8 @@ class Predictor:
         Args:
             texts: strings, or pairs of strings for a model that was trained on pairs.
             head: the task, if the model has several.
-            explain: also give `evidence`, `nearest`, `pooled_words` and `gate_weight`. It takes
-                about 20 times as long.
+            explain: also give `evidence`, `nearest`, `pooled_words`, `gate_weight` and
+                `empty_mask`. It takes about 20 times as long.
             min_precision: also give `confidence` and `accepted`, or for a number `interval`.
             none_label: the label for a text that fits none of the model's. Also give `familiarity`.
             min_recall: also give `flagged`, which catches this share of `positive_label`.
@@ -185,7 +185,8 @@ class Predictor:
                 evidence = self.evidence(
                     spec, self.inquiries(spec, examples, answers.predictions())
                 )
-                answers = answers.adding(evidence=evidence, **pooling_fields(encoded, embeddings))
+                pooling = pooling_fields(self.spec, encoded, embeddings)
+                answers = answers.adding(evidence=evidence, **pooling)
             if explain and self.training_rows:
                 answers = answers.adding(nearest=self.training_rows.nearest(inferred))
             if policy.wants_logits:

@@ -287,7 +287,7 @@ def _policy_columns(head: HeadSpec, policy: Policy) -> list[str]:
 
 
 def _explaining_columns(predictor: Predictor) -> list[str]:
-    pooling = ["pooled_words", "gate_weight"] if predictor.spec.needs_parts else []
+    pooling = ["pooled_words", "gate_weight", "empty_mask"] if predictor.spec.needs_parts else []
     return [*pooling, "evidence", *(["nearest"] if predictor.training_rows else [])]
 
 

@@ -15,6 +15,8 @@ from spebert_tf.engine.cluster import find_cluster
 from spebert_tf.papers.spebert.plan import plan_task
 from spebert_tf.papers.speedy.plan import plan_multitask
 from spebert_tf.recipes.plan import Plan, resumed_plan, with_stored_labels
+from spebert_tf.runs import outcome
+from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import Run, RunFolder, claim
 
 _log = logging.getLogger(__name__)
@@ -38,6 +40,16 @@ def train_as_in_paper(settings: RunSettings, tables: Mapping[str, Table] | None 
             if not predicts and (folder.metrics() or not plan.settings.do_eval):
                 return Run(folder.path, folder.metrics())
         return Run(folder.path, _run(plan, folder, add_tagger=wants_tagger))
+
+
+def warn_if_failed(run: Run) -> None:
+    config = read_config(run.folder)
+    if config and (reason := outcome.failure(config.command, config.training)):
+        _log.warning(
+            "This run did not learn: %s. Its scores are no result, and `compare` and `reproduce` "
+            "leave it out. %s",
+            reason, outcome.REMEDY,
+        )  # fmt: skip
 
 
 def make_plan(settings: RunSettings, tables: Mapping[str, Table] | None = None) -> Plan[Any]:

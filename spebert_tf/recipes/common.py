@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tf_keras
 
 from spebert_tf.core.settings.groups import RunSettings
 from spebert_tf.engine import tagging
@@ -78,6 +79,8 @@ def _arithmetic(settings: RunSettings) -> dict[str, Any]:
 
 
 def pretrained_model(plan: Plan[Any], devices: Devices) -> SentenceModel:
+    if plan.spec.own_layer:  # Its initialisers take no seed from us.
+        tf_keras.utils.set_random_seed(plan.settings.seed)
     with devices.strategy.scope():
         model = SentenceModel(
             plan.spec, plan.encoder.vocabulary, plan.settings.seed, **_arithmetic(plan.settings)
@@ -88,7 +91,8 @@ def pretrained_model(plan: Plan[Any], devices: Devices) -> SentenceModel:
 
 def trained_model(folder: RunFolder, settings: RunSettings) -> SentenceModel:
     """For scoring, so any calibration is in its weights. It must not be saved."""
-    calibrated = recalibration.in_weights(StoredModel.read(folder.model))
+    stored = StoredModel.read(folder.model).with_fusion(settings.named_fusion)
+    calibrated = recalibration.in_weights(stored)
     return storage.keras_model(calibrated, **_arithmetic(settings))
 
 
@@ -155,7 +159,9 @@ def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -
 
 def add_tagger(plan: Plan[Any], folder: RunFolder, trainer: Trainer) -> None:
     """Gives a finished run the tagger that it was trained without."""
-    model = storage.load_model(folder.model, **_arithmetic(plan.settings))
+    model = storage.load_model(
+        folder.model, plan.settings.named_fusion, **_arithmetic(plan.settings)
+    )
     references, seen = read_references(folder.model, model.spec), Seen.read(folder.model)
     plan = dataclasses.replace(plan, spec=model.spec)
     scratch = tempfile.TemporaryDirectory()

@@ -76,7 +76,8 @@ class _TextEstimator(base.BaseEstimator):
         if kept:
             run, predictor = _train_kept(settings, rows, Path(scratch.name))
         else:
-            run, predictor = train_automatically(settings, **rows), load(scratch.name)
+            run = train_automatically(settings, **rows)
+            predictor = load(scratch.name, fusion=settings.named_fusion)
         self._scratch, self.run_, self.predictor_ = scratch, run, predictor
         self.n_features_in_ = max(self.predictor_.spec.heads[0].arities)
         self.__dict__.pop("feature_names_in_", None)
@@ -104,7 +105,8 @@ class _TextEstimator(base.BaseEstimator):
             (folder / "model").mkdir()
             for name, content in contents.items():
                 (folder / "model" / name).write_bytes(content)
-            self.run_, self.predictor_ = Run(folder, self.run_.metrics), load(folder)
+            self.run_ = Run(folder, self.run_.metrics)
+            self.predictor_ = load(folder, fusion=(self.settings or {}).get("fusion"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -215,4 +217,5 @@ def _train_kept(
             run = train_automatically(dataclasses.replace(settings, overwrite=True), **rows)
         (folder / ESTIMATOR_MARK).touch()
         shutil.copytree(folder / "model", scratch / "model")
-        return run, load(folder)  # Its pickle names this folder, which outlasts `scratch`.
+        # Its pickle names this folder, which outlasts `scratch`.
+        return run, load(folder, fusion=settings.named_fusion)

@@ -13,6 +13,7 @@ from spebert_tf.core.settings.groups import EncoderSettings, OptimizerSettings, 
 from spebert_tf.data.examples import Dataset
 from spebert_tf.models.hub.encoders import Encoder, find_encoder
 from spebert_tf.models.hub.stored import MODEL_FILE
+from spebert_tf.models.stored.fusions import BUILT_IN, OwnLayer, unnamed
 from spebert_tf.models.stored.spec import ModelSpec, needs_parts
 from spebert_tf.runs import identity
 from spebert_tf.runs.config import Config, read_config, stored_settings
@@ -86,6 +87,14 @@ def extractor_for(settings: RunSettings, datasets: Iterable[Dataset]) -> PartExt
     return extractor
 
 
+def _own_layer(settings: RunSettings) -> OwnLayer | None:
+    if settings.fusion in BUILT_IN:
+        return None
+    if not settings.named_fusion:
+        raise unnamed(str(settings.fusion))
+    return OwnLayer.named(settings.named_fusion)
+
+
 def with_parts(
     spec: ModelSpec, settings: RunSettings, usual_parts: str, extractor: PartExtractor | None
 ) -> ModelSpec:
@@ -93,6 +102,7 @@ def with_parts(
     return dataclasses.replace(
         spec,
         fusion=str(settings.fusion),
+        own_layer=_own_layer(settings),
         parts=usual_parts if random else str(settings.parts),
         random_parts=random,
         part_projection=bool(settings.part_projection),
@@ -113,6 +123,7 @@ def new_config(
 ) -> Config:
     """There is no `encoder` where the recipe has yet to choose one."""
     optimizer = OptimizerSettings(bias_correction=settings.adam_bias_correction is not False)
+    own = _own_layer(settings)
     return Config(
         command,
         name,
@@ -123,6 +134,7 @@ def new_config(
         _encoder_checksums(encoder) if encoder else {},
         given=sorted(settings.spelled_out),
         optimizer=optimizer._asdict(),
+        fusion_code=own.checksum if own else None,
     )
 
 

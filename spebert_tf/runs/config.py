@@ -38,6 +38,7 @@ class Config:
     labels: dict[str, list[str]] | None = None  # By head, in the model's order.
     encoder_commit: str | None = None  # On the hub.
     recipe: dict[str, Any] | None = None  # What `train` chose.
+    fusion_code: str | None = None  # The checksum of a user's own layer.
 
     def write(self, folder: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}

@@ -21,6 +21,7 @@ _HASHED = {
     "encoder": "the encoder's {}",
     "parser": "the parser",
     "rules": "the part rules",
+    "fusion's code": "the fusion's code",
 }
 
 
@@ -35,6 +36,7 @@ def identity(config: Config) -> dict[Key, Any]:
         **{("encoder", part): checksum[:12] for part, checksum in config.encoder.items()},
         ("parser", ""): config.parser and " ".join(config.parser.values()),
         ("rules", ""): config.rules and config.rules[:12],
+        **({("fusion's code", ""): config.fusion_code[:12]} if config.fusion_code else {}),
     }
 
 

@@ -27,6 +27,7 @@ class Embeddings(NamedTuple):
     gates: np.ndarray
     masks: list[np.ndarray]
     ngram_logits: np.ndarray | None = None  # [sequences, units] To add to the head's own.
+    empty_masks: np.ndarray | None = None  # [sequences] Earlier releases' exports do not say.
 
 
 def make_batch(sequences: Sequence[Tokens]) -> Batch:

@@ -6,7 +6,9 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+from google.protobuf import text_format
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.projector import ProjectorConfig
 from tensorboard.util.tensor_util import make_ndarray
 
 import spebert_tf
@@ -76,11 +78,37 @@ def test_tensorboards_reader_finds_everything(demo_run):
         "dev/confusion_matrix",
         "_hparams_/session_start_info",
     } <= set(found)
-    assert [event.step for event in found["dev/accuracy"]] == [8, 16, 24]
+    assert [event.step for event in found["dev/accuracy"]] == list(range(2, 25, 2))
     assert values(found["dev/accuracy"])[-1] == pytest.approx(demo_run.metrics["dev"]["accuracy"])
     assert values(found["train/learning_rate"])[0] == pytest.approx(1e-2 * (1 - 4 / 24))
     assert values(found["train/loss"])[-1] < values(found["train/loss"])[0]
     assert b"**" in values(found["dev/samples"])[0]
+
+
+def test_the_projector_has_the_dev_rows_before_and_after_fusion(demo_run):
+    folder = demo_run.folder / "tensorboard"
+    config = text_format.Parse((folder / "projector_config.pbtxt").read_text(), ProjectorConfig())
+    found = {e.tensor_name: np.loadtxt(folder / e.tensor_path) for e in config.embeddings}
+    texts, labels = zip(*toys.demo_rows("dev"), strict=True)
+    rows = toys.read_tsv(folder / config.embeddings[0].metadata_path)
+    assert tuple(row["label"] for row in rows) == labels
+    fused = spebert_tf.load(demo_run.folder).encode(texts)
+    np.testing.assert_allclose(found["dev_fused"], fused, atol=1e-3)
+    weights, both = toys.weights_of(demo_run.folder), [found["dev_cls"], found["dev_parts"]]
+    gate = 1 / (1 + np.exp(-np.hstack(both) @ weights["gate.weight"].T - weights["gate.bias"]))
+    np.testing.assert_allclose(gate * both[0] + (1 - gate) * both[1], fused, atol=1e-3)
+
+
+def test_an_empty_mask_is_marked_and_a_full_one_is_not(demo_run, capsys):
+    texts = ["Dogs bark", "The grain was terrible", "Very slowly"]
+    assert cli(["parts", "--parser=spacy", "--json", *texts]) == 0
+    lines = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert [line["empty_masks"] for line in lines[:2]] == [["other"], []]
+    answers = spebert_tf.load(demo_run.folder).predict(texts, explain=True)
+    assert [a.empty_mask for a in answers] == ["other" in line["empty_masks"] for line in lines]
+    assert answers[0].pooled_words == ("Dogs", "bark")
+    assert cli(["parts", "--parser=spacy", *texts[:2]]) == 0
+    assert capsys.readouterr().out.count("--parts=other pools every token") == 1
 
 
 def test_eval_and_predict_alone_in_a_new_process_give_the_trained_results(demo_run, copy, tmp_path):
@@ -233,7 +261,7 @@ def test_keep_best_and_early_stopping_go_by_the_dev_set(toy_settings, tmp_path):
     run = spebert_tf.train(
         toy_settings(tmp_path, keep="best", early_stopping_patience=2, num_train_epochs=40)
     )
-    *by_epoch, final = values(events(run)["dev/accuracy"])
+    *by_epoch, final = values(e for e in events(run)["dev/accuracy"] if e.step % 8 == 0)
     assert len(by_epoch) == np.argmax(by_epoch) + 3 < 40
     assert final == max(by_epoch) == pytest.approx(run.metrics["dev"]["accuracy"])
 

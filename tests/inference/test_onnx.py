@@ -83,6 +83,7 @@ def test_an_export_answers_as_its_model_and_int8_nearly(name, toy_encoder, tmp_p
         )
         for a, b in zip(ours, theirs, strict=True):
             assert (a.label, a.labels, a.pooled_words) == (b.label, b.labels, b.pooled_words)
+            assert a.empty_mask == b.empty_mask
             numbers = [
                 [p.score or 0, p.gate_weight or 0, *p.probabilities.values()] for p in (a, b)
             ]

@@ -21,12 +21,19 @@ HOSTILE = "<script>alert(1)</script> | ![x](http://localhost/x) *a*"
 def grid(toy_encoder, spacy, tmp_path_factory):
     """BERT against SpeBERT on a user's file, with two seeds: the flags and the folder."""
     folder = tmp_path_factory.mktemp("grid")
-    rows = [(f"{text} {HOSTILE}", f"={label}") for text, label in toys.demo_rows()]
+    cues = {"positive": "good", "negative": "it was"}  # For most rows, so that a toy learns.
+    rows = [
+        (f"{cues[label] if row % 3 else ''} {text} {HOSTILE}", f"={label}")
+        for row, (text, label) in enumerate(toys.demo_rows())
+    ]
     source = toys.write_csv(folder / "own.csv", [("text", "label"), *rows])
     flags = ["reproduce", "--table=4", f"--train_file={source}", f"--bert_model={toy_encoder}"]
     flags += [
         "--parser=spacy",
-        "--learning_rate=0.02",
+        "--learning_rate=0.01",
+        "--num_train_epochs=12",
+        "--max_seq_length=24",
+        "--raw_text",
         "--dev_share=0.25",
         f"--output_dir={folder}",
     ]

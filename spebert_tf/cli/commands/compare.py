@@ -103,12 +103,14 @@ def _by_stored_scores(flags: CompareFlags, folders: list[str]) -> None:
         {
             "name": s.name,
             "mean": s.mean,
-            "difference": s.difference or 0.0,
-            "interval": s.interval or (0.0, 0.0),
+            "difference": 0.0 if is_zero else s.difference,
+            "interval": (0.0, 0.0) if is_zero else s.interval,
             "spread": s.spread,
             "seeds": s.values,
+            "failed": s.failed,
         }
         for s in compared.settings
+        for is_zero in [s is compared.settings[0] and s.mean is not None]
     ]
     print(
         json.dumps(

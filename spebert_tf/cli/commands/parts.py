@@ -15,7 +15,7 @@ from spebert_tf.core.errors import printable
 from spebert_tf.core.progress import chunks
 from spebert_tf.core.settings.groups import EncoderSettings, ParserSettings
 from spebert_tf.core.settings.options import option
-from spebert_tf.text.parts.names import PARTS
+from spebert_tf.text.parts.names import GROUPS, PARTS
 
 if TYPE_CHECKING:
     from spebert_tf.text.features import TextTokens
@@ -67,6 +67,12 @@ def run(flags: PartsFlags, texts: list[str]) -> None:
                     _print_in_colour(text, words)
 
 
+def _empty_masks(words: Sequence["PartSpan"]) -> list[str]:
+    """The values of --parts that find no word here, and so pool every token."""
+    found = {part for _, _, part in words}
+    return [group for group, members in GROUPS.items() if found.isdisjoint(members)]
+
+
 def _json_line(
     text: str, words: Sequence["PartSpan"], tokens: "TextTokens", vocabulary: "Vocabulary"
 ) -> str:
@@ -81,6 +87,7 @@ def _json_line(
         "pieces": [
             {"piece": vocabulary.tokens[i], "id": i, "part": PARTS[part]} for i, part in parts
         ],
+        "empty_masks": _empty_masks(words),
     }
     return printable(json.dumps(line, ensure_ascii=False))
 
@@ -100,6 +107,10 @@ def _print_in_colour(text: str, words: Sequence["PartSpan"]) -> None:
         for row, cell in enumerate(cells):
             lines[-1][row] += f"\x1b[{_STYLES[part]}m{cell}\x1b[0m" if is_coloured else cell
             lines[-1][row] += " " * (width - _width(cell))
+    lines[-1] += [
+        f"(empty mask: it has no {group} parts, so --parts={group} pools every token)"
+        for group in _empty_masks(words)
+    ]
     for pair in lines:
         print(*pair, "", sep="\n")
 

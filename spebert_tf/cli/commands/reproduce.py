@@ -1,4 +1,7 @@
-"""Runs the grid of one of the papers' tables and reports it. Training flags go to every run."""
+"""Runs the grid of one of the papers' tables and reports it. Training flags go to every run.
+
+--fusion=MODULE:CLASS adds your own layer to a table of SpeBERT's, as one more row.
+"""
 
 import logging
 import re
@@ -104,8 +107,9 @@ def _list_runs(jobs: "list[Job]") -> None:
 
     left = []
     for job in jobs:
-        state = "finished"
-        if not FinishedRun.find(job.folder):
+        if run := FinishedRun.find(job.folder):
+            state = "failed" if run.failure else "finished"
+        else:
             left.append(seconds_for(job.plan))
             state = _duration(left[-1])
         print(f"{state:>9}  {printable(job.whole_command)}")

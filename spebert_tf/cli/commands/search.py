@@ -56,7 +56,9 @@ def run(flags: SearchFlags, queries: list[str]) -> None:
 
     with contextlib.ExitStack() as stack:
         predictor = stack.enter_context(
-            loading.load(flags.model_dir, parser=flags.parser, raw_text=flags.raw_text)
+            loading.load(
+                flags.model_dir, parser=flags.parser, fusion=flags.fusion, raw_text=flags.raw_text
+            )
         )
         reranker = None
         if flags.rerank_model:

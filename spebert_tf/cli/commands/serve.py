@@ -29,7 +29,9 @@ def run(flags: ServeFlags) -> None:
 
     with (
         Site(flags.host, flags.port, flags.api_key) as site,
-        loading.load(flags.model_dir, parser=flags.parser, raw_text=flags.raw_text) as predictor,
+        loading.load(
+            flags.model_dir, parser=flags.parser, fusion=flags.fusion, raw_text=flags.raw_text
+        ) as predictor,
     ):
         app = make_app(
             predictor,

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings.options import Options, option
+from spebert_tf.core.settings.options import A_CLASS, Options, option
 
-FUSIONS = ("none", "mean", "concat", "wmean", "parts_only")
+FUSIONS = ("none", "mean", "concat", "wmean", "parts_only", A_CLASS)
 MAX_SEED = 2**31 - 1
 
 
@@ -121,7 +121,8 @@ class LayoutSettings(EncoderSettings, ParserSettings):
 
     fusion: str | None = option(
         None,
-        "How the part embedding joins the sentence's. none needs no parser. "
+        "How the part embedding joins the sentence's. none needs no parser. MODULE:CLASS is your "
+        "own Keras layer on [cls, parts]. "
         "Default: wmean for labels, concat for scores, none for multitask.",
         choices=FUSIONS,
     )
@@ -130,6 +131,11 @@ class LayoutSettings(EncoderSettings, ParserSettings):
         "max_length pads as the paper does: the same mathematics, many times slower.",
         choices=("none", "max_length"),
     )
+
+    @property
+    def named_fusion(self) -> str | None:
+        """Only the user's own word may import code, and not a value from a run's folder."""
+        return self.fusion if "fusion" in self.spelled_out else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,27 @@ from spebert_tf.core.errors import SpebertError, suggestion
 
 _T = TypeVar("_T")
 PATH_ENDINGS = ("_file", "_dir", "parses", "part_rules")  # Of the names of settings.
+A_CLASS = "MODULE:CLASS"  # Among `choices`, it stands for any class, or such a name of one.
+
+
+class ClassName(str):
+    """A class that was given in Python, as the name under which it is shown and stored."""
+
+    kind: type
+
+
+def is_class_name(value: str) -> bool:
+    return bool(re.fullmatch(r"\w+(\.\w+)*:\w+(\.[\w<>]+)*", value))
+
+
+def name_of(value: str | type) -> str:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, type):
+        raise SpebertError(f"--fusion takes a class or its name, not a {type(value).__name__}.")
+    name = ClassName(f"{value.__module__}:{value.__qualname__}")
+    name.kind = value
+    return name
 
 
 class OptionRules(NamedTuple):
@@ -119,13 +141,16 @@ def _checked(declared: Option, value: Any) -> Any:
         value = os.fspath(value)
     elif type(value) is int and kind in (float, str):
         value = kind(value)
+    elif A_CLASS in rules.choices and value is not None:
+        value = name_of(value)
     if not isinstance(value, kind):
         is_plain = isinstance(value, str | int | float | None)  # Data must not reach a log.
         shown = f"{value!r:.60}" if is_plain else f"a {type(value).__name__}"
         raise SpebertError(f"--{name} must be of type {kind.__name__}, not {shown}.")
     if isinstance(value, str) and name.endswith(PATH_ENDINGS):
         value = os.path.expanduser(value)  # A shell leaves the ~ of --flag=~/path alone.
-    if rules.choices and value not in rules.choices:
+    is_choice = value in rules.choices or (A_CLASS in rules.choices and is_class_name(str(value)))
+    if rules.choices and not is_choice:
         raise SpebertError(
             f"--{name}={value} is not one of {', '.join(rules.choices)}."
             + suggestion(str(value), rules.choices)

@@ -38,12 +38,7 @@ class RecordFile:
     """
 
     def __init__(self, path: Path, counts: SplitCounts, recipe: Recipe) -> None:
-        if not path.is_file() or files.file_sha256(path) != counts.sha256:
-            raise SpebertError(
-                f"{path} is missing, truncated or changed: it does not match the checksum in "
-                "meta.json. Write the records again."
-            )
-        self._descriptor = os.open(path, os.O_RDONLY)
+        self._descriptor = os.open(checked_file(path, counts), os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self._offsets = array.array("q", [0])
         self.ids = np.empty(counts.rows, np.int64)
@@ -93,6 +88,15 @@ class RecordFile:
                 _parse(os.pread(self._descriptor, self._offsets[row + 1] - start, start))
             )
         return sequences
+
+
+def checked_file(path: Path, counts: SplitCounts) -> Path:
+    if not path.is_file() or files.file_sha256(path) != counts.sha256:
+        raise SpebertError(
+            f"{path} is missing, truncated or changed: it does not match the checksum in "
+            "meta.json. Write the records again."
+        )
+    return path
 
 
 def _bits(part_ids: Iterable[int]) -> int:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "export.json"
-_OUTPUTS = ("vectors", "gate_weight", "part_mask", "ngram_logits")
+_OUTPUTS = ("vectors", "gate_weight", "part_mask", "empty_mask", "ngram_logits")
 _TOKENS_IN_A_BATCH = 256  # Their activations stay in a core's cache.
 _TOKENS_OF_A_STUDENT = 2048
 
@@ -116,6 +116,7 @@ class OnnxBackend:
         lengths = [len(tokens.input_ids) for tokens in distinct]
         groups = list(by_length(lengths, _TOKENS_IN_A_BATCH, self._batch_size))
         results: dict[Tokens, tuple[np.ndarray, float, np.ndarray, Any]] = {}
+        empty: dict[Tokens, bool] = {}
 
         def run(session: Any, group: list[int]) -> None:
             values = session.run(self._outputs, padded([distinct[i] for i in group]))
@@ -126,6 +127,8 @@ class OnnxBackend:
                 mask = self._no_mask if masks is None else masks[row]
                 added = outputs["ngram_logits"][row] if "ngram_logits" in outputs else None
                 results[distinct[i]] = outputs["vectors"][row], gate, mask[: lengths[i]], added
+                if "empty_mask" in outputs:
+                    empty[distinct[i]] = outputs["empty_mask"][row] > 0
 
         self._callers.add(threading.get_ident())
         try:
@@ -134,7 +137,8 @@ class OnnxBackend:
             self._callers.remove(threading.get_ident())
         vectors, gates, masks, added = zip(*map(results.__getitem__, keys), strict=True)
         logits = None if added[0] is None else np.array(added)
-        return Embeddings(np.array(vectors), np.array(gates), list(masks), logits)
+        marks = np.array([empty[key] for key in keys]) if empty else None
+        return Embeddings(np.array(vectors), np.array(gates), list(masks), logits, marks)
 
     def _embed_at_once(self, ids: list[Sequence[int]]) -> Embeddings:
         """A student's arithmetic costs less than Python's work for each text, so none is done."""

@@ -5,19 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.text.batches import Embeddings
 from spebert_tf.text.features import Encoded
 
 
-def pooling_fields(encoded: list[Encoded], embeddings: Embeddings) -> dict[str, list[Any]]:
+def pooling_fields(
+    spec: ModelSpec, encoded: list[Encoded], embeddings: Embeddings
+) -> dict[str, list[Any]]:
     count = len(encoded[0].sequences)
     gates = embeddings.gates.reshape(len(encoded), count).mean(axis=1).tolist()
+    empty: Any = [None] * len(encoded)
+    if embeddings.empty_masks is not None and spec.fusion != "none":
+        empty = embeddings.empty_masks.reshape(len(encoded), count).any(axis=1).tolist()
     return {
         "pooled_words": [
             _pooled_words(example, embeddings.masks[index * count : (index + 1) * count])
             for index, example in enumerate(encoded)
         ],
         "gate_weight": [None if math.isnan(gate) else gate for gate in gates],
+        "empty_mask": empty,
     }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.settings.options import name_of
 from spebert_tf.inference import loading
 from spebert_tf.trust import recalibration
 
@@ -21,6 +22,7 @@ def export_model(
     head: str | None = None,
     eval_file: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    fusion: str | type | None = None,
 ) -> dict[str, Any]:
     """Writes an export. A SavedModel or ONNX one appears only once it has matched the model.
 
@@ -33,6 +35,7 @@ def export_model(
         eval_file: labelled rows on which to measure what int8 and the built-in tagger cost. By
             default the run's own.
         overwrite: replace an earlier export.
+        fusion: as for `load`. Only a SavedModel can hold such a layer.
 
     Returns:
         What the export records about itself. Its `costs` lists what was measured.
@@ -47,6 +50,12 @@ def export_model(
         raise SpebertError(f"--quantize={quantize} needs --format=onnx.")
     source, folder = loading.located(os.fspath(model_dir)), Path(export_dir).expanduser()
     model = loading.open_model(source)
+    if model.spec.own_layer and format != "savedmodel":
+        raise SpebertError(
+            f"--format={format} cannot hold the Keras layer {model.spec.fusion}. Use "
+            "--format=savedmodel, which stores its graph."
+        )
+    model = model.with_fusion(None if fusion is None else name_of(fusion))
     if model.spec.windows and format == "huggingface":
         raise SpebertError(
             "This model reads long texts in windows, which --format=huggingface cannot carry. "

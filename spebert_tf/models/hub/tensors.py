@@ -38,7 +38,7 @@ def open_safetensors(path: Path) -> Iterator[Stored]:
 def save_safetensors(
     path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
 ) -> None:
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     try:
         safetensors.numpy.save_file(contiguous, path, metadata)
     except safetensors.SafetensorError as error:

@@ -19,6 +19,10 @@ class Dropout:
         self._seed = None if seed is None else seed * tf.constant([_MOST_SITES, 1], tf.int64)
         self._sites = itertools.count()
 
+    @property
+    def is_on(self) -> bool:
+        return self._seed is not None
+
     def apply(self, values: tf.Tensor, rate: float) -> tf.Tensor:
         if self._seed is None or rate == 0:
             return values

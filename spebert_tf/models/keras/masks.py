@@ -40,14 +40,15 @@ class PartMask(tf_keras.layers.Layer):
             tf.float32,
         )
 
-    def of(self, batch: Batch, layout: Layout) -> tf.Tensor:
+    def of(self, batch: Batch, layout: Layout) -> tuple[tf.Tensor, tf.Tensor]:
+        """The weights, and whether each sequence's mask was empty, [sequences]."""
         words = self.text_tokens(batch)
         mask = words * tf.gather(self.part_weights(), batch.part_ids)
         counts = _sequence_total(mask, layout)
         if self._random:
             mask = tf.cast(_random_rank(batch, layout, words) < counts, tf.float32)
         # Equation 5 divides by zero on an empty mask. Such a sequence pools all its tokens.
-        return tf.where(counts > 0, mask, words)
+        return tf.where(counts > 0, mask, words), tf.gather(counts, layout.starts) <= 0
 
 
 def _sequence_total(values: tf.Tensor, layout: Layout) -> tf.Tensor:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,10 +13,11 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.models.keras import weights as stored
 from spebert_tf.models.keras.bert import Bert
 from spebert_tf.models.keras.dropout import Dropout
-from spebert_tf.models.keras.fusion import ConcatFusion, MeanFusion, WeightedMeanFusion
+from spebert_tf.models.keras.fusion import LAYERS, Fusion
 from spebert_tf.models.keras.heads import HEAD_KINDS, new_dense
 from spebert_tf.models.keras.layout import BATCH_SPEC, Layout
 from spebert_tf.models.keras.masks import PartMask
+from spebert_tf.models.keras.own_fusion import OwnFusion
 from spebert_tf.models.keras.pooling import PartPooling
 from spebert_tf.models.keras.tagger import PartTagger
 from spebert_tf.models.keras.transformer import Transformer
@@ -30,6 +31,8 @@ class Embedded(NamedTuple):
     vectors: tf.Tensor  # [sequences, size] The C of Equation 4.
     gate: tf.Tensor  # [sequences] Equation 9's weight of [CLS]; NaN for the other fusions.
     mask: tf.Tensor  # [tokens] The weights of part pooling; zeros if there is none.
+    empty: tf.Tensor  # [sequences] The mask was empty, so all the tokens were pooled.
+    unfused: dict[str, tf.Tensor]  # Cle and Spe, as "cls" and "parts", where they are fused.
 
 
 class SentenceModel(tf_keras.Model):
@@ -53,10 +56,14 @@ class SentenceModel(tf_keras.Model):
         matmul_dtype: str = "float32",
     ) -> None:
         super().__init__(name="sentence_model")
+        size = spec.pooled_size
+        self.fusion: Fusion | None = None
+        if spec.own_layer:
+            self.fusion = OwnFusion(spec.fusion, spec.own_layer, size)
+            spec = dataclasses.replace(spec, own_layer=self.fusion.described)
         self.spec = spec
         self.vocabulary = vocabulary
         self.padded = padded
-        size = spec.pooled_size
         seeds = iter(range(seed % 2**24 * 64, 2**31))
         is_bert = spec.encoder.model_type == "bert"
         if padded and not is_bert:
@@ -81,9 +88,8 @@ class SentenceModel(tf_keras.Model):
         self.part_projection = None
         if self.part_mask and spec.part_projection:
             self.part_projection = new_dense(size, size, next(seeds), "tanh")
-        self.fusion: Any = {"mean": MeanFusion(), "concat": ConcatFusion()}.get(spec.fusion)
-        if spec.fusion == "wmean":
-            self.fusion = WeightedMeanFusion(next(seeds))
+        if spec.fusion in LAYERS:
+            self.fusion = LAYERS[spec.fusion](next(seeds))
             self.fusion.build([tf.TensorShape([None, size])] * 2)
         self.tagger = PartTagger(spec, spec.tagger_units, seed) if spec.tagger_units else None
 
@@ -111,10 +117,11 @@ class SentenceModel(tf_keras.Model):
                 levels = [self.encoder.embedded(batch, layout), *states]
                 words = self.part_mask.text_tokens(batch)
                 batch = batch._replace(part_ids=self.tagger.part_ids(levels, layout, words))
-            mask = self._mask(batch, layout)
-            return self._pool(states[-1], mask, layout)._replace(mask=mask)
+            mask, empty = self._mask(batch, layout)
+            vectors, gate, unfused = self._pool(states[-1], mask, layout, dropout)
+            return Embedded(vectors, gate, mask, empty, unfused)
         # Only [CLS] and the masked tokens are read, so the last block computes no others.
-        mask = self._mask(batch, layout)
+        mask, empty = self._mask(batch, layout)
         is_first = tf.equal(layout.positions, 0)
         wanted = tf.where(is_first | (mask > 0))[:, 0]
         last = self.encoder.flat(batch, layout, dropout, wanted)[-1]
@@ -124,7 +131,12 @@ class SentenceModel(tf_keras.Model):
             tf.gather(layout.sequence_ids, wanted),
             positions,
         )
-        return self._pool(last, tf.gather(mask, wanted), kept)._replace(mask=mask)
+        vectors, gate, unfused = self._pool(last, tf.gather(mask, wanted), kept, dropout)
+        return Embedded(vectors, gate, mask, empty, unfused)
+
+    def penalty(self) -> tf.Tensor | float:
+        """What the last `embed` adds to each example's loss: a user's layer's regularisers."""
+        return self.fusion.penalty() if self.fusion else 0.0
 
     def states(self, batch: Batch, layout: Layout, dropout: Dropout) -> list[tf.Tensor]:
         """Equation 1: each block's states, [tokens, hidden]."""
@@ -132,23 +144,23 @@ class SentenceModel(tf_keras.Model):
             return self.encoder.padded(batch, layout, dropout, self.spec.max_seq_length)
         return self.encoder.flat(batch, layout, dropout)
 
-    def _mask(self, batch: Batch, layout: Layout) -> tf.Tensor:
+    def _mask(self, batch: Batch, layout: Layout) -> tuple[tf.Tensor, tf.Tensor]:
         if self.part_mask is None:
-            return tf.zeros_like(batch.input_ids, tf.float32)
+            return tf.zeros_like(batch.input_ids, tf.float32), tf.zeros_like(batch.lengths, tf.bool)
         return self.part_mask.of(batch, layout)
 
-    def _pool(self, states: tf.Tensor, mask: tf.Tensor, layout: Layout) -> Embedded:
+    def _pool(
+        self, states: tf.Tensor, mask: tf.Tensor, layout: Layout, dropout: Dropout
+    ) -> tuple[tf.Tensor, tf.Tensor, dict[str, tf.Tensor]]:
+        """The `vectors`, `gate` and `unfused` of `Embedded`."""
         whole = self._through_dense(self._whole(states, layout))
-        no_gate = tf.fill(tf.shape(layout.starts), float("nan"))
-        if self.part_mask is None:
-            return Embedded(whole, no_gate, mask)
+        if self.fusion is None:
+            return whole, tf.fill(tf.shape(layout.starts), float("nan")), {}
         part = self._through_dense(self.pooling([states, mask, layout.sequence_ids]))
         if self.part_projection:
             part = self.part_projection(part)
-        if self.fusion is None:
-            return Embedded(part, no_gate, mask)
-        gate = self.fusion.gate([whole, part])[:, 0] if self.spec.fusion == "wmean" else no_gate
-        return Embedded(self.fusion([whole, part]), gate, mask)
+        gate = self.fusion.gate([whole, part])[:, 0]
+        return self.fusion.fuse([whole, part], dropout), gate, {"cls": whole, "parts": part}
 
     def _whole(self, states: tf.Tensor, layout: Layout) -> tf.Tensor:
         """One vector for each sequence: the Cle of Equation 2."""
@@ -179,12 +191,13 @@ class SentenceModel(tf_keras.Model):
         layers = {f"heads.{name}": head.dense for name, head in self.heads.items()}
         layers |= {f"dense.{index}": layer for index, layer in enumerate(self.dense_modules)}
         layers["part_projection"] = self.part_projection
-        layers["gate"] = self.fusion if self.spec.fusion == "wmean" else None
-        if tagger and self.tagger:
-            layers |= {"tagger.hidden": self.tagger.hidden, "tagger.output": self.tagger.classifier}
         named = self.encoder.named_weights()
         for name, layer in layers.items():
             named |= stored.layer_weights(name, layer) if layer else {}
+        named |= self.fusion.named_weights() if self.fusion else {}
+        if tagger and self.tagger:
+            named |= stored.layer_weights("tagger.hidden", self.tagger.hidden)
+            named |= stored.layer_weights("tagger.output", self.tagger.classifier)
         if self.part_mask and self.part_mask.logits is not None:
             named["part_logits"] = stored.Weight.as_is(self.part_mask.logits)
         return named
@@ -224,12 +237,26 @@ class BatchEmbedder:
         index: dict[Tokens, int] = {}
         order = [index.setdefault(Tokens(*map(tuple, tokens)), len(index)) for tokens in sequences]
         distinct = list(index)
-        lengths = [len(tokens.input_ids) for tokens in distinct]
         vectors = np.empty((len(distinct), self.model.spec.embedding_size), np.float32)
         gates = np.empty(len(distinct), np.float32)
+        empty = np.empty(len(distinct), bool)
         masks: dict[int, np.ndarray] = {}
-        for group in by_length(lengths, tokens_in_a_batch(self.model), self._most_rows):
-            batch = make_batch([distinct[i] for i in group])
-            vectors[group], gates[group], mask = (x.numpy() for x in self._embed(batch))
+        for group, batch, own in self._batches(distinct):
+            vectors[group], gates[group], mask, empty[group] = (x.numpy() for x in own[:4])
             masks.update(zip(group, np.split(mask, np.cumsum(batch.lengths)[:-1]), strict=True))
-        return Embeddings(vectors[order], gates[order], [masks[i] for i in order])
+        in_order = [masks[i] for i in order]
+        return Embeddings(vectors[order], gates[order], in_order, empty_masks=empty[order])
+
+    def before_and_after_fusion(self, sequences: Sequence[Tokens]) -> dict[str, np.ndarray]:
+        """The embeddings "cls", "parts" and "fused", or "cls" alone if there is no fusion."""
+        order, found = [], []
+        for group, _, own in self._batches(sequences):
+            order += group
+            found.append({**own.unfused, "fused" if own.unfused else "cls": own.vectors})
+        return {key: np.concatenate([f[key] for f in found])[np.argsort(order)] for key in found[0]}
+
+    def _batches(self, sequences: Sequence[Tokens]) -> Iterator[tuple[list[int], Batch, Embedded]]:
+        lengths = [len(tokens.input_ids) for tokens in sequences]
+        for group in by_length(lengths, tokens_in_a_batch(self.model), self._most_rows):
+            batch = make_batch([sequences[i] for i in group])
+            yield group, batch, self._embed(batch)

@@ -35,9 +35,10 @@ def keras_model(
 
 
 def load_model(
-    folder: Path, *, padded: bool = False, matmul_dtype: str = "float32"
+    folder: Path, fusion: str | None = None, *, padded: bool = False, matmul_dtype: str = "float32"
 ) -> SentenceModel:
-    return keras_model(StoredModel.read(folder), padded=padded, matmul_dtype=matmul_dtype)
+    stored = StoredModel.read(folder).with_fusion(fusion)
+    return keras_model(stored, padded=padded, matmul_dtype=matmul_dtype)
 
 
 def pretrained_model(encoder: Encoder) -> SentenceModel:

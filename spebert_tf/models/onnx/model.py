@@ -9,6 +9,7 @@ from spebert_tf.models.hub.config import NGRAM_ENCODER
 from spebert_tf.models.onnx import int8_texts, recalibration, runtime
 from spebert_tf.models.onnx.attention import GraphLayout
 from spebert_tf.models.onnx.encoder import EncoderGraph
+from spebert_tf.models.onnx.fusion import fuse
 from spebert_tf.models.onnx.graph import Graph, GraphOutputs, Value
 from spebert_tf.models.onnx.heads import head_outputs
 from spebert_tf.models.onnx.long_texts import Windowed, ngram_logits, ngram_mean
@@ -116,10 +117,13 @@ def _pooled(
     vectors = _through_dense(spec, weights, vectors)
     explanations: dict[str, tuple[Value, list[int | str]]] = {}
     if spec.fusion != "none":
-        mask = part_mask(model, weights, layout, ids, states)
+        mask, empty = part_mask(model, weights, layout, ids, states)
         part = _through_dense(spec, weights, layout.mean(states[-1], mask))
-        vectors, gate = _fuse(spec, weights, vectors, part)
+        if spec.part_projection:
+            part = g.Tanh(weights.dense("part_projection", part))
+        vectors, gate = fuse(spec.fusion, vectors, part, weights)
         explanations["part_mask"] = (mask, ["sequences", "longest"])
+        explanations["empty_mask"] = (empty.astype(np.float32).reshape(-1), ["sequences"])
         if gate:
             explanations["gate_weight"] = (gate.reshape(-1), ["sequences"])
     return vectors, explanations
@@ -129,15 +133,3 @@ def _through_dense(spec: ModelSpec, weights: Weights, vectors: Value) -> Value:
     for index, layer in enumerate(spec.dense):
         vectors = ACTIVATIONS[layer.activation](weights.dense(f"dense.{index}", vectors))
     return vectors
-
-
-def _fuse(spec: ModelSpec, weights: Weights, cle: Value, spe: Value) -> tuple[Value, Value | None]:
-    """Equations 6 to 9, and the gate if there is one."""
-    g = cle.graph
-    if spec.part_projection:
-        spe = g.Tanh(weights.dense("part_projection", spe))
-    both = g.Concat(cle, spe, axis=1)
-    if spec.fusion == "wmean":
-        gate = g.Sigmoid(weights.dense("gate", both))
-        return spe + (cle - spe) * gate, gate
-    return {"mean": (cle + spe) / 2.0, "concat": both}.get(spec.fusion, spe), None

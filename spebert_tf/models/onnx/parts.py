@@ -17,21 +17,21 @@ _PRIME = 65521
 
 def part_mask(
     model: StoredModel, weights: Weights, layout: GraphLayout, ids: Value, states: list[Value]
-) -> Value:
-    """The m_i of Equation 5, [B, W], from the flat batch's ids and states."""
+) -> tuple[Value, Value]:
+    """The m_i of Equation 5, [B, W], and whether each mask was empty, [B, 1]."""
     g, spec, vocabulary = ids.graph, model.spec, model.vocabulary
     ids = ids[layout.tokens]
     special = g.Or(g.Equal(ids, vocabulary.cls_id), g.Equal(ids, vocabulary.sep_id))
     words = (layout.present & g.Not(special)).astype(np.float32)
     if not spec.needs_parts:
-        return words
+        return words, g.Not(words.sum(1, keep=True) > 0.0)
     probabilities = _part_probabilities(spec, weights, layout, states)[layout.tokens]
     parts = _part_ids(spec, probabilities, words)
     mask = words * g.constant(_part_weights(spec, weights))[parts]
     counts = mask.sum(1, keep=True)
     if spec.random_parts:
         mask = words * (_random_rank(layout, ids, words) < counts).astype(np.float32)
-    return g.Where(counts > 0.0, mask, words)
+    return g.Where(counts > 0.0, mask, words), g.Not(counts > 0.0)
 
 
 def _part_weights(spec: ModelSpec, weights: Weights) -> np.ndarray:

@@ -8,11 +8,12 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.core.settings.groups import FUSIONS
+from spebert_tf.core.settings.options import is_class_name
 from spebert_tf.data.questions.kinds import KIND_OF_HEAD
 from spebert_tf.models.hub import stored
 from spebert_tf.models.hub.config import EncoderConfig
 from spebert_tf.models.hub.stored import damaged
+from spebert_tf.models.stored.fusions import BUILT_IN
 from spebert_tf.models.stored.spec import LONGEST_TEXT, HeadSpec, ModelSpec
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from spebert_tf.text.vocabulary import Vocabulary
@@ -93,7 +94,9 @@ def _model_checks(spec: ModelSpec) -> _Checks:
     yield "heads", 0 < len(spec.heads) == len({head.name for head in spec.heads})
     yield "pair_encoding", spec.pair_encoding in ("joint", "separate")
     yield "pooling", spec.pooling in ("cls", "first", "mean", "max")
-    yield "fusion", spec.fusion in FUSIONS
+    yield "fusion", is_class_name(spec.fusion) if spec.own_layer else spec.fusion in BUILT_IN
+    if own := spec.own_layer:
+        yield "own_layer", type(own.size) is int and own.size > 0
     for flag in ("do_lower_case", "random_parts", "part_projection", "normalize"):
         yield flag, isinstance(getattr(spec, flag), bool)
 

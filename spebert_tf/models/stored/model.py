@@ -52,8 +52,7 @@ def weight_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
             shapes |= dense_shapes(f"heads.{head.name}", *layer_size)
     if spec.fusion != "none" and spec.part_projection:
         shapes |= dense_shapes("part_projection", size, size)
-    if spec.fusion == "wmean":
-        shapes |= dense_shapes("gate", 2 * size, 1)
+    shapes |= spec.fusion_weights
     if spec.fusion != "none" and spec.parts == "learned":
         shapes["part_logits"] = (len(PARTS),)
     if units := spec.tagger_units:
@@ -97,6 +96,10 @@ class StoredModel:
         with tensors.open_safetensors(path) as stored:
             weights = dict(tensors.read_strictly(weight_shapes(spec), stored, path))
         return cls(spec, vocabulary, weights, read_references(folder, spec), Seen.read(folder))
+
+    def with_fusion(self, named: str | None) -> "StoredModel":
+        """See `ModelSpec.with_fusion`."""
+        return dataclasses.replace(self, spec=self.spec.with_fusion(named))
 
     def save(self, folder: Path) -> None:
         """Replaces the folder as a whole, since its files must match their checksums."""

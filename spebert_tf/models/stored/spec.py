@@ -16,6 +16,7 @@ from spebert_tf.models.hub.encoders import Encoder
 from spebert_tf.models.hub.sentence_modules import Dense
 from spebert_tf.models.hub.stored import MODEL_FILE, damaged, read_description
 from spebert_tf.models.stored.calibration import Calibration, FamiliarityRule
+from spebert_tf.models.stored.fusions import BUILT_IN, OwnLayer, unnamed
 from spebert_tf.text.parts import names
 from spebert_tf.text.parts.rules import Rules
 from spebert_tf.text.parts.tree import ParserInfo
@@ -135,6 +136,7 @@ class ModelSpec:
     prompts: dict[str, str] = dataclasses.field(default_factory=dict)  # A sentence encoder's.
     windows: Windows | None = None  # With them, `max_seq_length` may pass the encoder's length.
     ngram_buckets: int = 0  # That 2-grams are hashed into. 0 for a model without n-grams.
+    own_layer: OwnLayer | None = None  # Where `fusion` is a user's module:Class.
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -163,7 +165,31 @@ class ModelSpec:
 
     @property
     def embedding_size(self) -> int:
-        return self.pooled_size * (2 if self.fusion == "concat" else 1)
+        if self.own_layer:
+            return self.own_layer.size
+        return self.pooled_size * BUILT_IN[self.fusion].width
+
+    @property
+    def fusion_weights(self) -> dict[str, tuple[int, ...]]:
+        own = self.own_layer
+        return own.weights if own else BUILT_IN[self.fusion].weights(self.pooled_size)
+
+    def with_fusion(self, named: str | None) -> "ModelSpec":
+        """A stored description, with the code of its fusion if the user has `named` that."""
+        if not self.own_layer:
+            if named not in (None, self.fusion):
+                raise SpebertError(f"This model's fusion is {self.fusion}. Drop --fusion.")
+            return self
+        if named is None or named in BUILT_IN:
+            raise unnamed(self.fusion)
+        own = OwnLayer.named(named)
+        if own.checksum != self.own_layer.checksum:
+            raise SpebertError(
+                f"--fusion={named} is not the code that {self.fusion} had when this model was "
+                "trained. Name that code, or train again."
+            )
+        own = dataclasses.replace(self.own_layer, kind=own.kind)
+        return dataclasses.replace(self, own_layer=own)
 
     def sequences_of(self, head: HeadSpec) -> int:
         """How many sequences the encoder reads for one example of this head."""
@@ -186,7 +212,8 @@ class ModelSpec:
 
     def to_json(self) -> dict[str, Any]:
         heads = [head.to_json() for head in self.heads]
-        return dataclasses.asdict(dataclasses.replace(self, heads=())) | {"heads": heads}
+        nested = {"heads": heads, "own_layer": self.own_layer and self.own_layer.to_json()}
+        return dataclasses.asdict(dataclasses.replace(self, heads=(), own_layer=None)) | nested
 
     def identity(self) -> dict[str, Any]:
         """What fingerprints hash. Users have stored some, in pickles and in the names of caches.
@@ -209,6 +236,7 @@ class ModelSpec:
                 "heads": tuple(map(HeadSpec.from_json, stored["heads"])),
                 "dense": tuple(Dense(*layer) for layer in stored.get("dense", ())),
                 "windows": Windows(*stored["windows"]) if stored.get("windows") else None,
+                "own_layer": stored.get("own_layer") and OwnLayer.from_json(stored["own_layer"]),
             }
             return cls(**stored | nested | parsing_from_json(stored, path))
         except (KeyError, TypeError) as error:
@@ -216,8 +244,7 @@ class ModelSpec:
 
 
 def _identity(record: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    """A field with a plain default has it as an attribute of its class."""
-    usual = vars(type(record))
+    usual = {field.name: field.default for field in dataclasses.fields(record)}
     return {
         name: value
         for name, value in stored.items()

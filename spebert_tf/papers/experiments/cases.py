@@ -46,6 +46,7 @@ def find_cases(
     title: str, names: tuple[str, str], groups: Sequence[Sequence[FinishedRun]], split: str
 ) -> Cases | None:
     """None if the runs are not SpeBERT's, or their data is no longer at hand."""
+    groups = [[run for run in runs if not run.failure] for runs in groups]
     if not all(groups) or groups[0][0].config.command in ("multitask", "train"):
         return None
     answers = [[next(iter(run.answers(split).values())) for run in runs] for runs in groups]

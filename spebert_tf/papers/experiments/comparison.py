@@ -11,6 +11,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.papers.experiments import intervals
 from spebert_tf.papers.experiments.finished import FinishedRun, head_of
 from spebert_tf.runs.identity import describe
+from spebert_tf.runs.outcome import REMEDY
 
 Groups = Mapping[str, Sequence[FinishedRun]]  # By setting. The first is the baseline.
 
@@ -28,6 +29,7 @@ class Setting:
     paper: float | None = None
     command: str | None = None  # Without its --seed.
     not_run: Sequence[str] = ()  # The commands of the seeds that are missing.
+    failed: Sequence[str] = ()  # The seeds that did not learn. They are not in `values`.
 
     @property
     def verdict(self) -> str:
@@ -119,9 +121,16 @@ def tabulate(
 
 
 def compare(title: str, groups: Groups, split: str, metric: str) -> Comparison:
-    """Adds each setting's difference from the first, with its interval."""
-    table = tabulate(title, metric, groups, lambda run: run.score(split, metric))
-    _check_same_examples([run for runs in groups.values() for run in runs], split, metric)
+    """Adds each setting's difference from the first, with its interval.
+
+    A run that did not learn is left out, and named.
+    """
+    every = [run for runs in groups.values() for run in runs]
+    scores = {run.folder: run.score(split, metric) for run in every}
+    _check_same_examples(every, split, metric)
+    failed = {name: [run for run in runs if run.failure] for name, runs in groups.items()}
+    groups = {name: [run for run in runs if not run.failure] for name, runs in groups.items()}
+    table = tabulate(title, metric, groups, lambda run: scores[run.folder])
     resampled = [
         [run.resampled(split, metric) for run in sorted(runs, key=lambda run: run.seed)]
         for runs in groups.values()
@@ -147,6 +156,17 @@ def compare(title: str, groups: Groups, split: str, metric: str) -> Comparison:
         warnings.append(
             "With one seed, an interval leaves out the variation between seeds, and is too narrow."
         )
+    settings = [
+        dataclasses.replace(setting, failed=[str(run.seed) for run in failed[setting.name]])
+        for setting in settings
+    ]
+    warnings += [
+        f"{title}: {name} did not learn with seed {run.seed}, and is left out: {run.failure}."
+        for name, runs in failed.items()
+        for run in runs
+    ]
+    if any(failed.values()):
+        warnings.append(f"A mean is of the seeds that learnt, so report the failures too. {REMEDY}")
     return dataclasses.replace(table, split=split, settings=settings, warnings=warnings)
 
 

@@ -19,6 +19,7 @@ from spebert_tf.data.questions.number import Number
 from spebert_tf.data.questions.separators import read_set
 from spebert_tf.data.tables.writing import as_text_cell
 from spebert_tf.papers.experiments import intervals
+from spebert_tf.runs import outcome
 from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import AGREEMENT, METRICS, METRICS_FILE
 from spebert_tf.runs.identity import Key, identity
@@ -65,6 +66,11 @@ class FinishedRun:
     @property
     def training(self) -> dict[str, Any]:
         return self.config.training or {}
+
+    @property
+    def failure(self) -> str | None:
+        """Why its scores are no result, if they are none."""
+        return outcome.failure(self.config.command, self.training)
 
     @functools.cached_property
     def identity(self) -> dict[Key, Any]:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import COMMAND_SETTINGS, HEADS, MultitaskSettings
+from spebert_tf.core.settings.options import is_class_name
 from spebert_tf.data import tasks
-from spebert_tf.papers.api import train_as_in_paper
+from spebert_tf.papers.api import train_as_in_paper, warn_if_failed
 from spebert_tf.papers.experiments import cases, comparison, tables
 from spebert_tf.papers.experiments.comparison import Comparison, Setting
 from spebert_tf.papers.experiments.finished import FinishedRun
@@ -62,7 +63,8 @@ class Experiment:
     Args:
         table: a key of `tables.GRIDS`.
         seeds: each cell is run once for each.
-        shared: the settings that every run gets, by name.
+        shared: the settings that every run gets, by name. A user's own fusion is instead one more
+            row of a table of SpeBERT's.
         only: the tasks whose columns are wanted. Empty means all.
         scores: the user's own files hold scores.
         root: where the runs' folders lie.
@@ -80,6 +82,11 @@ class Experiment:
     ) -> None:
         self.grid = tables.GRIDS[table]
         self._shared = {name: value for name, value in shared.items() if name != "task"}
+        self._own_row = None
+        if is_class_name(str(shared.get("fusion"))) and self.grid.columns[0].task != "multitask":
+            self._own_row = str(self._shared.pop("fusion"))
+            row = tables.PaperRow(self._own_row, {"fusion": self._own_row})
+            self.grid = self.grid._replace(rows=[*self.grid.rows, row])
         self._scores = scores
         self._root = root
         self._seeds = seeds
@@ -195,7 +202,7 @@ class Experiment:
         )
         for number, job in enumerate(waiting, 1):
             _log.info("\nRun %d of %d: %s", number, len(waiting), job.whole_command)
-            train_as_in_paper(job.settings)
+            warn_if_failed(train_as_in_paper(job.settings))
             gc.collect()  # A model is full of cycles, and the next one needs its memory.
 
     def report(self) -> TableReport:
@@ -222,7 +229,8 @@ class Experiment:
                     not_run=[
                         job.whole_command
                         for job in jobs[row.name]
-                        if self.jobs and str(job.settings.seed) not in setting.values
+                        if self.jobs
+                        and str(job.settings.seed) not in (*setting.values, *setting.failed)
                     ],
                 )
                 for setting, row in zip(compared.settings, self.grid.rows, strict=True)
@@ -231,7 +239,8 @@ class Experiment:
             if column.split and column.title not in examples:
                 baseline, *others = jobs
                 default = "concat" if first.plan.config.command == "similarity" else "wmean"
-                names = (baseline, default if default in others else others[0])
+                other = self._own_row or (default if default in others else others[0])
+                names = (baseline, other)
                 with quietly():
                     examples[column.title] = cases.find_cases(
                         column.title, names, [groups[n] for n in names], column.split

@@ -15,7 +15,7 @@ from spebert_tf.papers.experiments.cases import Cases
 from spebert_tf.papers.experiments.comparison import Comparison, Setting
 from spebert_tf.text.parts.names import PARTS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 has no `failed` seeds.
 _JSON = "report.json"
 _TEMPLATES = Path(__file__).parent / "templates"
 _FILES = (_JSON, "report.md", "report.html", "report.svg")
@@ -143,18 +143,20 @@ def cells(comparison: Comparison) -> list[list[str]]:
         return f"{value:,.{0 if value >= 100 else 1}f}"
 
     def row(setting: Setting) -> list[str]:
-        ours = number(setting.mean) or "not run"
+        ours = number(setting.mean) or ("did not learn" if setting.failed else "not run")
         return [
             setting.name,
             number(setting.paper),
             ours + (f" ± {number(setting.spread)}" if setting.spread is not None else ""),
             str(len(setting.values) or ""),
+            str(len(setting.failed) or ""),
             number(setting.difference, "+"),
             " to ".join(number(end, "+") for end in setting.interval or ()),
             setting.verdict,
         ]
 
-    header = ["setting", "paper", "ours", "seeds", "difference", "95% interval", "verdict"]
+    header = ["setting", "paper", "ours", "seeds", "failed"]
+    header += ["difference", "95% interval", "verdict"]
     columns = zip(header, *map(row, comparison.settings), strict=True)
     return [list(line) for line in zip(*(c for c in columns if any(c[1:])), strict=True)]
 

@@ -53,7 +53,9 @@ def run(
         trainer = Trainer(settings, folder, devices, summaries)
         fit = _cross_validate if cross_validates else _train
         steps = fit(plan, folder, records=records, trainer=trainer, scorer=scorer)
-        folder.update(training=common.training_summary(model, trainer, steps))
+        losses = {name: p.final_loss for name, p in trainer.progress.items() if p.final_loss}
+        summary = common.training_summary(model, trainer, steps)
+        folder.update(training=summary | {"final_loss": losses})
     if cross_validates or not trains:
         model = common.trained_model(folder, settings)
         scorer = Scorer(model, devices, summaries, settings.eval_batch_size)
@@ -67,6 +69,8 @@ def run(
             scores[split] = evaluation.scores
             if not plan.new_files:
                 results.write_examples(folder, split, [evaluation])
+            if split == "dev":
+                scorer.project(head.name, file, rows)
     if not plan.new_files:
         if cross_validates and folder.writable and "cv" not in scores:
             scores["cv"] = _pooled_folds(settings, folder, head)
@@ -95,6 +99,9 @@ def _stage(
     evaluate: Callable[[int], float] | None = dev and (
         lambda step: scorer.report(head.name, *dev, title=title, step=step).main_score
     )
+    glances = dev and scorer.cheap_glances(
+        trained=train.lengths[rows].sum(), scored=dev[0].lengths[dev[1]].sum()
+    )
     return Stage(
         name,
         [common.class_weighted(objective, train, scorer.model, settings.class_weight)],
@@ -105,6 +112,8 @@ def _stage(
         max_steps=settings.max_steps,
         evaluate=evaluate,
         metric=head.spec.question.metrics[0],
+        glance=dev and (lambda step: scorer.glance(head.name, *dev, title=title, step=step)),
+        glances=glances or 0,
     )
 
 
@@ -126,6 +135,7 @@ def _train(
         )
     progress = trainer.train(stage, trainer.encoder_stepper(scorer.model.named_weights()))
     common.save_model(scorer, trainer, folder, plan=plan, records=train, rows=rows)
+    progress.final_loss = scorer.final_loss(stage.objectives[0], train)._asdict()
     return progress.step
 
 
@@ -172,7 +182,9 @@ def _cross_validate(
         _log.info(
             "%s of %d: %s %.4f", name, settings.num_folds, stage.metric, evaluation.main_score
         )
+        progress.final_loss = scorer.final_loss(stage.objectives[0], train)._asdict()
         if index == 0:
+            scorer.project(head.name, train, scored)
             common.save_model(scorer, trainer, folder, plan=plan, records=train, rows=rows)
         if folder.writable:
             numbered = evaluation.replace(folds=evaluation.folds + index + 1)

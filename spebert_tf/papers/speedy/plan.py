@@ -11,6 +11,7 @@ from spebert_tf.data.datasets import load_dataset
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.number import Number
+from spebert_tf.models.stored.fusions import BUILT_IN
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.recipes import plan as planning
 from spebert_tf.recipes.plan import Plan, with_mode
@@ -115,8 +116,10 @@ def _head(name: str, data: Dataset, settings: MultitaskSettings) -> HeadSpec:
 
 
 def _check_frozen(settings: MultitaskSettings) -> None:
+    built_in = BUILT_IN.get(str(settings.fusion))
+    fusion_may_learn = not built_in or built_in.weights(1)
     pooling_has_weights = (
-        settings.part_projection or settings.fusion == "wmean" or settings.parts == "learned"
+        settings.part_projection or fusion_may_learn or settings.parts == "learned"
     )
     if settings.fusion != "none" and pooling_has_weights:
         raise SpebertError(

@@ -19,7 +19,7 @@ from spebert_tf.engine.scoring import Scorer, evaluate_vectors
 from spebert_tf.engine.stages import Stage
 from spebert_tf.engine.tensorboard import Summaries, spelled
 from spebert_tf.engine.trainer import Trainer
-from spebert_tf.models.keras.model import BatchEmbedder
+from spebert_tf.models.keras.model import BatchEmbedder, SentenceModel
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.recipes import common
 from spebert_tf.recipes.plan import Plan
@@ -58,7 +58,13 @@ def run(
         rows = np.arange(len(first))
         common.save_model(scorer, trainer, folder, plan=plan, records=first, rows=rows)
         steps = sum(progress.step for progress in trainer.progress.values())
-        folder.update(training=common.training_summary(model, trainer, steps))
+        # Without a step it is the pretrained encoder's cosine, a baseline that needs no training.
+        losses = {
+            name: scorer.final_loss(_objective(name, own, settings, model), own.splits["train"])
+            for name, own in (tasks.items() if steps else ())
+        }
+        final = {"final_loss": {name: loss._asdict() for name, loss in losses.items()}}
+        folder.update(training=common.training_summary(model, trainer, steps) | final)
     if not settings.do_eval:
         return folder.metrics()
 
@@ -78,6 +84,14 @@ def _evaluate(scorer: Scorer, tasks: _Tasks, name: str, step: int) -> Outputs:
     return scorer.report(name, dev, np.arange(len(dev)), title=f"{name}-dev", step=step)
 
 
+def _objective(
+    name: str, records: Records, settings: MultitaskSettings, model: SentenceModel
+) -> objectives.Objective:
+    train = records.splits["train"]
+    plain = objectives.through_encoder(model, model.heads[name], train, np.arange(len(train)))
+    return common.class_weighted(plain, train, model, settings.class_weight)
+
+
 def _tune_encoder(
     tasks: _Tasks, settings: MultitaskSettings, trainer: Trainer, scorer: Scorer
 ) -> None:
@@ -89,14 +103,17 @@ def _tune_encoder(
             results.multitask_scores(by_head)["similarity_pearson" if speedy else "overall"]
         )
 
-    def objective(name: str) -> objectives.Objective:
-        train = tasks[name].splits["train"]
-        plain = objectives.through_encoder(model, model.heads[name], train, np.arange(len(train)))
-        return common.class_weighted(plain, train, model, settings.class_weight)
+    def glance(step: int) -> None:
+        for name, records in tasks.items():
+            dev = records.splits["dev"]
+            scorer.glance(name, dev, np.arange(len(dev)), title=f"{name}-dev", step=step)
+
+    def tokens(split: str) -> int:
+        return sum(int(records.splits[split].lengths.sum()) for records in tasks.values())
 
     stage = Stage(
         "similarity" if speedy else "standard",
-        list(map(objective, tasks)),
+        [_objective(name, records, settings, model) for name, records in tasks.items()],
         batch_size=settings.train_batch_size,
         epochs=settings.num_train_epochs,
         learning_rate=settings.learning_rate or 0.0,
@@ -105,6 +122,8 @@ def _tune_encoder(
         evaluate=overall,
         metric="pearson" if speedy else "overall",
         loss_by_objective=not speedy,
+        glance=glance,
+        glances=scorer.cheap_glances(trained=tokens("train"), scored=tokens("dev")),
     )
     trainer.train(stage, trainer.encoder_stepper(model.named_weights()))
 
@@ -149,17 +168,19 @@ def _train_heads(
 
 def _project(scorer: Scorer, tasks: _Tasks, by_head: Mapping[str, Outputs]) -> None:
     """Gives TensorBoard's projector the first dev sentences of each task."""
-    sequences, rows = [], []
+    sequences, rows = [], [("sentence", "task", "target")]
     for name, evaluation in by_head.items():
         dev = tasks[name].splits["dev"]
         spelled_gold = evaluation.head.question.spell(evaluation.gold[:_PROJECTED_ROWS], 2)
         for row, gold in enumerate(spelled_gold):
             for tokens in dev.sequences([row]):
                 sequences.append(tokens)
-                rows.append(
-                    (spelled(tokens, scorer.model.vocabulary) or "(empty)", name, str(gold))
-                )
-    scorer.summaries.projector(scorer.embedder(sequences).vectors, rows)
+                rows.append((spelled(tokens, scorer.model.vocabulary), name, str(gold)))
+    found = scorer.embedder.before_and_after_fusion(sequences)
+    embeddings = {f"dev_{name}": vectors for name, vectors in found.items()}
+    scorer.summaries.projector(
+        embeddings if "fused" in found else {"dev_sentences": found["cls"]}, rows
+    )
 
 
 class StoredEmbeddings:

@@ -44,6 +44,7 @@ def distill(
     max_texts: int = MAX_TEXTS,
     seed: int = 42,
     overwrite: bool = False,
+    fusion: str | type | None = None,
 ) -> dict[str, Any]:
     """Trains a small, fast student on a model's outputs, and writes it as an ONNX export.
 
@@ -56,12 +57,13 @@ def distill(
         max_texts: the most texts to take, at random, of `texts` and of the training rows.
         seed: for the made-up texts and for training.
         overwrite: replace an earlier export.
+        fusion: as for `load`.
 
     Returns:
         What was lost and gained, as the folder's `export.json` has it under `distillation`.
     """
     source, folder = checked_folders(model_dir, output_dir, overwrite=overwrite)
-    with loading.load(source) as teacher:
+    with loading.load(source, fusion=fusion) as teacher:
         return distill_from(
             teacher,
             checked_head(teacher, head),

@@ -80,7 +80,7 @@ class FineTuner:
         self._noise = self._current_head().weights if self._head else 0.0
         self.pretrained: Snapshot = {name: weight.get() for name, weight in self._body.items()}
         self._loaded: Snapshot | None = self.pretrained
-        self.kept = continuing.kept_head(plan.encoder, spec)
+        self.kept = continuing.kept_head(plan.encoder, self.model.spec)
         seen = steps_for(plan.settings, len(plan.rows.every)) * plan.settings.train_batch_size
         self._sample = plan.rows.sample(int(np.clip(seen / 3, *SAMPLED_ROWS)))
         self.frozen = self.embedded(self.pretrained)
