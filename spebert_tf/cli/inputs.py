@@ -34,8 +34,11 @@ class ModelDirFlag(Options):
     )
 
     def check(self) -> None:
-        if not self.model_dir:
+        if not (self.model_dir or self.can_do_without_a_model()):
             raise SpebertError("Give --model_dir, the folder of a finished run.")
+
+    def can_do_without_a_model(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,13 +78,14 @@ class LabelledFlags(ModelFlags):
         if not self.input_file:
             raise SpebertError("Give --input_file, a table with texts and their labels.")
 
-    def examples(self, head: HeadSpec) -> list[Example]:
+    def examples(self, head: HeadSpec, machine_column: str | None = None) -> list[Example]:
         return evaluating.read_examples(
             str(self.input_file),
             self,
             head,
             label_column=self.label_column,
             label_separator=self.label_separator,
+            machine_column=machine_column,
         )
 
 

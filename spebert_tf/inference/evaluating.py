@@ -24,7 +24,7 @@ from spebert_tf.inference.answers import Policy
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
-from spebert_tf.trust import drift, promises, recall
+from spebert_tf.trust import drift, machine, promises, recall
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
@@ -72,6 +72,7 @@ def read_examples(
     label_column: str | None = None,
     label_separator: str | None = None,
     drawn: bool = True,
+    machine_column: str | None = None,
 ) -> list[Example]:
     split = read_labelled(
         source,
@@ -83,6 +84,7 @@ def read_examples(
         label_column=label_column,
         label_separator=label_separator,
         drawn=drawn,
+        machine_column=machine_column,
     )
     return [
         example for example in split.examples if example.answer is not None or example.is_random
@@ -154,6 +156,8 @@ def assess(
     gold = scored.question.encode([example.answer for example in examples])
     metric = head.question.usual_metric(is_pair=head.is_pair)
     more: Scores = {"unseen_labels": unseen}
+    if head.labels and (score := machine.machine_score(examples)):
+        more["machine"] = score._asdict()
     if head.question.ranked:
         questions, answers = (predictor.encode(side) for side in zip(*texts, strict=True))
         ranks = match.ranks(gold, questions, answers)

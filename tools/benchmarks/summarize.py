@@ -15,7 +15,9 @@ import numpy as np
 import scipy.stats
 
 import spebert_tf
+from spebert_tf.data.columns.names import MACHINE
 from spebert_tf.models.outputs import Outputs
+from spebert_tf.trust.shares import wilson
 from tools.benchmarks.harness import Bench, Rows, Table, Task, part, spebert, timed
 
 _BANKING = Task("banking_full")
@@ -193,6 +195,41 @@ def differences(
             )
         figures = {name: count / draws for name, count in counts.items()}
         yield {"task": task.name, "gap": gap, "named": bool(named), **figures}
+
+
+@part
+def machine(
+    bench: Bench,
+    *,
+    tasks: tuple[str, ...] = ("llm_banking", "llm_tweets", "llm_stance", "llm_portuguese"),
+    draws: int = 200,
+) -> Table:
+    """An LLM's recorded answers for a test file, with people's labels for a random sample of it."""
+    logging.getLogger("spebert_tf").setLevel(logging.ERROR)
+    for task in map(Task, tasks):
+        texts, gold, said = np.array(task.rows("test"), object).T
+        names, random, ends, plain, scores = np.unique(gold), np.random.default_rng(0), [], [], []
+        for _ in range(draws):
+            labels = np.where(random.permutation(len(gold)) < _SAMPLE_ROWS, gold, "")
+            told = spebert_tf.summarize(None, {"text": texts, "label": labels, MACHINE: said})
+            none = {"share": 0, "low": 0, "high": 0}
+            ends.append([list(told["shares"].get(name, none).values()) for name in names])
+            alone = wilson((labels[:, None] == names).sum(axis=0) / _SAMPLE_ROWS, _SAMPLE_ROWS)
+            plain.append(alone.high - alone.low)
+            scores.append(told["machine"])
+        truth, counted = ((own[:, None] == names).mean(axis=0) for own in (gold, said))
+        (value, low, high), right = np.moveaxis(ends, 2, 0), np.mean(gold == said)
+        covered = (low <= truth) & (truth <= high)
+        yield {
+            "task": task.name,
+            "error of counting": 100 * np.abs(counted - truth).mean(),
+            "error": 100 * np.abs(value - truth).mean(),
+            "covered": 100 * covered.mean(),
+            "covered, worst label": 100 * covered.mean(axis=0).min(),
+            "width": 100 * np.mean(high - low),
+            "width of the sample alone": 100 * np.mean(plain),
+            "accuracy covered": 100 * np.mean([s["low"] <= right <= s["high"] for s in scores]),
+        }
 
 
 @part

@@ -7,7 +7,7 @@ from pathlib import Path
 from spebert_tf.apps.reports import errors, pages, sections
 from spebert_tf.apps.reports.charts import Chart
 from spebert_tf.apps.reports.sections import Listing, Section
-from spebert_tf.apps.reports.verdict import verdict
+from spebert_tf.apps.reports.verdict import Step, verdict
 from spebert_tf.core import files
 from spebert_tf.core.errors import shortened
 from spebert_tf.data.examples import Example
@@ -18,6 +18,10 @@ from spebert_tf.trust.machine import Verdict
 from spebert_tf.trust.suspects import Suspect
 
 _SHOWN = 25
+_FOR_A_MACHINE = Step(
+    "Train a small model on its answers and people's labels, and see which to deploy.",
+    "spebert train FILE",
+)
 _OF_FROZEN = (
     " The curve is that of a quicker model, with no fine-tuning, which may end below this one and "
     "level off sooner."
@@ -44,20 +48,22 @@ class Report:
     # Its reader may have pressed the page's button. A project does not know its texts' rows, and
     # the page has its own figures on what can be trusted.
     of_project: bool = False
+    of_machine: bool = False  # It is about a column of answers, which have no probabilities.
 
     def write(self, path: Path) -> None:
         first = self.assessments[0]
+        judged = verdict(
+            first,
+            more_rows_pay=self._more_rows_pay(),
+            suspects=len(self.suspects or ()),
+            conflicts=len(self.conflicts),
+            frozen=self.asked_frozen,
+            on_page=self.of_project,
+        )
         page = pages.render(
             Path(__file__).parent / "templates" / "report.html.jinja",
             name=self.name,
-            verdict=verdict(
-                first,
-                more_rows_pay=self._more_rows_pay(),
-                suspects=len(self.suspects or ()),
-                conflicts=len(self.conflicts),
-                frozen=self.asked_frozen,
-                on_page=self.of_project,
-            ),
+            verdict=judged._replace(step=_FOR_A_MACHINE) if self.of_machine else judged,
             cautions=[*assessment.cautions(first.scores), *self.notes],
             sections=[section for section in self._sections() if section],
             cell=sections.cell,
@@ -67,6 +73,10 @@ class Report:
 
     def _sections(self) -> list[Section | None]:
         first = self.assessments[0]
+        if self.of_machine:
+            by_label = sections.confusion, sections.by_class, sections.confused
+            made = [make(first) for make in by_label if first.question.labels]
+            return [sections.scores(self.assessments), *made, errors.section(first, {})]
         if self.of_project:
             about = [sections.by_class(first), sections.confused(first)]
             own = [

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from spebert_tf.apps.summaries import comparing, drawing, estimates, page, sample, topics
 from spebert_tf.apps.summaries.groups import Grouping, name_of
+from spebert_tf.apps.summaries.machine import Machine
 from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.apps.summaries.summary import Group, Share, Summary
 from spebert_tf.apps.summaries.tally import Tally, scan
@@ -19,12 +20,14 @@ from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.frames import table_of_columns
 from spebert_tf.data.lists import table_of
 from spebert_tf.data.opening import check_apart, open_table
-from spebert_tf.data.tables.rows import is_table
+from spebert_tf.data.tables.rows import Row, is_table
 from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import check_output_name
 from spebert_tf.inference import loading
 from spebert_tf.inference.evaluating import Scorable
 from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec
 
 _log = logging.getLogger(__name__)
@@ -32,12 +35,16 @@ _FEW_LABELLED = 50  # In a group.
 
 
 def summarize(
-    model: Predictor | str | os.PathLike[str], data: Any, *, labelled: Any = None, **flags: Any
+    model: Predictor | str | os.PathLike[str] | None,
+    data: Any,
+    *,
+    labelled: Any = None,
+    **flags: Any,
 ) -> dict[str, Any]:
     """Each label's share of some texts, with intervals, as `spebert summarize --json` prints it.
 
     Args:
-        model: a `Predictor`, or a model's folder.
+        model: a `Predictor`, or a model's folder. None summarizes the data's `machine_column`.
         data: a file's name, a data frame, a dict of columns, or a list of texts.
         labelled: a labelled random sample of those texts: a file's or a labelling project's name,
             a data frame, or a dict of columns.
@@ -46,7 +53,7 @@ def summarize(
     known = [option.name for option in SummarySettings.options()]
     for name in flags.keys() - set(known):
         raise SpebertError(f"summarize has no argument {name}.{suggestion(name, known)}")
-    if not isinstance(model, Predictor):
+    if not isinstance(model, Predictor | None):
         with loading.load(model, raw_text=flags.get("raw_text", False)) as loaded:
             return summarize(loaded, data, labelled=labelled, **flags)
     if isinstance(flags.get("by"), list | tuple):
@@ -66,28 +73,47 @@ def summarize(
 
 
 def summarize_table(
-    model: Scorable,
+    model: Scorable | None,
     source: str | Table,
     settings: SummarySettings,
     *,
     labelled: Table | None = None,
 ) -> Summary:
     """Checks all that it can before the model runs, and writes the files that `settings` name."""
-    head = model.spec.head(settings.head)
-    _check(head, source if isinstance(source, str) else "", settings)
+    _check_files(source if isinstance(source, str) else "", settings)
+    given, machine = labelled or settings.labelled_file, None
+    if model is None:
+        source = open_table(source, settings) if isinstance(source, str) else source
+        machine = Machine(source, settings, has_sample=bool(given))
+        head, given = machine.head, given or (source if machine.has_peoples_labels else None)
+    elif settings.machine_column:
+        raise SpebertError("Give --model_dir or --machine_column, whichever is to be summarized.")
+    else:
+        head = model.spec.head(settings.head)
+    _check(head, settings)
     table, columns = _open(source, head, settings)
     grouping = Grouping(table.data(), settings.by or "", settings.date_order, settings.date_format)
     answers = None
-    if given := labelled or settings.labelled_file:
+    if given:
         answers = sample.read_sample(given, head, settings, like=table, columns=columns)
         sample.locate(answers, table, columns, [column.position for column in grouping.columns])
         sample.check_labels(answers, head)
-        sample.count_learnt(answers, table, columns, model.seen)
+        sample.count_learnt(answers, table, columns, model.seen if model else Seen())
+    if machine:
+        machine.meets(answers)
+        head = machine.head
+
+    def infer(rows: Sequence[Row], texts: Sequence[tuple[str, ...]]) -> Outputs:
+        assert model
+        return Outputs.joined(model.infer(texts, head=head.name))
+
     tally = Tally(head, answers.rows if answers else (), settings.none_label or "none")
-    scan(model, table, columns, grouping, tally)
+    scan(machine.infer if machine else infer, table, columns, grouping, tally)
     if not tally.rows.any():
         raise SpebertError(f"{table.name} has no texts to summarize: {columns.describe(table)}.")
-    summary = _summary(tally, grouping, answers, settings, Path(table.name).name)
+    summary = _summary(
+        tally, grouping, answers, settings, file=Path(table.name).name, machine=machine
+    )
     plan = _sample_design(summary, tally, settings, answers) if settings.sample_file else None
     if settings.output_file:
         summary.write_table(settings.output_file)
@@ -127,16 +153,22 @@ def _open(source: str | Table, head: HeadSpec, settings: SummarySettings) -> tup
         table = open_table(table, settings, plain_text=True, trained_on=names, layout=layout)
     if next(table.rows(), None) is None:
         raise SpebertError(f"{table.name} has no rows.")
-    columns = find_columns(table, settings, Schema(head.is_pair, trained_on=names, layout=layout))
+    schema = Schema(
+        head.is_pair, trained_on=names, layout=layout, machine_column=settings.machine_column
+    )
+    columns = find_columns(table, settings, schema)
     _log.info("Reading %s (%s); %s", table.name, table.description, columns.describe(table))
     return table, columns
 
 
-def _check(head: HeadSpec, input_file: str, settings: SummarySettings) -> None:
+def _check(head: HeadSpec, settings: SummarySettings) -> None:
     if head.question.ranked:
         raise SpebertError("This model matches texts, so it has no labels or numbers to summarize.")
-    if head.labels and (settings.margin or 0) >= 0.5:
+    if not head.question.numeric and (settings.margin or 0) >= 0.5:
         raise SpebertError(f"--margin={settings.margin:g} is a share: 0.03 is 3 points either way.")
+
+
+def _check_files(input_file: str, settings: SummarySettings) -> None:
     taken = set()
     for flag in ("output_file", "sample_file", "report_file"):
         if name := getattr(settings, flag):
@@ -158,10 +190,14 @@ def _summary(
     grouping: Grouping,
     answers: sample.Sample | None,
     settings: SummarySettings,
+    *,
     file: str,
+    machine: Machine | None,
 ) -> Summary:
     head, count = tally.head, len(grouping.ids)
     found = estimates.find(tally, count, answers, settings.none_label)
+    if machine and not answers:
+        found = estimates.unchecked(found, machine.ends)
     rows = tally.rows[:count].sum(axis=1)
     drawn = found.sample.groups if found.sample else np.zeros(0, int)
     answered = drawn[found.sample.answered] if found.sample else drawn
@@ -192,7 +228,7 @@ def _summary(
             comparing.settling_rates(leads, rows), rows, least=max(int(size["rows"]), 1), total=None
         )
         size["rows_for_leads"] = int(plan.drawn.sum())
-    notes = [*found.notes, *grouping.notes()]
+    notes = [*found.notes, *grouping.notes(), *(machine.notes if machine else ())]
     if cut := int(tally.truncated.sum()):
         notes.append(
             f"The model read only the start of {cut:,} long texts. "
@@ -208,12 +244,12 @@ def _summary(
             f"{np.median(labelled):.0f}. Label more, or use fewer groups, to narrow them."
         )
     by_model = "corrected" if head.calibration and head.calibration.errors else "uncorrected"
-    says_none = head.question.several or bool(tally.is_none.any())
+    says_none = not machine and (head.question.several or bool(tally.is_none.any()))
     can_tell = says_none or head.familiarity
     return Summary(
         file=file,
         is_mean=not head.labels,
-        method="labelled_sample" if answers else by_model,
+        method="labelled_sample" if answers else "unchecked" if machine else by_model,
         overall=group((), 0, slice(None)),
         by=grouping.columns,
         groups=[group(key, 1 + g, slice(g, g + 1)) for key, g in zip(keys, ids, strict=True)],
@@ -225,4 +261,6 @@ def _summary(
         topics=topics.new_topics(tally, dict(zip(names, rows.tolist(), strict=False))),
         notes=notes,
         sample_size=size,
+        of_machine=machine is not None,
+        machine=machine.score(found.sample) if machine else None,
     )

@@ -103,6 +103,12 @@ def find(tally: Tally, groups: int, sample: Sample | None, none_label: str | Non
     return Findings(names, estimate, model, labelled, notes)
 
 
+def unchecked(found: Findings, ends: tuple[float, float]) -> Findings:
+    """Nothing is known of a machine's errors, so nothing bounds the truth."""
+    value = found.estimate.value
+    return found._replace(estimate=Estimate(value, *(np.full_like(value, end) for end in ends)))
+
+
 def _in_columns(model: ByModel, width: int, none_parts: np.ndarray) -> ByModel:
     def spread(values: np.ndarray) -> np.ndarray:
         labels = np.pad(values[:, :width], [(0, 0), (0, len(none_parts) - width)])

@@ -79,6 +79,7 @@ class Sample:
     answers: list[Answer]
     notes: list[str]
     is_drawn: bool  # By `--sample_file` or by the labelling page.
+    is_watched: bool  # They are spot checks.
     blank_is_answer: bool
     # `locate` and `count_learnt` find these.
     rows: list[int] = dataclasses.field(default_factory=list)  # Each answer's.
@@ -184,15 +185,19 @@ def read_sample(
         label_column=settings.label_column or (LABEL if is_ours else None),
         label_separator=settings.label_separator,
         drawn=name_key(STRATUM_ROWS) not in keys,
+        machine_column=machine
+        if (machine := settings.machine_column) and (table is like or name_key(machine) in keys)
+        else None,
     )
     examples, is_drawn = split.examples, split.examples[0].is_random
     rows = {row.line: row for row in table.rows()}
+    own_rows = {line: {ROW: str(n)} for n, line in enumerate(rows, 1) if table is like}
     values = {e.line: (e.texts, e.answer) for e in examples}
     if not is_drawn:
         last = max(example.line for example in examples if example.answer is not None)
         values = _skipped(split, [row for row in rows.values() if row.line < last], like) | values
     answers = [
-        Answer(*values[line], table.place(line), _cells(keys, rows[line]))
+        Answer(*values[line], table.place(line), _cells(keys, rows[line]) | own_rows.get(line, {}))
         for line in sorted(values)
     ]
     notes = []
@@ -206,7 +211,7 @@ def read_sample(
         )
     cells = (cell for answer in answers for cell in answer.cells.values())
     blank_is_answer = head.question.several and not is_drawn and "[]" not in cells
-    return Sample(table.name, answers, notes, is_drawn or is_ours, blank_is_answer)
+    return Sample(table.name, answers, notes, is_drawn or is_ours, is_drawn, blank_is_answer)
 
 
 def _skipped(
@@ -232,10 +237,10 @@ def _open(
     source: str | Table, like: Table, settings: TableSettings, names: TextColumns
 ) -> tuple[Table, TableSettings]:
     """The flags describe the whole file. They apply to a sample that is in the same form."""
+    if source is like or source == like.name:
+        return like, settings
     if not isinstance(source, str):
         return source, TableSettings()
-    if source == like.name:
-        return like, settings
     with contextlib.suppress(SpebertError):
         table = open_table(source, settings, trained_on=names)
         if table.columns[: len(like.columns)] == like.columns:

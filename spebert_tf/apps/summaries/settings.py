@@ -20,6 +20,11 @@ class SummarySettings(TableSettings):
         choices=("auto", "dmy", "mdy", "ymd"),
     )
     date_format: str | None = option(None, "The dates' form in strptime's codes, as in %d%m%Y.")
+    machine_column: str | None = option(
+        None,
+        "A column of another model's answers, to summarize in place of --model_dir's. "
+        "Default: machine_label.",
+    )
     labelled_file: str | None = option(
         None,
         "A labelled random sample of the same texts, or a labelling project. The intervals then "

@@ -9,6 +9,7 @@ from spebert_tf.apps.summaries.estimates import MEAN
 from spebert_tf.apps.summaries.groups import ByColumn, name_of
 from spebert_tf.apps.summaries.topics import Topic
 from spebert_tf.data.tables.writing import row_writer
+from spebert_tf.trust.machine import MachineScore
 
 FORMAT_VERSION = 1
 METHODS = {
@@ -20,6 +21,8 @@ METHODS = {
     "uncorrected": "No labelled sample was given, so the shares and their ranges are estimates, "
     "not confidence intervals. They are the model's mean outputs, since it stores no record of its "
     "errors. A model that is trained or calibrated anew stores that record.",
+    "unchecked": "These shares only count the machine's answers. No person has checked those, so "
+    "the true shares could be anything. A labelled random sample gives 95% intervals.",
 }
 
 
@@ -60,6 +63,8 @@ class Summary:
     topics: list[Topic]
     notes: list[str]
     sample_size: dict[str, float]  # With the keys of the JSON.
+    of_machine: bool  # It is of a column of answers, and not of a model.
+    machine: MachineScore | None
 
     @property
     def is_checked(self) -> bool:
@@ -72,6 +77,7 @@ class Summary:
     @property
     def assumption(self) -> str:
         text = METHODS[self.method].format(labelled=self.overall.labelled)
+        text += f" The machine has {self.machine}." if self.machine else ""
         return text.replace("shares", "means") if self.is_mean else text
 
     @property
@@ -173,6 +179,7 @@ class Summary:
             "new_topics": [topic._asdict() for topic in self.topics],
             "sample_size": self.sample_size,
             "notes": self.notes,
+            **({"machine": self.machine._asdict()} if self.machine else {}),
         }
 
     def _group_json(self, group: Group) -> dict[str, Any]:

@@ -4,7 +4,7 @@ Shapes: G groups, K outputs. An axis of 2 parts the rows that fit a label from t
 """
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,8 @@ from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.data.columns.finding import Columns
 from spebert_tf.data.lists import EXAMPLES_AT_ONCE
 from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.data.tables.rows import Row
 from spebert_tf.data.tables.table import Table
-from spebert_tf.inference.evaluating import Scorable
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust.shares import Moments
@@ -115,7 +115,7 @@ class Tally:
         for i in np.flatnonzero(np.isin(numbers, self._wanted)).tolist():
             found = Sampled(groups[i], fits_none[i], precise[i].copy())
             self.sampled[int(numbers[i])] = found
-        if self.head.labels:
+        if self.head.labels and inferred.vectors.size:
             joined = [" / ".join(texts[index]) for index in kept.tolist()]
             if max(map(len, joined)) > _MOST_CHARACTERS:
                 joined = [shortened(text, _MOST_CHARACTERS) for text in joined]
@@ -139,7 +139,7 @@ class Tally:
             self._middle = float(np.median(outputs)) if self._middle is None else self._middle
             return outputs > self._middle
         decoded = self.head.question.targets(self.head.question.decode(outputs)) > 0
-        return np.asarray(decoded & ~fits_none[:, None])
+        return np.asarray(decoded & (outputs > 0) & ~fits_none[:, None])
 
     def moments(self, groups: slice, *, scale: float = 1.0, weight: float = 1.0) -> Moments:
         """A row that fits no label counts `weight` times, and its outputs `scale` times."""
@@ -150,7 +150,10 @@ class Tally:
         return Moments(max(round(count), 1), mean, np.maximum(variance, 0))
 
 
-def scan(model: Scorable, table: Table, columns: Columns, grouping: Grouping, tally: Tally) -> None:
+Infer = Callable[[Sequence[Row], Sequence[tuple[str, ...]]], Outputs]  # Of rows and their texts.
+
+
+def scan(infer: Infer, table: Table, columns: Columns, grouping: Grouping, tally: Tally) -> None:
     rows = ((row, columns.texts_of(row)) for row in table.rows())
     with progress_bar("Summarizing", None, "rows") as bar:
         for chunk in chunks(rows, EXAMPLES_AT_ONCE, operator.itemgetter(1)):
@@ -158,5 +161,5 @@ def scan(model: Scorable, table: Table, columns: Columns, grouping: Grouping, ta
             groups = np.full(len(own), -1)
             if data := [index for index, row in enumerate(own) if not row.aside]:
                 groups[data] = grouping.of([own[index] for index in data])
-            tally.add(groups, Outputs.joined(model.infer(texts, head=tally.head.name)), texts)
+            tally.add(groups, infer(own, texts), texts)
             bar.update(len(chunk))

@@ -1,4 +1,4 @@
-"""Scores a run or an export on a labelled file, with intervals and a table by class."""
+"""Scores a run, an export or an LLM's answers on a labelled file, with intervals."""
 
 import json
 import logging
@@ -8,14 +8,22 @@ from pathlib import Path
 from spebert_tf.cli.inputs import LabelledFlags
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.options import option
-from spebert_tf.inference import evaluating
+from spebert_tf.data.opening import open_table
+from spebert_tf.inference import evaluating, recorded
 from spebert_tf.inference.answers import Policy
+from spebert_tf.trust.assessment import Assessment
+from spebert_tf.trust.machine import MachineScore
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateFlags(LabelledFlags):
+    machine_column: str | None = option(
+        None,
+        "A column of another model's answers, to score beside --model_dir or without it. "
+        "Default: machine_label.",
+    )
     none_label: str | None = option(None, "Rows with this label are right when they are rejected.")
     min_precision: float | None = option(
         None, "Also score what predict accepts at this precision.", low=0, high=1
@@ -27,6 +35,9 @@ class EvaluateFlags(LabelledFlags):
     json: bool = option(False, "Print the scores as JSON, with the keys of metrics.json.")
     report_file: str | None = option(None, "Also write the report to this .html file.")
 
+    def can_do_without_a_model(self) -> bool:
+        return bool(self.input_file or self.machine_column)
+
 
 def run(flags: EvaluateFlags) -> None:
     if flags.report_file and not flags.report_file.lower().endswith(".html"):
@@ -35,21 +46,45 @@ def run(flags: EvaluateFlags) -> None:
     from spebert_tf.apps.reports.report import Report
     from spebert_tf.cli.scores import print_assessment
 
-    with flags.load() as predictor:
-        head = predictor.spec.head(flags.head)
-        policy = Policy(
-            flags.min_precision, flags.none_label, flags.min_recall, flags.positive_label
-        )
-        title = Path(str(flags.input_file)).name
-        assessed = evaluating.assess(predictor, head, flags.examples(head), title, policy)
-        reasons = reasons_for(predictor, assessed) if flags.report_file else {}
-    unseen = assessed.scores["unseen_labels"]
+    title, reasons = Path(str(flags.input_file)).name, {}
+    policy = Policy(flags.min_precision, flags.none_label, flags.min_recall, flags.positive_label)
+    if flags.model_dir:
+        with flags.load() as predictor:
+            head = predictor.spec.head(flags.head)
+            examples = flags.examples(head, flags.machine_column)
+            assessed = evaluating.assess(predictor, head, examples, title, policy)
+            reasons = reasons_for(predictor, assessed) if flags.report_file else {}
+    else:
+        assessed = _of_machine(flags, policy, title)
     if flags.json:
         print(json.dumps(assessed.scores))
     else:
         print_assessment(assessed)
+        if own := assessed.scores.get("machine"):
+            score = MachineScore(**own)
+            if flags.model_dir or score.unanswered or assessed.question.several:
+                print(f"The machine's {score}")
     if flags.report_file:
+        unseen = assessed.scores.get("unseen_labels")
         notes = [evaluating.unseen_note(unseen)] if unseen else []
-        report = Report(Path(flags.model_dir).name, [assessed], notes, reasons=reasons)
+        name = Path(flags.model_dir).name or "The machine's answers"
+        report = Report(name, [assessed], notes, reasons=reasons, of_machine=not flags.model_dir)
         report.write(Path(flags.report_file))
         _log.info("Report: %s", flags.report_file)
+
+
+def _of_machine(flags: EvaluateFlags, policy: Policy, title: str) -> Assessment:
+    split = recorded.read(
+        open_table(str(flags.input_file), flags),
+        flags,
+        machine_column=flags.machine_column,
+        label_column=flags.label_column,
+        label_separator=flags.label_separator,
+        drawn=True,
+    )
+    if policy != Policy():
+        raise SpebertError(
+            "--min_precision, --min_recall, --positive_label and --none_label need --model_dir, "
+            "since a machine's column has no probabilities."
+        )
+    return recorded.assess(split, title)

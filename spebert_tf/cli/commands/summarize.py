@@ -1,5 +1,6 @@
 """Says how common each label is in a file, with error bars, what changed, and what is new."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -25,11 +26,14 @@ _MOST_TOPICS = 5
 class SummarizeFlags(SummarySettings, ModelFlags):
     json: bool = option(False, "Print everything as JSON, in place of the short table.")
 
+    def can_do_without_a_model(self) -> bool:
+        return bool(self.input_file or self.machine_column)
+
 
 def run(flags: SummarizeFlags) -> None:
     if not flags.input_file and sys.stdin.isatty():
         raise SpebertError("Give --input_file, a table with the texts to summarize.")
-    with flags.load() as predictor:
+    with flags.load() if flags.model_dir else contextlib.nullcontext() as predictor:
         summary = summarize_table(predictor, flags.input_file or "-", flags)
     for note in summary.notes:
         _log.warning("%s", note)
@@ -94,7 +98,7 @@ def _print_groups(summary: Summary) -> None:
 
 
 def _print_topics(summary: Summary) -> None:
-    if summary.is_mean:
+    if summary.is_mean or summary.of_machine:
         return
     print(f"\n{summary.about_topics}")
     for topic in summary.topics[:_MOST_TOPICS]:
