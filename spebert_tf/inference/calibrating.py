@@ -13,7 +13,7 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, some
-from spebert_tf.data.examples import Example, first_of_each
+from spebert_tf.data.examples import Example, first_of_each, labels_of
 from spebert_tf.data.questions.base import Scores, is_labelled
 from spebert_tf.data.questions.spelling import spelled_as
 from spebert_tf.inference import evaluating, loading
@@ -177,11 +177,7 @@ def _misread(predictor: Predictor, head: HeadSpec, seen: Sequence[Example]) -> l
     return [
         example
         for example, answer in zip(seen, answers, strict=True)
-        if (
-            set(example.labels) != set(answer)
-            if head.question.several
-            else example.answer != answer
-        )
+        if set(example.labels) != set(labels_of(answer))
     ]
 
 

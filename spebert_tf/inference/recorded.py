@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError, excerpt, some
+from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import conforming
 from spebert_tf.data.columns.finding import Schema
@@ -20,8 +20,6 @@ from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import machine
 from spebert_tf.trust.assessment import Assessment
-
-_FEWEST_COMPARED = 15
 
 
 def read(
@@ -63,21 +61,15 @@ def peoples(split: Split) -> list[Example]:
     ]
 
 
-def check_comparable(name: str, examples: Sequence[Example]) -> None:
-    """A machine that never agrees with people has other labels, or was only ever corrected."""
-    checked = machine.checked_rows(examples)
-    if not checked:
+def comparable(split: Split, name: str) -> Split:
+    """In people's spelling. `name` is that of the table with their labels."""
+    if not split.kind.numeric:
+        theirs = {label_key(x): x for example in reversed(peoples(split)) for x in example.labels}
+        split = conforming.respelled(split, list(theirs.values()))
+    if not machine.checked_rows(split.examples):
         raise SpebertError(f"{name} has no row that both a person and the machine answered.")
-    if isinstance(checked[0].answer, str) and len(checked) >= _FEWEST_COMPARED:
-        pairs = [(str(example.answer), str(example.machine)) for example in checked]
-        if all(label_key(person) != label_key(own) for person, own in pairs):
-            ours, theirs = (
-                some(map(excerpt, dict.fromkeys(x)), 3) for x in zip(*pairs, strict=True)
-            )
-            raise SpebertError(
-                f"{name}: people ({ours}) never agree with the machine ({theirs}). Name the labels "
-                "alike, and also label the rows that were checked and found right."
-            )
+    machine.refuse_corrections(split)
+    return split
 
 
 def head_of(split: Split) -> HeadSpec:
@@ -99,22 +91,14 @@ def outputs_of(head: HeadSpec, answers: Sequence[Value | None]) -> Outputs:
     return Outputs.of(head, values)
 
 
-def in_peoples_spelling(split: Split) -> Split:
-    if split.kind.numeric:
-        return split
-    theirs = {label_key(x): x for example in reversed(peoples(split)) for x in example.labels}
-    return conforming.respelled(split, list(theirs.values()))
-
-
 def assess(split: Split, title: str) -> Assessment:
     """On the rows that people labelled. An answer that is no label is wrong. A blank is none."""
-    examples = peoples(split := in_peoples_spelling(split))
-    if all(example.answer is None for example in examples):
+    if all(example.answer is None for example in peoples(split)):
         raise SpebertError(
             f"{split.table.name} has no labels from people to score the machine by. Label about "
             "200 random rows, and name their column with --label_column."
         )
-    check_comparable(split.table.name, examples)
+    examples = peoples(comparable(split, split.table.name))
     asked = [example for example in examples if example.machine is not None]
     head = head_of(split._replace(examples=asked))
     rows = outputs_of(head, [example.machine for example in asked]).replace(

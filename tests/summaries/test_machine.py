@@ -69,7 +69,7 @@ def test_unchecked_counts_bound_nothing_and_the_sample_is_blind(command, tmp_pat
     )
     with open("s.csv", newline="", encoding="utf-8-sig") as file:
         header, *rows = csv.reader(file)
-    assert "llm" not in header
+    assert "llm" not in header and len(rows) >= before["sample_size"]["rows_without_model"]
     filled = ([n, text, gold[int(n) - 1].title(), *more] for n, text, _, *more in rows)
     toys.write_csv(tmp_path / "s.csv", [header, *filled])
     after = command("summarize", *flags, "--labelled_file=s.csv", llm=said, shop=shops)
@@ -125,7 +125,7 @@ def test_only_peoples_labels_check_a_machine(command, name):
     gold, said, labels = world()
     assert "or --machine_column" in command(name, label=gold)
     corrections = np.where(gold != said, gold, "")
-    assert "never agree" in command(name, label=corrections, machine_label=said)
+    assert "are corrections" in command(name, label=corrections, machine_label=said)
     itself = command(name, "--label_column=machine_label", machine_label=said)
     assert "no labels from people" in itself if name == "evaluate" else not itself["labelled"]
     download = {

@@ -208,7 +208,8 @@ def machine(
     logging.getLogger("spebert_tf").setLevel(logging.ERROR)
     for task in map(Task, tasks):
         texts, gold, said = np.array(task.rows("test"), object).T
-        names, random, ends, plain, scores = np.unique(gold), np.random.default_rng(0), [], [], []
+        names, random = np.unique(gold), np.random.default_rng(0)
+        ends, plain, scores = [], [], []
         for _ in range(draws):
             labels = np.where(random.permutation(len(gold)) < _SAMPLE_ROWS, gold, "")
             told = spebert_tf.summarize(None, {"text": texts, "label": labels, MACHINE: said})
@@ -218,8 +219,8 @@ def machine(
             plain.append(alone.high - alone.low)
             scores.append(told["machine"])
         truth, counted = ((own[:, None] == names).mean(axis=0) for own in (gold, said))
-        (value, low, high), right = np.moveaxis(ends, 2, 0), np.mean(gold == said)
-        covered = (low <= truth) & (truth <= high)
+        value, low, high = np.moveaxis(np.array(ends), 2, 0)
+        covered, right = (low <= truth) & (truth <= high), np.mean(gold == said)
         yield {
             "task": task.name,
             "error of counting": 100 * np.abs(counted - truth).mean(),

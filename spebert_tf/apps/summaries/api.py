@@ -223,6 +223,8 @@ def _summary(
     pairs = comparing.contrasts(grouping, [key for key in keys if rows[grouping.ids[key]]])
     changes, leads = comparing.differences(tally, found, pairs)
     size = estimates.sample_size(tally, found, settings.margin)
+    if machine and not answers:  # It seems sure of every answer, which says nothing.
+        size["rows"] = size["rows_without_model"]
     if leads:
         plan = drawing.design(
             comparing.settling_rates(leads, rows), rows, least=max(int(size["rows"]), 1), total=None

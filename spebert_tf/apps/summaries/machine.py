@@ -69,11 +69,12 @@ class Machine:
                 Example(row, (), answer.value, 0, machine=self._answers.get(lines[row - 1]))
                 for row, answer in zip(sample.rows, sample.answers, strict=True)
             ]
-            recorded.check_comparable(sample.name, people)
-        if self._split.kind.numeric:
-            return
         own = (Example(0, (), a, 0, Giver.MACHINE, machine=a) for a in self._answers.values())
-        kept = conforming.without_strays(self._split._replace(examples=[*people, *own])).examples
+        split = self._split._replace(examples=[*people, *own])
+        split = recorded.comparable(split, sample.name) if sample else split
+        if split.kind.numeric:
+            return
+        kept = conforming.without_strays(split).examples
         labels = sorted({label for example in kept for label in example.labels})
         if not 0 < len(labels) <= _MOST_LABELS:
             raise SpebertError(
@@ -82,7 +83,7 @@ class Machine:
             )
         self.head = dataclasses.replace(self.head, labels=tuple(labels))
         if sample:
-            people = kept[: len(people)]
+            people = list(kept[: len(people)])
             both = zip(sample.answers, people, strict=True)
             sample.answers = [answer._replace(value=person.answer) for answer, person in both]
             # Only of a random row does a skip count, or the moment at which people stopped.

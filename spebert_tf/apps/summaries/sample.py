@@ -134,9 +134,8 @@ class Sample:
         """A random sample has about the same groups and predictions as the rest of the table."""
         sizes, total = tally.rows.sum(axis=1), int(tally.rows.sum())
         used, counts = np.flatnonzero(sizes), np.bincount(rows.groups, minlength=len(sizes))
-        is_picked = rows.excess(
-            rows.groups[:, None] == used, sizes[used], total, _PICKED_DOUBT
-        ).any()
+        in_groups = rows.groups[:, None] == used
+        is_picked = bool(rows.excess(in_groups, sizes[used], total, _PICKED_DOUBT).any())
         if is_picked and counts[used].all() and not self.answers[0].stratum:
             rows, is_picked = rows._replace(weights=sizes[rows.groups] / counts[rows.groups]), False
             self.notes.append(
@@ -149,7 +148,7 @@ class Sample:
                 np.c_[events, rows.fits_none],
                 np.r_[tally.given.sum(axis=0), tally.rows[:, 1].sum()],
             )
-            is_picked |= rows.excess(own, whole, total, _PICKED_DOUBT).any()
+            is_picked |= bool(rows.excess(own, whole, total, _PICKED_DOUBT).any())
         if is_picked:
             raise SpebertError(
                 f"{self.name} is not a random sample of the file: its groups or the model's "
@@ -219,7 +218,8 @@ def _skipped(
 ) -> dict[int, tuple[tuple[str, ...], Value | None]]:
     """By line, those of some rows that have a text and no answer. People skip the hard ones."""
     assert split.layout
-    columns, read = Columns(split.layout.text_positions), {e.line for e in split.examples}
+    columns = Columns(tuple(map(tuple, split.layout.text_positions)))
+    read = {example.line for example in split.examples}
     skipped: dict[int, tuple[tuple[str, ...], Value | None]] = {
         row.line: (texts, None)
         for row in rows
@@ -317,10 +317,10 @@ def locate(sample: Sample, table: Table, columns: Columns, by: Sequence[int]) ->
             rows, answer = range(1, number + 1), answer._replace(value=None)
         elif stated.isdecimal() and int(stated) in rows:
             rows = [int(stated)]
-        if (row := chance.choice(rows)) in placed:
-            row = chance.choice([other for other in rows if other not in placed] or [row])
-        if row not in placed or placed[row].value is None:
-            placed[row] = answer
+        if (chosen := chance.choice(rows)) in placed:
+            chosen = chance.choice([other for other in rows if other not in placed] or [chosen])
+        if chosen not in placed or placed[chosen].value is None:
+            placed[chosen] = answer
     if again := len(sample.answers) - len(placed):
         sample.notes.append(f"{again:,} rows of {sample.name} repeat others, and are left out.")
     sample.rows, sample.answers = list(placed), list(placed.values())

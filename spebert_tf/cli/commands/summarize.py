@@ -115,9 +115,10 @@ def _print_sample_size(summary: Summary, *, drawn: bool) -> None:
     if size["rows"] >= summary.overall.rows:
         print(f"A margin of ±{margin} takes all {size['rows']:,} texts labelled, or a larger file.")
         return
+    most = size["rows_without_model"]
     print(
-        f"A margin of ±{margin} takes about {size['rows']:,} labelled rows, or "
-        f"{size['rows_without_model']:,} if the model is no help."
+        f"A margin of ±{margin} takes about {size['rows']:,} labelled rows"
+        + (f", or {most:,} if the model is no help." if most > size["rows"] else ".")
         + (" Each group takes as many for its own." if summary.groups else "")
         + ("" if drawn else " --sample_file=sample.csv draws them.")
     )
