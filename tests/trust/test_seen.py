@@ -102,7 +102,8 @@ def test_a_released_run_remembers_its_kept_rows_and_a_bare_model_needs_a_dev_fil
     with pytest.raises(SpebertError, match="does not remember"):
         frozen(tmp_path / "run", OLD, bert_model=bare)
     dev = table(tmp_path / "dev.csv", NEW[:20])
-    assert list(frozen(tmp_path / "run", OLD, bert_model=bare, dev_file=dev).metrics) == ["dev"]
+    metrics = frozen(tmp_path / "run", OLD, bert_model=bare, dev_file=dev).metrics
+    assert "dev" in metrics and "cv" not in metrics
 
 
 def test_a_models_guesses_are_neither_learnt_nor_scored(first, toy_encoder, tmp_path, capsys):

@@ -162,7 +162,7 @@ def _of_groups(own: Draws, seed: int, *, gap: float, named: bool) -> tuple[dict[
 
 @part
 def differences(
-    bench: Bench, *, tasks: tuple[str, ...] = ("llm_tweets", "emotion_500"), draws: int = 100
+    bench: Bench, *, tasks: tuple[str, ...] = ("llm_tweets",), draws: int = 40
 ) -> Table:
     """Plays a user who summarizes by group, labels the offered sample, and runs it again."""
     for task, (gap, named) in itertools.product(map(Task, tasks), ((0, 1), (0.15, 0), (0.15, 1))):
