@@ -200,6 +200,12 @@ def test_train_takes_one_of_kerass_own_layers(toy_settings, tmp_path):
     own |= {"fusion": "tf_keras.layers:Concatenate", "parts": "all"}
     spebert_tf.train(toy_settings(tmp_path, spebert_tf.TrainSettings, **own))
     assert spebert_tf.load(tmp_path, fusion=own["fusion"]).encode("Fine.").shape == (32,)
+    new = {"text": ["Good soup.", "Bad soup."], "label": ["positive", "negative"]}
+    with pytest.raises(SpebertError, match="name it again"):
+        spebert_tf.compare([tmp_path], new, fusion="a:A,b:B")
+    (scored,) = spebert_tf.compare([tmp_path], new, fusion=f"a:A,{own['fusion']}")["models"]
+    labels = [a.label for a in spebert_tf.load(tmp_path, fusion=own["fusion"]).predict(new["text"])]
+    assert scored["score"] == np.mean(np.equal(labels, new["label"]))
 
 
 def test_each_built_in_fusion_has_all_its_forms():

@@ -33,6 +33,9 @@ def test_a_run_that_learnt_nothing_says_so_last_and_is_no_result(
     assert cli(["compare", str(tmp_path), str(good.folder), f"--output_dir={tmp_path}/r"]) == 0
     shown = capsys.readouterr().out
     assert "did not learn" in shown and "95% interval" not in shown
+    on_a_file = ["compare", f"--input_file={toys.DEMO / 'dev.tsv'}", str(good.folder)]
+    assert cli([*on_a_file, str(tmp_path)]) == 2
+    assert "did not learn, and is no result" in capsys.readouterr().err
 
 
 def test_reproduce_neither_reports_nor_repeats_a_failed_run(toy_encoder, spacy, tmp_path, capsys):

@@ -23,6 +23,7 @@ from spebert_tf.apps.comparison.matchup import (
 from spebert_tf.apps.comparison.settings import CompareSettings
 from spebert_tf.core.errors import SpebertError, excerpt, suggestion
 from spebert_tf.core.progress import progress_bar
+from spebert_tf.core.settings.options import name_of
 from spebert_tf.data import conforming, frames
 from spebert_tf.data.columns.finding import Schema, find_columns, given_columns
 from spebert_tf.data.columns.layout import FileLayout
@@ -40,9 +41,13 @@ from spebert_tf.data.tables.writing import check_output_name, chunk_writer
 from spebert_tf.inference import evaluating, loading
 from spebert_tf.inference.answers import Policy
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.models.hub.encoders import EncoderFiles
+from spebert_tf.models.hub.encoders import EncoderFiles, model_folder
+from spebert_tf.models.hub.stored import MODEL_FILE
 from spebert_tf.models.stored.seen import marks_of
-from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.runs import outcome
+from spebert_tf.runs.config import read_config
+from spebert_tf.runs.folder import METRICS_FILE
 from spebert_tf.trust.assessment import Assessment
 
 _log = logging.getLogger(__name__)
@@ -74,6 +79,8 @@ def compare(models: Iterable[str | os.PathLike[str]], data: Any, **flags: Any) -
     known = [option.name for option in CompareSettings.options()]
     for name in flags.keys() - set(known):
         raise SpebertError(f"compare has no argument {name}.{suggestion(name, known)}")
+    if flags.get("fusion") is not None:
+        flags["fusion"] = name_of(flags["fusion"])
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if is_table(models) or not all(isinstance(model, str | os.PathLike) for model in given):
         raise SpebertError(
@@ -218,9 +225,25 @@ def _names(models: Sequence[str]) -> list[str]:
 
 def _open(name: str, model: str, settings: CompareSettings, stack: contextlib.ExitStack) -> _Opened:
     source = loading.located(model)
-    predictor = loading.load(source, parser=settings.parser, raw_text=settings.raw_text)
+    config = read_config(Path(source)) if Path(source, METRICS_FILE).is_file() else None
+    if config and (reason := outcome.failure(config.command, config.training)):
+        raise SpebertError(f"{name} did not learn, and is no result: {reason}. {outcome.REMEDY}")
+    fusion = _fusion_of(source, settings.fusion) if settings.fusion else None
+    predictor = loading.load(
+        source, parser=settings.parser, raw_text=settings.raw_text, fusion=fusion
+    )
     spec = stack.enter_context(predictor).spec
     return _Opened(name, source, predictor, spec.head(settings.head if spec.heads[1:] else None))
+
+
+def _fusion_of(source: str, named: str) -> str | None:
+    """Which of the layers that the user has `named` is for this model, if it has one of its own."""
+    folder = model_folder(Path(source))
+    if not ((folder / MODEL_FILE).is_file() and (spec := ModelSpec.read(folder)).own_layer):
+        return None
+    if "," not in named:
+        return named
+    return next((each for each in named.split(",") if each == spec.fusion), None)
 
 
 def _leading(opened: Sequence[_Opened]) -> _Opened | None:

@@ -20,6 +20,7 @@ class CompareSettings(TableSettings):
         0.0, "A loss of score or recall up to this, such as 0.01, does not fail.", low=0
     )
     parser: str = option("auto", "As for predict: builtin needs no parser.", choices=PARSERS)
+    fusion: str | None = option(None, "The MODULE:CLASS of models' own layers, as a comma list.")
     report_file: str | None = option(None, "Also write the comparison to this .html file.")
     output_file: str | None = option(
         None, "Also write each row to this table, with every model's answer, fixed or broken."

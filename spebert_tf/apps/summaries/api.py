@@ -50,11 +50,12 @@ def summarize(
             a data frame, or a dict of columns.
         flags: the command's other flags, such as `by=["service", "date:month"]` and `report_file`.
     """
+    fusion = flags.pop("fusion", None)  # It is for loading the model.
     known = [option.name for option in SummarySettings.options()]
     for name in flags.keys() - set(known):
         raise SpebertError(f"summarize has no argument {name}.{suggestion(name, known)}")
     if not isinstance(model, Predictor | None):
-        with loading.load(model, raw_text=flags.get("raw_text", False)) as loaded:
+        with loading.load(model, raw_text=flags.get("raw_text", False), fusion=fusion) as loaded:
             return summarize(loaded, data, labelled=labelled, **flags)
     if isinstance(flags.get("by"), list | tuple):
         flags["by"] = ",".join(map(str, flags["by"]))
