@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import pkgutil
+import random
 import re
 import shlex
 import statistics
@@ -33,6 +34,7 @@ from tools import benchmarks
 Table = Iterator[dict[str, object]]
 Part = Callable[..., Table]
 Rows = Sequence[Sequence[str]]
+POLARITY = {"mr": ("mr/rt-polarity", "cp1252"), "cr": ("cr/custrev", "utf-8")}
 _PARTS: dict[str, Part] = {}
 _NO_BENCHMARKS = ("__main__", "harness", "peers")
 
@@ -139,6 +141,19 @@ def data_dir() -> Path:
     return Path(folder)
 
 
+def polarity_rows(name: str) -> Rows:
+    """Of mr or cr, shuffled."""
+    stem, encoding = POLARITY[name]
+    rows = [
+        (line.strip(), label)
+        for label in ("negative", "positive")
+        for line in (data_dir() / f"{stem}.{label[:3]}").read_bytes().decode(encoding).split("\n")
+        if line.strip()
+    ]
+    random.Random(0).shuffle(rows)
+    return rows
+
+
 def examples_of(task: str, split: str) -> Sequence[Example]:
     """Of one of the papers' tasks."""
     return tasks.read_task(tasks.find_task(task), None)[split].examples
@@ -162,6 +177,7 @@ class Done(NamedTuple):
     seconds: float
     peak_mb: int
     output: str
+    processor_seconds: float
 
     def json(self) -> Any:
         return json.loads(self.output.splitlines()[-1])
@@ -180,7 +196,7 @@ def run(*command: object) -> Done:
             child.end()
         output.seek(0)
         peak = usage.ru_maxrss * (1024 if sys.platform == "linux" else 1) // 10**6
-        return Done(seconds, peak, output.read())
+        return Done(seconds, peak, output.read(), usage.ru_utime + usage.ru_stime)
 
 
 def _command(arguments: Sequence[object], flags: Mapping[str, object]) -> list[str]:

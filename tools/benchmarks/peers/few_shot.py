@@ -1,8 +1,8 @@
-"""The peers of `spebert train`, on the same encoder.
+"""The peers of `spebert train`.
 
-    python few_shot.py PEER TRAIN TEST SEED [MOST_STEPS [BFLOAT16]]
+    python few_shot.py PEER ENCODER TRAIN TEST SEED [MOST_STEPS [BFLOAT16]]
 
-It prints the test predictions and the seconds from its start to a trained model, as JSON. It needs
+It prints the test predictions and the processor seconds to a trained model, as JSON. It needs
 only `pip install setfit`, which may be in an environment of its own.
 """
 
@@ -15,16 +15,19 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+ENCODERS = {  # Each with its prompt.
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", ""),
+    "e5": ("intfloat/e5-small-v2", "query: "),
+}
 Predict = Callable[[list[str]], list[Any]]
 
 
-def frozen(texts: list[str], cells: list[str], column: str, seed: int) -> Predict:
+def probe(encoder: str, texts: list[str], cells: list[str], column: str, seed: int) -> Predict:
     """Frozen embeddings and a linear model, whose penalty scikit-learn cross-validates."""
     import sentence_transformers
     from sklearn import linear_model, multiclass, preprocessing
 
-    encode = sentence_transformers.SentenceTransformer(ENCODER, device="cpu").encode
+    encode = sentence_transformers.SentenceTransformer(encoder, device="cpu").encode
     if column == "score":
         ridge = linear_model.RidgeCV([0.1, 0.3, 1, 3, 10, 30])
         ridge.fit(encode(texts), list(map(float, cells)))
@@ -35,13 +38,24 @@ def frozen(texts: list[str], cells: list[str], column: str, seed: int) -> Predic
         each.fit(encode(texts), sets.fit_transform([cell.split("|") for cell in cells]))
         # At the usual 0.5 the rare labels are never predicted.
         return lambda new: list(sets.inverse_transform(each.predict_proba(encode(new)) > 0.2))
-    model = linear_model.LogisticRegressionCV(Cs=[1, 10, 100], cv=3, max_iter=1000)
-    model.fit(encode(texts), cells)
+    # Each label's name is one more row. e5's vectors lie close together, so C must go high.
+    names = sorted(set(cells)) if not any(map(str.isdigit, "".join(cells))) else []
+    named = [dict(ENCODERS.values())[encoder] + name.replace("_", " ") for name in names]
+    model = linear_model.LogisticRegressionCV(
+        Cs=[1, 10, 100, 1000], cv=3, max_iter=1000, scoring="neg_log_loss"
+    )
+    model.fit(encode(texts + named), cells + names)
     return lambda new: list(map(str, model.predict(encode(new))))
 
 
 def setfit(
-    texts: list[str], cells: list[str], column: str, seed: int, most: int = 0, bfloat16: int = 0
+    encoder: str,
+    texts: list[str],
+    cells: list[str],
+    column: str,
+    seed: int,
+    most: int = 0,
+    bfloat16: int = 0,
 ) -> Predict:
     """The paper's 20 pairs of each kind for a row. The default grows with the rows squared.
 
@@ -51,7 +65,7 @@ def setfit(
     import datasets
     import setfit as library
 
-    model = library.SetFitModel.from_pretrained(ENCODER, device="cpu")
+    model = library.SetFitModel.from_pretrained(encoder, device="cpu")
     if most:
         _skip_padding(model.model_body[0].auto_model, bfloat16=bool(bfloat16))
     names = sorted(set(cells))
@@ -102,18 +116,18 @@ def _skip_padding(bert: Any, *, bfloat16: bool) -> None:
     bert.forward = forward
 
 
-def _read(path: str) -> tuple[list[str], list[str], str]:
+def _read(path: str, prompt: str) -> tuple[list[str], list[str], str]:
     with open(path, newline="", encoding="utf-8") as file:
         (_, column), *rows = csv.reader(file)
-    return [text for text, _ in rows], [cell for _, cell in rows], column
+    return [prompt + text for text, _ in rows], [cell for _, cell in rows], column
 
 
-def main(peer: str, train: str, test: str, *numbers: str) -> None:
-    started = time.perf_counter()
-    fit: Callable[..., Predict] = frozen if peer == "frozen" else setfit
-    predict = fit(*_read(train), *map(int, numbers))
-    seconds = time.perf_counter() - started
-    print(json.dumps({"seconds": seconds, "predictions": predict(_read(test)[0])}))
+def main(peer: str, encoder: str, train: str, test: str, *numbers: str) -> None:
+    hub_name, prompt = ENCODERS[encoder]
+    fit: Callable[..., Predict] = probe if peer == "probe" else setfit
+    predict = fit(hub_name, *_read(train, prompt), *map(int, numbers))
+    seconds = time.process_time()
+    print(json.dumps({"seconds": seconds, "predictions": predict(_read(test, prompt)[0])}))
 
 
 if __name__ == "__main__":
