@@ -2,12 +2,11 @@
 
 import collections
 import os
-import random
 import secrets
 import shutil
 import time
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,26 +16,27 @@ import requests
 import spebert_tf
 from spebert_tf.apps.labelling.api import serving
 from spebert_tf.apps.labelling.corpus import Corpus, open_file
+from spebert_tf.apps.labelling.encoders import first_encoder
 from spebert_tf.apps.labelling.model import PageModel, fit_model
 from spebert_tf.apps.labelling.session import Session
 from spebert_tf.apps.labelling.vectors import CorpusVectors
 from spebert_tf.core import files
 from spebert_tf.core.arrays import unit
 from tools.benchmarks.harness import (
+    POLARITY,
     Bench,
     Rows,
     Table,
     Task,
-    data_dir,
     listening,
     over_seeds,
     part,
     peak_mb,
+    polarity_rows,
     read_csv,
 )
 
 _BANKING = "banking_full"
-_POLARITY = {"mr": ("mr/rt-polarity", "cp1252"), "cr": ("cr/custrev", "utf-8")}
 _MOST_REVIEWS = 6500
 # Resolves once the next text has been painted.
 _TIME_A_KEY = """() => { window.took = new Promise((resolve) => {
@@ -57,17 +57,7 @@ class Embedded(NamedTuple):
 
 def _rows_of(name: str, split: str = "train") -> Rows:
     """Of mr, cr or a task of own/."""
-    if name not in _POLARITY:
-        return Task(name).rows(split)
-    stem, encoding = _POLARITY[name]
-    rows = [
-        (line.strip(), label)
-        for label in ("negative", "positive")
-        for line in (data_dir() / f"{stem}.{label[:3]}").read_bytes().decode(encoding).split("\n")
-        if line.strip()
-    ]
-    random.Random(0).shuffle(rows)
-    return rows[:_MOST_REVIEWS]
+    return polarity_rows(name)[:_MOST_REVIEWS] if name in POLARITY else Task(name).rows(split)
 
 
 def _embedded(bench: Bench, name: str, encoder: str, split: str = "train") -> Embedded:
@@ -77,14 +67,12 @@ def _embedded(bench: Bench, name: str, encoder: str, split: str = "train") -> Em
     return Embedded(texts, labels, np.load(path))
 
 
-def _new_project(
-    bench: Bench, texts: Iterable[str], encoder: str, vectors: np.ndarray | None
-) -> Path:
-    """A file to label. With vectors, its project has them as if it had been opened before."""
+def _new_project(bench: Bench, texts: Iterable[str], known: Mapping[str, np.ndarray]) -> Path:
+    """A file to label. Its project's cache has the vectors that are `known`, by encoder."""
     file = bench.write("pool", ["text"], zip(texts))
     files.remove(project := file.with_suffix(".labels"))
-    if vectors is not None:
-        project.mkdir()
+    for encoder, vectors in known.items():
+        project.mkdir(exist_ok=True)
         corpus = Corpus(*open_file(str(file), spebert_tf.LabelSettings()))
         first_rows = [rows[0] - 1 for rows in corpus.rows_of]
         with spebert_tf.load(encoder) as model:
@@ -122,41 +110,55 @@ def quality(
     tasks: tuple[str, ...] = (_BANKING, "mr", "cr"),
     seeds: int = 10,
     labels: int = 400,
-    encoder: str = "minilm",
+    encoder: str = "",
 ) -> Table:
     """Accuracy beside random order, and how often the page's interval covers the truth.
 
-    The script never pauses, so it gives the model less time to refit than a person would.
+    The script pauses only at each hundredth label, so it gives the model less time to refit than a
+    person would. Without --encoder, the page chooses.
     """
+
+    def rows_for(session: Session, name: str, rows: np.ndarray | None) -> Embedded:
+        """With the vectors of the page's present encoder. With no `rows`, the test file's."""
+        own = session.project.settings["encoder"]
+        if rows is None:
+            return _embedded(bench, name, own, "test")
+        return Embedded(*(column[rows] for column in _embedded(bench, name, own)))
+
     for name in tasks:
-        task, figures = _embedded(bench, name, encoder), collections.defaultdict(list)
+        texts, gold = np.array(_rows_of(name), object).T
+        names, figures = sorted(set(gold)), collections.defaultdict(list)
+        last: list[str] = []
+        first = encoder or first_encoder("en", len(names))["encoder"]
         for seed in range(seeds):
-            order = np.random.default_rng(seed).permutation(len(task.texts))
-            parts = np.split(order, [min(5000, len(order) - 1200)])
-            pool, unseen = (Embedded(*(column[rows] for column in task)) for rows in parts)
-            test = _embedded(bench, name, encoder, "test") if name == _BANKING else unseen
-            file, names = (
-                _new_project(bench, pool.texts, encoder, pool.vectors),
-                ",".join(sorted(set(task.labels))),
+            order = np.random.default_rng(seed).permutation(len(texts))
+            pool, unseen = np.split(order, [min(5000, len(order) - 1200)])
+            known = {own: _embedded(bench, name, own).vectors[pool] for own in {first, *last}}
+            file = _new_project(bench, texts[pool], known)
+            settings = spebert_tf.LabelSettings(
+                labels=",".join(names), bert_model=encoder or None, port=0, seed=seed
             )
-            settings = spebert_tf.LabelSettings(labels=names, bert_model=encoder, port=0, seed=seed)
             with _client() as http, serving(file, settings) as (guard, session):
                 url, covered = urllib.parse.urljoin(guard.address, "/api"), []
                 for given in range(1, labels + 1):
                     row = http.get(f"{url}/next").json()["row"]
-                    body = {"row": row, "labels": [pool.labels[row - 1]]}
+                    body = {"row": row, "labels": [gold[pool[row - 1]]]}
                     http.post(f"{url}/labels", json=body).raise_for_status()
                     if given % 100 == 0:
-                        session.learner.wait(60)
+                        session.learner.wait_for_encoder()
                         shown = http.get(f"{url}/status").json()["accuracy"]
-                        truth = accuracy(session.learner.fit.model, session, unseen)
+                        others = rows_for(session, name, unseen)
+                        truth = accuracy(session.learner.fit.model, session, others)
                         covered.append(shown["low"] <= truth <= shown["high"])
+                test = rows_for(session, name, None if name == _BANKING else unseen)
                 figures["the page"].append(accuracy(session.learner.fit.model, session, test))
                 for count in (labels, 2 * labels):
-                    model = in_random_order(session, pool, count)
+                    model = in_random_order(session, rows_for(session, name, pool), count)
                     figures[f"random order, {count}"].append(accuracy(model, session, test))
                 figures["covered"].append(float(np.mean(covered)))
-        yield {"task": name} | {key: over_seeds(own) for key, own in figures.items()}
+                last.append(session.project.settings["encoder"])
+        scores = {key: over_seeds(own) for key, own in figures.items()}
+        yield {"task": name, "encoders": ", ".join(last), **scores}
         if name == _BANKING:
             flags = {"test_file": Task(name).file("test"), "fine_tune": False, "overwrite": True}
             run = bench.train("project", file.with_suffix(".labels"), **flags)[0]
@@ -186,7 +188,7 @@ def speed(
         ("being embedded", None),
         ("embedded", unit(task.vectors[drawn] + noise)),
     ):
-        file = _new_project(bench, texts, encoder, vectors)
+        file = _new_project(bench, texts, {} if vectors is None else {encoder: vectors})
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             page.set_extra_http_headers({"Authorization": str(http.headers["Authorization"])})

@@ -105,7 +105,8 @@ def scores(
         savings = (setfit_steps, int(setfit_bfloat16)) * (system == "setfit" and setfit_steps > 0)
         given = peer_encoder, task.file("train"), task.file("test"), seed, *savings
         told = run(peer_python, "-P", few_shot.__file__, system, *given).json()
-        return score(task, told["predictions"]), np.nan if savings else told["seconds"], given[0]
+        seconds = np.nan if savings else told["seconds"]
+        return score(task, told["predictions"]), seconds, peer_encoder
 
     for name, system in itertools.product(tasks, systems):
         task, is_peer = _task(bench, name), system in ("probe", "setfit")

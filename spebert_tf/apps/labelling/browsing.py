@@ -22,15 +22,14 @@ class Browser:
     def __init__(self, learner: BackgroundLearner) -> None:
         self._learner = learner
         self._project = learner.project
-        self._vectors = learner.vectors
 
     def shown_guesses(self, texts: Sequence[int]) -> list[Answer | None]:
         """Reserved texts get none, or a spot check's answer could be the model's own."""
-        model, own = self._learner.fit.model, np.array(texts, int)
-        if model is None:
+        fit, own = self._learner.fit, np.array(texts, int)
+        if fit.model is None:
             return [None] * len(texts)
-        is_shown = self._vectors.is_ready[own] & ~self._project.order.is_reserved[own]
-        guesses = zip(model.guess(self._vectors.matrix[own]).answers, is_shown, strict=True)
+        is_shown = fit.vectors.is_ready[own] & ~self._project.order.is_reserved[own]
+        guesses = zip(fit.model.guess(fit.vectors.matrix[own]).answers, is_shown, strict=True)
         return [guess if shown else None for guess, shown in guesses]
 
     @functools.cached_property
@@ -39,15 +38,15 @@ class Browser:
 
     def find(self, query: str, *, by_meaning: bool, label: str, state: State) -> list[int]:
         """The texts that match. Without a query, those that people labelled come latest first."""
-        project = self._project
+        project, vectors = self._project, self._learner.vectors
         with project.lock:
             answers, skipped = dict(project.answers), set(project.skipped)
             has_label = self._has(label)
         texts = list(range(project.corpus.texts_in_file))
         if query and by_meaning:
-            cosines = self._vectors.matrix[: len(texts)] @ self._vectors.of_query(query)
+            cosines = vectors.matrix[: len(texts)] @ vectors.of_query(query)
             order = np.argsort(-cosines, kind="stable")
-            texts = order[self._vectors.is_ready[order]].tolist()
+            texts = order[vectors.is_ready[order]].tolist()
         elif query:
             for word in query.casefold().split():
                 texts = [text for text in texts if word in self._folded[text]]
@@ -72,13 +71,13 @@ class Browser:
         """Each group's share of the unlabelled texts, its phrases and its typical texts."""
         corpus, order = self._project.corpus, self._project.order
         with self._project.lock:
-            is_free = self._vectors.is_ready.copy()
+            is_free = self._learner.vectors.is_ready.copy()
             is_free[list(self._project.answers)] = False
         texts = np.array([t for t in dict.fromkeys(order.texts) if is_free[t]][-_MOST_GROUPED:])
         if not len(texts):
             return []
         count = min(round(np.sqrt(len(texts) / 2)) or 1, _MOST_GROUPS)
-        vectors = self._vectors.matrix[texts]
+        vectors = self._learner.vectors.matrix[texts]
         clusters = k_means(unit(vectors - vectors.mean(axis=0)), count)  # Without what all share.
         members = [texts[clusters.members(group)] for group in range(len(clusters.centres))]
         phrases = telling_phrases([[corpus.texts[text] for text in own] for own in members])
@@ -93,9 +92,10 @@ class Browser:
 
     def neighbours(self, text: int, count: int) -> list[int]:
         """The labelled texts that are nearest to one."""
-        matrix, is_ready = self._vectors.matrix, self._vectors.is_ready
+        vectors = self._learner.vectors
+        matrix, is_ready = vectors.matrix, vectors.is_ready
         with self._project.lock:
             others = np.array([other for other in self._project.answers if other != text], int)
         others = others[is_ready[others] & (others < self._project.corpus.texts_in_file)]
-        own = self._vectors.of_text(text)
+        own = vectors.of_text(text)
         return list(others[np.argsort(-(matrix @ own)[others], kind="stable")[:count]].tolist())

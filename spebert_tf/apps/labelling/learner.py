@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spebert_tf.apps.labelling import progress
+from spebert_tf.apps.labelling.encoders import Rivals
 from spebert_tf.apps.labelling.model import PageModel, fit_model
 from spebert_tf.apps.labelling.project import Answer, Project
 from spebert_tf.apps.labelling.vectors import CorpusVectors
@@ -19,6 +20,7 @@ from spebert_tf.learning.selection import choose_rows
 _log = logging.getLogger(__name__)
 QUEUE_LENGTH = 32
 _FIRST_TEXTS = 16  # They are embedded before the page opens.
+_FIRST_CHARACTERS = 8000
 _TEXTS_AT_ONCE = 128
 _MOST_CANDIDATES = 10_000
 
@@ -39,6 +41,7 @@ class Inputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
+    vectors: CorpusVectors  # Those that `model` reads.
     version: tuple[int, int] = (-1, 0)
     model: PageModel | None = None
     queue: Sequence[int] = ()  # The texts to ask about next.
@@ -58,11 +61,19 @@ class BackgroundLearner:
     """`fit` is the latest. It is replaced under the project's lock, which is then notified."""
 
     def __init__(
-        self, project: Project, vectors: CorpusVectors, *, first: Sequence[int] = ()
+        self,
+        project: Project,
+        vectors: CorpusVectors,
+        rivals: Rivals,
+        *,
+        first: Sequence[int] = (),
     ) -> None:
         self.project = project
         self.vectors = vectors
-        self.fit = Fit()
+        self._newest = vectors  # A better encoder's, which the next refit takes up.
+        self._rivals = rivals
+        self._taught: Inputs | None = None  # At the last refit.
+        self.fit = Fit(vectors)
         self.failure: str | None = None
         self._closed = False
         self._random = np.random.default_rng(project.settings["seed"])
@@ -73,11 +84,12 @@ class BackgroundLearner:
         self._earlier_model = functools.lru_cache(maxsize=64)(self._fit_model)
         self._threads = [
             threading.Thread(target=self._keep_doing, args=(step,), daemon=True)
-            for step in (self._embed_more, self._refit_when_due)
+            for step in (self._embed_or_contest, self._refit_when_due)
         ]
 
     def start(self) -> None:
-        self._embed_more(_FIRST_TEXTS)
+        sizes = [len(self.project.corpus.texts[text]) for text in self._order[:_FIRST_TEXTS]]
+        self._embed_more(max(int(np.sum(np.cumsum(sizes) <= _FIRST_CHARACTERS)), 2))
         for thread in self._threads:
             thread.start()
 
@@ -104,6 +116,17 @@ class BackgroundLearner:
 
             self.project.lock.wait_for(is_done, seconds)
 
+    def wait_for_encoder(self) -> None:
+        """As `wait`, and then until any contest that is due has had its effect."""
+
+        def is_done() -> bool:
+            is_settled = not self._contest_due() and self.fit.vectors is self._newest
+            return is_settled or self._closed or self.failure is not None
+
+        with self.project.lock:
+            self.wait(threading.TIMEOUT_MAX)
+            self.project.lock.wait_for(is_done)
+
     def _keep_doing(self, step: Callable[[], bool]) -> None:
         try:
             while not self._closed and step():
@@ -114,15 +137,44 @@ class BackgroundLearner:
                 self.failure = str(error) or type(error).__name__
                 self.project.lock.notify_all()
 
+    def _embed_or_contest(self) -> bool:
+        if not self._rivals.due_at:
+            return self._embed_more()
+        if inputs := self._contest_due():
+            self._contest(inputs)
+        elif not self._embed_more():
+            with self.project.lock:
+                self.project.lock.wait_for(lambda: self._closed or self._contest_due())
+        return True
+
+    def _contest_due(self) -> Inputs | None:
+        taught, needed = self._taught, self._rivals.due_at
+        return taught if taught and needed and len(taught.training) >= needed else None
+
+    def _contest(self, inputs: Inputs) -> None:
+        """A better encoder takes over once it has embedded all that the present one has."""
+        name = self._rivals.best(inputs.labels, inputs.training)
+        better = self._rivals.open_vectors(name)
+        while len(behind := np.flatnonzero(self._newest.is_ready & ~better.is_ready)):
+            if self._closed:
+                return
+            better.embed(behind[:_TEXTS_AT_ONCE].tolist())
+        with self.project.lock:
+            self._rivals.settle(name, len(inputs.training))
+            if better is not self._newest:
+                _log.info("The labels so far are learnt better by %s, which takes over", name)
+            self._newest = better
+            self.project.lock.notify_all()
+
     def _embed_more(self, count: int = _TEXTS_AT_ONCE) -> bool:
         """Half of a batch goes to the texts that the model needs most."""
-        is_ready = self.vectors.is_ready
+        is_ready = self._newest.is_ready
         with self.project.lock:
             urgent = [*self._first, *reversed(self.project.answers), *self.project.sample]
         urgent = [text for text in urgent if not is_ready[text]][: count // 2]
         others = self._order[~is_ready[self._order]][: count - len(urgent)].tolist()
         if texts := list(dict.fromkeys(urgent + others)):
-            self.vectors.embed(texts)
+            self._newest.embed(texts)
         with self.project.lock:
             if is_ready.all() or is_ready.sum() >= 1.5 * self._embedded:
                 self._embedded = int(is_ready.sum())
@@ -130,15 +182,22 @@ class BackgroundLearner:
         return bool(texts)
 
     def _refit_when_due(self) -> bool:
+        def is_due() -> bool:
+            return self.fit.version != self.version or self.vectors is not self._newest
+
         with self.project.lock:
-            self.project.lock.wait_for(lambda: self._closed or self.fit.version != self.version)
+            self.project.lock.wait_for(lambda: self._closed or is_due())
             if self._closed:
                 return False
-            inputs = self._inputs()
+            if self.vectors is not self._newest:
+                self.vectors = self._newest
+                self._earlier_model.cache_clear()
+            inputs = self._taught = self._inputs()
         model = self._fit_model(tuple(inputs.labels), tuple(inputs.training))
         queue = self._choose(model, inputs)
         agreed = np.array([bool(each) for each in inputs.checks], bool)
         self._publish(
+            vectors=self.vectors,
             version=inputs.version,
             model=model,
             queue=queue,

@@ -67,15 +67,21 @@ class PageModel(NamedTuple):
         return Guesses(answers, top if self.cut is None else margins, margins)
 
 
-def fit_model(vectors: np.ndarray, answers: Sequence[Answer]) -> PageModel | None:
-    """There is none until the answers differ."""
+def soft_targets(answers: Sequence[Answer]) -> tuple[list[int], np.ndarray]:
+    """The units that the answers use, and [N, U]."""
     units = sorted({unit for answer in answers for unit in answer or (NONE,)})
-    if len(units) < 2:
-        return None
     columns = {unit: column for column, unit in enumerate(units)}
     targets = np.zeros((len(answers), len(units)), np.float32)
     for row, answer in zip(targets, answers, strict=True):
         row[[columns[unit] for unit in answer or (NONE,)]] = 1 / max(len(answer), 1)
+    return units, targets
+
+
+def fit_model(vectors: np.ndarray, answers: Sequence[Answer]) -> PageModel | None:
+    """There is none until the answers differ."""
+    units, targets = soft_targets(answers)
+    if len(units) < 2:
+        return None
     ((weights, bias),) = Learner(Label(tuple(map(str, units)))).fit(vectors, targets)
     return PageModel(Linear(weights.astype(np.float32), bias.astype(np.float32)), tuple(units))
 

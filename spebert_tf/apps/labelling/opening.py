@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.apps.labelling.corpus import Corpus, GivenLabels, open_file
+from spebert_tf.apps.labelling.encoders import Rivals, first_encoder
 from spebert_tf.apps.labelling.learner import BackgroundLearner
 from spebert_tf.apps.labelling.project import Answer, Project
 from spebert_tf.apps.labelling.session import Session
@@ -62,16 +64,16 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     chosen = located(settings.bert_model) if settings.bert_model else earlier.get("bert_model")
     sample = [columns.texts_of(row) for row in table.sample()]
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Each of the two takes a second.
-        loading = pool.submit(_load_encoder, chosen or earlier.get("encoder"), sample)
+        loading = pool.submit(_load_encoder, chosen or earlier.get("encoder"), sample, settings)
         corpus = Corpus(table, columns)
         corpus.keep_keys(view.keys if view else ())
         corpus.keep_original(settings.encoding)
         may_be_sets = not is_a_runs or settings.multi_label
         given = corpus.given_labels(LabelSet if are_sets else None if may_be_sets else Label)
-        encoder_name, encoder = loading.result()
-    with encoder, contextlib.closing(Store(folder)) as store:
+        of_encoder, encoder = loading.result()
+    with encoder, contextlib.ExitStack() as others, contextlib.closing(Store(folder)) as store:
         files.keep_private(folder, like=[Path(file)])
-        stored = {"file": str(Path(file).absolute()), "bert_model": chosen, "encoder": encoder_name}
+        stored = {"file": str(Path(file).absolute()), "bert_model": chosen, **of_encoder}
         stored |= _kept_settings(settings, earlier, corpus, given)
         stored |= _label_reading(settings, earlier, corpus, are_sets=are_sets)
         outdated = _outdated(store, corpus, stored, earlier) if earlier else None
@@ -87,8 +89,17 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
         if gone := len(corpus.texts) - corpus.texts_in_file:
             _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
         suspects = review.suspects(corpus) if review else None
+
+        @functools.cache
+        def vectors_of(name: str) -> CorpusVectors:
+            own = encoder if name == stored["encoder"] else others.enter_context(load(name))
+            return CorpusVectors(corpus, own, folder)
+
         learner = BackgroundLearner(
-            project, CorpusVectors(corpus, encoder, folder), first=list(suspects or ())
+            project,
+            vectors_of(stored["encoder"]),
+            Rivals(project, vectors_of),
+            first=list(suspects or ()),
         )
         learner.start()
         with contextlib.closing(Session(learner, given, suspects)) as session:
@@ -159,9 +170,13 @@ def _outdated(
     return store.read() if has_moved or is_split_anew else None
 
 
-def _load_encoder(name: str | None, sample: list[tuple[str, ...]]) -> tuple[str, Predictor]:
-    name = name or ("minilm" if detect_language(sample) == "en" else "multilingual-minilm")
-    return name, load(name)
+def _load_encoder(
+    name: str | None, sample: list[tuple[str, ...]], settings: LabelSettings
+) -> tuple[dict[str, Any], Predictor]:
+    """With what the project stores of it."""
+    labels = len(list(settings.described_labels()))
+    stored = {"encoder": name} if name else first_encoder(detect_language(sample), labels)
+    return stored, load(stored["encoder"])
 
 
 def _kept_settings(

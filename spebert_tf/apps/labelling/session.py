@@ -94,8 +94,8 @@ class Session:
 
     def _ranked(self, text: int) -> dict[str, float | None]:
         """The labels' probabilities by name, the likeliest first."""
-        model, vectors = self.learner.fit.model, self.learner.vectors
-        entries = self.project.labels.entries
+        fit, entries = self.learner.fit, self.project.labels.entries
+        model, vectors = fit.model, fit.vectors
         if model is None:
             return dict.fromkeys(entry.name for entry in self.project.labels.in_use)
         chances = model.probabilities(vectors.of_text(text)[None])[0].tolist()
@@ -104,7 +104,8 @@ class Session:
 
     def evidence(self, row: int) -> Json:
         """For the suggested labels. The random sample gets none, since that could bias it."""
-        project, model, vectors = self.project, self.learner.fit.model, self.learner.vectors
+        project, fit = self.project, self.learner.fit
+        model, vectors = fit.model, fit.vectors
         text = project.corpus.text_at(row)
         with project.lock:
             is_random = text in project.held_out or self.questions.source_of(text) in _BLIND
@@ -240,7 +241,8 @@ class Session:
         if wanted is False:
             return None
         self.learner.wait(_WAIT_SECONDS, for_embedding=True)
-        fit, vectors = self.learner.fit, self.learner.vectors
+        fit = self.learner.fit
+        vectors = fit.vectors
         if not (wanted or fit.is_worth_guessing):
             return None
         if fit.model is None or fit.accuracy is None:

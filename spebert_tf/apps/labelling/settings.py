@@ -29,9 +29,7 @@ class LabelSettings(TableSettings):
     project_dir: str | None = option(
         None, "Where the labels are kept. Default: NAME.labels, beside the file."
     )
-    bert_model: str | None = option(
-        None, "The encoder. Default: minilm, or multilingual-minilm for other languages."
-    )
+    bert_model: str | None = option(None, "The encoder. Default: chosen by the labels.")
     seed: int = option(0, "Decides a new project's random sample.", low=0, high=MAX_SEED)
     host: str = option("127.0.0.1", "The address to listen on. Any other needs an API key.")
     port: int | None = option(
