@@ -15,7 +15,7 @@ from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.data.tables.cells import parse_number
 
 _log = logging.getLogger(__name__)
-_FEW = 3
+FEWEST_MACHINE_ROWS = 3  # Of a label that no person has given.
 
 
 def question_of(
@@ -105,7 +105,8 @@ def without_strays(train: Split) -> Split:
     spellings = collections.Counter(label for example in people for label in example.labels)
     known = {label_key(label): label for label, _ in reversed(spellings.most_common())}
     rows, overruled = count(train.examples), count(people)
-    strays = {k for k in rows.keys() - known if rows[k] < _FEW or overruled[k] > 2 * _FEW}
+    few = FEWEST_MACHINE_ROWS
+    strays = {key for key in rows.keys() - known if rows[key] < few or overruled[key] > 2 * few}
     kept, left = [], []
     for example in train.examples:
         own = [label for label in example.labels if label_key(label) in strays]

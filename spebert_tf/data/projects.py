@@ -5,22 +5,24 @@ A project is a folder with one SQLite file. `apps.labelling.store` writes it.
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
-from spebert_tf.data.columns.names import DRAWN, GIVER
+from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
 from spebert_tf.data.examples import Giver
 from spebert_tf.data.tables.table import Table, memory_table
 
 FORMAT_VERSION = 2  # SQLite's `user_version`. 1 has no checksum, and fewer sources of decisions.
 STORE_FILE = "labels.sqlite"
+MACHINE_FILE, MACHINE_VERSION = "machine.json", 1  # A copy of the file's machine's answers.
 _FEWEST_CHOSEN = 4
 CHECKSUM = "checksum"  # The setting that holds the sum of every row's `row_checksum`.
 _UNCHECKED = (CHECKSUM, "file", "bert_model", "encoder")  # Settings. A path may be mended by hand.
@@ -174,11 +176,26 @@ class ProjectView:
     unanswered: int  # Rows that were drawn too, but were skipped or not yet asked.
     held_out: set[str]  # The keys of the texts that are in the sample, or are kept for it.
     keys: set[str]  # Of every text that has had a decision.
+    entries: Mapping[int, LabelEntry]  # With those that were merged or deleted.
 
     @property
     def text_columns(self) -> list[str]:
         """Several are joined into one text."""
         return list(next(iter(self.settings.get("text_columns", ())), ["text"]))
+
+    @functools.cached_property
+    def machine(self) -> dict[str, ProjectRow]:
+        """Another model's answers, by the texts' keys."""
+        if not (path := self.folder / MACHINE_FILE).is_file():
+            return {}
+        answers = {}
+        for key, text, ids in files.read_versioned(path, MACHINE_VERSION)["rows"]:
+            if (
+                self.entries.keys() >= set(ids)
+                and (own := current_labels(self.entries, ids)) is not None
+            ):
+                answers[key] = ProjectRow(text, tuple(self.entries[each].name for each in own))
+        return answers
 
     def table(self) -> Table:
         """The chosen rows, the labels' names and the random rows, as the one reader takes them.
@@ -187,18 +204,25 @@ class ProjectView:
         """
         blanks = [""] * (len(self.text_columns) - 1)
 
-        def cells(row: ProjectRow, giver: Giver, number: int | None = None) -> list[object]:
+        def answer(row: ProjectRow) -> object:
             single = row.labels[0] if row.labels else self.settings["none_label"]
-            answer = list(row.labels) if self.multi_label else single
-            return [row.text, *blanks, answer, giver.value, number is not None, number]
+            return list(row.labels) if self.multi_label else single
 
+        def cells(row: ProjectRow, giver: Giver, number: int | None = None) -> list[object]:
+            return [row.text, *blanks, answer(row), giver.value, number is not None, number]
+
+        chosen = {row.text for row in self.chosen}
+        learnt = (row for key, row in self.machine.items() if key not in self.held_out)
         rows = [
             *(cells(row, Giver.PERSON) for row in self.chosen),
+            *(cells(row, Giver.MACHINE) for row in learnt if row.text not in chosen),
             *(cells(row, Giver.NAME) for row in self._names()),
             *(cells(row, Giver.PERSON, number) for number, row in self.sample.items()),
             *([text, *blanks, "#N/A", "", True, number] for number, text in self.skipped.items()),
         ]
         columns = [*self.text_columns, "label", GIVER, DRAWN, "row"]
+        if theirs := {row.text: answer(row) for row in self.machine.values()}:
+            rows, columns = [[*row, theirs.get(str(row[0]))] for row in rows], [*columns, MACHINE]
         return memory_table(str(self.folder), columns, rows)
 
     def _names(self) -> list[ProjectRow]:
@@ -223,7 +247,8 @@ class ProjectView:
                 f"{self.folder} holds the review of a file of pairs. Download the corrected file "
                 "from the page, and train on that."
             )
-        if len(self.chosen) < _FEWEST_CHOSEN or len({row.labels for row in self.chosen}) < 2:
+        learnt = [*self.chosen, *self.machine.values()]
+        if len(learnt) < _FEWEST_CHOSEN or len({row.labels for row in learnt}) < 2:
             raise SpebertError(
                 f"{self.folder} has {len(self.chosen)} labelled texts to learn from. Training "
                 f"needs {_FEWEST_CHOSEN} or more, with at least two different labels. "
@@ -232,8 +257,18 @@ class ProjectView:
         return {
             "problem_type": "multi_label" if self.multi_label else "single_label",
             "bert_model": self.settings["bert_model"],
+            "raw_text": bool(self.settings["reading"].get("raw_text")),
             "text_column": ",".join(self.text_columns) if len(self.text_columns) > 1 else None,
         }
+
+
+def write_machine(folder: Path, rows: Sequence[tuple[str, str, tuple[int, ...]]]) -> None:
+    """Each row is a key, a text and its labels' ids."""
+    if rows:
+        stored = {"format_version": MACHINE_VERSION, "rows": rows}
+        files.write_text(folder / MACHINE_FILE, json.dumps(stored))
+    else:
+        files.remove(folder / MACHINE_FILE)
 
 
 def is_project(name: str | os.PathLike[str]) -> bool:
@@ -267,4 +302,5 @@ def read_project(folder: str | os.PathLike[str]) -> ProjectView:
         len(stored.sample) - len(sample),
         held_out,
         set(texts),
+        stored.labels,
     )

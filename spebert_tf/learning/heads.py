@@ -21,6 +21,7 @@ from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.linear import Linear, Prior, Scaling
 from spebert_tf.models.stored.spec import HeadSpec
 
+FEWEST_TO_WEIGH = 20  # People's labels, beside a machine's.
 _STRONG_PENALTY = 15.0  # Over the usual one.
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from spebert_tf.apps.labelling.settings import LabelSettings
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
-from spebert_tf.data.examples import Giver, text_key
+from spebert_tf.data.examples import Giver, labels_of, text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.spelling import is_blank
@@ -35,6 +36,7 @@ def open_file(file: str, settings: LabelSettings) -> tuple[Table, Columns]:
         kind=None if (named or "").lower() == "none" else Question,
         label_column=named,
         separator=settings.label_separator,
+        machine_column=settings.machine_column,
     )
     return table, find_columns(table, settings, schema)
 
@@ -42,7 +44,7 @@ def open_file(file: str, settings: LabelSettings) -> tuple[Table, Columns]:
 class Corpus:
     """Rows count from 1. A text is its index in `texts`."""
 
-    def __init__(self, table: Table, columns: Columns) -> None:
+    def __init__(self, table: Table, columns: Columns, *, raw_text: bool = False) -> None:
         self.table = table
         self.columns = columns
         self.rows = list(itertools.islice(table.rows(), MAX_ROWS + 1))
@@ -52,7 +54,8 @@ class Corpus:
                 "`spebert predict` do the whole."
             )
         self.original: tuple[bytes, str | None] | None = None  # With its encoding.
-        self.texts: list[str] = []
+        self.machine: dict[int, tuple[str, ...]] = {}  # By text, once the labels are read.
+        self.texts: list[str] = []  # Cleaned. Their keys are those of the file's cells.
         self.keys: list[str] = []
         self.rows_of: list[list[int]] = []  # None for a labelled text that has left the file.
         self.index: dict[str, int] = {}  # By key.
@@ -62,7 +65,9 @@ class Corpus:
             if is_blank(text) or tuple(row.values) == table.columns:
                 self._text_of.append(BLANK)
             else:
-                self._text_of.append(self.index_of(text_key(text), text))
+                self._text_of.append(
+                    self.index_of(text_key(text), text if raw_text else cleaned(text))
+                )
                 self.rows_of[self._text_of[-1]].append(number)
         self.blank_rows = self._text_of.count(BLANK)
         self.texts_in_file = len(self.texts)  # They come first.
@@ -99,7 +104,7 @@ class Corpus:
 
     def given_labels(self, kind: type[Question] | None) -> GivenLabels:
         """Those that people gave. Without a `kind`, the cells say whether each holds several."""
-        if not self.columns.targets:
+        if not self.columns.targets and self.columns.machine is None:
             return {}
         schema = dataclasses.replace(
             _SCHEMA, kind=kind or Question, separator=self.columns.separator
@@ -107,6 +112,9 @@ class Corpus:
         split = read_rows(self.table, self.rows, self.columns, schema)
         assert split.layout
         self.columns = dataclasses.replace(self.columns, separator=split.layout.label_separator)
+        for example in split.examples:
+            if example.machine is not None and (text := self.text_at(example.id)) != BLANK:
+                self.machine.setdefault(text, labels_of(example.machine))
         labelled = (example for example in split.examples if example.answer is not None)
         given = {each.id: each.labels for each in labelled}
         if (giver := self.columns.giver) is not None:  # A person's empty cell is "none of these".
@@ -123,8 +131,10 @@ class Corpus:
             with source.open() as file:
                 self.original = file.read(), None if source.binary_format else source.encoding
 
-    def other_cells(self, row: int) -> Sequence[tuple[str, str]]:
+    def other_cells(self, row: int, *, blind: bool = False) -> Sequence[tuple[str, str]]:
         """The name and content of each filled cell that is neither the text nor its label."""
         taken = {*itertools.chain(*self.columns.texts), *self.columns.targets}
+        if blind and self.columns.machine is not None:
+            taken.add(self.columns.machine)
         cells = enumerate(clean_text(cell_text(value)) for value in self.rows[row - 1].values)
         return [(self.table.columns[i], cell) for i, cell in cells if cell and i not in taken]

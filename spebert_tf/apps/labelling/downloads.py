@@ -49,15 +49,20 @@ def write_labelled(path: Path, project: Project, guesses: Sequence[Answer] | Non
     with project.lock:
         rows, multi_label = _by_people(project), project.multi_label
         view = read_project(project.store.folder)
-        names = {guess: project.labels.names(guess) for guess in set(guesses or ())}
+        theirs = {text: project.machine_answer(text) for text in project.machine}
+        given = {*(guesses or ()), *theirs.values()}
+        names = {own: project.labels.names(own) for own in given if own is not None}
     marks: list[tuple[str | None, str]] = []
     for number, labels in enumerate(rows, 1):
         text, giver, drawn = corpus.text_at(number), None, "no"
         if labels is not None:
             giver = Giver.PERSON.value
-            drawn = RESERVED if corpus.keys[text] in view.held_out else drawn
         elif guesses and text != BLANK:
             rows[number - 1], giver = names[guesses[text]], Giver.GUESS.value
+        elif (own := theirs.get(text)) is not None:
+            rows[number - 1], giver = names[own], Giver.MACHINE.value
+        if (labels is not None or text in theirs) and corpus.keys[text] in view.held_out:
+            drawn = RESERVED
         marks.append((giver, "yes" if number in view.sample or number in view.skipped else drawn))
 
     spell: Callable[[list[str]], object] = lambda own: _cell(project, own, multi_label)  # noqa: E731
@@ -67,8 +72,11 @@ def write_labelled(path: Path, project: Project, guesses: Sequence[Answer] | Non
     elif multi_label and find_separator([spell_set(own) for own in learnt if own]) != SEPARATOR:
         spell = _json  # Else nothing would show that a text can have several labels, or none.
     with row_writer(path, [*_own_names(project, ours), *ours], warn=False) as write:
-        for row, labels, mark in zip(corpus.rows, rows, marks, strict=True):
-            write([*row.values, None if labels is None else spell(labels), *mark])
+        for number, (row, labels, mark) in enumerate(zip(corpus.rows, rows, marks, strict=True), 1):
+            cells, text = list(row.values), corpus.text_at(number)
+            if (own := theirs.get(text)) and _keys(names[own]) != _keys(corpus.machine[text]):
+                cells[corpus.columns.machine or 0] = spell(names[own])  # It has been renamed.
+            write([*cells, None if labels is None else spell(labels), *mark])
     return path
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spebert_tf.apps.labelling import progress
+from spebert_tf.apps.labelling import machine, progress
 from spebert_tf.apps.labelling.encoders import Rivals
 from spebert_tf.apps.labelling.model import PageModel, fit_model
 from spebert_tf.apps.labelling.project import Answer, Project
@@ -81,6 +81,7 @@ class BackgroundLearner:
         self._order = self._random.permutation(len(project.corpus.texts))
         self._first = first
         self._embedded = int(vectors.is_ready.sum())  # As far as refits are concerned.
+        self._teacher: tuple[object, machine.Teacher | None] = None, None  # With what it learnt.
         self._earlier_model = functools.lru_cache(maxsize=64)(self._fit_model)
         self._threads = [
             threading.Thread(target=self._keep_doing, args=(step,), daemon=True)
@@ -256,8 +257,31 @@ class BackgroundLearner:
         names = self.vectors.of_examples(label.example for label in labels)
         vectors = np.concatenate([names, self.vectors.matrix[[text for text, _ in rows]]])
         answers = [*((label.id,) for label in labels), *(answer for _, answer in rows)]
-        model = fit_model(vectors, answers)
+        if teacher := self._taught_by_machine(labels, names):
+            model: PageModel | None = teacher.weighed(
+                vectors[len(labels) :], answers[len(labels) :]
+            )
+            answers += self.project.machine.values()
+        else:
+            model = fit_model(vectors, answers)
         return model and model.giving_as_many(answers[len(labels) :], self._random_vectors())
+
+    def _taught_by_machine(
+        self, labels: Sequence[LabelEntry], names: np.ndarray
+    ) -> machine.Teacher | None:
+        """Fitted again only for new labels or vectors, and never to a text kept for the sample."""
+        project, state = self.project, (labels, self.vectors, self._embedded)
+        if project.machine and len(labels) > 1 and self._teacher[0] != state:
+            is_free = self.vectors.is_ready & ~project.order.is_reserved
+            with project.lock:
+                is_free[list(project.held_out)] = False
+                texts = [t for t in self._order.tolist() if is_free[t] and t in project.machine]
+                answers = {t: project.machine_answer(t) for t in texts[: machine.MOST_LEARNT]}
+            known = {label.id: vector for label, vector in zip(labels, names, strict=True)}
+            kept = {t: a for t, a in answers.items() if a is not None and known.keys() >= set(a)}
+            vectors = self.vectors.matrix[list(kept)]
+            self._teacher = state, machine.Teacher(known, vectors, list(kept.values()))
+        return self._teacher[1] if self._teacher[0] == state else None
 
     def _random_vectors(self) -> np.ndarray:
         """Of some rows that stand for the file."""
@@ -270,7 +294,15 @@ class BackgroundLearner:
         vectors = self.vectors.matrix[candidates]
         margins = model.guess(vectors).margins if model else np.zeros(len(candidates))
         labelled = self.vectors.matrix[[text for text, _ in inputs.training[-_MOST_CANDIDATES:]]]
-        return list(candidates[choose_rows(vectors, margins, labelled, QUEUE_LENGTH)].tolist())
+        if model and self.project.machine:  # Where the two models disagree, one of them is wrong.
+            theirs = map(self.project.machine_answer, candidates.tolist())
+            pairs = zip(theirs, model.guess(vectors).answers, strict=True)
+            margins = margins * [own in (None, guess) for own, guess in pairs]
+        queue = candidates[choose_rows(vectors, margins, labelled, QUEUE_LENGTH)].tolist()
+        # Hard rows alone would hide a machine's bias, so half of them are any row at all.
+        for place in range(len(inputs.training) % 2, len(queue), 2) if self.project.machine else ():
+            queue[place] = int(candidates[place])
+        return list(dict.fromkeys(queue))
 
     def _accuracy(self, model: PageModel | None, inputs: Inputs) -> progress.Accuracy | None:
         if model is None:

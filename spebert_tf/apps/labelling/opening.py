@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from spebert_tf.apps.labelling import machine
 from spebert_tf.apps.labelling.corpus import Corpus, GivenLabels, open_file
 from spebert_tf.apps.labelling.encoders import Rivals, first_encoder
 from spebert_tf.apps.labelling.learner import BackgroundLearner
@@ -65,7 +66,7 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     sample = [columns.texts_of(row) for row in table.sample()]
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Each of the two takes a second.
         loading = pool.submit(_load_encoder, chosen or earlier.get("encoder"), sample, settings)
-        corpus = Corpus(table, columns)
+        corpus = Corpus(table, columns, raw_text=settings.raw_text)
         corpus.keep_keys(view.keys if view else ())
         corpus.keep_original(settings.encoding)
         may_be_sets = not is_a_runs or settings.multi_label
@@ -85,6 +86,7 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
         with project.changing():
             _add_labels(project, settings)
             _add_given(project, given)
+            machine.take_answers(project)
         _log.info("%s labels so far, kept in %s", f"{len(project.answers):,}", store.folder)
         if gone := len(corpus.texts) - corpus.texts_in_file:
             _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
@@ -92,7 +94,11 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
 
         @functools.cache
         def vectors_of(name: str) -> CorpusVectors:
-            own = encoder if name == stored["encoder"] else others.enter_context(load(name))
+            own = (
+                encoder
+                if name == stored["encoder"]
+                else others.enter_context(load(name, raw_text=True))
+            )
             return CorpusVectors(corpus, own, folder)
 
         learner = BackgroundLearner(
@@ -176,7 +182,7 @@ def _load_encoder(
     """With what the project stores of it."""
     labels = len(list(settings.described_labels()))
     stored = {"encoder": name} if name else first_encoder(detect_language(sample), labels)
-    return stored, load(stored["encoder"])
+    return stored, load(stored["encoder"], raw_text=True)  # The corpus cleans its texts.
 
 
 def _kept_settings(
@@ -275,8 +281,10 @@ class Review(NamedTuple):
             trained_on=names,
             layout=layout,
             separator=self.settings.label_separator,
+            machine_column=self.settings.machine_column,
         )
-        return table, find_columns(table, self.settings, schema)
+        columns = find_columns(table, self.settings, schema)
+        return table, dataclasses.replace(columns, raw_text=True)
 
     def suspects(self, corpus: Corpus) -> dict[int, tuple[str, ...]]:
         """The labels that the run suggests for each text, the most suspect first.
@@ -285,11 +293,12 @@ class Review(NamedTuple):
         """
         form = TableSettings(encoding="utf-8", delimiter=",", quoting="csv", header_row=1)
         table, suspects = open_table(str(self.folder / SUSPECTS_FILE), form), {}
+        index = {text_key(text): at for at, text in enumerate(corpus.texts)} | corpus.index
         for row in table.rows():
             cells = dict(zip(table.columns, map(cell_text, row.values), strict=True))
             # The list has an apostrophe before what a spreadsheet would run as a formula.
             keys = (text_key(text) for text in (cells["text"], cells["text"].removeprefix("'")))
-            text = next((corpus.index[key] for key in keys if key in corpus.index), None)
+            text = next((index[key] for key in keys if key in index), None)
             cell = cells["suggested"]
             cell = cell if cell in self.head.labels else cell.removeprefix("'")
             if text is not None and corpus.rows_of[text] and text not in suspects:

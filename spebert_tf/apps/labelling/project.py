@@ -74,6 +74,7 @@ class Project:
         self.lock = threading.Condition()
         self.version = 0  # Counts the changes. Each one notifies `lock`.
         self.given: dict[int, Answer] = {}  # The file's own labels, by row.
+        self.machine: dict[int, Answer] = {}  # Another model's answers, by text.
         self._load()
         self.order = RandomOrder(corpus.keys, corpus.rows_of, self.settings["seed"])
         self.sample_size = 0
@@ -232,6 +233,11 @@ class Project:
     def held_out(self) -> set[int]:
         """The texts that are never trained on."""
         return self.asked_at_random.union(self.sample)
+
+    def machine_answer(self, text: int) -> Answer | None:
+        """After any merges and deletions."""
+        own = self.machine.get(text)
+        return None if own is None else current_labels(self.labels.entries, own)
 
     def is_open(self, text: int) -> bool:
         return text not in self.answers and text not in self.skipped

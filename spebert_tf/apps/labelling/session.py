@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spebert_tf.apps.labelling import machine
 from spebert_tf.apps.labelling.browsing import Browser
 from spebert_tf.apps.labelling.corpus import BLANK, GivenLabels
-from spebert_tf.apps.labelling.learner import BackgroundLearner
+from spebert_tf.apps.labelling.learner import BackgroundLearner, Fit
 from spebert_tf.apps.labelling.model import NONE, phrases_for
 from spebert_tf.apps.labelling.project import QUESTIONS, Answer
 from spebert_tf.apps.labelling.training import Labels, Training
@@ -127,12 +128,13 @@ class Session:
         """A text at its first row, with the labels that a person gave it, or null."""
         corpus, answer = self.project.corpus, self.project.answers.get(text)
         rows = corpus.rows_of[text]
+        is_blind = self.project.order.is_reserved[text] or text in self.project.asked_at_random
         return {
             "row": rows[0],
             "seen": self.project.state_of(text),
             "text": corpus.texts[text],
             "copies": len(rows),
-            "columns": corpus.other_cells(rows[0]),
+            "columns": corpus.other_cells(rows[0], blind=is_blind),
             "labels": None if answer is None else self.project.labels.names(answer),
             "skipped": text in self.project.skipped,
         }
@@ -243,7 +245,7 @@ class Session:
         self.learner.wait(_WAIT_SECONDS, for_embedding=True)
         fit = self.learner.fit
         vectors = fit.vectors
-        if not (wanted or fit.is_worth_guessing):
+        if not (wanted or self._is_worth_guessing(fit)):
             return None
         if fit.model is None or fit.accuracy is None:
             raise SpebertError("The model's guesses are not measured yet. Do more spot checks.")
@@ -253,6 +255,13 @@ class Session:
                 "without its guesses."
             )
         return fit.model.guess(vectors.matrix).answers
+
+    def _is_worth_guessing(self, fit: Fit) -> bool:
+        """A machine's answers are better guesses, unless the spot checks say otherwise."""
+        with self.project.lock:
+            theirs = (machine.status(self.project) or {}).get("accuracy")
+        beats_it = not theirs or (fit.accuracy and fit.accuracy["value"] > theirs["value"])
+        return fit.is_worth_guessing and bool(beats_it)
 
     def status(self) -> Json:
         project, corpus = self.project, self.project.corpus
@@ -269,8 +278,9 @@ class Session:
                 "accuracy": fit.accuracy,
                 "baseline": fit.baseline,
                 "stage": fit.stage,
-                "is_worth_guessing": fit.is_worth_guessing,
+                "is_worth_guessing": self._is_worth_guessing(fit),
                 "file_accuracy": fit.file_accuracy,
+                "machine": machine.status(project),
                 "can_check": bool(project.given)
                 and any(map(project.is_unchecked, project.order.reserve)),
                 "opening": self._opening,

@@ -11,7 +11,12 @@ from spebert_tf.data.questions.spelling import described_labels
 
 USUAL_PORT = 8765
 # The settings that say how a file is read.
-READING = (*(option.name for option in TableSettings.options()), "label_column", "label_separator")
+READING = (
+    *(option.name for option in TableSettings.options()),
+    "label_column",
+    "label_separator",
+    "machine_column",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,6 +28,9 @@ class LabelSettings(TableSettings):
         None, "A column that has some of the labels already, or none. Default: by its name."
     )
     label_separator: str | None = option(None, "What stands between several labels in a cell.")
+    machine_column: str | None = option(
+        None, "A column of another model's answers, such as an LLM's. Default: machine_label."
+    )
     multi_label: bool = option(False, "A text can have several labels. The page has a switch too.")
     none_label: str | None = option(None, 'What files call "none of these". Default: none.')
     model_dir: str | None = option(None, "Review the suspect labels of this `spebert train` run.")
@@ -44,7 +52,8 @@ class LabelSettings(TableSettings):
 
     def reading_as(self, earlier: Mapping[str, Any]) -> "LabelSettings":
         """Reads the file as a run or a project did, where these settings do not say how."""
-        reading: Any = {n: earlier.get(n) for n in READING if getattr(self, n) is None}
+        unsaid = (n for n in READING if getattr(self, n) is None or getattr(self, n) is False)
+        reading: Any = {name: earlier[name] for name in unsaid if name in earlier}
         return dataclasses.replace(self, **reading)
 
     def described_labels(self) -> list[tuple[str, str]]:

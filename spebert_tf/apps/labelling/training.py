@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from spebert_tf.core import files, processes
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.runs.config import read_config
-from spebert_tf.runs.folder import METRICS_FILE
+from spebert_tf.runs.folder import AGREEMENT, METRICS_FILE
 from spebert_tf.trust.assessment import title_of
 
 FORMAT_VERSION = 1  # Of the record of a run's labels.
@@ -100,11 +100,12 @@ class Training:
 
 def _score(folder: Path) -> str:
     metrics = files.read_json(folder / METRICS_FILE)
-    scores = metrics.get("dev") or metrics["cv"]
+    scores = metrics.get("dev") or metrics.get("cv") or metrics[AGREEMENT]
     name = scores["metric"]
     low, high = scores["intervals"][name]
     score = f"{title_of(scores, name)} is {scores[name]:.0%} (between {low:.0%} and {high:.0%})"
     config = read_config(folder)
     # With many chosen rows, a share of them is held out as the dev rows.
-    on_sample = "dev" in metrics and config and not (config.recipe or {}).get("dev_share")
+    has_share = not config or (config.recipe or {}).get("dev_share")
+    on_sample = "dev" in metrics and ("cv" in metrics or AGREEMENT in metrics or not has_share)
     return score + ("" if on_sample else ", but there were too few spot checks to score it on")

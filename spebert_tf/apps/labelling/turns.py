@@ -95,7 +95,8 @@ class Turns:
         if only_random:
             return self._random() or self._check() or self._chosen(tab)
         asked = self._project.questions_answered + len(self._leases)
-        if asked % ONE_IN == ONE_IN - 1:
+        one_in = 2 if self._project.machine else ONE_IN  # Spot checks then measure two models.
+        if asked % one_in == one_in - 1:
             return self._random() or self._chosen(tab)
         return self._chosen(tab) or self._random()
 

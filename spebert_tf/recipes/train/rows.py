@@ -17,6 +17,7 @@ from spebert_tf.data.examples import Dataset, Giver, first_of_each, words_of
 from spebert_tf.data.questions.base import is_labelled
 from spebert_tf.learning import folds
 from spebert_tf.learning.folds import ALWAYS_TRAINED, Fold
+from spebert_tf.learning.heads import FEWEST_TO_WEIGH
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.seen import Seen, unseen_rows
 from spebert_tf.models.stored.spec import HeadSpec
@@ -26,7 +27,6 @@ _log = logging.getLogger(__name__)
 
 SMALL_FILE = 3000  # Rows. Up to here, folds give the held-out scores, and no row is lost.
 FEWEST_DEV_ROWS = 200
-FEWEST_TO_WEIGH = 20  # People's labels, beside a machine's.
 _NOTHING = Seen()
 _FEWEST_NEW = 2
 _FOLDS = 3

@@ -56,18 +56,18 @@ function downloads({ correctsFile, has_label_column }) {
     ];
   });
 
-  function update({ rows, labelled_rows, blank_rows, form_flags, review, accuracy, baseline, is_worth_guessing }) {
+  function update({ rows, labelled_rows, blank_rows, form_flags, review, accuracy, baseline, machine, is_worth_guessing }) {
     const others = rows - labelled_rows - blank_rows;
     if (!isChosen || !accuracy) guesses.control.checked = is_worth_guessing;
     guesses.hidden = correctsFile || !others || !accuracy;
-    unmeasured.hidden = correctsFile || !others || Boolean(accuracy);
+    unmeasured.hidden = correctsFile || !others || Boolean(accuracy || machine);
     const wanted = guesses.control.checked && !guesses.hidden;
     if (accuracy) {
-      fill(about, `Fill the other rows with the model's guesses. ${percent(accuracy.value)} of them are right ` +
+      fill(about, `Fill the other rows with the model's guesses${machine ? ", in place of the machine's answers" : ""}. ${percent(accuracy.value)} of them are right ` +
         `(between ${range(accuracy)}), where always giving the commonest answer scores ${percent(baseline)}.`);
     }
     if (correctsFile) drawCounts([review.changed, "corrected"], [review.kept, "kept"], [review.suspects - review.done, "still to review"]);
-    else drawCounts([labelled_rows, "rows labelled by people"], [others, wanted ? "left to the model" : "left blank"], blank_rows > 0 && [blank_rows, "without a text"]);
+    else drawCounts([labelled_rows, "rows labelled by people"], [others, wanted ? "left to the model" : machine ? "left to the machine" : "left blank"], blank_rows > 0 && [blank_rows, "without a text"]);
     if (formats) drawLinks(formats, form_flags, wanted);
     else if (formats === null) enter();
   }

@@ -11,12 +11,12 @@ const ADVICE = {
 };
 
 /** The part of a status that the figures go by. */
-export const measured = ({ accuracy, baseline, stage, file_accuracy, sample }) =>
-  ({ accuracy, baseline, stage, file_accuracy, sample });
+export const measured = ({ accuracy, baseline, stage, file_accuracy, machine, sample }) =>
+  ({ accuracy, baseline, stage, file_accuracy, machine, sample });
 
 export const range = ({ low, high }) => `${Math.floor(100 * low)}% and ${Math.ceil(100 * high)}%`;
 
-export function accuracySummary({ accuracy, baseline, stage, file_accuracy, sample }) {
+export function accuracySummary({ accuracy, baseline, stage, file_accuracy, machine, sample }) {
   const title = h("h2.eyebrow", null, "The model's accuracy");
   const ofFile = file_accuracy && [
     h("h2.eyebrow", null, "The file's own labels"),
@@ -25,7 +25,7 @@ export function accuracySummary({ accuracy, baseline, stage, file_accuracy, samp
   ];
   if (!accuracy) {
     return [title, h("p.small", null,
-      "Every fifth text is a spot check, which the model never learns from. Its accuracy shows here after five of them."),
+      `Every ${machine ? "second" : "fifth"} text is a spot check, which the model never learns from. Its accuracy shows here after five of them.`),
     meter(Math.min(sample.answered / 5, 1)), ofFile];
   }
   const { value, low, high } = accuracy;
@@ -39,6 +39,11 @@ export function accuracySummary({ accuracy, baseline, stage, file_accuracy, samp
     h("p.small", null, `Between ${range(accuracy)}, with 95% confidence whenever you stop, from ${count(sample.answered, "spot check")}. ` +
       `Always giving the commonest answer scores ${percent(baseline)}.`),
     h(`p.note.${tone}`, null, words),
+    machine?.accuracy && [
+      h("h2.eyebrow", null, "The machine's accuracy"),
+      h("p.figure", null, percent(machine.accuracy.value)),
+      h("p.small", null, `Between ${range(machine.accuracy)}, from the ${count(machine.checked, "spot check")} that it answered.`),
+    ],
     ofFile,
   ];
 }
@@ -76,11 +81,19 @@ function shares(acceptance, sample) {
         : h("td.muted", { colspan: 2 }, reason(rows_needed))))));
 }
 
+function confusions(pairs) {
+  return h("section.card", null, h("h2.eyebrow", null, "What the machine confuses"),
+    h("table.shares", null,
+      h("thead", null, h("tr", null, h("th", null, "You said"), h("th", null, "The machine said"), h("th", null, "Spot checks"))),
+      h("tbody", null, pairs.map(([yours, theirs, rows]) =>
+        h("tr", null, h("td", null, yours), h("td", null, theirs), h("td", null, number(rows)))))));
+}
+
 function figures(summary, { curve, acceptance, multi_label }) {
   const { accuracy, sample } = summary;
   if (!accuracy) {
     return h("div.card", null, empty("Nothing to measure yet",
-      "The first figures come after five spot checks, which is about 25 labels.",
+      `The first figures come after five spot checks, which is about ${summary.machine ? 10 : 25} labels.`,
       h("a.button.primary", { href: "#label" }, "Label some texts")));
   }
   return [
@@ -96,6 +109,7 @@ function figures(summary, { curve, acceptance, multi_label }) {
         shares(acceptance, sample),
         h("p.small", null, "Each promise holds with 95% confidence, whenever you stop. More spot checks usually raise these shares, " +
           "even when the accuracy no longer rises. The Label view has a switch to ask only those."))),
+    summary.machine?.confusions.length > 0 && confusions(summary.machine.confusions),
   ];
 }
 
