@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spebert_tf.core.errors import SpebertError
@@ -71,18 +72,20 @@ class LabelledFlags(ModelFlags):
     input_file: str | None = option(None, "The labelled table; - is standard input.")
     label_column: str | None = option(None, "The label's or number's column. Default: training's.")
     label_separator: str | None = option(None, "What stands between several labels in a cell.")
-    head: str | None = option(None, "For a multitask model: sentiment, paraphrase or similarity.")
+    head: str | None = option(None, "One question or task, of a model that has several.")
 
     def check(self) -> None:
         super().check()
         if not self.input_file:
             raise SpebertError("Give --input_file, a table with texts and their labels.")
 
-    def examples(self, head: HeadSpec, machine_column: str | None = None) -> list[Example]:
-        return evaluating.read_examples(
+    def examples(
+        self, heads: Sequence[HeadSpec], machine_column: str | None = None
+    ) -> dict[str, list[Example]]:
+        return evaluating.read_for_each(
             str(self.input_file),
             self,
-            head,
+            heads,
             label_column=self.label_column,
             label_separator=self.label_separator,
             machine_column=machine_column,

@@ -42,15 +42,20 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 
+def print_question(name: str) -> None:
+    print("\n" + printable(f"Question: {name}"))
+
+
+def _splits(metrics: Scores) -> dict[str, Scores]:
+    return {name: metrics[name] for name in (AGREEMENT, "cv", "dev", "test") if name in metrics}
+
+
 def print_run(run: Run) -> None:
     config = read_config(run.folder)
-    splits: dict[str, Scores] = {
-        name: run.metrics[name] for name in (AGREEMENT, "cv", "dev", "test") if name in run.metrics
-    }
     if config and config.command == "train":
-        _print_train_run(run, splits)
+        _print_train_run(run, by_question=config.has_questions)
         return
-    if splits:
+    if splits := _splits(run.metrics):
         _print_splits(splits)
     training = (config and config.training) or {}
     if config and config.command == "multitask" and training:
@@ -89,8 +94,8 @@ def _folds(count: int) -> str:
     return "1 fold" if count == 1 else f"{count} folds"
 
 
-def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
-    print(f"\nModel: {run.folder}")
+def _print_held_out(metrics: Scores) -> None:
+    splits = _splits(metrics)
     for name, scores in splits.items():
         title = _folds(scores["folds"]) if name == "cv" else name
         title = "the machine's labels" if name == AGREEMENT else title
@@ -98,10 +103,18 @@ def _print_train_run(run: Run, splits: dict[str, Scores]) -> None:
     *_, last = splits.values()
     for line in (*assessment.cautions(last), *promises.lines(last)):
         print(printable(line))
-    if MACHINE in run.metrics:
-        print(*machine.lines(run.metrics[MACHINE]), sep="\n")
-    print(f"Report: {run.folder / REPORT_FILE}")
-    if comparison := run.metrics.get("comparison"):
+    if MACHINE in metrics:
+        print(*machine.lines(metrics[MACHINE]), sep="\n")
+
+
+def _print_train_run(run: Run, *, by_question: bool) -> None:
+    print(f"\nModel: {run.folder}")
+    for name, metrics in (run.metrics if by_question else {"": run.metrics}).items():
+        if by_question:
+            print_question(name)
+        _print_held_out(metrics)
+    print("\n" * by_question + f"Report: {run.folder / REPORT_FILE}")
+    if not by_question and (comparison := run.metrics.get("comparison")):
         print()
         print_comparison(comparison)
         print(f"Comparison: {run.folder / COMPARISON_FILE}")

@@ -45,6 +45,7 @@ def load_dataset(
     automatic: bool = False,
     separator: str | None = None,
     machine_column: str | None = None,
+    among: tuple[str, Sequence[str]] = ("", ()),
 ) -> Dataset:
     """Reads a task or a user's files. Every fault in the data is raised here.
 
@@ -60,6 +61,7 @@ def load_dataset(
             commands are stricter.
         separator: what stands between several labels in a cell.
         machine_column: that of another model's answers, from which `train` learns too.
+        among: where the files answer several questions, the one to read, and all of them.
     """
     sources = {s: (tables or {}).get(s) or getattr(settings, f"{s}_file") for s in _SPLITS}
     if automatic and (settings.task or not sources["train"]):
@@ -85,6 +87,7 @@ def load_dataset(
         schema = Schema(
             pair, kind, settings.label_column, separator=separator, automatic=automatic,
             drawn=False, machine_column=machine_column, takes_machine=automatic,
+            question=among[0], questions=among[1],
         )  # fmt: skip
         splits = {
             "train": conforming.without_strays(read_split(sources["train"], settings, schema))
@@ -109,7 +112,7 @@ def load_dataset(
         checks.check_training_rows(splits["train"])
     if not automatic and "dev" not in splits and (num_folds or 1) == 1 and settings.dev_share:
         splits |= _with_hold_out(splits["train"], settings, question)
-    splits["train"] = _sampled(splits["train"], settings, question)
+    splits["train"] = sampled(splits["train"], settings, question)
     splits = {split: splits[split] for split in _SPLITS if split in splits}
     guess = languages.detect_language if automatic else languages.chinese_or_english
     language = language or guess([example.texts for example in train.examples])
@@ -199,7 +202,7 @@ def _with_hold_out(train: Split, settings: DataSettings, question: Question) -> 
     return {"train": _take(train, kept), "dev": _take(train, held)}
 
 
-def _sampled(train: Split, settings: DataSettings, question: Question) -> Split:
+def sampled(train: Split, settings: DataSettings, question: Question) -> Split:
     count = settings.max_train_examples
     if count is None or count >= len(train.examples):
         return train
@@ -221,6 +224,13 @@ def summary(dataset: Dataset) -> str:
     shown = [f"{excerpt(label, 24)} {count:,}" for label, count in counts.most_common()]
     listing = some(shown) if len(shown) <= 4 else f"from {shown[0]} to {shown[-1]}"
     return f"{len(counts):,} labels{' of pairs' if dataset.is_pair else ''} (rows: {listing})"
+
+
+def pairs_in(problem_type: str, settings: TableSettings) -> bool | None:
+    """Whether a row has two texts. None leaves it to the columns."""
+    if problem_type == "regression" and not settings.text_pair_column:
+        return False
+    return {"similarity": True, "retrieval": True}.get(problem_type)
 
 
 def read_problem(
@@ -247,13 +257,10 @@ def read_problem(
             f"--problem_type={problem_type} is not one of auto, {', '.join(PROBLEMS)}."
             + suggestion(problem_type, PROBLEMS)
         )
-    pair = {"similarity": True, "retrieval": True}.get(problem_type)
-    if problem_type == "regression" and not settings.text_pair_column:
-        pair = False
     dataset = load_dataset(
         settings,
         kind=PROBLEMS.get(problem_type, LabelSet if label_separator else Question),
-        pair=pair,
+        pair=pairs_in(problem_type, settings),
         language=language,
         tables=tables,
         automatic=True,

@@ -85,7 +85,11 @@ class Split(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Checked examples by split: train, dev and test, where there are any."""
+    """Checked examples by split: train, dev and test, where there are any.
+
+    With several questions, `each` has their data sets by name. This one then has every row that
+    answers any of them, and its own answers are only the groups by which rows are dealt into folds.
+    """
 
     name: str
     splits: Mapping[str, Split]
@@ -93,6 +97,7 @@ class Dataset:
     language: str
     num_folds: int
     is_benchmark: bool = False
+    each: Mapping[str, "Dataset"] = dataclasses.field(default_factory=dict)
 
     @property
     def is_pair(self) -> bool:
@@ -113,8 +118,17 @@ class Dataset:
             for example, cell in zip(split.examples, split.cells(), strict=True):
                 machine = () if example.machine is None else (example.giver, example.machine)
                 digest.update(json.dumps((example.id, example.texts, cell, *machine)).encode())
+            for question, own in self.each.items():
+                digest.update(json.dumps((question, own.checksums[name])).encode())
             checksums[name] = digest.hexdigest()
         return checksums
+
+    def with_training_rows(self, examples: Sequence[Example]) -> "Dataset":
+        """Only those that have the ids of these examples."""
+        ids, train = {example.id for example in examples}, self.splits["train"]
+        train = train._replace(examples=[e for e in train.examples if e.id in ids])
+        each = {name: own.with_training_rows(examples) for name, own in self.each.items()}
+        return dataclasses.replace(self, splits={**self.splits, "train": train}, each=each)
 
 
 def words_of(example: Example) -> tuple[str, ...]:

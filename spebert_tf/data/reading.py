@@ -81,9 +81,10 @@ def read_rows(
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
     if not kind.ranked:
         _mark_unlabelled(table, entries, kind, columns=columns, schema=schema)
+    is_partly_answered = columns.machine is not None or columns.questions
     for entry in entries:
-        if entry.fault == f"without a {kind.noun}" and columns.machine is not None:
-            entry.fault = _ASIDE  # People label only some of such a file.
+        if entry.fault == f"without a {kind.noun}" and is_partly_answered:
+            entry.fault = _ASIDE
     for entry in entries:  # People skip the hard rows, so a random one stays, without an answer.
         if entry.example.is_random and not entry.cells and all(entry.example.texts):
             entry.fault = None
@@ -95,6 +96,8 @@ def read_rows(
         table.description,
         columns.describe(table),
     )
+    if columns.advice:
+        _log.info("%s", columns.advice)
     skipped = [e for e in entries if e.fault not in (None, _ASIDE) and not schema.answer_optional]
     for fault in dict.fromkeys(entry.fault for entry in skipped):
         lines = [entry.example.line for entry in skipped if entry.fault == fault]
@@ -107,7 +110,8 @@ def read_rows(
             some(lines, 20),
         )
     if not kept:
-        raise SpebertError(f"{table.name} has no row with both a text and a target.")
+        answer = f"an answer to {excerpt(columns.question)}" if columns.question else "a target"
+        raise SpebertError(f"{table.name} has no row with both a text and {answer}.")
     split = Split([entry.example for entry in kept], table, columns.text_names(table), layout, kind)
     if kind.ranked:
         return split._replace(examples=[e._replace(answer=e.texts) for e in split.examples])
@@ -269,6 +273,8 @@ def _layout(table: Table, columns: Columns) -> FileLayout:
         class_names=table.grid.value_names.get(columns.targets[0], ()) if columns.targets else (),
         missing_values=columns.missing,
         raw_text=columns.raw_text,
+        question=columns.question,
+        questions=columns.questions,
     )
 
 

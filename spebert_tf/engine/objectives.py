@@ -1,7 +1,7 @@
 """What the training loop minimises: rows of examples, and the loss of a batch of them."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,36 @@ def through_encoder(
         rows,
         lambda own, _: (make_batch(records.sequences(own)), gold[own]),
         (BATCH_SPEC, tf.TensorSpec([None, *gold.shape[1:]])),
+        losses,
+    )
+
+
+def together(
+    model: SentenceModel,
+    lessons: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    records: RecordFile,
+    rows: np.ndarray,
+    *,
+    smoothing: float,
+) -> Objective:
+    """Trains several heads on one pass of the encoder. Each has every row's target and weight."""
+    packed = np.column_stack([array for lesson in lessons.values() for array in lesson])
+
+    def losses(batch: Batch, wanted: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        vectors, start, each = model.embed(batch, dropout).vectors, 0, []
+        for name, (gold, _) in lessons.items():
+            head, end = model.heads[name], start + gold[0].size
+            targets = tf.reshape(wanted[:, start:end], [-1, *gold.shape[1:]])
+            own = head.smoothed_losses(head.logits(vectors, dropout), targets, smoothing)
+            each.append(own * wanted[:, end])
+            start = end + 1
+        return tf.add_n(each) / len(each)
+
+    return Objective(
+        "together",
+        rows,
+        lambda own, _: (make_batch(records.sequences(own)), packed[own]),
+        (BATCH_SPEC, tf.TensorSpec([None, packed.shape[1]])),
         losses,
     )
 

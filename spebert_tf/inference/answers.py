@@ -35,6 +35,23 @@ class Policy(NamedTuple):
     def needs_familiarity(self) -> bool:
         return self.wants_familiarity or self.promises or self.none_label is not None
 
+    def for_each(self, heads: Sequence[HeadSpec]) -> list["Policy"]:
+        """Checked. Of several questions, each takes what suits it, and some must take each part."""
+
+        def catches(head: HeadSpec) -> bool:
+            given = self.positive_label and spelled_as(head.labels, str(self.positive_label))
+            return (given or head.positive_label) in head.labels
+
+        def own(head: HeadSpec) -> "Policy":
+            policy = self
+            if not head.question.exclusive and any(other.question.exclusive for other in heads):
+                policy = policy._replace(none_label=None)
+            if not catches(head) and any(map(catches, heads)):
+                policy = policy._replace(min_recall=None, positive_label=None)
+            return policy.checked(head)
+
+        return list(map(own, heads))
+
     def checked(self, head: HeadSpec) -> "Policy":
         """Refuses what this head cannot do. A `none_label` that it has gets its spelling."""
         if self.min_precision is not None:
@@ -125,6 +142,9 @@ class Answers:
             fields["flagged"] = queue.flagged(rows).tolist()
         if policy.none_label is not None:
             fields["familiarity"] = rows.familiarity.tolist()
+            # What a promise has accepted stands, since the promise is about all such rows.
+            for row in np.flatnonzero(rows.orphaned & ~np.array(fields.get("accepted", False))):
+                values[row] = policy.none_label
         return cls(rows, fields | {question.field: values})
 
     def adding(self, **fields: Sequence[Any]) -> Self:

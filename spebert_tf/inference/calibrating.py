@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,8 @@ def calibrate(
         model_dir: a run, its `model/` or an ONNX export.
         output_dir: the folder to write.
         texts: a random sample of the traffic, which the model was not trained on.
-        labels: their true labels or numbers, unless `texts` is a data frame that has them.
+        labels: their true labels or numbers, unless `texts` is a data frame that has them. For
+            several questions, a dict of them by name.
         none_label: the label of the texts that fit none of the model's.
         head: the task, if the model has several.
         overwrite: replace an earlier calibrated copy.
@@ -60,15 +61,16 @@ def calibrate(
 
     Returns:
         `examples`, the number of distinct texts that it had not seen, and the `accepted` and
-        `promise` of `evaluate`.
+        `promise` of `evaluate`. For several questions, each one's by its name.
     """
     with (
         claimed(model_dir, output_dir, overwrite=overwrite) as (source, folder),
         loading.load(source, fusion=fusion) as predictor,
     ):
-        spec = predictor.spec.head(head)
-        examples = evaluating.given_examples(spec, texts, labels, raw_text=predictor.raw_text)
-        return calibrate_on(predictor, spec, examples, source, folder, none_label=none_label)
+        heads = predictor.spec.asked(head)
+        rows = evaluating.given_for_each(heads, texts, labels, raw_text=predictor.raw_text)
+        each = calibrate_on(predictor, rows, source, folder, none_label=none_label)
+        return each if heads[1:] else each[heads[0].name]
 
 
 @contextlib.contextmanager
@@ -109,14 +111,49 @@ def _model_in(folder: Path) -> Path:
 
 def calibrate_on(
     predictor: Predictor,
-    head: HeadSpec,
-    examples: Sequence[Example],
+    each: Mapping[str, Sequence[Example]],
     source: str,
     folder: Path,
     *,
     none_label: str | None,
-) -> Scores:
-    """`source` and `folder` are what `claimed` gave."""
+) -> dict[str, Scores]:
+    """Rows and scores are by question. `source` and `folder` are what `claimed` gave."""
+    heads, calibrated, references = list(map(predictor.spec.head, each)), [], None
+    can_reject = any(head.question.exclusive for head in heads)
+    for head in heads:
+        # A model has one set of references, so those that another head goes by must stay.
+        has_references = references is not None or any(
+            own.familiarity and (own.familiarity.rejects or own.name != head.name)
+            for own in predictor.spec.heads
+        )
+        none = none_label if head.question.exclusive or not can_reject else None
+        try:
+            rows, own = _calibrated(
+                predictor, head, each[head.name], none, has_references=has_references
+            )
+        except SpebertError as error:
+            if not heads[1:]:
+                raise
+            raise SpebertError(f"For the question {excerpt(head.name)}: {error}") from error
+        calibrated.append(rows)
+        references = references if own is None else own
+    _write_copy(source, folder, [rows.head for rows in calibrated], references)
+    return {
+        rows.head.name: {"examples": int(np.sum(~rows.repeats))}
+        | promises.scores(rows, _PRECISIONS, chose_thresholds=True)
+        for rows in calibrated
+    }
+
+
+def _calibrated(
+    predictor: Predictor,
+    head: HeadSpec,
+    examples: Sequence[Example],
+    none_label: str | None,
+    *,
+    has_references: bool,
+) -> tuple[Outputs, np.ndarray | None]:
+    """The rows under their new head, and any references that they gave it."""
     if head.question.ranked:
         raise SpebertError("A model of matching pairs has no probabilities to calibrate.")
     if none_label is not None:
@@ -141,11 +178,6 @@ def calibrate_on(
             f"answers, and the sample has {with_label}. Label about 200."
         )
     inferred = predictor.infer([example.texts for example in examples], head=head.name)
-    # A model has one set of references, so those that another head goes by must stay.
-    has_references = any(
-        own.familiarity and (own.familiarity.rejects or own.name != head.name)
-        for own in predictor.spec.heads
-    )
     rows = Outputs.joined(inferred, vectors=not has_references)
     rows, references = rows.replace(gold=gold, repeats=is_repeat), None
     if not has_references:
@@ -158,11 +190,13 @@ def calibrate_on(
                 "texts, or train the model again."
             )
         _log.warning("%s. Check that they are random traffic, and not edited training rows", said)
-    rows = held_out.on_traffic(rows, none_label=none_label, watched=examples[0].is_random)
-    _write_copy(source, folder, rows.head, references)
-    return {"examples": int(np.sum(~is_repeat))} | promises.scores(
-        rows, _PRECISIONS, chose_thresholds=True
+    rows = held_out.on_traffic(
+        rows,
+        none_label=none_label,
+        watched=examples[0].is_random,
+        keeps_answers=predictor.spec.is_nested(head),
     )
+    return rows, references
 
 
 def _misread(predictor: Predictor, head: HeadSpec, seen: Sequence[Example]) -> list[Example]:
@@ -202,12 +236,14 @@ def _check_unseen(
         )  # fmt: skip
 
 
-def _write_copy(source: str, folder: Path, head: HeadSpec, references: np.ndarray | None) -> None:
+def _write_copy(
+    source: str, folder: Path, heads: Sequence[HeadSpec], references: np.ndarray | None
+) -> None:
     """The copy is for deployment, so it gets none of a run's files that hold texts."""
 
     def with_head(spec: ModelSpec) -> ModelSpec:
-        heads = tuple(head if own.name == head.name else own for own in spec.heads)
-        return dataclasses.replace(spec, heads=heads)
+        new = {head.name: head for head in heads}
+        return dataclasses.replace(spec, heads=tuple(new.get(own.name, own) for own in spec.heads))
 
     origin = Path(source)
     if not (origin.is_absolute() and (_model_in(origin) / stored.MODEL_FILE).is_file()):

@@ -4,18 +4,20 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.groups import TableSettings
+from spebert_tf.data.columns.finding import has_column
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.datasets import read_labelled
 from spebert_tf.data.examples import Example
-from spebert_tf.data.frames import is_frame
+from spebert_tf.data.frames import is_frame, table_of_columns
 from spebert_tf.data.lists import table_of
+from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions import match
 from spebert_tf.data.questions.base import Scores, is_labelled
 from spebert_tf.data.questions.spelling import label_key
@@ -42,6 +44,91 @@ class Scorable(Protocol):
     def seen(self) -> Seen: ...
 
     def encode(self, texts: Iterable[str]) -> np.ndarray: ...
+
+
+class _Inferred:
+    """A model that has read some texts once, for all of its questions."""
+
+    def __init__(self, model: Any, texts: Iterable[tuple[str, ...]]) -> None:
+        self.spec, self.seen, self.encode = model.spec, model.seen, model.encode
+        self._index = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+        chunks = (
+            [Outputs.joined([own], vectors=False) for own in chunk]
+            for chunk in model.infer_each(list(self._index), self.spec.heads)
+        )
+        self._rows = {own[0].head.name: Outputs.joined(own) for own in zip(*chunks, strict=True)}
+
+    def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]:
+        yield self._rows[str(head)].take(np.array([self._index[text] for text in texts]))
+
+
+def given_for_each(
+    heads: Sequence[HeadSpec],
+    texts: Iterable[str | Sequence[str]],
+    labels: Any,
+    *,
+    raw_text: bool,
+    label_column: str | None = None,
+    **columns: Any,
+) -> dict[str, list[Example]]:
+    """`given_examples` by question. With several, `labels` has a column for each."""
+    if heads[1:] and is_frame(texts):
+        settings = TableSettings(raw_text=raw_text, **columns)
+        return read_for_each(table_of(texts, labels), settings, heads, label_column=label_column)
+    how = {"raw_text": raw_text, "label_column": label_column, **columns}
+    if not heads[1:]:
+        return {heads[0].name: given_examples(heads[0], texts, labels, **how)}
+    if not (isinstance(labels, Mapping) or is_frame(labels)):
+        raise SpebertError(
+            f"This model answers several questions: {some(head.name for head in heads)}. Give "
+            "the labels as a dict of lists by those names, or choose one with head."
+        )
+    texts, table = list(texts), table_of_columns("labels", labels)
+    values = dict(
+        zip(table.columns, zip(*(row.values for row in table.rows()), strict=True), strict=False)
+    )
+    return {
+        head.name: given_examples(head, texts, values.get(head.name, ()), **how)
+        for head in _answered(heads, [h for h in heads if h.name in table.columns], table)
+    }
+
+
+def read_for_each(
+    source: str | Table,
+    settings: TableSettings,
+    heads: Sequence[HeadSpec],
+    *,
+    label_column: str | None = None,
+    label_separator: str | None = None,
+    machine_column: str | None = None,
+) -> dict[str, list[Example]]:
+    """`read_examples` by question. Of several, one without a column is left out."""
+    if heads[1:]:
+        if isinstance(source, str):
+            source = open_table(source, settings, layout=FileLayout.from_json(heads[0].file_layout))
+        if label_column and "," not in label_column:
+            heads = [head for head in heads if head.name == label_column]
+            if not heads:
+                raise SpebertError(
+                    "--label_column names one column. Say for which question, with --head."
+                )
+        elif not label_column:
+            heads = _answered(heads, [h for h in heads if has_column(source, h.name)], source)
+    how = {"label_column": label_column, "label_separator": label_separator}
+    how["machine_column"] = machine_column
+    return {head.name: read_examples(source, settings, head, **how) for head in heads}
+
+
+def _answered(heads: Sequence[HeadSpec], present: list[HeadSpec], table: Table) -> list[HeadSpec]:
+    absent = some(excerpt(head.name) for head in heads if head not in present)
+    if not present:
+        raise SpebertError(
+            f"{table.name} has no column for any of the model's questions: {absent}. Name their "
+            "columns in that order with --label_column, or choose one with --head."
+        )
+    if absent:
+        _log.warning("%s has no column for %s, so that is left out", table.name, absent)
+    return present
 
 
 def given_examples(
@@ -131,6 +218,20 @@ def unseen_note(unseen: dict[str, int]) -> str:
     return f"Labels that the model never saw count as errors: {named}."
 
 
+def assess_each(
+    predictor: Scorable, rows: Mapping[str, Sequence[Example]], title: str, policy: Policy
+) -> dict[str, Assessment]:
+    """`assess`, for each question's rows. The encoder reads a text once."""
+    heads = list(map(predictor.spec.head, rows))
+    policies = policy.for_each(heads)
+    if heads[1:]:
+        predictor = _Inferred(predictor, (e.texts for own in rows.values() for e in own))
+    return {
+        head.name: assess(predictor, head, rows[head.name], title, own)
+        for head, own in zip(heads, policies, strict=True)
+    }
+
+
 def assess(
     predictor: Scorable,
     head: HeadSpec,
@@ -203,7 +304,7 @@ def _reject(outputs: np.ndarray, rows: Outputs, none_id: int) -> None:
     fits = rows.chance_of_a_label
     if fits is not None and not rows.head.thresholds:
         outputs *= fits[:, None]
-    rejected = rows.unfamiliar
+    rejected = rows.unfamiliar | rows.orphaned
     outputs[rejected] = 0
     outputs[rejected, none_id] = 1 - (rows.familiarity if fits is None else fits)[rejected] + 1e-9
 

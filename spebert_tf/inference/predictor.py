@@ -113,9 +113,10 @@ class Predictor:
         positive_label: str | None = None,
         text_column: str | None = None,
         text_pair_column: str | None = None,
-    ) -> list[Prediction] | Any:
+    ) -> list[Prediction] | list[dict[str, Prediction]] | Any:
         """Predicts each text, or each pair of texts, in order. A lone string counts as one text.
 
+        A model of several questions gives each text a dict of them, unless `head` names one.
         A data frame gives a frame of the same library, with the columns of `spebert predict`.
 
         If the texts are clearly unlike the held-out ones, none is accepted and all are flagged.
@@ -123,7 +124,7 @@ class Predictor:
 
         Args:
             texts: strings, or pairs of strings for a model that was trained on pairs.
-            head: the task, if the model has several.
+            head: the task or question, if the model has several.
             explain: also give `evidence`, `nearest`, `pooled_words`, `gate_weight` and
                 `empty_mask`. It takes about 20 times as long.
             min_precision: also give `confidence` and `accepted`, or for a number `interval`.
@@ -141,13 +142,21 @@ class Predictor:
                 text_column=text_column, text_pair_column=text_pair_column, raw_text=self.raw_text
             )
             return predict_frame(self, texts, settings, head=head, explain=explain, policy=policy)
-        answers = self.answers(texts, policy, head=head, explain=explain)
-        if policy.promises:
-            spec, chunks = self.spec.head(head), [chunk.without_vectors() for chunk in answers]
-            answers = iter(chunks)
-            if self._has_drifted(spec, [chunk.rows for chunk in chunks]):
-                answers = (chunk.after_drift(policy) for chunk in chunks)
-        return [prediction for chunk in answers for prediction in chunk.predictions()]
+        heads = self.spec.asked(head)
+        asked = list(zip(heads, policy.for_each(heads), strict=True))
+        chunks = [
+            [own.without_vectors() for own in chunk]
+            for chunk in self.answers_to(texts, asked, explain=explain)
+        ]
+        each: dict[str, list[Prediction]] = {}
+        for index, (spec, own) in enumerate(asked):
+            answers = [chunk[index] for chunk in chunks]
+            if own.promises and self._has_drifted(spec, [chunk.rows for chunk in answers]):
+                answers = [chunk.after_drift(own) for chunk in answers]
+            each[spec.name] = [one for chunk in answers for one in chunk.predictions()]
+        if len(each) == 1:
+            return each[heads[0].name]
+        return [dict(zip(each, row, strict=True)) for row in zip(*each.values(), strict=True)]
 
     def _has_drifted(self, head: HeadSpec, chunks: Sequence[Outputs]) -> bool:
         tally = drift.Tally(head)
@@ -176,22 +185,33 @@ class Predictor:
     ) -> Iterator[Answers]:
         """Internal: `predict` by column, a chunk of rows at a time. The caller judges drift."""
         spec = self.spec.head(head)
-        policy = policy.checked(spec)
-        for examples in example_chunks(texts, spec.arities):
+        asked = [(spec, policy.checked(spec))]
+        return (own for (own,) in self.answers_to(texts, asked, explain=explain))
+
+    def answers_to(
+        self,
+        texts: Iterable[Any],
+        asked: Sequence[tuple[HeadSpec, Policy]],
+        *,
+        explain: bool = False,
+    ) -> Iterator[list[Answers]]:
+        """Internal: `answers` to several questions with checked policies, from one encoding."""
+        heads, compare = [h for h, _ in asked], any(p.needs_familiarity for _, p in asked)
+        for examples in example_chunks(texts, heads[0].arities):
             encoded, embeddings = self._embedded(examples)
-            inferred = self._inferred(spec, encoded, embeddings, compare=policy.needs_familiarity)
-            answers = Answers.of(inferred, policy)
-            if explain:
-                evidence = self.evidence(
-                    spec, self.inquiries(spec, examples, answers.predictions())
-                )
-                pooling = pooling_fields(self.spec, encoded, embeddings)
-                answers = answers.adding(evidence=evidence, **pooling)
-            if explain and self.training_rows:
-                answers = answers.adding(nearest=self.training_rows.nearest(inferred))
-            if policy.wants_logits:
-                answers = answers.adding(**self._logits(inferred, embeddings))
-            yield answers
+            inferred, each = self._inferred(heads, encoded, embeddings, compare=compare), []
+            for rows, (head, policy) in zip(inferred, asked, strict=True):
+                answers = Answers.of(rows, policy)
+                if explain:
+                    inquiries = self.inquiries(head, examples, answers.predictions())
+                    pooling = pooling_fields(self.spec, encoded, embeddings)
+                    answers = answers.adding(evidence=self.evidence(head, inquiries), **pooling)
+                if explain and self.training_rows:
+                    answers = answers.adding(nearest=self.training_rows.nearest(rows))
+                if policy.wants_logits:
+                    answers = answers.adding(**self._logits(rows, embeddings))
+                each.append(answers)
+            yield each
 
     def _logits(self, rows: Outputs, embeddings: Embeddings) -> dict[str, list[Any]]:
         """As fields of `Prediction`. A number that is no probability is its own logit."""
@@ -252,9 +272,14 @@ class Predictor:
 
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]:
         """Internal: what `predict` says, as arrays, a chunk of rows at a time."""
-        spec = self.spec.head(head)
-        for encoded, embeddings in self._run(texts, spec.arities):
-            yield self._inferred(spec, encoded, embeddings, compare=True)
+        return (own for (own,) in self.infer_each(texts, [self.spec.head(head)]))
+
+    def infer_each(
+        self, texts: Iterable[Any], heads: Sequence[HeadSpec]
+    ) -> Iterator[list[Outputs]]:
+        """Internal: `infer` for several questions, from one encoding."""
+        for encoded, embeddings in self._run(texts, heads[0].arities):
+            yield self._inferred(heads, encoded, embeddings, compare=True)
 
     def encode(self, texts: str | Iterable[str], *, prompt_name: str | None = None) -> np.ndarray:
         """The float32 embedding of each text, [texts, size], or of a lone string, [size].
@@ -311,11 +336,12 @@ class Predictor:
         A row that has the `none_label` is right when it is rejected. `min_precision` and
         `min_recall` also score those promises. `texts` may be a data frame that holds the labels
         too. The last three arguments name its columns, which are else found as in a file.
+
+        For several questions, `labels` and the scores are dicts by their names.
         """
-        spec = self.spec.head(head)
-        policy = Policy(min_precision, none_label, min_recall, positive_label)
-        examples = evaluating.given_examples(
-            spec,
+        heads = self.spec.asked(head)
+        rows = evaluating.given_for_each(
+            heads,
             texts,
             labels,
             raw_text=self.raw_text,
@@ -323,7 +349,10 @@ class Predictor:
             text_column=text_column,
             text_pair_column=text_pair_column,
         )
-        return evaluating.assess(self, spec, examples, "the rows", policy).scores
+        policy = Policy(min_precision, none_label, min_recall, positive_label)
+        each = evaluating.assess_each(self, rows, "the rows", policy)
+        scores = {name: assessed.scores for name, assessed in each.items()}
+        return scores if heads[1:] else scores[heads[0].name]
 
     def close(self) -> None:
         """Ends the parser's worker processes."""
@@ -341,23 +370,32 @@ class Predictor:
         return self._reload, (self.fingerprint,)
 
     def _inferred(
-        self, head: HeadSpec, encoded: list[Encoded], embeddings: Embeddings, *, compare: bool
-    ) -> Outputs:
+        self,
+        heads: Sequence[HeadSpec],
+        encoded: list[Encoded],
+        embeddings: Embeddings,
+        *,
+        compare: bool,
+    ) -> list[Outputs]:
         """Without `compare`, the rows' familiarity is left unknown."""
         blank = np.array([any(is_blank(text.text) for text in each.texts) for each in encoded])
-        raw_outputs = self.backend.outputs(head.name, embeddings)
         vectors, cosines = embeddings.vectors.reshape(len(encoded), -1), None
         if compare and self._references is not None:
             cosines = familiarity.nearest_cosines(vectors, self._references)
-        return Outputs.of(
-            head,
-            recalibration.applied(head, raw_outputs),
-            raw=raw_outputs,
-            vectors=vectors,
-            familiarity=familiarity.of(head, raw_outputs, cosines),
-            unreadable=blank | [example.unreadable for example in encoded],
-            blank=blank,
-        ).read_as(encoded)
+        unreadable = blank | [example.unreadable for example in encoded]
+        texts = Outputs.of(heads[0], blank, vectors=vectors, unreadable=unreadable, blank=blank)
+        texts = texts.read_as(encoded)
+
+        def outputs(head: HeadSpec) -> Outputs:
+            raw = self.backend.outputs(head.name, embeddings)
+            values, familiar = recalibration.applied(head, raw), familiarity.of(head, raw, cosines)
+            own = texts.replace(head=head, values=values, raw=raw, familiarity=familiar)
+            if not (head.parent and compare):
+                return own
+            above = outputs(self.spec.head(head.parent))
+            return own.replace(orphaned=above.fits_none | above.orphaned)
+
+        return list(map(outputs, heads))
 
     def _run(
         self, texts: Iterable[Any], arities: tuple[int, ...], prompt: str | None = None

@@ -1,6 +1,7 @@
 """Predictions, explanations and embeddings for whole tables, streamed from file to file."""
 
 import collections
+import itertools
 import logging
 import math
 import pickle
@@ -12,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import frames
 from spebert_tf.data.cleaning import located
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
+from spebert_tf.data.columns.names import of_question
 from spebert_tf.data.lists import EXAMPLES_AT_ONCE
 from spebert_tf.data.questions.number import Number
 from spebert_tf.data.questions.separators import spell_set
@@ -32,7 +34,9 @@ from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import drift, promises
 
 Entries = Sequence[dict[str, Any]]
-Chunk = tuple[Sequence[Column], Answers]  # Some rows' own columns, and their answers.
+Chunk = tuple[
+    Sequence[Column], Sequence[Answers]
+]  # Some rows' own columns, and each head's answers.
 _log = logging.getLogger(__name__)
 # The optional columns that are not simply a field of `Answers`.
 _COLUMNS: dict[str, Callable[[Answers], Column]] = {
@@ -117,31 +121,36 @@ _LISTS: dict[str, Callable[[Any], str]] = {
 
 def write_predictions(
     path: str | Path | InMemory | None,
-    head: HeadSpec,
+    heads: Sequence[tuple[HeadSpec, Sequence[str]]],
     own_names: Sequence[str],
     results: Iterable[Chunk],
     *,
-    extras: Sequence[str] = (),
     label_columns: bool = False,
 ) -> None:
-    """Writes `row`, the input's own columns, the prediction, and the `extras`.
+    """Writes `row`, the input's own columns, and each head's prediction and extra columns.
 
     `label_columns` adds a 0/1 column for each label. The prediction of a blank text is left empty,
     with its probabilities.
     """
-    marked = _in_file_order(head) if label_columns else []
-    ours = ["prediction", *(f"p_{label}" for label in head.labels), *extras]
-    marked_names = distinct_names(marked, ["row", *ours], "label_")
+    if label_columns and not any(head.labels for head, _ in heads):
+        raise SpebertError("--label_columns needs a model for labels, and this one gives numbers.")
+    marked, added = [_in_file_order(head) if label_columns else [] for head, _ in heads], []
+    for (head, extras), labels in zip(heads, marked, strict=True):
+        ours = ["prediction", *(f"p_{label}" for label in head.labels), *extras]
+        ours[1:1] = distinct_names(labels, ["row", *ours], "label_")
+        added += [of_question(head.name, name) if heads[1:] else name for name in ours]
     own_names = [name or f"column_{position}" for position, name in enumerate(own_names, 1)]
-    own_names = distinct_names(own_names, ["row", *ours, *marked_names], "input_")
-    names = ["row", *own_names, ours[0], *marked_names, *ours[1:]]
+    names = ["row", *distinct_names(own_names, ["row", *added], "input_"), *added]
     has_lists = isinstance(path, InMemory) or Path(path or "").suffix.lower() in _WITH_LISTS
     written = 0
     with chunk_writer(path, names) as write:
-        for own, answers in results:
-            numbers = range(written + 1, written + len(answers.rows) + 1)
-            more = [_extra_column(answers, name, has_lists) for name in extras]
-            write([numbers, *own, *_answer_columns(answers, marked, has_lists), *more])
+        for own, each in results:
+            numbers = range(written + 1, written + len(each[0].rows) + 1)
+            columns = [numbers, *own]
+            for answers, (_, extras), labels in zip(each, heads, marked, strict=True):
+                columns += _answer_columns(answers, labels, has_lists)
+                columns += [_extra_column(answers, name, has_lists) for name in extras]
+            write(columns)
             written += len(numbers)
 
 
@@ -153,8 +162,6 @@ def _extra_column(answers: Answers, name: str, has_lists: bool) -> Column:
 
 def _in_file_order(head: HeadSpec) -> list[str]:
     """The labels, in the order of their columns if training's file had one for each."""
-    if not head.labels:
-        raise SpebertError("--label_columns needs a model for labels, and this one gives numbers.")
     names = (head.file_layout or {}).get("label_names", ())
     return list(dict.fromkeys([*(name for name in names if name in head.labels), *head.labels]))
 
@@ -203,47 +210,53 @@ def predict_table(
 ) -> None:
     """`kept` are the positions of the input's columns to repeat; by default all."""
     positions = range(len(table.columns)) if kept is None else kept
-    counts: collections.Counter[str] = collections.Counter()
-    spec = predictor.spec.head(head)
-    policy = policy.checked(spec)._replace(wants_familiarity=True)
-    tally = drift.Tally(spec)
+    heads = predictor.spec.asked(head)
+    asked = list(zip(heads, policy._replace(wants_familiarity=True).for_each(heads), strict=True))
+    tallies, counts = list(map(drift.Tally, heads)), [collections.Counter[str]() for _ in heads]
 
     def predicted() -> Iterator[Chunk]:
         for rows in _row_chunks(
             table, "Predicting", _EXPLAINED_AT_ONCE if explain else EXAMPLES_AT_ONCE
         ):
             texts = list(map(columns.texts_of, rows))
-            for answers in predictor.answers(texts, policy, head=head, explain=explain):
-                own, rows = rows[: len(answers.rows)], rows[len(answers.rows) :]
-                tally.add(answers.rows)
-                answers = in_cells(answers, own, columns, table.columns) if explain else answers
-                yield [[row.values[position] for row in own] for position in positions], answers
+            for each in predictor.answers_to(texts, asked, explain=explain):
+                own, rows = rows[: len(each[0].rows)], rows[len(each[0].rows) :]
+                for tally, answers in zip(tallies, each, strict=True):
+                    tally.add(answers.rows)
+                if explain:
+                    each = [in_cells(answers, own, columns, table.columns) for answers in each]
+                yield [[row.values[position] for row in own] for position in positions], each
 
-    def results() -> Iterator[Chunk]:
-        """Nothing is promised of a row until all have been seen."""
-        for own, answers in _held_back(predicted(), path) if policy.promises else predicted():
-            if policy.promises and tally.has_drifted:
-                answers = answers.after_drift(policy)
-            counts["rows"] += len(answers.rows)
-            for name in ("accepted", "flagged", "unreadable", "blank", "truncated"):
-                counts[name] += sum(answers.fields.get(name, ()))
-            counts["overlong"] += int(answers.rows.overlong.sum())
-            counts["unfamiliar"] += int(np.sum(answers.rows.unfamiliar & ~answers.rows.blank))
-            yield own, answers
+    def settled(index: int, answers: Answers) -> Answers:
+        if asked[index][1].promises and tallies[index].has_drifted:
+            answers = answers.after_drift(asked[index][1])
+        own = counts[index]
+        own["rows"] += len(answers.rows)
+        for name in ("accepted", "flagged", "unreadable", "blank", "truncated"):
+            own[name] += sum(answers.fields.get(name, ()))
+        own["overlong"] += int(answers.rows.overlong.sum())
+        own["unfamiliar"] += int(np.sum(answers.rows.unfamiliar & ~answers.rows.blank))
+        return answers
 
-    extras = ["truncated", *_policy_columns(spec, policy)]
-    if explain:
-        extras += _explaining_columns(predictor)
+    # Nothing is promised of a row until all have been seen.
+    found = _held_back(predicted(), path) if policy.promises else predicted()
+    results = ((own, list(itertools.starmap(settled, enumerate(each)))) for own, each in found)
+    explaining = _explaining_columns(predictor) if explain else []
+    added = [(spec, ["truncated", *_policy_columns(spec, own), *explaining]) for spec, own in asked]
     own_names = [table.columns[position] for position in positions]
-    write_predictions(path, spec, own_names, results(), extras=extras, label_columns=label_columns)
-    if not counts:
+    write_predictions(path, added, own_names, results, label_columns=label_columns)
+    if not counts[0]:
         _log.warning("%s has no rows, so nothing was predicted", table.name)
         return
-    _log_counts(counts, spec, policy)
-    if tally.has_drifted:
-        _warn_of_drift(tally, policy, name=table.name, model_dir=model_dir)
-    elif spec.calibration and policy.promises:
-        _log.info("%s", spec.calibration.standing)
+    _log_texts(counts[0], policy)
+    for (spec, own), tally, counted in zip(asked, tallies, counts, strict=True):
+        if heads[1:] and (own.promises or own.none_label or tally.has_drifted):
+            _log.info("For the question %s:", excerpt(spec.name))
+        _log_counts(counted, spec, own)
+        if tally.has_drifted:
+            _warn_of_drift(tally, own, name=table.name, model_dir=model_dir)
+        elif spec.calibration and own.promises:
+            _log.info("%s", spec.calibration.standing)
 
 
 def predict_frame(
@@ -256,7 +269,7 @@ def predict_frame(
     policy: Policy,
 ) -> Any:
     """A data frame with the columns that a file would get."""
-    spec, table = predictor.spec.head(head), frames.table_of_columns("the frame", data)
+    spec, table = predictor.spec.asked(head)[0], frames.table_of_columns("the frame", data)
     layout, written = FileLayout.from_json(spec.file_layout), InMemory()
     schema = Schema(spec.reads_pairs(settings), trained_on=spec.text_columns, layout=layout)
     columns = find_columns(table, settings, schema)
@@ -272,7 +285,7 @@ def _held_back(results: Iterable[Chunk], path: str | InMemory | None) -> Iterato
     """Yields the first chunk only after the last is made. They wait in a file without a name."""
     with tempfile.TemporaryFile(dir=Path(path).parent if isinstance(path, str) else None) as file:
         for own, answers in results:
-            pickle.dump((own, answers.without_vectors()), file)
+            pickle.dump((own, [each.without_vectors() for each in answers]), file)
         end = file.tell()
         file.seek(0)
         while file.tell() < end:
@@ -302,15 +315,23 @@ def _warn_of_drift(tally: drift.Tally, policy: Policy, *, name: str, model_dir: 
     )  # fmt: skip
 
 
+def _shares(counts: collections.Counter[str]) -> dict[str, str]:
+    return {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
+
+
 def _log_counts(counts: collections.Counter[str], head: HeadSpec, policy: Policy) -> None:
-    counts["unreadable"] -= counts["blank"]
-    shares = {name: f"{count:,} of {counts['rows']:,} rows" for name, count in counts.items()}
+    shares = _shares(counts)
     if policy.none_label is not None:
         _log.info("%s fit no label", shares["unfamiliar"])
     if policy.min_precision is not None and head.labels:
         _log.info("Accepted %s at --min_precision=%g", shares["accepted"], policy.min_precision)
     if policy.min_recall is not None:
         _log.info("Flagged %s at --min_recall=%g", shares["flagged"], policy.min_recall)
+
+
+def _log_texts(counts: collections.Counter[str], policy: Policy) -> None:
+    counts["unreadable"] -= counts["blank"]
+    shares = _shares(counts)
     if counts["truncated"]:
         _log.warning("%s were cut, so the model read only their start", shares["truncated"])
     if counts["overlong"] and policy.promises:

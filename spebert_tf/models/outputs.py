@@ -30,6 +30,7 @@ class Outputs:
         lengths: of the texts, in characters.
         marks: a hash that is the same for the rows that the model reads alike.
         drifted: the row came with texts that are unlike the held-out ones.
+        orphaned: the text fits no label of a question under which this one lies.
         gold: NaN where a row was drawn, and got no answer. It counts against the model.
         gates: the weight of [CLS] in a weighted mean.
         ids: each row's place in its file, from 1.
@@ -54,6 +55,7 @@ class Outputs:
     lengths: np.ndarray
     marks: np.ndarray
     drifted: np.ndarray
+    orphaned: np.ndarray
 
     @classmethod
     def of(cls, head: HeadSpec, values: np.ndarray, **known: np.ndarray) -> Self:
@@ -61,7 +63,7 @@ class Outputs:
         unknown = {
             **dict.fromkeys(("familiarity", "gates", "gold", "losses"), np.full(rows, np.nan)),
             **dict.fromkeys(("unreadable", "blank", "truncated"), np.zeros(rows, bool)),
-            **dict.fromkeys(("repeats", "drifted"), np.zeros(rows, bool)),
+            **dict.fromkeys(("repeats", "drifted", "orphaned"), np.zeros(rows, bool)),
             **dict.fromkeys(("ids", "folds", "lengths", "marks"), np.zeros(rows, np.int64)),
             "vectors": np.empty((rows, 0), np.float32),
             "raw": values,

@@ -40,6 +40,11 @@ class Config:
     recipe: dict[str, Any] | None = None  # What `train` chose.
     fusion_code: str | None = None  # The checksum of a user's own layer.
 
+    @property
+    def has_questions(self) -> bool:
+        """Whether it asks several, under whose names its metrics then are."""
+        return self.command == "train" and len(self.labels or ()) > 1
+
     def write(self, folder: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         files.write_json(folder / CONFIG_FILE, stored)

@@ -11,12 +11,14 @@ from spebert_tf.models.outputs import Outputs
 from spebert_tf.runs.folder import AGREEMENT, METRICS_FILE, RunFolder
 
 
-def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Outputs]) -> None:
-    """Writes `eval/<split>.tsv`, with a column for the head if this is a multitask run."""
+def write_examples(
+    folder: RunFolder, split: str, evaluations: Sequence[Outputs], *, by_head: bool = False
+) -> None:
+    """Writes `eval/<split>.tsv`, with a column for the head if the model has several."""
     if not folder.writable:
         return
     columns = ["id", "fold", "gold", "prediction"]
-    if folder.config.command == "multitask":
+    if by_head or folder.config.command == "multitask":
         columns.append("head")
     with row_writer(folder.path / "eval" / f"{split}.tsv", columns, warn=False) as write:
         for each in evaluations:
@@ -26,13 +28,21 @@ def write_examples(folder: RunFolder, split: str, evaluations: Sequence[Outputs]
                 write(row[: len(columns)])
 
 
-def write_metrics(folder: RunFolder, scores: Mapping[str, Scores], global_step: int) -> None:
+def write_metrics(
+    folder: RunFolder, scores: Mapping[str, Scores], global_step: int, *, by_question: bool = False
+) -> None:
     """Writes BERT's `eval_results.txt`, then `metrics.json`, which marks the run as scored."""
     if not folder.writable or not scores:
         return
-    main = scores.get("cv") or scores.get("dev") or scores.get("test", {})
-    lines = {f"eval_{name}": value for name, value in main.items() if isinstance(value, float)}
-    lines |= {"loss": (main or scores[AGREEMENT])["loss"], "global_step": global_step}
+    lines: dict[str, float] = {"global_step": global_step}
+    for start, own in (
+        {f"{k}.": v for k, v in scores.items()} if by_question else {"": scores}
+    ).items():
+        main = own.get("cv") or own.get("dev") or own.get("test", {})
+        lines |= {
+            f"{start}eval_{k}": value for k, value in main.items() if isinstance(value, float)
+        }
+        lines[f"{start}loss"] = (main or own[AGREEMENT])["loss"]
     files.write_text(
         folder.path / "eval_results.txt", "".join(f"{k} = {lines[k]}\n" for k in sorted(lines))
     )

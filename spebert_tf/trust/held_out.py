@@ -47,10 +47,13 @@ def after_training(rows: Outputs, *, cosines: np.ndarray | None, source: str) ->
     return rows.replace(head=_with_figures(rows))
 
 
-def on_traffic(rows: Outputs, *, none_label: str | None, watched: bool = False) -> Outputs:
+def on_traffic(
+    rows: Outputs, *, none_label: str | None, watched: bool = False, keeps_answers: bool = False
+) -> Outputs:
     """The rows under a head that is fitted to them. Nothing is kept of an earlier calibration.
 
     The `none_label` says that some texts may fit no label. It may also be a class of the head's.
+    With `keeps_answers`, as a hierarchy needs, no label gains on another.
     """
     calibration = Calibration(
         "sample",
@@ -70,7 +73,8 @@ def on_traffic(rows: Outputs, *, none_label: str | None, watched: bool = False) 
             threshold = min(rule.threshold, LabelRule.strictest(rows.replace(head=head)))
             head = head.calibrated(familiarity=dataclasses.replace(rule, threshold=threshold))
     if head.labels:
-        head = head.calibrated(recalibration=_recalibration(_with_a_label(rows)))
+        fit = _recalibration(_with_a_label(rows), may_shift=not keeps_answers)
+        head = head.calibrated(recalibration=fit)
     rows = rows.replace(head=head, values=recalibration.applied(head, rows.raw))
     return rows.replace(head=_with_figures(rows))
 
@@ -162,12 +166,14 @@ def _platt(logits: np.ndarray, true: np.ndarray) -> list[float]:
     return [fit.scale, *fit.shifts]
 
 
-def _recalibration(rows: Outputs) -> Recalibration:
+def _recalibration(rows: Outputs, *, may_shift: bool) -> Recalibration:
     """A temperature. Each label also gets a shift if that clearly lowers the cross-validated loss,
     as when the traffic's mix of labels is not the training file's.
     """
     question = rows.question
     logits, targets = question.logits_of(rows.raw), question.targets(rows.gold)
+    if not may_shift:
+        return _fit(question, logits, targets, shifted=False)
     fold_of = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
     losses = np.empty((2, len(rows)))
     for fold, shifted in itertools.product(np.unique(fold_of), (0, 1)):

@@ -1,5 +1,6 @@
 """Rows that are probably mislabelled, going by predictions that did not see them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,7 +69,10 @@ def _odds_of_the_opposite(gold: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     return np.where(gold.sum(axis=0) >= _FEWEST_ROWS, np.minimum(odds, odds / priors), 0)
 
 
-def write_suspects(path: Path, suspects: list[Suspect]) -> None:
-    with row_writer(path, Suspect._fields, warn=False) as write:
-        for suspect in suspects:
-            write(suspect)
+def write_suspects(path: Path, each: Mapping[str, list[Suspect]], *, by_question: bool) -> None:
+    """`each` is by the question's name."""
+    columns = (*Suspect._fields, *["question"] * by_question)
+    with row_writer(path, columns, warn=False) as write:
+        for name, suspects in each.items():
+            for suspect in suspects:
+                write((*suspect, name)[: len(columns)])

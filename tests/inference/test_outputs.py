@@ -77,7 +77,13 @@ def test_a_column_for_each_label_comes_back_in_the_files_order(ending, tmp_path)
     layout = {"label_names": ["tone", "bill"]}
     head = HeadSpec("h", "sigmoid", False, ("bill", "tone"), file_layout=layout)
     chunk = [["x", "y", "z"]], answers(head, [[0.9, 0.2], [0.1, 0.2], [0.9, 0.9]], blank=[2])
-    write_predictions(tmp_path / f"o.{ending}", head, ["bill"], [chunk], label_columns=True)
+    write_predictions(
+        tmp_path / f"o.{ending}",
+        [(head, ())],
+        ["bill"],
+        [(chunk[0], chunk[1:])],
+        label_columns=True,
+    )
     rows = read(tmp_path / f"o.{ending}")
     assert list(rows[0]) == ["row", "input_bill", "prediction", "tone", "bill", "p_bill", "p_tone"]
     assert [(row["tone"], row["bill"]) for row in rows] == [("0", "1"), ("0", "0"), ("", "")]
@@ -87,13 +93,13 @@ def test_label_sets_and_small_numbers_keep_their_form(tmp_path):
     head = HeadSpec("h", "sigmoid", False, ("a", "b"))
     tags = answers(head, [[0.9, 0.8]]).adding(accepted=[True])
     for name in ("tags.tsv", "tags.jsonl"):
-        write_predictions(tmp_path / name, head, (), [((), tags)], extras=["accepted"])
+        write_predictions(tmp_path / name, [(head, ["accepted"])], (), [((), [tags])])
     assert toys.read_tsv(tmp_path / "tags.tsv")[0]["prediction"] == "a|b"
     row = json.loads((tmp_path / "tags.jsonl").read_text())
     assert row["prediction"] == ["a", "b"] and row["accepted"] is True
     head = HeadSpec("h", "regression", False)
     small = answers(head, [1.23456789e-9, 3], blank=[1]).adding(interval=[(0.0, 2.5e-9), (2, 4)])
-    write_predictions(tmp_path / "small.jsonl", head, (), [((), small)], extras=["low", "high"])
+    write_predictions(tmp_path / "small.jsonl", [(head, ["low", "high"])], (), [((), [small])])
     assert list(map(json.loads, (tmp_path / "small.jsonl").read_text().splitlines())) == [
         {"row": 1, "prediction": 1.23457e-9, "low": 0, "high": 2.5e-9},
         {"row": 2, "prediction": None, "low": None, "high": None},
@@ -105,7 +111,7 @@ def test_probabilities_are_written_to_six_decimals(tmp_path_factory, chances):
     head = HeadSpec("h", "softmax", False, ("100%", "b"))
     outputs = np.float32([[chance, 1 - chance] for chance in chances])
     path = tmp_path_factory.getbasetemp() / "chances.csv"
-    write_predictions(path, head, (), [((), answers(head, outputs))] * 2)
+    write_predictions(path, [(head, ())], (), [((), [answers(head, outputs)])] * 2)
     rows = list(csv.DictReader(path.read_text().splitlines()))
     assert [int(row["row"]) for row in rows] == list(range(1, 2 * len(chances) + 1))
     assert [float(row["p_100%"]) for row in rows] == pytest.approx(chances * 2, abs=5.1e-7)

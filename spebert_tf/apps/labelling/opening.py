@@ -21,7 +21,7 @@ from spebert_tf.apps.labelling.settings import READING, LabelSettings
 from spebert_tf.apps.labelling.store import Store
 from spebert_tf.apps.labelling.vectors import CorpusVectors
 from spebert_tf.core import files
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import projects
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
@@ -301,7 +301,8 @@ class Review(NamedTuple):
             text = next((index[key] for key in keys if key in index), None)
             cell = cells["suggested"]
             cell = cell if cell in self.head.labels else cell.removeprefix("'")
-            if text is not None and corpus.rows_of[text] and text not in suspects:
+            is_own = cells.get("question", self.head.name).lstrip("'") == self.head.name.lstrip("'")
+            if is_own and text is not None and corpus.rows_of[text] and text not in suspects:
                 suspects[text] = read_set(cell) if self.head.question.several else (cell,)
         return suspects
 
@@ -319,7 +320,13 @@ def _open_review(file: str | None, settings: LabelSettings) -> Review:
     if not file or not Path(file).exists():
         lost = f"{file} does not exist" if file else "This run was not trained on a file"
         raise SpebertError(f"{lost}. Name the training file: spebert label FILE --model_dir=RUN.")
-    head = read_folder(folder / "model")[0].heads[0]
+    spec = read_folder(folder / "model")[0]
+    head = spec.heads[0]
+    if spec.together:
+        named = {own.name: own for own in spec.heads if own.labels}
+        if settings.label_column not in named:
+            raise SpebertError(f"Choose the question to review with --label_column: {some(named)}.")
+        head = named[settings.label_column]
     if not projects.is_project(file):
         settings = dataclasses.replace(
             settings.reading_as(config.settings),

@@ -51,6 +51,10 @@ class Report:
     of_machine: bool = False  # It is about a column of answers, which have no probabilities.
 
     def write(self, path: Path) -> None:
+        write_reports(path, [self])
+
+    def part(self) -> dict[str, object]:
+        """What the page shows of it."""
         first = self.assessments[0]
         judged = verdict(
             first,
@@ -60,16 +64,14 @@ class Report:
             frozen=self.asked_frozen,
             on_page=self.of_project,
         )
-        page = pages.render(
-            Path(__file__).parent / "templates" / "report.html.jinja",
-            name=self.name,
-            verdict=judged._replace(step=_FOR_A_MACHINE) if self.of_machine else judged,
-            cautions=[*assessment.cautions(first.scores), *self.notes],
-            sections=[section for section in self._sections() if section],
-            cell=sections.cell,
-            shortened=shortened,
-        )
-        files.write_text(path, page)
+        return {
+            "question": first.question.name,
+            "parent": first.rows.head.parent,
+            "headline": assessment.headline(first.scores),
+            "verdict": judged._replace(step=_FOR_A_MACHINE) if self.of_machine else judged,
+            "cautions": [*assessment.cautions(first.scores), *self.notes],
+            "sections": [section for section in self._sections() if section],
+        }
 
     def _sections(self) -> list[Section | None]:
         first = self.assessments[0]
@@ -208,3 +210,15 @@ class Report:
             "encoders has seen every row, so it shows the score that they have one by one.",
             table=Listing(("model", assessment.title_of(first.scores, first.metric), ""), rows),
         )
+
+
+def write_reports(path: Path, reports: Sequence[Report]) -> None:
+    """One page, with a part for each of a model's questions."""
+    page = pages.render(
+        Path(__file__).parent / "templates" / "report.html.jinja",
+        name=reports[0].name,
+        parts=[report.part() for report in reports],
+        cell=sections.cell,
+        shortened=shortened,
+    )
+    files.write_text(path, page)

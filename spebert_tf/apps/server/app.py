@@ -46,7 +46,10 @@ def make_app(
     labels = list[bodies.ScoredLabel]
     routes: dict[str, tuple[Any, Any]] = {
         "/embed": (service.embed, list[list[float]]),
-        "/predict": (service.predict, labels | list[labels]),
+        "/predict": (
+            service.predict,
+            labels | list[labels] | dict[str, labels] | list[dict[str, labels]],
+        ),
         "/rerank": (service.rerank, list[bodies.Rank]),
         "/similarity": (service.similarity, list[float]),
         "/tokenize": (service.tokenize, list[list[bodies.Token]]),

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from spebert_tf.core.arrays import sigmoid, unit
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.data.tables.limits import MAX_TEXT_CHARACTERS
-from spebert_tf.inference.answers import Policy, Prediction
+from spebert_tf.inference.answers import Answers, Policy, Prediction
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.inference.search import ranking_label, relevance
 from spebert_tf.models.outputs import Outputs
@@ -30,6 +30,7 @@ from spebert_tf.trust import drift
 _log = logging.getLogger(__name__)
 _DRIFTED = f"Recent texts are unlike the held-out ones, so none is accepted. {drift.REMEDY}"
 _EMBED_KEYS = {"normalize", "prompt_name", "dimensions"}  # No other route takes them.
+_Asked = tuple[tuple[str, Policy], ...]  # Heads, each with its checked policy.
 
 
 class _Embedded(NamedTuple):
@@ -43,9 +44,13 @@ class _Predicted(NamedTuple):
     mark: int  # As `Outputs` has them.
     unfamiliar: bool
 
+
+class _Answered(NamedTuple):
+    by_head: tuple[_Predicted, ...]
+
     @property
     def truncated(self) -> bool:
-        return self.prediction.truncated
+        return self.by_head[0].prediction.truncated
 
 
 class Service:
@@ -71,14 +76,18 @@ class Service:
         self._defaults = defaults
         self._is_embedder = not self._head.labels and self._spec.sequences_of(self._head) == 2
         self._fingerprint = predictor.fingerprint  # Slow for a large model, so not in a request.
-        defaults.check_for(self._head)
+        usual = self._spec.asked(defaults.head) if self._spec.together else (self._head,)
+        self._usual = dict(zip((h.name for h in usual), defaults.check_for(usual), strict=True))
         self._metrics = metrics
         self._watches = {h.name: drift.Watch(h) for h in self._spec.heads if h.familiarity}
         for task, watch in self._watches.items():
             metrics.drifted.labels(task).set_function(partial(getattr, watch, "has_drifted"))
 
     async def predict(self, request: bodies.PredictRequest) -> Response:
-        """Each input's labels with their probabilities, the predicted one first, or its number."""
+        """Each input's labels with their probabilities, the predicted one first, or its number.
+
+        A model of several questions gives an object of them, unless `head` names one.
+        """
         return json_response(await self._predict(request, always_a_batch=False))
 
     async def embed(self, request: bodies.EmbedRequest) -> Response:
@@ -91,9 +100,9 @@ class Service:
         """The texts by their score against the query, the best first."""
         label = ranking_label(self._head, request.positive_label or self._defaults.positive_label)
         pairs = [(request.query, text) for text in self._batch(request.texts)]
-        policy = Policy(wants_logits=request.raw_scores)
-        found = await self._run(self._predictions, pairs, request.truncate, self._head.name, policy)
-        predictions: Sequence[Prediction] = [each.prediction for each in found]
+        asked = ((self._head.name, Policy(wants_logits=request.raw_scores)),)
+        found = await self._run(self._predictions, pairs, request.truncate, asked)
+        predictions: Sequence[Prediction] = [each.by_head[0].prediction for each in found]
         if not request.raw_scores:
             predictions = _activated(self._head, predictions)
         ranks: list[dict[str, Any]] = [
@@ -188,7 +197,9 @@ class Service:
         }
 
     async def _predict(self, request: bodies.PredictRequest, *, always_a_batch: bool) -> Any:
-        head = self._spec.head(request.head or self._head.name)
+        named = request.head or self._defaults.head
+        heads = self._spec.asked(named if self._spec.together else named or self._head.name)
+        head = heads[0]
         given: Any = [request.inputs] if isinstance(request.inputs, str) else request.inputs
         is_batch = not given or isinstance(given[0], list)
         examples = list(map(tuple, self._batch(given if is_batch else [given])))
@@ -198,23 +209,40 @@ class Service:
                 if head.is_pair
                 else 'This model takes one text: "a", or [["a"], ["b"]] for a batch.'
             )
-        defaults = self._defaults if head is self._head else Defaults()
-        policy = defaults.policy(request.model_dump(include=POLICY_FIELDS, exclude_unset=True))
-        is_watched = head.name in self._watches
-        policy = policy._replace(wants_familiarity=is_watched, wants_logits=request.raw_scores)
+        asked = self._asked(heads, request)
         if request.explain:
-            self._explainer.check_size(examples)
-        found = await self._run(self._predictions, examples, request.truncate, head.name, policy)
-        predictions: Sequence[Prediction] = [each.prediction for each in found]
-        if policy.promises and len(found) > 1 and await asyncio.to_thread(_is_unlike, head, found):
-            predictions = await self._batcher.run(self._withdrawn, examples, head.name, policy)
-        if request.explain:
-            predictions = await self._explainer.explained(head, examples, predictions)
-        if not request.raw_scores:
-            predictions = _activated(head, predictions)
-        top_k = request.parameters.top_k if request.parameters else None
-        answers = [scored_labels(prediction, head.name)[:top_k] for prediction in predictions]
+            self._explainer.check_size(examples * len(heads))
+        found = await self._run(self._predictions, examples, request.truncate, asked)
+        top_k, each = request.parameters.top_k if request.parameters else None, {}
+        for index, (head, (_, policy)) in enumerate(zip(heads, asked, strict=True)):
+            own = [row.by_head[index] for row in found]
+            predictions: Sequence[Prediction] = [one.prediction for one in own]
+            if policy.promises and len(own) > 1 and await asyncio.to_thread(_is_unlike, head, own):
+                predictions = await self._batcher.run(self._withdrawn, examples, head.name, policy)
+            if request.explain:
+                predictions = await self._explainer.explained(head, examples, predictions)
+            if not request.raw_scores:
+                predictions = _activated(head, predictions)
+            each[head.name] = [scored_labels(one, head.name)[:top_k] for one in predictions]
+        answers: list[Any] = each[head.name]
+        if heads[1:]:
+            answers = [
+                dict(zip(each, row, strict=True)) for row in zip(*each.values(), strict=True)
+            ]
         return answers if is_batch or always_a_batch else answers[0]
+
+    def _asked(self, heads: Sequence[HeadSpec], request: bodies.PredictRequest) -> _Asked:
+        """The server's defaults hold for each head that a request without `head` would get."""
+        fields = request.model_dump(include=POLICY_FIELDS, exclude_unset=True)
+        defaults = self._defaults if heads[0].name in self._usual else Defaults()
+        if len(heads) < len(self._usual):
+            usual = self._usual[heads[0].name]
+            defaults = Defaults(**{name: getattr(usual, name) for name in POLICY_FIELDS})
+        policies = defaults.policy(fields)._replace(wants_logits=request.raw_scores).for_each(heads)
+        return tuple(
+            (head.name, own._replace(wants_familiarity=head.name in self._watches))
+            for head, own in zip(heads, policies, strict=True)
+        )
 
     async def _embed(
         self, texts: str | list[str], truncate: bool | None = None, prompt: str | None = None
@@ -249,16 +277,19 @@ class Service:
             raise HTTPException(413, f"An input is over {most} tokens, and `truncate` is false.")
         return results
 
-    def _predictions(
-        self, examples: Sequence[Example], head: str, policy: Policy
-    ) -> list[_Predicted]:
-        found: list[_Predicted] = []
-        for answers in self._predictor.answers(examples, policy, head=head):
+    def _predictions(self, examples: Sequence[Example], asked: _Asked) -> list[_Answered]:
+        def settled(answers: Answers, policy: Policy) -> Iterable[_Predicted]:
             if policy.wants_familiarity and self._has_drifted(answers.rows) and policy.promises:
                 answers = answers.after_drift(policy)
             facts = answers.rows.marks.tolist(), answers.rows.unfamiliar.tolist()
-            found += map(_Predicted, answers.predictions(), *facts)
-        return found
+            return map(_Predicted, answers.predictions(), *facts)
+
+        heads, policies = [(self._spec.head(n), p) for n, p in asked], [p for _, p in asked]
+        return [
+            _Answered(row)
+            for chunk in self._predictor.answers_to(examples, heads)
+            for row in zip(*map(settled, chunk, policies), strict=True)
+        ]
 
     def _withdrawn(
         self, examples: Sequence[Example], head: str, policy: Policy

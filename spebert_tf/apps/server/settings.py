@@ -1,5 +1,6 @@
 """What a server takes on, and what it assumes where a request is silent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,9 @@ class Limits(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults(Options):
-    head: str | None = option(None, "The task of requests that name none. Default: the first.")
+    head: str | None = option(
+        None, "The head of requests that name none. Default: all questions, or the first task."
+    )
     min_precision: float | None = option(None, "As for predict: adds accepted.", low=0, high=1)
     none_label: str | None = option(None, "As for predict: leads if a text fits no label.")
     min_recall: float | None = option(None, "As for predict: adds flagged.", low=0, high=1)
@@ -48,10 +51,11 @@ class Defaults(Options):
         is_idle = policy.min_recall is None and "positive_label" not in asked
         return policy._replace(positive_label=None) if is_idle else policy
 
-    def check_for(self, head: HeadSpec) -> None:
-        """Refuses at the start what would fail every request."""
-        self.policy({}).checked(head)
+    def check_for(self, heads: Sequence[HeadSpec]) -> list[Policy]:
+        """Each head's policy. It refuses at the start what would fail every request."""
+        policies, head = self.policy({}).for_each(heads), heads[0]
         if self.positive_label is not None and self.min_recall is None and 2 in head.arities:
             ranking_label(head, self.positive_label)
         elif self.positive_label is not None:
-            Policy(min_recall=self.min_recall, positive_label=self.positive_label).checked(head)
+            Policy(min_recall=self.min_recall, positive_label=self.positive_label).for_each(heads)
+        return policies

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from spebert_tf.cli.inputs import LabelledFlags
+from spebert_tf.cli.scores import print_question
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.core.settings.options import option
 from spebert_tf.inference import calibrating
@@ -23,14 +24,17 @@ def run(flags: CalibrateFlags) -> None:
         raise SpebertError("Give --output_dir, the folder for the calibrated copy.")
     claim = calibrating.claimed(flags.model_dir, flags.output_dir, overwrite=flags.overwrite)
     with claim as (source, folder), flags.load() as predictor:
-        head = predictor.spec.head(flags.head)
-        scores = calibrating.calibrate_on(
-            predictor, head, flags.examples(head), source, folder, none_label=flags.none_label
+        heads = predictor.spec.asked(flags.head)
+        each = calibrating.calibrate_on(
+            predictor, flags.examples(heads), source, folder, none_label=flags.none_label
         )
     if flags.json:
-        print(json.dumps(scores))
+        print(json.dumps(each if heads[1:] else each[heads[0].name]))
         return
     print(printable(f"Model: {flags.output_dir}"))
-    print(f"Calibrated on {scores['examples']:,} texts")
-    for line in promises.lines(scores):
-        print(printable(line))
+    for name, scores in each.items():
+        if heads[1:]:
+            print_question(name)
+        print(f"Calibrated on {scores['examples']:,} texts")
+        for line in promises.lines(scores):
+            print(printable(line))

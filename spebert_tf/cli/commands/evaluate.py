@@ -43,33 +43,40 @@ def run(flags: EvaluateFlags) -> None:
     if flags.report_file and not flags.report_file.lower().endswith(".html"):
         raise SpebertError(f"--report_file={flags.report_file} must end in .html.")
     from spebert_tf.apps.reports.errors import reasons_for
-    from spebert_tf.apps.reports.report import Report
-    from spebert_tf.cli.scores import print_assessment
+    from spebert_tf.apps.reports.report import Report, write_reports
+    from spebert_tf.cli.scores import print_assessment, print_question
 
-    title, reasons = Path(str(flags.input_file)).name, {}
+    title, reasons, by_question = Path(str(flags.input_file)).name, {}, False
     policy = Policy(flags.min_precision, flags.none_label, flags.min_recall, flags.positive_label)
     if flags.model_dir:
         with flags.load() as predictor:
-            head = predictor.spec.head(flags.head)
-            examples = flags.examples(head, flags.machine_column)
-            assessed = evaluating.assess(predictor, head, examples, title, policy)
-            reasons = reasons_for(predictor, assessed) if flags.report_file else {}
+            heads = predictor.spec.asked(flags.head)
+            rows, by_question = flags.examples(heads, flags.machine_column), len(heads) > 1
+            each = evaluating.assess_each(predictor, rows, title, policy)
+            if flags.report_file:
+                reasons = {name: reasons_for(predictor, own) for name, own in each.items()}
     else:
-        assessed = _of_machine(flags, policy, title)
+        each = {"": _of_machine(flags, policy, title)}
+    scores = {name: assessed.scores for name, assessed in each.items()}
     if flags.json:
-        print(json.dumps(assessed.scores))
-    else:
+        print(json.dumps(scores if by_question else next(iter(scores.values()))))
+    for name, assessed in () if flags.json else each.items():
+        if by_question:
+            print_question(name)
         print_assessment(assessed)
         if own := assessed.scores.get("machine"):
             score = MachineScore(**own)
             if flags.model_dir or score.unanswered or assessed.question.several:
                 print(f"The machine's {score}")
     if flags.report_file:
-        unseen = assessed.scores.get("unseen_labels")
-        notes = [evaluating.unseen_note(unseen)] if unseen else []
-        name = Path(flags.model_dir).name or "The machine's answers"
-        report = Report(name, [assessed], notes, reasons=reasons, of_machine=not flags.model_dir)
-        report.write(Path(flags.report_file))
+        model, reports = Path(flags.model_dir).name or "The machine's answers", []
+        for name, assessed in each.items():
+            unseen, why = assessed.scores.get("unseen_labels"), reasons.get(name, {})
+            notes = [evaluating.unseen_note(unseen)] if unseen else []
+            reports.append(
+                Report(model, [assessed], notes, reasons=why, of_machine=not flags.model_dir)
+            )
+        write_reports(Path(flags.report_file), reports)
         _log.info("Report: %s", flags.report_file)
 
 

@@ -17,7 +17,7 @@ class PredictFlags(ModelFlags):
     output_file: str | None = option(
         None, "A .tsv, .csv, .jsonl, .xlsx or .parquet file. Default: TSV on stdout."
     )
-    head: str | None = option(None, "For a multitask model: sentiment, paraphrase or similarity.")
+    head: str | None = option(None, "One question or task, of a model that has several.")
     explain: bool = option(
         False,
         "Add evidence, the phrases that support each answer, and the nearest training rows. It "
@@ -49,7 +49,7 @@ class PredictFlags(ModelFlags):
 def run(flags: PredictFlags, texts: list[str]) -> None:
     check_output_name(flags.output_file)
     with flags.load() as predictor:
-        head = predictor.spec.head(flags.head)
+        head = predictor.spec.asked(flags.head)[0]
         given = open_input(flags, texts, flags.output_file, head=head)
         table, columns = with_columns(given, flags, pair=head.reads_pairs(flags), head=head)
         kept = None
@@ -61,7 +61,7 @@ def run(flags: PredictFlags, texts: list[str]) -> None:
             table,
             columns,
             flags.output_file,
-            head=head.name,
+            head=flags.head,
             explain=flags.explain,
             policy=Policy(
                 flags.min_precision, flags.none_label, flags.min_recall, flags.positive_label

@@ -17,7 +17,7 @@ HEADS = ("similarity", "sentiment", "paraphrase")
 PROBLEM_TYPES = ("auto", "single_label", "multi_label", "regression", "similarity", "retrieval")
 OF_FINE_TUNING = (
     "num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "keep",
-    "early_stopping_patience", "num_gpus",
+    "early_stopping_patience", "num_gpus", "tuned_question",
 )  # fmt: skip
 
 
@@ -95,6 +95,11 @@ class TrainSettings(RunSettings, DataSettings):
     machine_column: str | None = place(
         "The column of another model's answers, such as an LLM's. Default: machine_label."
     )
+    tuned_question: str | None = option(
+        None,
+        "Of several questions, the one to fine-tune on. The encoder is then frozen for the others, "
+        "as in Speedy SBERT. Default: all of them at once.",
+    )
     time_limit: float | None = option(
         None, "Minutes to spend, on a larger encoder or more steps if they fit.", low=0.1
     )
@@ -115,6 +120,9 @@ class TrainSettings(RunSettings, DataSettings):
     )
     fusion: str | None = option(
         "none", "Any but none also pools sentence parts, and needs a parser.", choices=FUSIONS
+    )
+    label_column: str | None = place(
+        "The answer's column. Several are a question each, unless all hold only zeros and ones."
     )
     bert_model: str | None = _chosen(
         "An encoder's preset, hub name or folder, or a run to continue from."

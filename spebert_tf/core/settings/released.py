@@ -6,6 +6,7 @@ from typing import Any
 # For each setting that a run folder may lack, the value that such a run had. It stays out of a
 # default folder's name, so that adding a setting moves no run.
 ASSUMED: dict[str, Any] = {"adam_bias_correction": True, "fine_tune": True}
+ASSUMED |= {"tuned_question": None}
 # Format 1 did not store these.
 OPTIMIZER = {
     "weight_decay": 0.01,

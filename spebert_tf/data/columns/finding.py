@@ -10,7 +10,7 @@ from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.columns.guessing import Guesser, samples, train_command, unclear
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
+from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE, of_question
 from spebert_tf.data.columns.profiles import Profile, Role, profiles
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.separators import key_of
@@ -40,6 +40,8 @@ class Schema:
         machine_column: that of another model's answers, if it is not `machine_label`.
         machine_names: what training's file called it. This one need not have it.
         takes_machine: a row that no person answered has the machine's answer, and is not skipped.
+        question: the one to read, of a table that answers several `questions`. A later table goes
+            by its `layout`.
     """
 
     pair: bool | None = None
@@ -56,6 +58,8 @@ class Schema:
     machine_column: str | None = None
     machine_names: tuple[str, ...] = ()
     takes_machine: bool = False
+    question: str = ""
+    questions: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +78,9 @@ class Columns:
     reads_hidden: bool = False
     machine: int | None = None  # Holds another model's answers.
     raw_text: bool = True
+    question: str = ""  # As in `Schema`.
+    questions: Sequence[str] = ()
+    advice: str = ""  # How to ask for further columns that look like answers.
 
     def passes_over(self, row: Row) -> bool:
         return bool(row.aside) and not (self.reads_hidden and row.aside == HIDDEN)
@@ -146,8 +153,11 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
             (),
         ]
         pair = pair if may_pair else ()
+    if layout and layout.questions:
+        schema = dataclasses.replace(schema, question=layout.question, questions=layout.questions)
     try:
         target = given_columns(table, "label_column", schema.label_column) if kind else ()
+        target = _own_column(table, schema, target) if kind and schema.questions else target
     except SpebertError:
         if schema.partly_labelled or not schema.answer_optional:
             raise
@@ -168,13 +178,18 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
 
     machine = _machine_column(table, schema, texts=(*text, *pair), target=target)
     target = () if target == (machine,) else target
-    giver, drawn = (next(iter(_by_name(table, [name])), None) for name in (GIVER, DRAWN))
+    kind = kind if target or not schema.questions else None  # It would guess another's column.
+    givers = _by_name(table, [of_question(schema.question, GIVER)] if schema.question else [])
+    giver = next(iter(givers or _by_name(table, [GIVER])), None)
+    drawn = next(iter(_by_name(table, [DRAWN])), None)
     export = _export_of(table, columns, schema.kind) if giver is None else _Export()
     if kind and not schema.label_column and len(export.answers) > 1 and not target:
         asked = [columns[position] for position in export.answers]
         raise unclear(table, "cannot tell what to predict. Pass --label_column", samples(asked))
     target = target or (export.answers if kind else ())
     taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict, machine}
+    for name in schema.questions:
+        taken.update(_by_name(table, [name, of_question(name, MACHINE), of_question(name, GIVER)]))
     free = [column for column in columns if column.position not in taken]
     command = train_command(settings) if schema.automatic else ""
     guesser = Guesser(
@@ -195,14 +210,31 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     unused = guesser.unused() if schema.automatic else ()
     texts = (text, pair) if pair else (text,)
     from_tool = bool({*target} & {*export.answers})
+    if schema.questions:  # Even among several labels a row, a blank is no answer.
+        missing = tuple(dict.fromkeys((*missing, BLANK)))
     if from_tool or not export.answers:
         missing = tuple(dict.fromkeys(missing + export.unlabelled))
     return Columns(
         texts, target, schema.separator, missing, unused, giver, drawn,
         verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
-        machine=machine,
+        machine=machine, question=schema.question, questions=schema.questions,
+        advice="" if schema.questions else guesser.further_answers(groups[2]),
         raw_text=settings.raw_text or schema.partly_labelled or bool(layout and layout.raw_text),
     )  # fmt: skip
+
+
+def _own_column(table: Table, schema: Schema, named: tuple[int, ...]) -> tuple[int, ...]:
+    """Of one question among several. A flag may name its column, or all of theirs in order."""
+    own = _by_name(table, [schema.question])
+    if len(named) == 1:
+        return named
+    if len(named) == len(schema.questions) and not {*own} & {*named}:
+        return (named[schema.questions.index(schema.question)],)
+    has_machines = schema.machine_column or _by_name(table, [of_question(schema.question, MACHINE)])
+    if not (own or (has_machines and schema.takes_machine)):
+        problem = f"it has no column {excerpt(schema.question)}. Add it, or pass --label_column"
+        raise unclear(table, problem)
+    return own
 
 
 def _machine_column(
@@ -210,10 +242,16 @@ def _machine_column(
 ) -> int | None:
     """Naming it as --label_column does not make its answers a person's."""
     named = given_columns(table, "machine_column", schema.machine_column)
+    if schema.questions and len(named) == len(schema.questions):
+        named = (named[schema.questions.index(schema.question)],)
     named = named or _by_name(table, schema.machine_names)
     if len(named) > 1 or {*named} & {*texts}:
         raise unclear(table, "--machine_column must name one column that is not a text's")
-    usual = _by_name(table, [MACHINE])
+    asked = schema.question or (table.columns[target[0]] if len(target) == 1 else "")
+    usual = _by_name(
+        table, [asked if asked.endswith(f".{MACHINE}") else of_question(asked, MACHINE)]
+    )
+    usual = usual or (() if schema.questions else _by_name(table, [MACHINE]))
     machine = next(iter(named or usual), None)
     if {*target} & {*named, *usual} and not (schema.takes_machine and target == (machine,)):
         raise SpebertError(
@@ -272,6 +310,10 @@ def given_columns(table: Table, flag: str, value: str | None) -> tuple[int, ...]
             raise unclear(table, f"--{flag}={name} {problem}.{hint} Give a name or a position")
         positions += matches
     return tuple(positions)
+
+
+def has_column(table: Table, name: str) -> bool:
+    return bool(_by_name(table, [name]))
 
 
 def _by_name(table: Table, names: Sequence[str]) -> tuple[int, ...]:

@@ -68,6 +68,21 @@ class Guesser:
     def unused(self) -> tuple[str, ...]:
         return tuple(column.title for column in self._having(*_TEXTUAL, *_PREDICTABLE))
 
+    def further_answers(self, target: _Group) -> str:
+        """Advice, if columns that are left look like answers too."""
+        further = [
+            column
+            for column in self._having(*_PREDICTABLE)
+            if column.name and (column.role is not Role.NUMBER or column.key in names.SCORE)
+        ]
+        if len(target) != 1 or not further or self.partly_labelled or not self.automatic:
+            return ""
+        listed = ",".join(_reference(self.table, column) for column in (*target, *further[:5]))
+        return (
+            f"Further columns look like answers: {some((c.title for c in further), 5)}. For one "
+            f"model that gives them too, pass --label_column={shlex.quote(listed)}"
+        )
+
     @property
     def _kind(self) -> type[Question]:
         return self.kind or Question
@@ -279,8 +294,10 @@ def choices(
         yield from (sample, line(**{flag: name}))
     if flag == "text_column" and len(names) > 1:
         yield from ("Joined into one text:", line(text_column=",".join(names)))
-    if flag == "label_column" and command and Role.NUMBER not in (c.role for c in candidates):
-        yield from ("All of them, as several labels a row:", line(label_column=",".join(names)))
+    if flag == "label_column" and command:
+        are_marks = all(column.role is Role.MARK for column in candidates)
+        how = "as several labels a row" if are_marks else "each as a question of its own"
+        yield from (f"All of them, {how}:", line(label_column=",".join(names)))
     if may_pair and len(names) > 1:
         yield from (
             "The first two as a pair:",

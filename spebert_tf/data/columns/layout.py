@@ -25,6 +25,8 @@ class FileLayout:
     class_names: Sequence[str] = ()  # Of the class ids, where the file gave both.
     missing_values: Sequence[str] = ()  # The cells that meant no answer.
     raw_text: bool = False  # HTML and quoted mail were read as they stood.
+    question: str = ""  # Where the file answers several, this layout's own; and then all of them.
+    questions: Sequence[str] = ()
 
     @classmethod
     def of_classes(cls, names: Sequence[str]) -> "FileLayout":
@@ -32,7 +34,8 @@ class FileLayout:
         return cls(format="", width=0, header=True, text_positions=(), class_names=names)
 
     def to_json(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(vars(self))))
+        own = {k: v for k, v in vars(self).items() if v or not k.startswith("question")}
+        return dict(json.loads(json.dumps(own)))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "FileLayout | None":

@@ -38,3 +38,8 @@ QUANTITY_WORDS = {
 GIVER, DRAWN = "label_source", "drawn_at_random"
 RESERVED = "reserved"  # Under DRAWN, a labelled row that is neither scored nor trained on.
 MACHINE = "machine_label"  # Another model's answers, as `ask` writes them.
+
+
+def of_question(question: str, column: str) -> str:
+    """With several questions, each one's columns have its name before them."""
+    return f"{question}.{column}"

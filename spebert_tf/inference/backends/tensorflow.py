@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from spebert_tf.core import files
 from spebert_tf.core.processes import keep_threads_within_quota, refuse_forked_tensorflow
-from spebert_tf.models.keras.dropout import Dropout
 from spebert_tf.models.keras.model import BatchEmbedder, SentenceModel
 from spebert_tf.models.keras.storage import keras_model, stored_model
 from spebert_tf.models.stored.model import StoredModel
@@ -62,8 +61,7 @@ class TensorFlowBackend:
         return self._embedder(sequences)
 
     def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
-        layer = self._model.heads[head]
-        return np.asarray(layer.predictions(layer.logits(embeddings.vectors, Dropout())))
+        return np.asarray(self._model.heads[head].predictions(self.logits(head, embeddings)))
 
     def logits(self, head: str, embeddings: Embeddings) -> np.ndarray:
-        return np.asarray(self._model.heads[head].logits(embeddings.vectors, Dropout()))
+        return np.asarray(self._model.logits(head, embeddings.vectors))

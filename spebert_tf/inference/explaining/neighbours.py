@@ -5,7 +5,7 @@ import functools
 import io
 import logging
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,9 +47,22 @@ class Neighbour:
         return vars(self) | {"similarity": round(self.similarity, 4)}
 
 
-def write_training_rows(run: Path, examples: Sequence[Example], vectors: np.ndarray) -> None:
-    """`vectors` are the saved model's embeddings of the examples."""
-    rows = [(e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), e.answer) for e in examples]
+def write_training_rows(
+    run: Path,
+    examples: Sequence[Example],
+    vectors: np.ndarray,
+    each: Mapping[str, Sequence[Example]] | None = None,
+) -> None:
+    """`vectors` are the saved model's embeddings of the examples. With several questions, `each`
+    has their rows by name, and a row keeps its answers by name.
+    """
+    answers: dict[int, Any] = {e.id: {} if each else e.answer for e in examples}
+    for name, own in (each or {}).items():
+        for example in own:
+            answers.get(example.id, {})[name] = example.answer
+    rows = [
+        (e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), answers[e.id]) for e in examples
+    ]
     with files.atomic(run / TRAINING_ROWS_FILE) as scratch, scratch.open("wb") as file:
         np.savez(
             file,
@@ -65,6 +78,7 @@ class TrainingRows:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._bytes = path.read_bytes()
+        self._by_head: dict[str, tuple[list[Any], np.ndarray]] = {}
 
     @classmethod
     def of_run(cls, run: Path) -> Self | None:
@@ -84,9 +98,18 @@ class TrainingRows:
             _log.warning("%s is damaged, so no nearest rows are given", self._path)
             return [], np.empty((0, 0))
 
-    def whole_examples(self) -> tuple[list[Example], int]:
+    def _answering(self, head: str) -> tuple[list[Any], np.ndarray]:
+        rows, vectors = self._unpacked
+        if not (rows and isinstance(rows[0][2], dict)):
+            return rows, vectors
+        if head not in self._by_head:
+            own = [(row, text, answers[head]) for row, text, answers in rows if head in answers]
+            self._by_head[head] = own, vectors[[head in answers for *_, answers in rows]]
+        return self._by_head[head]
+
+    def whole_examples(self, head: str) -> tuple[list[Example], int]:
         """And the number of the others, of whose texts only the start was kept."""
-        rows = [_neighbour(stored, 0) for stored in self._unpacked[0]]
+        rows = [_neighbour(stored, 0) for stored in self._answering(head)[0]]
         whole = [
             Example(own.row, (own.text,), own.label, own.row)
             for own in rows
@@ -96,7 +119,7 @@ class TrainingRows:
 
     def nearest(self, inferred: Outputs, count: int = SHOWN) -> list[tuple[Neighbour, ...]]:
         """For each row, the nearest first. A blank one has none."""
-        rows, own = self._unpacked
+        rows, own = self._answering(inferred.head.name)
         vectors = unit_rows(inferred.vectors)
         if own.shape[1] != vectors.shape[1]:
             return [()] * len(vectors)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import tasks
 from spebert_tf.data.examples import Example
@@ -123,6 +123,8 @@ def describe(cost: Mapping[str, Any]) -> str:
         )
     scores = f"{cost['metric']} goes from {cost['before']:.4f} to {cost['after']:.4f}"
     line = f"{cost['of'].capitalize()} {change} ({cost['source']}); {scores}."
+    if "question" in cost:
+        line = f"{printable(cost['question'])}: {line}"
     if not cost["held_out"]:
         line += (
             " The model was trained on these rows, so new ones may change more: give --eval_file."

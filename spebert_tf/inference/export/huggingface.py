@@ -38,7 +38,7 @@ def export(
 ) -> str:
     """Writes the folder for one head, by default the first, and says how to get its answers."""
     spec = model.spec
-    chosen = spec.head(head or spec.heads[0].name)
+    chosen = spec.head(head if spec.together else head or spec.heads[0].name)
     _check_model(spec, chosen)
     tensors = dict(model.weights)
     as_classifier = (
@@ -88,6 +88,11 @@ def _for_loading_back(spec: ModelSpec, head: HeadSpec, tensors: Tensors) -> dict
 
 
 def _check_model(spec: ModelSpec, head: HeadSpec) -> None:
+    if head.parent:
+        raise SpebertError(
+            f"The answers to {head.name} keep to those to {head.parent}, which neither library's "
+            "folder can describe. Choose another --head, or export with --format=onnx."
+        )
     if spec.fusion != "none":
         raise SpebertError(
             "This model pools sentence parts, which transformers cannot. Train it with "

@@ -15,6 +15,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.export import costs
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
+from spebert_tf.models.onnx.runtime import head_file
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.runs.config import installed_versions
@@ -49,7 +50,11 @@ def description(
             "spebert_tf": __version__,
             **installed_versions(_LIBRARIES),
         },
-        "costs": _costs(model, head, origin, stages),
+        "costs": [
+            cost | ({"question": own.name} if model.spec.together else {})
+            for own in (model.spec.heads if model.spec.together else [head])
+            for cost in _costs(model, own, origin, stages)
+        ],
     }
 
 
@@ -84,6 +89,10 @@ def write_readme(
         keep_trailing_newline=True,
     )
     text = pages.get_template(f"{template}.md.jinja").render(
-        spec=model.spec, head=head, output="probabilities" if head.labels else "score", **more
+        spec=model.spec,
+        head=head,
+        output="probabilities" if head.labels else "score",
+        head_file=head_file,
+        **more,
     )
     files.write_text(folder / "README.md", text)

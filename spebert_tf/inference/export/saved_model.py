@@ -14,6 +14,7 @@ import tensorflow as tf
 from spebert_tf.core import files, processes
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.processes import keep_threads_within_quota
+from spebert_tf.data.columns.names import of_question
 from spebert_tf.inference.backends.tensorflow import TensorFlowBackend, full_precision, share_gpus
 from spebert_tf.inference.export import checks, costs, notes
 from spebert_tf.inference.export.signatures import TEXT_INPUTS, Serving, part_input
@@ -48,7 +49,8 @@ def export(
     long_texts = LongTextReader(stored) if stored.spec.windows else None
     model = long_texts.model if long_texts else keras_model(stored)
     default = model.spec.head(head or model.spec.heads[0].name)
-    signatures = Serving(model, long_texts).signatures(default)
+    served = model.spec.heads if model.spec.together and not head else (default,)
+    signatures = Serving(model, long_texts).signatures(*served)
     # Tracking the Keras model would trace and store every layer; the graphs need only variables.
     root = tf.Module()
     variables = [weight.variable for weight in model.named_weights(tagger=True).values()]
@@ -78,7 +80,13 @@ def export(
             default
         )
         notes.write_readme(
-            scratch, "savedmodel", stored, default, signatures=sorted(signatures), ids=ids
+            scratch,
+            "savedmodel",
+            stored,
+            default,
+            signatures=sorted(signatures),
+            ids=ids,
+            prefix=of_question(default.name, "") if served[1:] else "",
         )
     return description
 
@@ -138,4 +146,5 @@ def _verify_ids(folder: Path, model: SentenceModel, backend: Backend, head: Head
 
 
 def _outputs(head: HeadSpec, served: dict[str, Any]) -> np.ndarray:
-    return np.array(served["probabilities" if head.labels else "score"])
+    name = "probabilities" if head.labels else "score"
+    return np.array(served.get(of_question(head.name, name), served.get(name)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from spebert_tf.data.columns.names import of_question
 from spebert_tf.inference.export.graph_tokenizer import SPACES, GraphTokenizer, UnmatchedTokenizer
 from spebert_tf.models.keras.dropout import Dropout
 from spebert_tf.models.keras.layout import unpacked
@@ -70,8 +71,8 @@ class Serving:
         self._long_texts = long_texts
         self._spec = model.spec
 
-    def signatures(self, default: HeadSpec) -> dict[str, Any]:
-        """Concrete functions by name. `default` is the head of `serving_default` and `from_ids`."""
+    def signatures(self, *default: HeadSpec) -> dict[str, Any]:
+        """Concrete functions by name. `serving_default` and `from_ids` answer for `default`."""
         spec = self._spec
         ids = ["input_ids", "input_mask", "segment_ids"]
         if spec.needs_parts:
@@ -89,21 +90,20 @@ class Serving:
             return {"from_ids": from_ids}
         return {"from_ids": from_ids, **self._text_signatures(default)}
 
-    def _text_signatures(self, default: HeadSpec) -> dict[str, Any]:
+    def _text_signatures(self, default: Sequence[HeadSpec]) -> dict[str, Any]:
         def for_texts(function: Callable[..., _Outputs], count: int) -> Any:
             return _traced(function, {name: ([None], tf.string) for name in TEXT_INPUTS[:count]})
 
-        def for_head(head: HeadSpec) -> Any:
-            return for_texts(lambda *texts: self._predict(head, texts), 1 + head.is_pair)
+        def for_head(*heads: HeadSpec) -> Any:
+            return for_texts(lambda *texts: self._predict(heads, texts), 1 + heads[0].is_pair)
 
         named = {head.name: for_head(head) for head in self._spec.heads}
-        named["serving_default"] = (
-            named[default.name] if len(named) > 1 else named.pop(default.name)
-        )
+        first = named[default[0].name] if len(named) > 1 else named.pop(default[0].name)
+        named["serving_default"] = for_head(*default) if default[1:] else first
         if self._spec.pair_encoding == "separate":
             named["embedding"] = for_texts(self._embedding, 1)
         if self._spec.needs_parts:
-            joint_pair = default.is_pair and self._spec.pair_encoding == "joint"
+            joint_pair = default[0].is_pair and self._spec.pair_encoding == "joint"
             named["parts"] = for_texts(self._parts, 1 + joint_pair)
         return named
 
@@ -114,18 +114,23 @@ class Serving:
         ids, segments, lengths = self._featurize([tf.concat([t, filler], 0) for t in texts])
         return unpacked(ids, segments, segments * 0, lengths)
 
-    def _read(self, head: HeadSpec, batch: Batch, count: tf.Tensor, *, tag: bool) -> _Outputs:
+    def _read(
+        self, heads: Sequence[HeadSpec], batch: Batch, count: tf.Tensor, *, tag: bool
+    ) -> _Outputs:
         """The answers for the batch's first `count` sequences."""
         vectors = self._vectors(batch, tag=tag)[:count]
-        if self._long_texts:
-            return self._answers(head, vectors, self._long_texts.ngram_logits(batch)[:count])
-        return self._answers(head, vectors)
+        added = self._long_texts.ngram_logits(batch)[:count] if self._long_texts else None
+        return {
+            of_question(head.name, name) if heads[1:] else name: value
+            for head in heads
+            for name, value in self._answers(head, vectors, added).items()
+        }
 
     def _answers(
         self, head: HeadSpec, vectors: tf.Tensor, added: tf.Tensor | None = None
     ) -> _Outputs:
         layer = self._model.heads[head.name]
-        logits = layer.logits(vectors, Dropout())
+        logits = self._model.logits(head.name, vectors)
         outputs = layer.predictions(logits if added is None else logits + added)
         if not head.labels:
             return {"score": outputs}
@@ -136,9 +141,9 @@ class Serving:
             return self._long_texts.vectors(batch)
         return self._model.embed(batch, Dropout(), tag=tag).vectors
 
-    def _predict(self, head: HeadSpec, texts: Sequence[tf.Tensor]) -> _Outputs:
-        count = tf.size(texts[0]) * self._spec.sequences_of(head)
-        return self._read(head, self._batch(texts), count, tag=True)
+    def _predict(self, heads: Sequence[HeadSpec], texts: Sequence[tf.Tensor]) -> _Outputs:
+        count = tf.size(texts[0]) * self._spec.sequences_of(heads[0])
+        return self._read(heads, self._batch(texts), count, tag=True)
 
     def _embedding(self, text: tf.Tensor) -> _Outputs:
         vectors = self._vectors(self._batch([text]), tag=True)[: tf.size(text)]
@@ -160,7 +165,7 @@ class Serving:
             for name, values in flat.items()
         }
 
-    def _from_ids(self, head: HeadSpec, *matrices: tf.Tensor) -> _Outputs:
+    def _from_ids(self, heads: Sequence[HeadSpec], *matrices: tf.Tensor) -> _Outputs:
         """Takes padded rows. The two sentences of a separately encoded pair are adjacent rows."""
         rows = tf.shape(matrices[0])[0]
         filler = [[0, 1 - tf.minimum(rows, 1)], [0, 1]]
@@ -176,7 +181,7 @@ class Serving:
             part_ids = tf.where(part_ids > 0, pooled[0], unpooled)
         flat = (tf.boolean_mask(matrix, present) for matrix in (ids, segments, part_ids))
         batch = unpacked(*flat, tf.reduce_sum(tf.cast(present, tf.int32), 1))
-        return self._read(head, batch, rows, tag=False)
+        return self._read(heads, batch, rows, tag=False)
 
 
 def _decoded(head: HeadSpec, probabilities: tf.Tensor) -> _Outputs:

@@ -21,7 +21,7 @@ from spebert_tf.models.keras.own_fusion import OwnFusion
 from spebert_tf.models.keras.pooling import PartPooling
 from spebert_tf.models.keras.tagger import PartTagger
 from spebert_tf.models.keras.transformer import Transformer
-from spebert_tf.models.stored.spec import ModelSpec
+from spebert_tf.models.stored.spec import NESTING_MARGIN, ModelSpec
 from spebert_tf.text.batches import Batch, Embeddings, by_length, make_batch
 from spebert_tf.text.features import Tokens
 from spebert_tf.text.vocabulary import Vocabulary
@@ -105,6 +105,16 @@ class SentenceModel(tf_keras.Model):
                 head.logits(self.embed(batch, Dropout()).vectors, Dropout())
             )
         }
+
+    def logits(self, name: str, vectors: tf.Tensor) -> tf.Tensor:
+        """A head's, to predict by. Under another head, it is the twin of `hierarchy.nested`."""
+        head, logits = self.spec.head(name), self.heads[name].logits(vectors, Dropout())
+        if head.parent is None:
+            return logits
+        above = tf.argmax(self.logits(head.parent, vectors), axis=1)
+        allowed = tf.gather(self.spec.allowed(head), above)
+        best = tf.reduce_max(tf.where(allowed, logits, -1e30), axis=1, keepdims=True)
+        return tf.where(allowed, logits, tf.minimum(logits, best - NESTING_MARGIN))
 
     def embed(self, batch: Batch, dropout: Dropout, *, tag: bool = False) -> Embedded:
         """Equations 1, 2 and 4. With `tag`, the tagger's parts replace the batch's."""

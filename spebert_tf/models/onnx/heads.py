@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from spebert_tf.models.onnx.graph import GraphOutputs, Value
 from spebert_tf.models.onnx.weights import Weights, unit
 from spebert_tf.models.stored.model import score_bins
-from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.models.stored.spec import NESTING_MARGIN, HeadSpec, ModelSpec
 
 
 class _Head:
@@ -15,6 +17,7 @@ class _Head:
         self, spec: ModelSpec, head: HeadSpec, weights: Weights, vectors: Value, added: Value | None
     ) -> None:
         self._added = added
+        self._spec = spec
         self._g = vectors.graph
         self._head = head
         self._weights = weights
@@ -22,7 +25,15 @@ class _Head:
         self._vectors = vectors.reshape(-1, self._count, spec.embedding_size)
 
     def logits(self) -> Value:
-        return self._dense(self._features())
+        """The twin of `hierarchy.nested`, for a head that lies under another."""
+        g, spec, logits = self._g, self._spec, self._dense(self._features())
+        if self._head.parent is None:
+            return logits
+        above = _Head(spec, spec.head(self._head.parent), self._weights, self._vectors, None)
+        table = g.constant(spec.allowed(self._head).astype(np.float32))
+        allowed = table[g.ArgMax(above.logits(), axis=1, keepdims=0)] > 0.0
+        best = g.ReduceMax(g.Where(allowed, logits, -1e30), [1])
+        return g.Where(allowed, logits, g.Min(logits, best - NESTING_MARGIN))
 
     def softmax(self) -> Value:
         return self._g.Softmax(self.logits())

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import urllib.parse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,9 @@ INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def head_file(name: str) -> str:
-    return f"head_{name}.onnx"
+    """A question may have any name, such as "billing/refunds"."""
+    safe = (c if c.isalnum() else urllib.parse.quote(c, safe="") for c in name)
+    return f"head_{''.join(safe)}.onnx"
 
 
 def thread_count() -> int:

@@ -5,6 +5,8 @@ import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns.finding import TextColumns
@@ -22,6 +24,8 @@ from spebert_tf.text.parts.rules import Rules
 from spebert_tf.text.parts.tree import ParserInfo
 
 LONGEST_TEXT = 32_768  # Tokens, for a model that reads in windows.
+NESTING_MARGIN = 0.01  # Of a logit. See learning/hierarchy.py.
+_STORED_IF_SET = ("parent", "children", "together")
 NGRAM_WEIGHTINGS = ("counts", "presence")  # See learning/ngrams.py.
 # The fields of a model, its encoder and its heads that are hashed even at their defaults.
 _ALWAYS_HASHED = (
@@ -55,6 +59,8 @@ class HeadSpec:
     file_layout: dict[str, Any] | None = None  # How the training file was read.
     calibration: Calibration | None = None  # What `min_precision` goes by.
     text_or_pair: bool = False  # It takes both, as a hub classifier does. `is_pair` is a guess.
+    parent: str | None = None  # The head under whose labels this one's lie.
+    children: dict[str, list[str]] | None = None  # By each of those, the labels that may follow it.
 
     def reads_pairs(self, settings: TableSettings) -> bool | None:
         """Whether to read a table as pairs. None leaves it to the flags and the columns' names."""
@@ -91,7 +97,9 @@ class HeadSpec:
     def to_json(self) -> dict[str, Any]:
         stored = dataclasses.asdict(dataclasses.replace(self, calibration=None))
         del stored["calibration"]
-        return stored | {"held_out": self.calibration and self.calibration.to_json()}
+        return _without_unset(stored) | {
+            "held_out": self.calibration and self.calibration.to_json()
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "HeadSpec":
@@ -99,6 +107,10 @@ class HeadSpec:
         own["text_columns"] = tuple(map(tuple, own.get("text_columns", ())))
         figures = own.pop("held_out", None)
         return cls(**own, calibration=Calibration.from_json(figures) if figures else None)
+
+
+def _without_unset(stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in stored.items() if value or name not in _STORED_IF_SET}
 
 
 def targets_from_json(stored: dict[str, Any]) -> dict[str, Any]:
@@ -137,6 +149,7 @@ class ModelSpec:
     windows: Windows | None = None  # With them, `max_seq_length` may pass the encoder's length.
     ngram_buckets: int = 0  # That 2-grams are hashed into. 0 for a model without n-grams.
     own_layer: OwnLayer | None = None  # Where `fusion` is a user's module:Class.
+    together: bool = False  # The heads are questions about one text, and are all answered at once.
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -203,6 +216,24 @@ class ModelSpec:
             raise SpebertError(f"Choose one of this model's heads with --head: {listing}.")
         return chosen[0]
 
+    def asked(self, name: str | None) -> tuple[HeadSpec, ...]:
+        """The named head; or else the only one, or all that are answered together."""
+        return self.heads if self.together and name is None else (self.head(name),)
+
+    def is_nested(self, head: HeadSpec) -> bool:
+        """Whether it lies under another head, or another under it."""
+        return any(head.parent or head.name == other.parent for other in self.heads)
+
+    def allowed(self, head: HeadSpec) -> np.ndarray:
+        """[the parent's labels, the head's]: whether the two may be given together."""
+        above, children = self.head(head.parent).labels, head.children or {}
+        return np.array([np.isin(head.labels, children.get(own, head.labels)) for own in above])
+
+    def alone(self, head: HeadSpec) -> "ModelSpec":
+        """The same encoder, under this head only."""
+        head = dataclasses.replace(head, parent=None, children=None)
+        return dataclasses.replace(self, heads=(head,), together=False)
+
     def prompt(self, name: str | None) -> str | None:
         """The named prompt. None stands for the tokenizer's default."""
         prompts = {"query": None, "document": self.prompts.get("passage"), **self.prompts}
@@ -213,7 +244,8 @@ class ModelSpec:
     def to_json(self) -> dict[str, Any]:
         heads = [head.to_json() for head in self.heads]
         nested = {"heads": heads, "own_layer": self.own_layer and self.own_layer.to_json()}
-        return dataclasses.asdict(dataclasses.replace(self, heads=(), own_layer=None)) | nested
+        stored = dataclasses.asdict(dataclasses.replace(self, heads=(), own_layer=None))
+        return _without_unset(stored) | nested
 
     def identity(self) -> dict[str, Any]:
         """What fingerprints hash. Users have stored some, in pickles and in the names of caches.

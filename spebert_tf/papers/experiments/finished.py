@@ -46,6 +46,11 @@ class FinishedRun:
     @classmethod
     def find(cls, folder: Path) -> "FinishedRun | None":
         config = read_config(folder)
+        if config and config.has_questions:
+            raise SpebertError(
+                f"{folder} answers several questions, whose stored scores cannot be compared. Give "
+                "--input_file, and for one question --head."
+            )
         if config and config.training and (folder / METRICS_FILE).is_file():
             return cls(folder, config, files.read_json(folder / METRICS_FILE))
         return None

@@ -222,5 +222,5 @@ def predict_test_set(plan: Plan[Any], folder: RunFolder, scorer: Scorer, test: R
     names, rows = (split.table.columns, split.table.rows()) if split else ((), iter(()))
     own = list(zip(*(row.values for row in rows), strict=True))
     path = folder.path / "predictions.tsv"
-    write_predictions(path, head, names, [(own, answers)], extras=["truncated"])
+    write_predictions(path, [(head, ["truncated"])], names, [(own, [answers])])
     _log.info("Wrote %s", path)

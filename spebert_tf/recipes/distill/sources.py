@@ -149,7 +149,7 @@ def _dev_is_random(run: Path) -> bool:
 def _kept_rows(run: Path | None, head: HeadSpec) -> Rows:
     """Those that the run keeps, for one whose file has gone, or that was trained on lists."""
     kept = TrainingRows.of_run(run) if run else None
-    examples, cut = kept.whole_examples() if kept else ([], 0)
+    examples, cut = kept.whole_examples(head.name) if kept else ([], 0)
     if cut:
         _log.warning(
             "%s training rows are left out, since the run keeps only the start of a long text",

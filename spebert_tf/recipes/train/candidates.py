@@ -62,6 +62,11 @@ class EmbeddedRows:
     def sampled(self, trained: np.ndarray) -> np.ndarray:
         return np.intersect1d(trained, self.sample)
 
+    def of(self, question: TrainPlan) -> "EmbeddedRows":
+        """Those that answer one of the run's questions."""
+        spec = self.spec.alone(self.spec.head(question.name))
+        return EmbeddedRows(spec, question.rows, self.embedder, question.own("train", self.sample))
+
     def vectors(self, split: str, rows: np.ndarray) -> np.ndarray:
         return self.embedder(self.rows.texts(split, rows))
 
@@ -122,7 +127,7 @@ class EmbeddedRows:
         """`vectors` are those of `sampled(trained)`. Copies of a text count once."""
         rows = self.sampled(trained)
         own = self.rows.distinct("train", rows)
-        strata = self.head.question.strata(self.rows.gold["train"][rows[own]])
+        strata = self.rows.data.question.strata(self.rows.gold["train"][rows[own]])
         return familiarity.references(vectors[own], strata)
 
 
@@ -142,6 +147,11 @@ class Candidate:
     held: Outputs  # In the folds' order. Its head has the thresholds.
     averaged: bool = False  # The model will be the mean of the folds' encoders and the final one.
     title: str | None = None  # In place of the name that its encoder would give it.
+    parts: Sequence["Candidate"] = ()  # Each question's, if there are several. See questions.py.
+
+    @property
+    def each(self) -> list["Candidate"]:
+        return [dataclasses.replace(own, averaged=self.averaged) for own in self.parts] or [self]
 
     @property
     def name(self) -> str:
@@ -229,26 +239,27 @@ def finished_model(
     plan: TrainPlan,
     encoder: StoredModel,
     chosen: Candidate,
-    fitted: Sequence[Linear],
+    fitted: Sequence[Sequence[Linear]],
     embedded: EmbeddedRows,
-) -> tuple[StoredModel, Outputs]:
-    """The chosen encoder, with one calibrated head and its held-out figures; and those rows.
+) -> tuple[StoredModel, list[Outputs]]:
+    """The chosen encoder, with a calibrated head and held-out figures for each question; and
+    each one's held-out rows.
 
-    `fitted` are the heads to merge, and `embedded` has this encoder's vectors.
+    `fitted` are each one's heads to merge, and `embedded` has this encoder's vectors.
     """
     cosines, references = _held_out_cosines(chosen, embedded), None
     if cosines is not None:
         vectors = embedded.vectors("train", embedded.sampled(plan.trained))
         references = embedded.references(vectors, plan.trained)
-    held = held_out.after_training(
-        chosen.held,
-        cosines=cosines,
-        source="folds" if plan.refits else "dev",
-    )
+    weights, held = dict(encoder.weights), []
+    for question, own, heads in zip(plan.questions, chosen.each, fitted, strict=True):
+        near = None if cosines is None else cosines[question.has(*held_rows(chosen.folds))]
+        source = "folds" if plan.refits else "dev"
+        held.append(held_out.after_training(own.held, cosines=near, source=source))
+        weights |= own.heads.merged(heads) if own.heads else {}
     if plan.rows.teaching is Teaching.MACHINE:  # Agreeing with it promises nothing.
-        held, references = chosen.held, None
-    weights = {**encoder.weights, **(chosen.heads.merged(fitted) if chosen.heads else {})}
-    spec = dataclasses.replace(encoder.spec, heads=(held.head,))
+        held, references = [own.held for own in chosen.each], None
+    spec = dataclasses.replace(encoder.spec, heads=tuple(own.head for own in held))
     seen = Seen.read(plan.encoder.source.folder).adding(
         plan.rows.texts("train", plan.trained), plan.rows.texts(*held_rows(chosen.folds))
     )

@@ -177,7 +177,7 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
         share_cut=float(np.mean((lengths > length).any(axis=1))),
         expected_seconds=seconds,
         contrastive=contrastive,
-        ordinal=_may_be_ordinal(data, encoder),
+        ordinal=may_be_ordinal(data, encoder),
         scored_folds=scored_folds,
         hedged=rows >= FEWEST_ROWS_TO_CHOOSE and not data.is_pair,
         fixed_layers=fixed_layers,
@@ -223,7 +223,7 @@ def _suits_short_schedule(settings: TrainSettings, data: Dataset, encoder: Encod
     )
 
 
-def _may_be_ordinal(data: Dataset, encoder: Encoder) -> bool:
+def may_be_ordinal(data: Dataset, encoder: Encoder) -> bool:
     """Numbers may be ratings or mere ids, which the held-out rows will tell apart."""
     labels = data.question.labels
     numbered = len(labels) > 2 and None not in map(parse_number, labels)
@@ -239,7 +239,7 @@ def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) ->
     needs_head = settings.watches_epochs or continuing.earlier_head(
         encoder, data.question, is_pair=data.is_pair
     )
-    is_text_and_label = data.question.exclusive and not data.is_pair
+    is_text_and_label = data.question.exclusive and not (data.is_pair or data.each)
     return settings.fine_tune and is_text_and_label and few and has_pairs and not needs_head
 
 

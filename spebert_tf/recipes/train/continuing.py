@@ -53,6 +53,8 @@ def earlier_head(encoder: Encoder, question: Question, *, is_pair: bool) -> Head
     spec, keys = trained_spec(encoder), set(map(label_key, question.labels))
     # A head that shares its work with n-grams is of no use without them.
     for head in spec.heads if spec and not spec.windows else ():
+        if spec and spec.together and question.name not in ("", head.name):
+            continue
         if encoder.classifier and 1 + is_pair not in head.arities:
             continue
         same_labels = not keys or keys.intersection(map(label_key, head.labels))
@@ -63,6 +65,9 @@ def earlier_head(encoder: Encoder, question: Question, *, is_pair: bool) -> Head
 
 def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
     """The earlier labels stay, in their order and spelling, and new ones follow."""
+    if data.each:
+        each = {name: with_earlier_labels(own, encoder) for name, own in data.each.items()}
+        return dataclasses.replace(data, each=each)
     head = earlier_head(encoder, data.question, is_pair=data.is_pair)
     if not head or not head.labels:
         return data
@@ -74,7 +79,9 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
             some(excerpt(label) for label in head.labels if label_key(label) in absent),
         )
     splits = {name: conforming.respelled(s, labels, s.layout) for name, s in data.splits.items()}
-    return dataclasses.replace(data, splits=splits, question=type(data.question)(labels))
+    return dataclasses.replace(
+        data, splits=splits, question=dataclasses.replace(data.question, labels=labels)
+    )
 
 
 def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
@@ -83,7 +90,8 @@ def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
     shape = weight_shapes(spec).get(f"heads.{head.name}.weight")
     if not (shape and (trained := trained_spec(encoder))):
         return None
-    earlier, kept = earlier_head(encoder, head.question, is_pair=head.is_pair), None
+    question = dataclasses.replace(head.question, name=(head.file_layout or {}).get("question", ""))
+    earlier, kept = earlier_head(encoder, question, is_pair=head.is_pair), None
     if earlier and earlier.kind == head.kind and 1 + head.is_pair in earlier.arities:
         kept = Linear(*head_weights(encoder, trained, earlier).values())
     if kept is None or kept.weights.shape[1] != shape[1]:

@@ -33,6 +33,7 @@ _MOST_ROWS = 1000
 _ENOUGH_ROWS = 300  # To choose by, without those that will score the model.
 _FEWEST_SCORED = 6
 _FOLDS = 3
+_TIE = 1.01  # Times the lowest loss, over several questions.
 _FEW_ERRORS = 0.02  # Of the rows. With a tenth wrong, fine-tuning still pays, even on 32 rows.
 
 
@@ -84,7 +85,15 @@ def pick_encoder(settings: TrainSettings, data: Dataset, weights: np.ndarray | N
         for name in names
     }
     is_whole = len(rows.every) == len(data.splits["train"].examples)
-    standings = _standings(rows, embedders, seed=settings.data_seed, is_whole=is_whole)
+    each = [
+        Rows.of(dataclasses.replace(own, splits={"train": own.splits["train"]}))
+        for own in data.with_training_rows(rows.data.splits["train"].examples).each.values()
+        if len(own.splits["train"].examples) >= 3 * _FEWEST_SCORED
+    ]
+    each = [own for own in each if np.sum(~own.pinned) >= _FEWEST_SCORED] or [rows]
+    is_whole &= len(each) >= len(data.each)
+    found = [_standings(own, embedders, seed=settings.data_seed, is_whole=is_whole) for own in each]
+    standings = _overall(found) if data.each else found[0]
     return Pick(standings.winner, standings, embedders[standings.winner])
 
 
@@ -120,6 +129,18 @@ def _sample(settings: TrainSettings, data: Dataset, weights: np.ndarray | None) 
         given_weights=None if weights is None else weights[own],
         balanced=settings.class_weight == "balanced",
     )
+
+
+def _overall(each: Sequence[Standings]) -> Standings:
+    """Of several questions, which count alike: each one's loss is taken over its lowest."""
+    scores, losses = {}, {}
+    for name in each[0].scores:
+        scores[name] = float(np.mean([own.scores[name] for own in each]))
+        ratios = [own.losses[name] / max(min(own.losses.values()), 1e-9) for own in each]
+        losses[name] = float(np.mean(ratios))
+    winner = next(name for name, loss in losses.items() if loss <= _TIE * min(losses.values()))
+    rows, suffices = max(own.rows for own in each), all(own.suffices for own in each)
+    return Standings(winner, "mean score", rows, scores, losses, suffices)
 
 
 def _standings(

@@ -24,7 +24,7 @@ from spebert_tf.learning.linear import Linear
 from spebert_tf.models.hub import tensors
 from spebert_tf.recipes import common
 from spebert_tf.recipes.timing import Budget
-from spebert_tf.recipes.train import candidates, reporting
+from spebert_tf.recipes.train import candidates, questions, reporting
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, FoldResult
 from spebert_tf.recipes.train.fine_tuner import FineTuner, Tuned
 from spebert_tf.recipes.train.plan import TrainPlan, steps_for
@@ -42,10 +42,10 @@ _VECTORS = ("held_vectors", "trained_vectors")
 class _Fitted(NamedTuple):
     weights: Snapshot
     embedded: EmbeddedRows
-    heads: list[Linear]
+    heads: list[list[Linear]]  # By question.
 
-    def run_fold(self, plan: TrainPlan, fold: Fold) -> FoldResult:
-        return self.embedded.run_fold(plan.learner, self.heads, fold)
+    def run_fold(self, plan: TrainPlan, fold: Fold) -> list[FoldResult]:
+        return questions.run_fold(plan, self.embedded, self.heads, fold)
 
 
 class _Trial(NamedTuple):
@@ -58,7 +58,7 @@ class _Trial(NamedTuple):
 
 
 class _FinishedFold(NamedTuple):
-    results: dict[float, FoldResult]  # By blend.
+    results: dict[float, list[FoldResult]]  # By blend and question.
     progress: Progress
     encoder: Snapshot | None  # The fine-tuned weights, if they may be averaged.
 
@@ -82,11 +82,13 @@ def run(
     tried = [candidate for trial in trials for candidate in trial.candidates]
     can_average = any(trial.encoders for trial in trials)
     has_floor = plan.choices.began_in_format >= 4
-    chosen = candidates.best(tried, plan.asked_metric, can_average=can_average, has_floor=has_floor)
-    metric = str(settings.metric)
+    lead = next((own for own in plan.questions if own.asked_metric), plan.questions[0])
+    chosen = candidates.best(tried, lead.asked_metric, can_average=can_average, has_floor=has_floor)
+    metric = str(lead.settings.metric)
     _log.info(
         "Chose the %s, of %d candidates. Held-out %s: %.3f, and %.3f without fine-tuning",
-        chosen.name, len(tried), metric, chosen.score(metric), tried[0].score(metric),
+        chosen.name, len(tried), f"{metric} of {lead.name}" if plan.spec.together else metric,
+        chosen.score(metric), tried[0].score(metric),
     )  # fmt: skip
 
     trial = trials[plan.specs.index(chosen.spec)]
@@ -102,9 +104,10 @@ def run(
     # For labelled pairs the first model is the siamese one, whose frozen embeddings say the most.
     outcome = reporting.Outcome(model, held, chosen, tried, trials[0].tuner.frozen)
     scores, name = reporting.score_and_report(
-        plan, outcome, tuner.evaluator(model, step), folder=folder, step=step
+        plan, outcome, tuner.evaluators(model, step), folder=folder, step=step
     )
-    summaries.evaluation(name, held, step)
+    for own in held:
+        summaries.evaluation(f"{own.head.name}/{name}" if plan.spec.together else name, own, step)
     summary = common.training_summary(tuner.model, trainer, step)
     folder.update(training=summary | {"model": chosen.name})
     if folder.writable:
@@ -119,7 +122,7 @@ def _try(plan: TrainPlan, tuner: FineTuner, folder: RunFolder, budget: Budget) -
     # On many rows a half-tuned encoder does not repay embedding them all again.
     is_cheap = plan.refits or spec.questions[0].ranked or len(tuner.frozen.sample) <= SMALL_FILE
     blends = (0.5, 1.0) if is_cheap else (1.0,)
-    results: dict[float, list[FoldResult]] = {blend: [] for blend in (0.0, *blends)}
+    results: dict[float, list[list[FoldResult]]] = {blend: [] for blend in (0.0, *blends)}
     encoders = []
     for fold in plan.folds:
         name = f"{spec.pair_encoding}-{fold.name}" if len(plan.specs) > 1 else fold.name
@@ -141,7 +144,7 @@ def _try(plan: TrainPlan, tuner: FineTuner, folder: RunFolder, budget: Budget) -
         if done.encoder:
             encoders.append(done.encoder)
     tried = [
-        candidates.calibrated(plan, spec, blend, own, plan.folds) for blend, own in results.items()
+        questions.calibrated(plan, spec, blend, own, plan.folds) for blend, own in results.items()
     ]
     return _Trial(tuner, tried, encoders, {} if plan.refits else fitted)
 
@@ -168,24 +171,27 @@ def _fit(
     def blended(first: np.ndarray, last: np.ndarray) -> np.ndarray:
         return np.asarray((1 - blend) * first + blend * last)
 
-    weights, embedded, own = tuner.pretrained, tuner.frozen, tuned.head if tuned else None
+    def heads(question: TrainPlan) -> list[Linear]:
+        rows, own = question.own("train", trained), tuned and tuned.heads.get(question.name)
+        if tuner.kept[question.name]:  # A new fit would forget what the earlier rows taught.
+            first = tuner.first_head(question, trained)
+            own = Linear(*map(blended, first, own)) if own else first
+            if not question.learner.biased:
+                return [own]
+        return [*([own] if own else []), *embedded.of(question).fit(question.learner, rows)]
+
+    weights, embedded = tuner.pretrained, tuner.frozen
     if tuned:
         weights = {name: blended(first, tuned.weights[name]) for name, first in weights.items()}
         embedded = tuner.embedded(weights)
-    if tuner.kept:  # A new fit would forget what the earlier rows taught.
-        first = tuner.first_head(trained)
-        own = Linear(*map(blended, first, own)) if own else first
-        if not plan.learner.biased:
-            return _Fitted(weights, embedded, [own])
-    return _Fitted(
-        weights, embedded, [*([own] if own else []), *embedded.fit(plan.learner, trained)]
-    )
+    return _Fitted(weights, embedded, list(map(heads, plan.questions)))
 
 
 def _save_fold(folder: Path, fold: _FinishedFold) -> None:
+    """The questions share the vectors. The keys of all but the first one's logits are numbered."""
     vectors = {
         f"{blend} {name}": getattr(result, name)
-        for blend, result in fold.results.items()
+        for blend, (result, *_) in fold.results.items()
         for name in _VECTORS
         if getattr(result, name) is not None
     }
@@ -193,7 +199,11 @@ def _save_fold(folder: Path, fold: _FinishedFold) -> None:
         if arrays:
             with files.atomic(folder / name) as scratch:
                 tensors.save_safetensors(scratch, arrays)
-    logits = {str(blend): result.logits for blend, result in fold.results.items()}
+    logits = {
+        f"{blend} {index:04}" if index else str(blend): result.logits
+        for blend, results in fold.results.items()
+        for index, result in enumerate(results)
+    }
     checkpoints.save_fold(folder, logits, fold.progress)
 
 
@@ -201,10 +211,11 @@ def _load_fold(folder: Path) -> _FinishedFold | None:
     if not (finished := checkpoints.load_fold(folder)):
         return None
     (logits, progress), vectors = finished, _read(folder / _VECTORS_FILE)
-    results = {
-        float(blend): FoldResult(values, *(vectors.get(f"{blend} {name}") for name in _VECTORS))
-        for blend, values in logits.items()
-    }
+    results: dict[float, list[FoldResult]] = {}
+    for key in sorted(logits):
+        blend = key.split()[0]
+        result = FoldResult(logits[key], *(vectors.get(f"{blend} {name}") for name in _VECTORS))
+        results.setdefault(float(blend), []).append(result)
     return _FinishedFold(results, progress, _read(folder / _ENCODER_FILE) or None)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,20 +11,20 @@ from spebert_tf.data.questions.base import LOWER_IS_BETTER, gain
 from spebert_tf.engine import objectives
 from spebert_tf.engine.checkpoints import Snapshot
 from spebert_tf.engine.objectives import Objective
+from spebert_tf.engine.records.reader import RecordFile
 from spebert_tf.engine.scoring import Scorer
 from spebert_tf.engine.stages import Stage
 from spebert_tf.engine.tensorboard import Summaries
 from spebert_tf.engine.trainer import Trainer
 from spebert_tf.inference.embedder import Embedder
 from spebert_tf.learning.folds import Fold
-from spebert_tf.learning.heads import weight_names
+from spebert_tf.learning.heads import head_features, weight_names
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.keras import storage
-from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.recipes import common
-from spebert_tf.recipes.train import continuing
+from spebert_tf.recipes.train import continuing, questions
 from spebert_tf.recipes.train.candidates import EmbeddedRows, name_examples
 from spebert_tf.recipes.train.choices import SAMPLED_ROWS
 from spebert_tf.recipes.train.plan import HEAD, TrainPlan, learning_rate_of, steps_for
@@ -33,12 +32,17 @@ from spebert_tf.text.features import Featurizer, Tokens
 
 _HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
 _SMOOTHING = 0.1
-_HEAD_WEIGHTS = weight_names(HEAD)
 
 
 class Tuned(NamedTuple):
     weights: Snapshot  # The encoder's.
-    head: Linear | None  # If one trained with it.
+    heads: dict[str, Linear]  # Those that trained with it, by name.
+
+
+def _vectors(scorer: Scorer, records: RecordFile, rows: np.ndarray) -> np.ndarray:
+    """[rows, sequences, size]."""
+    found = scorer.embed(records, rows)[0]
+    return found.reshape(len(rows), -1, found.shape[-1])
 
 
 class FineTuner:
@@ -47,7 +51,7 @@ class FineTuner:
     Attributes:
         pretrained: the encoder's first weights, without those that never change.
         frozen: the rows as those weights embed them.
-        kept: the head of the run that this one continues.
+        kept: by name, each head of the run that this one continues.
     """
 
     def __init__(
@@ -74,33 +78,46 @@ class FineTuner:
         if count := plan.choices.fixed_layers:  # No gradient then goes below the last of them.
             fixed = ("embeddings.", *(f"encoder.layer.{index}." for index in range(count)))
         weights = {k: w for k, w in self.model.named_weights().items() if not k.startswith(fixed)}
-        self._head = {name: weights[name] for name in _HEAD_WEIGHTS if name in weights}
-        self._body = {name: weight for name, weight in weights.items() if name not in self._head}
-        self._stepper = trainer.encoder_stepper(weights, dict.fromkeys(self._head, _HEAD_SPEED))
-        self._noise = self._current_head().weights if self._head else 0.0
+        self._heads = {
+            head.name: [weights[name] for name in weight_names(head.name)]
+            for head in spec.heads
+            if not head.question.ranked
+        }
+        self._noise = {name: self._current_head(name).weights for name in self._heads}
+        self._body = {name: w for name, w in weights.items() if not name.startswith("heads.")}
+        tuned = plan.settings.tuned_question
+        self._taught = [own for own in plan.questions if tuned in (None, own.name)]
+        speeds = {name: _HEAD_SPEED for own in self._taught for name in weight_names(own.name)}
+        weights = {name: w for name, w in weights.items() if name in self._body or name in speeds}
+        self._stepper = trainer.encoder_stepper(weights, speeds)
         self.pretrained: Snapshot = {name: weight.get() for name, weight in self._body.items()}
         self._loaded: Snapshot | None = self.pretrained
-        self.kept = continuing.kept_head(plan.encoder, self.model.spec)
+        alone = map(self.model.spec.alone, spec.heads)
+        self.kept = {own.heads[0].name: continuing.kept_head(plan.encoder, own) for own in alone}
         seen = steps_for(plan.settings, len(plan.rows.every)) * plan.settings.train_batch_size
-        self._sample = plan.rows.sample(int(np.clip(seen / 3, *SAMPLED_ROWS)))
+        self._sample = plan.sample(int(np.clip(seen / 3, *SAMPLED_ROWS)))
         self.frozen = self.embedded(self.pretrained)
 
-    def first_head(self, trained: np.ndarray) -> Linear:
-        return self.frozen.first_head(
-            self._plan.learner, trained, kept=self.kept, noise=self._noise
+    def first_head(self, question: TrainPlan, trained: np.ndarray) -> Linear:
+        name, rows = question.name, question.own("train", trained)
+        return self.frozen.of(question).first_head(
+            question.learner, rows, kept=self.kept[name], noise=self._noise[name]
         )
 
     def tune(self, name: str, fold: Fold, deadline: float | None) -> Tuned:
         """Trains from the pretrained weights, or resumes."""
         settings, contrastive = self._plan.settings, self._plan.choices.contrastive
-        if self._head:
-            first = self.first_head(fold.trained)
-            for weight, value in zip(self._head.values(), first, strict=True):
+        with_heads = [own for own in self._taught if own.name in self._heads]
+        for question in with_heads:
+            first = self.first_head(question, fold.trained)
+            for weight, value in zip(self._heads[question.name], first, strict=True):
                 weight.set(value)
         self._load(self.pretrained)
         self._loaded = None
         self._stepper.optimizer.reset()
         metric, dev_score = str(settings.metric), functools.partial(self._dev_score, fold)
+        if self.model.spec.together:
+            metric, dev_score = "minus the loss", functools.partial(self._dev_gain, fold)
         stage = Stage(
             name,
             [self._objective(fold.trained, contrastive=contrastive)],
@@ -115,7 +132,8 @@ class FineTuner:
         )
         self.trainer.train(stage, self._stepper)
         weights = {name: weight.get() for name, weight in self._body.items()}
-        return Tuned(weights, self._current_head() if self._head and not contrastive else None)
+        heads = {own.name: self._current_head(own.name) for own in with_heads if not contrastive}
+        return Tuned(weights, heads)
 
     def embedded(self, weights: Snapshot) -> EmbeddedRows:
         """The rows as the encoder sees them with these weights."""
@@ -153,8 +171,8 @@ class FineTuner:
         )
         return storage.stored_model(self.model)
 
-    def evaluator(self, model: StoredModel, step: int) -> Callable[[str, np.ndarray], Outputs]:
-        """Scores rows of a split in float32, as `model` will be served."""
+    def evaluators(self, model: StoredModel, step: int) -> list[questions.Evaluate]:
+        """Each question's. They score in float32, as `model` will be served."""
 
         @functools.cache
         def scorer() -> Scorer:
@@ -165,9 +183,20 @@ class FineTuner:
                 self._plan.settings.eval_batch_size,
             )
 
-        return lambda split, rows: scorer().report(
-            HEAD, self._records[split], rows, title=split, step=step, keep_vectors=True
-        )
+        @functools.cache
+        def vectors(split: str) -> np.ndarray:
+            return _vectors(scorer(), self._records[split], np.arange(len(self._records[split])))
+
+        if model.spec.together:
+            return [
+                questions.evaluator(own, model, lambda split, rows: vectors(split)[rows])
+                for own in self._plan.questions
+            ]
+        return [
+            lambda split, rows: scorer().report(
+                HEAD, self._records[split], rows, title=split, step=step, keep_vectors=True
+            )
+        ]
 
     def _load(self, weights: Snapshot) -> None:
         if weights is not self._loaded:
@@ -175,11 +204,15 @@ class FineTuner:
                 weight.set(weights[name])
             self._loaded = weights
 
-    def _current_head(self) -> Linear:
-        return Linear(*(weight.get() for weight in self._head.values()))
+    def _current_head(self, name: str) -> Linear:
+        return Linear(*(weight.get() for weight in self._heads[name]))
 
     def _objective(self, rows: np.ndarray, *, contrastive: bool) -> Objective:
-        model, head, train = self.model, self.model.heads[HEAD], self._records["train"]
+        model, train = self.model, self._records["train"]
+        if model.spec.together:
+            lessons = {own.name: self._lesson(own, rows) for own in self._taught}
+            return objectives.together(model, lessons, train, rows, smoothing=_SMOOTHING)
+        head = model.heads[HEAD]
         if contrastive:
             objective = objectives.contrastive(
                 model, head, train, rows, self._tokens(name_examples(model.spec))
@@ -193,9 +226,33 @@ class FineTuner:
         weights[rows] = self._plan.rows.training_weights(rows)
         return dataclasses.replace(objective, row_weights=weights)
 
+    def _lesson(self, question: TrainPlan, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every row's target and weight. One that does not answer the question weighs nothing."""
+        gold = question.learner.standardized(question.rows.gold["train"])
+        count, own = len(self._plan.rows.every), question.own("train", rows)
+        targets, weights = (
+            np.zeros((count, *gold.shape[1:]), np.float32),
+            np.zeros(count, np.float32),
+        )
+        targets[question.places("train")] = gold
+        weights[question.places("train")[own]] = question.rows.training_weights(own)
+        return targets, weights
+
+    def _dev_gain(self, fold: Fold, step: int) -> float:
+        vectors, loss = _vectors(self._scorer, self._records[fold.split], fold.held), 0.0
+        for own in self._taught:
+            features = head_features(
+                self.model.spec.head(own.name), vectors[own.has(fold.split, fold.held)]
+            )
+            targets = own.learner.targets(own.rows.gold[fold.split][own.own_fold(fold).held])
+            loss += own.learner.question.losses(
+                self._current_head(own.name).logits(features), targets
+            ).mean()
+        return -float(loss)
+
     def _dev_score(self, fold: Fold, step: int) -> float:
         evaluation = self._scorer.evaluate(HEAD, self._records[fold.split], fold.held)
-        if self._head:
+        if self._heads:
             gold = self._plan.learner.standardized(self._plan.rows.gold[fold.split][fold.held])
             evaluation = evaluation.replace(gold=gold)
         self._scorer.summaries.scalars("epochs", evaluation.scores, step)

@@ -24,7 +24,7 @@ from spebert_tf.learning.linear import Linear
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.timing import Budget
-from spebert_tf.recipes.train import candidates, continuing, reporting
+from spebert_tf.recipes.train import candidates, continuing, questions, reporting
 from spebert_tf.recipes.train.candidates import EmbeddedRows, FoldResult
 from spebert_tf.recipes.train.long_texts import MOST_EMBEDDED_ROWS, Ngrams
 from spebert_tf.recipes.train.plan import TrainPlan
@@ -55,44 +55,48 @@ def run(plan: TrainPlan, folder: RunFolder, *, started: float) -> dict[str, Any]
     embedded = EmbeddedRows(spec, rows, embedder, rows.every)
     deadline = Budget(settings.time_limit, started, 1).deadline(1)
     embedded, folds = embedded_in_time(embedded, plan.folds, deadline)
-    kept = continuing.kept_head(plan.encoder, spec)
+    kept = [continuing.kept_head(plan.encoder, own.spec) for own in plan.questions]
+
+    def fit(trained: np.ndarray) -> list[list[Linear]]:
+        return [
+            _fit(own.learner, embedded.of(own), own.own("train", trained), head)
+            for own, head in zip(plan.questions, kept, strict=True)
+        ]
 
     def with_ngrams(result: FoldResult, fold: Fold) -> FoldResult:
         own = [ngrams.logits(fold)] if ngrams else []
         return result._replace(logits=np.concatenate([*own, result.logits]))
 
-    results = [
-        embedded.run_fold(plan.learner, _fit(plan.learner, embedded, f.trained, kept), f)
-        for f in folds
-    ]
-    tried = [candidates.calibrated(plan, spec, 0.0, results, folds)]
+    results = [questions.run_fold(plan, embedded, fit(fold.trained), fold) for fold in folds]
+    tried = [questions.calibrated(plan, spec, 0.0, results, folds)]
     chosen = stored = tried[0]
     if ngrams:  # A head that does not help has next to no weight beside the others.
         joined = candidates.calibrated(
-            plan, spec, 0.0, list(map(with_ngrams, results, folds)), folds
+            plan, spec, 0.0, list(map(with_ngrams, chosen.results, folds)), folds
         )
         tried.append(chosen := dataclasses.replace(joined, title="frozen encoder and n-grams"))
         assert chosen.heads
         weights, rest = ngrams.split_off(chosen.heads)
         encoder = dataclasses.replace(encoder, weights={**encoder.weights, **weights})
         stored = dataclasses.replace(chosen, heads=rest)
-    fitted = _fit(plan.learner, embedded, plan.trained, kept)
+    fitted = fit(plan.trained)
     model, held = candidates.finished_model(plan, encoder, stored, fitted, embedded)
 
     def evaluate(split: str, own: np.ndarray) -> Outputs:
-        fold = Fold(split, plan.trained, split, own)
-        by_head, vectors, _ = with_ngrams(embedded.run_fold(plan.learner, fitted, fold), fold)
+        fold, (head,) = Fold(split, plan.trained, split, own), model.spec.heads
+        by_head, vectors, _ = with_ngrams(embedded.run_fold(plan.learner, fitted[0], fold), fold)
         if not chosen.heads:
-            return rows.outputs(held.head, split, own, by_head[0]).replace(
-                losses=1 - 1 / by_head[0]
-            )
-        scored = rows.outputs(held.head, split, own, chosen.heads.outputs(by_head))
+            return rows.outputs(head, split, own, by_head[0]).replace(losses=1 - 1 / by_head[0])
+        scored = rows.outputs(head, split, own, chosen.heads.outputs(by_head))
         losses = chosen.heads.losses(by_head, plan.learner.targets(scored.gold))
         return scored.replace(losses=losses, vectors=vectors)
 
+    evaluators: list[questions.Evaluate] = [evaluate]
+    if spec.together:
+        evaluators = [questions.evaluator(own, model, embedded.vectors) for own in plan.questions]
     reporting.save(plan, folder, model, embedded)
     outcome = reporting.Outcome(model, held, chosen, tried, embedded)
-    scores, _ = reporting.score_and_report(plan, outcome, evaluate, folder=folder, step=0)
+    scores, _ = reporting.score_and_report(plan, outcome, evaluators, folder=folder, step=0)
     parameters = sum(weight.size for weight in model.weights.values())
     summary = {"global_step": 0, "parameters": parameters, "stages": {}, "model": chosen.name}
     folder.update(training=summary | {"replicas": 1, "hardware": "CPU", "part_weights": None})

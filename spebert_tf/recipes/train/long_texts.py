@@ -107,7 +107,7 @@ def in_windows(spec: ModelSpec, choices: Choices) -> ModelSpec:
     """The model that the choices call for."""
     if not choices.windows:
         return spec
-    buckets = int(np.clip(_WEIGHTS // spec.questions[0].units, *_BUCKETS))
+    buckets = 0 if spec.together else int(np.clip(_WEIGHTS // spec.questions[0].units, *_BUCKETS))
     return dataclasses.replace(spec, windows=Windows(*choices.windows), ngram_buckets=buckets)
 
 

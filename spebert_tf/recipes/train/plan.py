@@ -12,13 +12,14 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.commands import OF_FINE_TUNING, TrainSettings
-from spebert_tf.data.datasets import read_problem
-from spebert_tf.data.examples import Dataset
+from spebert_tf.data.examples import Dataset, Giver
+from spebert_tf.data.questionnaire import read_training_data
 from spebert_tf.data.questions.spelling import label_key, label_spelling
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.embedder import Embedder
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.heads import Learner
+from spebert_tf.learning.hierarchy import Nesting, find_nestings, with_implied
 from spebert_tf.models.hub.encoders import Encoder
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
@@ -32,8 +33,14 @@ from spebert_tf.recipes.plan import (
 )
 from spebert_tf.recipes.timing import Machine
 from spebert_tf.recipes.train import continuing, encoders, long_texts
-from spebert_tf.recipes.train.choices import Choices, choose, leading_metric, open_encoder
-from spebert_tf.recipes.train.rows import Rows, Teaching
+from spebert_tf.recipes.train.choices import (
+    Choices,
+    choose,
+    leading_metric,
+    may_be_ordinal,
+    open_encoder,
+)
+from spebert_tf.recipes.train.rows import SMALL_FILE, Rows, Teaching
 from spebert_tf.runs import identity
 from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import OtherRunError, has_begun
@@ -99,6 +106,91 @@ class TrainPlan(Plan[TrainSettings]):
         """The models to try."""
         return [_encoded_as(self.spec, encoding) for encoding in self.choices.pair_encodings]
 
+    @functools.cached_property
+    def questions(self) -> list["TrainPlan"]:
+        """A plan for each head: this one, unless there are several."""
+        each = self.datasets[HEAD].each
+        return [QuestionPlan.of(self, head) for head in self.spec.heads] if each else [self]
+
+    @property
+    def name(self) -> str:
+        """Of one question's head."""
+        return self.spec.heads[0].name
+
+    def places(self, split: str) -> np.ndarray:
+        """Where this plan's rows are among the whole run's."""
+        return np.arange(len(self.rows.gold[split]))
+
+    def own(self, split: str, rows: np.ndarray) -> np.ndarray:
+        """Those of the whole run's rows that this plan has, in its own numbering."""
+        return np.searchsorted(self.places(split), rows[np.isin(rows, self.places(split))])
+
+    def has(self, split: str, rows: np.ndarray) -> np.ndarray:
+        """Whether each of the whole run's rows has an answer that can score this plan's head."""
+        return np.ones(len(rows), bool)
+
+    def own_fold(self, fold: Fold) -> Fold:
+        held = self.own(fold.split, fold.held[self.has(fold.split, fold.held)])
+        return fold._replace(trained=self.own("train", fold.trained), held=held)
+
+    def sample(self, count: int) -> np.ndarray:
+        """Training rows, among which a question that few rows answer has enough."""
+        rows = self.rows.sample(count)
+        for question in self.questions:
+            if 2 * len(question.rows.every) < len(self.rows.every):
+                rows = np.union1d(rows, question.places("train")[question.rows.sample(SMALL_FILE)])
+        return rows
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuestionPlan(TrainPlan):
+    """One question of several, as a run of its own on the rows that answer it.
+
+    They share the encoder, so a row is held out from all of them or from none.
+    """
+
+    whole: TrainPlan
+
+    @classmethod
+    def of(cls, whole: TrainPlan, head: HeadSpec) -> "QuestionPlan":
+        data = whole.datasets[HEAD].each[head.name]
+        settings = _settings_of(whole.settings, data)
+        is_chosen_by = settings.metric or settings.positive_label
+        settings = dataclasses.replace(settings, metric=leading_metric(settings, data))
+        choices = dataclasses.replace(whole.choices, ordinal=may_be_ordinal(data, whole.encoder))
+        return cls(
+            settings, whole.spec.alone(head), whole.encoder, {HEAD: data}, whole.extractor,
+            whole.config, whole.folder, choices=choices, row_weights=None, whole=whole,
+            asked_metric=settings.metric if is_chosen_by else None,
+        )  # fmt: skip
+
+    @functools.cached_property
+    def _places(self) -> dict[str, np.ndarray]:
+        every = self.whole.datasets[HEAD].splits
+        return {
+            name: np.searchsorted(
+                [e.id for e in every[name].examples], [e.id for e in own.examples]
+            )
+            for name, own in self.datasets[HEAD].splits.items()
+        }
+
+    def places(self, split: str) -> np.ndarray:
+        return self._places[split]
+
+    def has(self, split: str, rows: np.ndarray) -> np.ndarray:
+        examples = self.datasets[HEAD].splits[split].examples
+        is_given = [e.answer is not None and e.giver is not Giver.GUESS for e in examples]
+        return np.isin(rows, self.places(split)[is_given])
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        balanced = self.settings.class_weight == "balanced"
+        return self.whole.rows.part(self.datasets[HEAD], self._places, balanced=balanced)
+
+    @functools.cached_property
+    def folds(self) -> list[Fold]:
+        return [own for own in map(self.own_fold, self.whole.folds) if len(own.held)]
+
 
 def plan_training(
     given: TrainSettings,
@@ -107,14 +199,7 @@ def plan_training(
     sample_weight: np.ndarray | None = None,
 ) -> TrainPlan:
     """The run's identity is what was given. `machine` is called only if a choice is due."""
-    problem, data = read_problem(
-        given,
-        problem_type=given.problem_type,
-        label_separator=given.label_separator,
-        machine_column=given.machine_column,
-        language=given.language,
-        tables=tables,
-    )
+    problem, data = read_training_data(given, tables)
     _check(given, data)
     weights, checksums = None, data.checksums
     if sample_weight is not None:
@@ -130,7 +215,7 @@ def plan_training(
         language=data.language,
         parts=names.canonical(given.parts or usual_parts),
         keep=given.keep or ("best" if given.early_stopping_patience else "last"),
-        metric=leading_metric(given, data),
+        metric=given.metric if data.each else leading_metric(given, data),
         pair_encoding=continuing.pair_encoding(given, encoder),
     )
     extractor = extractor_for(settings, [data])
@@ -152,16 +237,22 @@ def plan_training(
     encoder = dataclasses.replace(encoder, ignores_head=choices.began_in_format < 3)
     folder_for(config, settings, encoder)
     data = continuing.with_earlier_labels(data, encoder)
-    spec = long_texts.in_windows(_spec(settings, data, encoder), choices)
+    nestings = find_nestings(data.each)
+    if nestings and Teaching.of(data) is Teaching.PEOPLE:
+        data = with_implied(data, nestings)
+    spec = long_texts.in_windows(_spec(settings, data, encoder, nestings), choices)
     spec = _encoded_as(
         with_parts(spec, settings, usual_parts, extractor), choices.pair_encodings[0]
     )
     config = dataclasses.replace(with_model(config, spec, encoder), recipe=choices.to_json())
     asked_metric = settings.metric if given.metric or given.positive_label else None
-    return TrainPlan(
+    plan = TrainPlan(
         settings, spec, encoder, {HEAD: data}, extractor, config, folder,
         choices=choices, asked_metric=asked_metric, row_weights=weights, embedder=embedder,
     )  # fmt: skip
+    for question in plan.questions if data.each else ():
+        _check_held_out(question, plan.spec)
+    return plan
 
 
 def _new_choices(
@@ -211,13 +302,53 @@ def _check(settings: TrainSettings, data: Dataset) -> None:
             f"{train.table.name} has fewer than {_FEWEST_ROWS} distinct texts, which is too few "
             "to train on and score. Add rows."
         )
-    if settings.class_weight != "none" and not data.question.exclusive:
+    each = list(data.each.values()) or [data]
+    if settings.class_weight != "none" and not any(own.question.exclusive for own in each):
         raise SpebertError("--class_weight is for one label a row. Drop it.")
-    _positive_label(settings, data)
-    refuse_corrections(train)
+    if settings.tuned_question not in (None, *data.each):
+        asked = some(data.each) or "--label_column names only one"
+        raise SpebertError(f"--tuned_question must be one of several questions: {asked}.")
+    suited = [_settings_of(settings, own) for own in each]
+    if not any(own.positive_label for own in suited):
+        _positive_label(settings, each[0])
+    if not any(own.metric for own in suited):
+        leading_metric(settings, each[0])
+    if len(set(map(Teaching.of, each))) > 1:
+        raise SpebertError(
+            "A machine's columns must teach every question alike: each needs one, and people's "
+            "labels of 20 rows or more for all of them or for none. Or train a model for each."
+        )
+    for own in each:
+        refuse_corrections(own.splits["train"])
     idle = [f"--{name}" for name in OF_FINE_TUNING if getattr(settings, name) is not None]
     if idle and not settings.fine_tune:
         _log.warning("With --fine_tune=false, these have no effect: %s", ", ".join(idle))
+
+
+def _settings_of(settings: TrainSettings, data: Dataset) -> TrainSettings:
+    """Of several questions, each takes the flags that suit it."""
+    question, positive = data.question, label_key(label_spelling(settings.positive_label or ""))
+    if positive not in map(label_key, question.labels):
+        settings = dataclasses.replace(settings, positive_label=None, threshold=None)
+    return dataclasses.replace(
+        settings,
+        metric=settings.metric if settings.metric in question.metrics else None,
+        class_weight=settings.class_weight if question.exclusive else "none",
+    )
+
+
+def _check_held_out(question: TrainPlan, spec: ModelSpec) -> None:
+    name, held = excerpt(question.name), sum(len(fold.held) for fold in question.folds)
+    if held < _FEWEST_ROWS or not all(len(fold.trained) for fold in question.folds):
+        raise SpebertError(
+            f"The question {name} has too few rows: only {held} of the held-out ones answer it. "
+            "Label more, hold out more with --num_folds=3, or leave it out of --label_column."
+        )
+    if question.settings.positive_label and spec.is_nested(spec.head(question.name)):
+        raise SpebertError(
+            f"The question {name} is part of a hierarchy, which a threshold for --positive_label "
+            "would break. Drop it: `spebert predict --min_recall` catches a label without one."
+        )
 
 
 def _positive_label(settings: TrainSettings, data: Dataset) -> str | None:
@@ -232,10 +363,31 @@ def _positive_label(settings: TrainSettings, data: Dataset) -> str | None:
     return labels[key]
 
 
-def _spec(settings: TrainSettings, data: Dataset, encoder: Encoder) -> ModelSpec:
-    """The encoder's own pooling, under a linear head on the normalised embedding."""
+def _spec(
+    settings: TrainSettings, data: Dataset, encoder: Encoder, nestings: Mapping[str, Nesting]
+) -> ModelSpec:
+    """The encoder's own pooling, under a linear head for each question."""
+    each = data.each or {HEAD: data}
+    heads = [_head(name, _settings_of(settings, own), own, encoder) for name, own in each.items()]
+    # Named prompts are left out: the model learns with the default one, which the tokenizer has.
+    return dataclasses.replace(
+        continuing.starting_spec(encoder, next(iter(each.values()))),
+        heads=tuple(
+            dataclasses.replace(head, **nestings[head.name]._asdict())
+            if head.name in nestings
+            else head
+            for head in heads
+        ),
+        max_seq_length=settings.max_seq_length,
+        prompts={},
+        together=bool(data.each),
+    )
+
+
+def _head(name: str, settings: TrainSettings, data: Dataset, encoder: Encoder) -> HeadSpec:
+    """It reads the normalised embedding."""
     head = HeadSpec(
-        HEAD,
+        name,
         data.question.head_kinds[0],
         data.is_pair,
         data.question.labels,
@@ -251,22 +403,14 @@ def _spec(settings: TrainSettings, data: Dataset, encoder: Encoder) -> ModelSpec
         head = dataclasses.replace(
             head, pair_features=earlier.pair_features, input_norm=earlier.input_norm
         )
-    # Named prompts are left out: the model learns with the default one, which the tokenizer has.
-    return dataclasses.replace(
-        continuing.starting_spec(encoder, data),
-        heads=(head,),
-        max_seq_length=settings.max_seq_length,
-        prompts={},
-    )
+    return head
 
 
 def _encoded_as(spec: ModelSpec, pair_encoding: str) -> ModelSpec:
     """A siamese model scores a pair by its cosine."""
-    (head,) = spec.heads
-    if head.question.numeric:
-        kind = "cosine_regression" if pair_encoding == "separate" else head.question.head_kinds[0]
-        head = dataclasses.replace(head, kind=kind)
-    return dataclasses.replace(spec, heads=(head,), pair_encoding=pair_encoding)
+    kind = "cosine_regression" if pair_encoding == "separate" else "regression"
+    heads = (dataclasses.replace(h, kind=kind) if h.question.numeric else h for h in spec.heads)
+    return dataclasses.replace(spec, heads=tuple(heads), pair_encoding=pair_encoding)
 
 
 def steps_for(settings: TrainSettings, rows: int) -> int:
@@ -299,6 +443,9 @@ def announce(plan: TrainPlan) -> None:
     choices, settings = plan.choices, plan.settings
     if reason := why_this_encoder(plan):
         _log.info("%s", reason)
+    for head in (head for head in plan.spec.heads if head.parent):
+        names = map(excerpt, (head.name, str(head.parent)))
+        _log.info("The labels of %s lie under those of %s, so the answers will agree", *names)
     arithmetic = settings.mixed_precision.replace("none", "float32")
     _log.info(
         "Encoder: %s in %s, up to %d tokens (%.1f%% of rows are cut)",
@@ -318,8 +465,9 @@ def announce(plan: TrainPlan) -> None:
         recipe = _schedule(plan)
     elif windows := plan.spec.windows:
         ends = "first and last" if windows.most > 1 else "first"
+        ngrams = "all their n-grams, and on " * plan.spec.has_ngram_head
         recipe = (
-            "for long texts, linear heads on all their n-grams, and on the frozen encoder's "
+            f"for long texts, linear heads on {ngrams}the frozen encoder's "
             f"embedding of their {ends} {windows.length} tokens"
         )
     _log.info("Recipe: %s; scored on %s", recipe, held_out)

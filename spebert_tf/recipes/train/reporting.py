@@ -1,21 +1,23 @@
 """What a `train` run leaves in its folder: the model, its scores and its report."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spebert_tf.apps.reports import errors
-from spebert_tf.apps.reports.report import Report
+from spebert_tf.apps.reports.report import Report, write_reports
 from spebert_tf.apps.reports.sections import Listing, Section
 from spebert_tf.data import examples
 from spebert_tf.data.columns.names import DRAWN
 from spebert_tf.data.questions.base import Tuning
 from spebert_tf.inference.explaining import neighbours
 from spebert_tf.inference.loading import predictor_for
+from spebert_tf.inference.predictor import Predictor
 from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import logits_of
 from spebert_tf.models.hub.presets import PRESETS
@@ -24,6 +26,7 @@ from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
 from spebert_tf.recipes.train.plan import TrainPlan, why_this_encoder
+from spebert_tf.recipes.train.questions import Evaluate
 from spebert_tf.recipes.train.rows import Rows, Teaching
 from spebert_tf.runs import results
 from spebert_tf.runs.folder import AGREEMENT, MACHINE, REPORT_FILE, SUSPECTS_FILE, RunFolder
@@ -46,10 +49,19 @@ _FEWEST_ON_THE_CURVE = 6
 
 class Outcome(NamedTuple):
     model: StoredModel
-    held: Outputs  # With the saved head.
+    held: Sequence[Outputs]  # Each question's, with its saved head.
     chosen: Candidate
     tried: Sequence[Candidate]
     frozen: EmbeddedRows  # It gives the learning curve.
+
+
+class _Findings(NamedTuple):
+    """About one question."""
+
+    scores: dict[str, Any]
+    held_name: str
+    assessed: dict[str, Assessment]  # By split.
+    report: Report | None = None  # If the folder is writable.
 
 
 def save(plan: TrainPlan, folder: RunFolder, model: StoredModel, embedded: EmbeddedRows) -> None:
@@ -62,22 +74,59 @@ def save(plan: TrainPlan, folder: RunFolder, model: StoredModel, embedded: Embed
         rows = rows[plan.rows.distinct("train", rows)]
         rows = np.sort(np.random.default_rng(0).permutation(rows)[: neighbours.MOST_ROWS])
         examples = [plan.rows.data.splits["train"].examples[row] for row in rows]
-        neighbours.write_training_rows(folder.path, examples, embedded.vectors("train", rows))
+        each = {name: own.splits["train"].examples for name, own in plan.rows.data.each.items()}
+        neighbours.write_training_rows(folder.path, examples, embedded.vectors("train", rows), each)
 
 
 def score_and_report(
     plan: TrainPlan,
     outcome: Outcome,
-    evaluate: Callable[[str, np.ndarray], Outputs],
+    evaluators: Sequence[Evaluate],
     *,
     folder: RunFolder,
     step: int,
 ) -> tuple[dict[str, Any], str]:
     """Returns the metrics, and the held-out rows' name in them.
 
-    `evaluate` scores the saved model on rows of a split.
+    With several questions, each one's are under its name.
     """
-    model, held, chosen, tried, frozen = outcome
+    (model, held, chosen, tried, frozen), each = outcome, {}
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def predictor() -> Predictor:
+            """On ONNX Runtime, whose graph the first `predict` then finds in the cache."""
+            kept = neighbours.TrainingRows.of_run(folder.path)
+            opened = predictor_for(model, "builtin", on_tensorflow=False, training_rows=kept)
+            return stack.enter_context(opened)
+
+        for i, question in enumerate(plan.questions):
+            tries = [candidate.each[i] for candidate in tried]
+            own = Outcome(model, [held[i]], chosen.each[i], tries, frozen.of(question))
+            each[question.name] = _findings(question, own, evaluators[i], folder, predictor)
+    first, together = next(iter(each.values())), model.spec.together
+    scores = {name: own.scores for name, own in each.items()} if together else first.scores
+    if not folder.writable:
+        return scores, first.held_name
+    for split in dict.fromkeys(split for own in each.values() for split in own.assessed):
+        scored = [own.assessed[split].rows for own in each.values() if split in own.assessed]
+        results.write_examples(folder, split, scored, by_head=together)
+    reports = {name: own.report for name, own in each.items() if own.report}
+    if found := {name: own.suspects for name, own in reports.items() if own.suspects is not None}:
+        suspects.write_suspects(folder.path / SUSPECTS_FILE, found, by_question=together)
+    write_reports(folder.path / REPORT_FILE, list(reports.values()))
+    results.write_metrics(folder, scores, step, by_question=together)
+    return scores, first.held_name
+
+
+def _findings(
+    plan: TrainPlan,
+    outcome: Outcome,
+    evaluate: Evaluate,
+    folder: RunFolder,
+    predictor: Callable[[], Predictor],
+) -> _Findings:
+    model, (held,), chosen, tried, frozen = outcome
     rows, metric, folds = plan.rows, str(plan.settings.metric), chosen.folds
     files = {
         name: rows.labelled(name) for name in rows.gold if name not in ("train", folds[0].split)
@@ -119,15 +168,13 @@ def score_and_report(
     verdict = _machine_verdict(rows, assessed[lead], *scored_rows[lead])
     scores |= {MACHINE: verdict.to_json()} if verdict else {}
     if not folder.writable:
-        return scores, held_name
+        return _Findings(scores, held_name, assessed)
 
-    for name, each in assessed.items():
-        results.write_examples(folder, name, [each.rows])
     report = Report(
         rows.data.name,
         assessments=list(({lead: assessed[lead]} | assessed).values()),
-        candidates={c.name: (c.score(metric), c is chosen) for c in (*tried, chosen)},
-        reasons=_reasons(folder.path, model, assessed[lead]),
+        candidates={c.name: (c.score(metric), c.name == chosen.name) for c in (*tried, chosen)},
+        reasons=_reasons(predictor, model, assessed[lead]),
         frozen=not plan.settings.fine_tune,
         asked_frozen=not plan.config.settings["fine_tune"],
         encoder=_encoder_section(plan),
@@ -149,16 +196,14 @@ def score_and_report(
             report = dataclasses.replace(
                 report, curve=_curve_on(assessed[lead], lead, plan, outcome)
             )
-    if report.suspects is not None:
-        suspects.write_suspects(folder.path / SUSPECTS_FILE, report.suspects)
-    report.write(folder.path / REPORT_FILE)
+    if model.spec.together:
+        return _Findings(scores, held_name, assessed, report)
     name = "test" if "test" in assessed else lead
     split = folds[0].split if name == held_name else name
     scores |= continuing.closing_comparison(
         plan.encoder, folder.path, assessed[name], rows.data.splits[split]
     )
-    results.write_metrics(folder, scores, step)
-    return scores, held_name
+    return _Findings(scores, held_name, assessed, report)
 
 
 def _machine_verdict(
@@ -206,14 +251,13 @@ def _skipped(rows: Rows, split: str) -> np.ndarray:
     )
 
 
-def _reasons(run: Path, model: StoredModel, assessed: Assessment) -> dict[int, errors.Reasons]:
-    """On ONNX Runtime, whose graph the first `predict` then finds in the cache."""
+def _reasons(
+    predictor: Callable[[], Predictor], model: StoredModel, assessed: Assessment
+) -> dict[int, errors.Reasons]:
     lacks_tagger = model.spec.needs_parts and not model.spec.tagger_units
     if lacks_tagger or assessed.question.ranked or not errors.worst(assessed):
         return {}
-    kept = neighbours.TrainingRows.of_run(run)
-    with predictor_for(model, "builtin", on_tensorflow=False, training_rows=kept) as predictor:
-        return errors.reasons_for(predictor, assessed)
+    return errors.reasons_for(predictor(), assessed)
 
 
 def _repeats(rows: Rows) -> dict[str, Any]:

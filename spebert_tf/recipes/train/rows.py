@@ -198,6 +198,25 @@ class Rows:
         }
         return dataclasses.replace(self, pinned=self.pinned | learnt, scored=scored)
 
+    def part(self, data: Dataset, places: Mapping[str, np.ndarray], *, balanced: bool) -> "Rows":
+        """Of one question among several, whose rows have these `places` here."""
+        splits, train = data.splits.items(), places["train"]
+        gold = {name: data.question.encode([e.answer for e in s.examples]) for name, s in splits}
+        return dataclasses.replace(
+            self,
+            data=data,
+            gold=gold,
+            groups={name: first_of_each(self.groups[name][own]) for name, own in places.items()},
+            given_weights=None if self.given_weights is None else self.given_weights[train],
+            balanced=balanced,
+            pinned=self.pinned[train],
+            stock=self.stock[train],
+            scored={
+                name: np.flatnonzero(np.isin(places[name], own) & is_labelled(gold[name]))
+                for name, own in self.scored.items()
+            },
+        )
+
     @property
     def every(self) -> np.ndarray:
         """The training rows."""
