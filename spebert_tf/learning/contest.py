@@ -31,6 +31,11 @@ def presumed(encoders: Sequence[str], labels: int) -> list[str]:
     return list(encoders if labels > _FEW_LABELS else reversed(encoders))
 
 
+def suits_hedge(rows: int, labels: int) -> bool:
+    """For `Learner.hedged`. On few rows or many labels it gains nothing."""
+    return rows >= FEWEST_ROWS_TO_CHOOSE and labels <= _FEW_LABELS
+
+
 def choose_encoder(
     learner: Learner,
     features: Mapping[str, np.ndarray],

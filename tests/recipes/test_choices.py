@@ -47,6 +47,11 @@ def test_a_tight_limit_plans_more_than_fits_and_leaves_the_cut_to_the_deadline()
     assert tight.expected_seconds < 120 < uncut.expected_seconds
 
 
+def test_a_strongly_penalised_head_is_for_enough_rows_and_few_labels():
+    assert chosen().hedged
+    assert not (chosen(rows=50).hedged or chosen(labels=20).hedged)
+
+
 def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():
     assert [chosen(rows=n).contrastive for n in (32, 250, 251)] == [True, True, False]
     assert [chosen(rows=100, labels=n).contrastive for n in (8, 9)] == [True, False]

@@ -16,7 +16,7 @@ from spebert_tf.data.questions import match
 from spebert_tf.data.questions.label import Label
 from spebert_tf.inference.embedder import Embedder
 from spebert_tf.learning import folds
-from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE, choose_encoder
+from spebert_tf.learning.contest import choose_encoder, suits_hedge
 from spebert_tf.learning.heads import Learner, logits_of
 from spebert_tf.models.hub.presets import encoders_for
 from tools.benchmarks.harness import (
@@ -154,7 +154,7 @@ def choice(
             labels, gold = np.unique([row[1] for row in rows], return_inverse=True)
             if not 4 * len(labels) <= size <= 0.75 * len(rows):
                 continue
-            learner = Learner(Label(tuple(labels)), hedged=size >= FEWEST_ROWS_TO_CHOOSE)
+            learner = Learner(Label(tuple(labels)), hedged=suits_hedge(size, len(labels)))
             texts = [(row[0],) for row in rows]
             features = {name: unit(embed(texts)[:, 0]) for name, embed in embedders.items()}
             drawn = [_drawn(learner, features, gold, size, seed) for seed in range(draws)]

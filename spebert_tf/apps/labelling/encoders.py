@@ -12,7 +12,7 @@ from spebert_tf.data.projects import LabelEntry
 from spebert_tf.data.questions.label import Label
 from spebert_tf.inference.embedder import fetched_encoders
 from spebert_tf.learning import folds, linear
-from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE, choose_encoder, presumed
+from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE, choose_encoder, presumed, suits_hedge
 from spebert_tf.learning.heads import Learner
 from spebert_tf.models.hub.presets import encoders_for
 
@@ -58,7 +58,7 @@ class Rivals:
             features[name] = np.concatenate([vectors.matrix[texts], names])
         fold_of = folds.deal(np.arange(len(rows)), targets[: len(rows)].argmax(axis=1), _FOLDS, 0)
         fold_of = np.append(fold_of, np.full(len(labels), folds.ALWAYS_TRAINED))
-        learner = Learner(Label(tuple(map(str, units))), hedged=True)
+        learner = Learner(Label(tuple(map(str, units))), hedged=suits_hedge(len(rows), len(units)))
         winner, _, losses = choose_encoder(learner, features, targets, fold_of)
         is_better = linear.clearly_lower(losses[winner], losses[own], _STANDARD_ERRORS)
         return winner if is_better else own

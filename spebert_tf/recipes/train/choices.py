@@ -12,7 +12,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.tables.cells import parse_number
-from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE
+from spebert_tf.learning.contest import suits_hedge
 from spebert_tf.models.hub.encoders import Encoder, find_encoder
 from spebert_tf.models.hub.presets import PRESETS, find_preset
 from spebert_tf.models.stored.seen import Seen
@@ -179,7 +179,7 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
         contrastive=contrastive,
         ordinal=may_be_ordinal(data, encoder),
         scored_folds=scored_folds,
-        hedged=rows >= FEWEST_ROWS_TO_CHOOSE and not data.is_pair,
+        hedged=suits_hedge(rows, len(data.question.labels)) and not data.is_pair,
         fixed_layers=fixed_layers,
     )
 

@@ -16,7 +16,7 @@ from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.questions.base import Tuning
 from spebert_tf.inference.embedder import Embedder, fetched_encoders
-from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE, choose_encoder, presumed
+from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE, choose_encoder, presumed, suits_hedge
 from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import Learner, head_features, label_names
 from spebert_tf.models.hub.presets import PRESETS, encoders_for, pair_encoder
@@ -154,7 +154,7 @@ def _standings(
     def features(texts: Sequence[tuple[str, ...]]) -> dict[str, np.ndarray]:
         return {name: head_features(head, embed(texts)) for name, embed in embedders.items()}
 
-    learner = Learner.for_gold(question, gold, hedged=len(gold) >= FEWEST_ROWS_TO_CHOOSE)
+    learner = Learner.for_gold(question, gold, hedged=suits_hedge(len(gold), len(question.labels)))
     names, targets = list(zip(label_names(question.labels))), learner.targets(gold)
     # Not the run's own folds, whose luck the winner would carry into its score.
     fold_of = rows.fold_of(_FOLDS, seed ^ 1)
