@@ -1,7 +1,12 @@
 """Reference answers from the PyTorch libraries: a JSON list of jobs in, a list of answers out."""
 
+import ast
+import contextlib
+import io
 import json
+import re
 import sys
+from pathlib import Path
 
 import torch
 import transformers
@@ -76,6 +81,21 @@ def classify(folder, examples):
     pipeline = transformers.pipeline("text-classification", folder, **options)
     inputs = [dict(zip(("text", "text_pair"), example, strict=False)) for example in examples]
     return [{row["label"]: row["score"] for row in rows} for rows in pipeline(inputs)]
+
+
+def refuses_to_classify(folder):
+    try:
+        transformers.pipeline("text-classification", folder, device="cpu")
+    except ValueError:
+        return True
+    return False
+
+
+def printed_by_card(folder):
+    code = re.search(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.S)[1]
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(code, {})
+    return ast.literal_eval(printed.getvalue())
 
 
 def cross_scores(name, pairs, save_to=None, activation=None):

@@ -17,6 +17,7 @@ from spebert_tf.data.examples import Example, first_of_each, labels_of
 from spebert_tf.data.questions.base import Scores, is_labelled
 from spebert_tf.data.questions.spelling import spelled_as
 from spebert_tf.inference import evaluating, loading
+from spebert_tf.inference.export import card
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.learning.folds import repeats
 from spebert_tf.models.hub import stored
@@ -270,5 +271,6 @@ def _write_copy(
 
         default = files.read_json(model / "export.json").get("default_head", spec.heads[0].name)
         recalibration.write_into(copy, spec, default=default)
+        card.renew_promise(copy, spec.head(default))
     Seen.read(model).write(copy)
     write_folder(copy, spec, vocabulary, [*names, SEEN_FILE])

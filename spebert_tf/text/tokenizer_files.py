@@ -1,5 +1,6 @@
 """Reads a tokenizer from `tokenizer.json` or `vocab.txt`, with what the files beside it say."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from spebert_tf.text.vocabulary import Vocabulary
 
 TOKENIZER_FILE = "tokenizer.json"
 VOCAB_FILE = "vocab.txt"
+PROMPT_PIECE = "spebert_tf's prompt"
 _SPECIAL = {
     "unk_token": "[UNK]",
     "cls_token": "[CLS]",
@@ -114,12 +116,22 @@ def read_lines(path: Path) -> tuple[str, ...]:
 
 def _parse(path: Path) -> Any:
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        tokenizer = tokenizers.Tokenizer.from_str(_unprompted(path.read_text(encoding="utf-8-sig")))
     except Exception as error:  # The library raises nothing narrower.
         raise SpebertError(f"Cannot read the tokenizer {path}: {error}.") from error
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def _unprompted(description: str) -> str:
+    """In our Hugging Face export the tokenizer adds the prompt. Here the featurizer does."""
+    if f'"{PROMPT_PIECE}"' not in description:
+        return description
+    settings = json.loads(description)
+    template = settings["post_processor"]
+    del template["single"][1], template["pair"][1], template["special_tokens"][PROMPT_PIECE]
+    return json.dumps(settings)
 
 
 def _special_tokens(stated: dict[str, Any]) -> list[str]:

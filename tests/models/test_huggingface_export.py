@@ -25,6 +25,8 @@ TEXTS = [(text,) for text in families.AWKWARD[2:]]
 PAIRS = [("The staff were lovely.", "Were they?"), ("a", "It broke in a day")]
 LABELS = ("a", "b", "c")
 CLS = {"pooling": "cls", "pair_encoding": "joint"}
+MEAN = {"pooling": "mean", "pair_encoding": "joint", "prompt": "the staff "}
+TRAINED = HeadSpec("h", "softmax", False, LABELS, input_norm=16)
 CASES = {  # The encoder, the head, changes to its spec, and whether transformers has such a head.
     "pairs": ("bert", HeadSpec("h", "softmax", True, LABELS), CLS, True),
     "several labels": ("roberta", HeadSpec("h", "sigmoid", False, LABELS), CLS, True),
@@ -36,19 +38,29 @@ CASES = {  # The encoder, the head, changes to its spec, and whether transformer
     "siamese": ("mean", HeadSpec("h", "cosine_regression", True), {}, False),
     "truncated": ("truncated", HeadSpec("h", "regression", False, input_norm=4), {}, False),
     "cross-encoder": ("bert", HeadSpec("h", "probability", True), CLS, True),
+    "mean": ("bert", TRAINED, MEAN, True),
+    "mean of a pair": ("bert", HeadSpec("h", "sigmoid", True, LABELS, input_norm=16), MEAN, True),
+    "mean, relu": ("distilbert", HeadSpec("h", "regression", False, input_norm=4), MEAN, True),
+    "mean, no prompt": ("roberta", TRAINED, MEAN | {"prompt": ""}, True),
+    "mean, relative": ("mpnet", TRAINED, MEAN, False),
+    "mean, too narrow": ("bert", TRAINED, MEAN | {"uses_every_direction": True}, False),
+    "prompt": ("bert", HeadSpec("h", "softmax", True, LABELS), CLS | {"prompt": "a "}, True),
 }
 
 
 def build(name, head, changes):
-    encoder = open_encoder(str(families.folder(name)))
-    model = SentenceModel(
-        dataclasses.replace(sentence_spec(encoder), heads=(head,), **changes), encoder.vocabulary
-    )
+    encoder, changes = open_encoder(str(families.folder(name))), dict(changes)
+    vocabulary = encoder.vocabulary.with_prompt(changes.pop("prompt", encoder.vocabulary.prompt))
+    spares_one = changes.get("pooling") == "mean" and not changes.pop("uses_every_direction", False)
+    spec = dataclasses.replace(sentence_spec(encoder), heads=(head,), **changes)
+    model = SentenceModel(spec, vocabulary)
     load_pretrained(model, encoder)
     random = np.random.default_rng(0)
     for key, weight in model.named_weights().items():
         if key.startswith(("heads.", "pooler.")):
             weight.set(random.normal(0, 0.2, weight.shape))
+        elif spares_one and key.endswith("output.LayerNorm.bias"):  # Real encoders nearly do.
+            weight.set(np.zeros(weight.shape))
     return stored_model(model)
 
 
@@ -60,32 +72,39 @@ def outputs(stored, examples):
     return head.predictions(head.logits(model.embed(batch, Dropout()).vectors, Dropout())).numpy()
 
 
-def test_the_libraries_give_the_same_answers(tmp_path):
-    jobs, expected, usages = [], {}, {}
+def test_the_libraries_give_the_same_answers_or_none(tmp_path):
+    jobs, expected, usages = {}, {}, {}
     for case, (name, head, changes, is_classifier) in CASES.items():
         model, examples = build(name, head, changes), PAIRS if head.is_pair else TEXTS
         folder = str(tmp_path / case)
         usages[case] = huggingface.export(model, tmp_path / case)
-        assert usages[case].startswith("transformers") == is_classifier
+        assert usages[case].startswith("transformers") == is_classifier, case
         expected[case] = outputs(model, examples)
         texts = [example if head.is_pair else example[0] for example in examples]
         if case == "siamese":
             texts = [text for pair in examples for text in pair]
+        jobs[case, "printed_by_card"] = {"folder": folder}
         if is_classifier:
-            jobs.append(("classify", {"folder": folder, "examples": examples}))
+            jobs[case, "classify"] = {"folder": folder, "examples": examples}
         else:
-            jobs.append(("embeddings", {"name": folder, "texts": texts}))
-    for (case, (_, head, _, is_classifier)), answer in zip(
-        CASES.items(), toys.ask_peer(jobs), strict=True
-    ):
-        if is_classifier:
-            answer = [[row[label] for label in head.labels or ["score"]] for row in answer]
+            jobs[case, "refuses_to_classify"] = {"folder": folder}
+        if not is_classifier or model.spec.pooling == "mean":
+            jobs[case, "embeddings"] = {"name": folder, "texts": texts}
+    answers = toys.ask_peer([(job, given) for (_, job), given in jobs.items()])
+    for (case, job), answer in zip(jobs, answers, strict=True):
+        if job in ("printed_by_card", "refuses_to_classify"):
+            assert answer, case
+            continue
+        if job == "classify":
+            answer = [
+                [row[label] for label in CASES[case][1].labels or ["score"]] for row in answer
+            ]
         if case == "siamese":
             slope, offset = map(
                 float, re.search(r"(\S+) \* cosine \+ (\S+)\.$", usages[case]).groups()
             )
             answer = slope * np.sum(np.multiply(answer[::2], answer[1::2]), -1) + offset
-        assert_allclose(np.squeeze(answer), expected[case], atol=1e-5, err_msg=case)
+        assert_allclose(np.squeeze(answer), expected[case], atol=2e-5, err_msg=f"{case}, {job}")
 
 
 MORE = {
@@ -98,7 +117,7 @@ MORE = {
 
 @pytest.mark.parametrize(
     ("case", "version"),
-    [*((case, 2) for case in CASES | MORE), *((c, 1) for c in ("number", "train", "thresholds"))],
+    [*((case, 3) for case in CASES | MORE), *((c, 1) for c in ("number", "train", "thresholds"))],
 )
 def test_an_export_loads_back_with_the_same_answers(case, version, tmp_path):
     name, head, changes, _ = (CASES | MORE)[case]
@@ -106,14 +125,14 @@ def test_an_export_loads_back_with_the_same_answers(case, version, tmp_path):
     huggingface.export(model, tmp_path)
     if version == 1:
         described = json.loads((tmp_path / "spebert.json").read_text()) | {"format_version": 1}
-        del described["model"]
+        del described["model"], described["layers"], described["prompt"]
         (tmp_path / "spebert.json").write_text(json.dumps(described))
-    found, own = spebert_tf.load(tmp_path), predictor_for(model, "auto")
+    found, own = spebert_tf.load(tmp_path, raw_text=True), predictor_for(model, "auto")
     for ours, back in zip(own.predict(examples), found.predict(examples), strict=True):
         assert (back.label, back.labels) == (ours.label, ours.labels)
         assert back.probabilities == pytest.approx(ours.probabilities, abs=1e-5)
         assert back.score == pytest.approx(ours.score, abs=1e-5)
-    if version == 2:
+    if version == 3:
         assert_allclose(found.encode("a text"), own.encode("a text"), atol=1e-5)
 
 

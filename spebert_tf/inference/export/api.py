@@ -65,10 +65,8 @@ def export_model(
 
     model = model if format == "onnx" else recalibration.in_weights(model)
     if format == "huggingface":
-        return {
-            "usage": huggingface.export(model, folder, head=head, overwrite=overwrite),
-            "costs": [],
-        }
+        usage = huggingface.export(model, folder, head=head, overwrite=overwrite, source=source)
+        return {"usage": usage, "costs": []}
     origin = notes.Origin(source, os.fspath(eval_file) if eval_file else None)
     if format == "onnx":
         return onnx_folder.export(

@@ -1,14 +1,22 @@
-"""Writes a folder for transformers or, where it has no such head, for sentence-transformers."""
+"""Writes a folder for transformers' pipeline, for sentence-transformers, or for both."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.inference.export import card
+from spebert_tf.inference.export.pipelines import (
+    DenseLayer,
+    SequenceClassifier,
+    Tensors,
+    sequence_classifier,
+)
 from spebert_tf.models.hub import families, sentence_modules
+from spebert_tf.models.hub.config import EncoderConfig
 from spebert_tf.models.hub.sentence_modules import EXPORT_FILE
 from spebert_tf.models.hub.stored import WEIGHTS_FILE
 from spebert_tf.models.hub.tensors import save_safetensors
@@ -17,7 +25,6 @@ from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.models.stored.trained import EXPORT_VERSION
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE
 
-Tensors = dict[str, np.ndarray]
 _TORCH = {
     ours: theirs
     for theirs, ours in (sentence_modules.ACTIVATIONS | sentence_modules.HEAD_ACTIVATIONS).items()
@@ -34,43 +41,56 @@ LINEAR_HEADS = {
 
 
 def export(
-    model: StoredModel, folder: Path, *, head: str | None = None, overwrite: bool = False
+    model: StoredModel,
+    folder: Path,
+    *,
+    head: str | None = None,
+    overwrite: bool = False,
+    source: str | None = None,
 ) -> str:
     """Writes the folder for one head, by default the first, and says how to get its answers."""
     spec = model.spec
     chosen = spec.head(head if spec.together else head or spec.heads[0].name)
     _check_model(spec, chosen)
     tensors = dict(model.weights)
-    as_classifier = (
-        chosen.kind in LINEAR_HEADS
-        and has_pooler(spec)
-        and spec.pooling == "cls"
-        and not (spec.dense or chosen.input_norm or model.vocabulary.prompt)
-    )
     with files.claimed(folder, lambda: _check_target(folder, overwrite)) as scratch:
-        pad_id = write_tokenizer(scratch, model)
+        classifier = None
+        if chosen.kind in LINEAR_HEADS:
+            classifier = sequence_classifier(model, chosen, _head_layer(chosen, tensors))
+        pad_id = write_tokenizer(scratch, model, classifier)
         model.seen.write(scratch)
         first, last = model.vocabulary.cls_id, model.vocabulary.sep_id
         ids = {"pad": pad_id, "cls": first, "bos": first, "sep": last, "eos": last}
         config = {f"{role}_token_id": index for role, index in ids.items()}
-        config |= families.hub_config(spec.encoder)
-        if as_classifier:
-            write_classifier(scratch, spec, chosen, config, tensors)
+        if classifier:
+            write_classifier(scratch, classifier, chosen, config)
         else:
             write_encoder(scratch, spec, config, tensors)
-            write_modules(scratch, model, chosen, tensors)
-        usage = _usage(folder, chosen, tensors, as_classifier=as_classifier)
-        files.write_text(scratch / "README.md", f"Exported by spebert_tf.\n\n{usage}\n")
+        if not classifier or spec.pooling != "cls":
+            write_modules(scratch, model, chosen, classifier)
+        card.write_card(
+            scratch,
+            "huggingface",
+            spec,
+            chosen,
+            source=source,
+            library="transformers" if classifier else "sentence-transformers",
+            usage=_usage(".", chosen, tensors, as_classifier=bool(classifier)),
+            is_classifier=bool(classifier),
+            has_mean_layer=classifier and classifier.encoder != spec.encoder,
+        )
         description = {
             "format_version": EXPORT_VERSION,
             "head": chosen.name,
             "labels": output_names(chosen),
             "thresholds": chosen.thresholds,
+            "layers": spec.encoder.num_hidden_layers,
+            "prompt": model.vocabulary.prompt,
             "model": _for_loading_back(spec, chosen, tensors),
             "files": sorted(path.name for path in scratch.iterdir()),
         }
         files.write_json(scratch / EXPORT_FILE, description)
-    return usage
+    return _usage(str(folder), chosen, tensors, as_classifier=bool(classifier))
 
 
 def _for_loading_back(spec: ModelSpec, head: HeadSpec, tensors: Tensors) -> dict[str, Any]:
@@ -121,12 +141,12 @@ def _check_target(folder: Path, overwrite: bool) -> None:
         raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")
 
 
-def _usage(folder: Path, head: HeadSpec, tensors: Tensors, *, as_classifier: bool) -> str:
-    encode = f"SentenceTransformer({str(folder)!r}).encode({'pairs' if head.is_pair else 'texts'})"
+def _usage(folder: str, head: HeadSpec, tensors: Tensors, *, as_classifier: bool) -> str:
+    encode = f"SentenceTransformer({folder!r}).encode({'pairs' if head.is_pair else 'texts'})"
     if head.kind in LINEAR_HEADS:
         if as_classifier:
             usage = (
-                f"transformers.pipeline('text-classification', {str(folder)!r}, truncation=True) "
+                f"transformers.pipeline('text-classification', {folder!r}, truncation=True) "
                 "loads it."
             )
         else:
@@ -136,7 +156,7 @@ def _usage(folder: Path, head: HeadSpec, tensors: Tensors, *, as_classifier: boo
         if head.thresholds:
             usage += f" To get the run's labels, apply the thresholds in {EXPORT_FILE}."
         return usage
-    usage = f"SentenceTransformer({str(folder)!r}).encode(texts) gives embeddings. For a pair, "
+    usage = f"SentenceTransformer({folder!r}).encode(texts) gives embeddings. For a pair, "
     if (name := f"heads.{head.name}.weight") not in tensors:
         low, high = head.score_range or (0, 1)
         return f"{usage}the score is {high - low:g} * cosine + {low:g}."
@@ -146,25 +166,7 @@ def _usage(folder: Path, head: HeadSpec, tensors: Tensors, *, as_classifier: boo
     return f"{usage}the score is {line}."
 
 
-class _Linear(NamedTuple):
-    weight: np.ndarray
-    bias: np.ndarray
-    activation: str
-
-    @classmethod
-    def of(cls, tensors: Tensors, name: str, activation: str) -> "_Linear":
-        return cls(tensors[f"{name}.weight"], tensors[f"{name}.bias"], activation)
-
-    def named(self, name: str) -> Tensors:
-        return {f"{name}.weight": self.weight, f"{name}.bias": self.bias}
-
-
-def has_pooler(spec: ModelSpec) -> bool:
-    """Whether its classifier in transformers is a tanh pooler and a linear layer, as ours is."""
-    return families.FAMILIES[spec.encoder.model_type].head.activation == "tanh"
-
-
-def write_tokenizer(folder: Path, model: StoredModel) -> int:
+def write_tokenizer(folder: Path, model: StoredModel, classifier: SequenceClassifier | None) -> int:
     """Returns the id that pads."""
     vocabulary, tokens = model.vocabulary, model.vocabulary.tokens
     pad_id = next((tokens.index(token) for token in ("<pad>", "[PAD]") if token in tokens), 0)
@@ -178,15 +180,20 @@ def write_tokenizer(folder: Path, model: StoredModel) -> int:
         "pad_token": tokens[pad_id],
         "split_special_tokens": not vocabulary.tokenizer.get_added_tokens_decoder(),
     }
-    files.write_text(folder / TOKENIZER_FILE, vocabulary.description)
+    files.write_text(
+        folder / TOKENIZER_FILE, classifier.tokenizer if classifier else vocabulary.description
+    )
     files.write_json(folder / "tokenizer_config.json", settings)
     return pad_id
 
 
-def _under_hub_names(spec: ModelSpec, tensors: Tensors) -> Tensors:
+def _under_hub_names(config: EncoderConfig, tensors: Tensors) -> Tensors:
+    """As in a model with a task head. A family without a tanh head has no pooler."""
+    family = families.FAMILIES[config.model_type]
     return {
-        name: np.concatenate([tensors[part] for part in parts])
-        for name, parts in families.hub_names(spec.encoder).items()
+        family.prefix + name: np.concatenate([tensors[part] for part in parts])
+        for name, parts in families.hub_names(config).items()
+        if family.head.activation == "tanh" or not name.startswith("pooler.")
     }
 
 
@@ -196,17 +203,14 @@ def _save(folder: Path, config: dict[str, Any], tensors: Tensors) -> None:
 
 
 def write_classifier(
-    folder: Path, spec: ModelSpec, head: HeadSpec, config: dict[str, Any], tensors: Tensors
+    folder: Path, classifier: SequenceClassifier, head: HeadSpec, config: dict[str, Any]
 ) -> None:
-    family = families.FAMILIES[spec.encoder.model_type]
-    pooler, _, output = family.head
-    stored = {
-        family.prefix + name: tensor
-        for name, tensor in _under_hub_names(spec, tensors).items()
-        if not name.startswith("pooler.")
-    }
-    stored |= _Linear.of(tensors, "pooler.dense", "tanh").named(pooler)
-    stored |= _head_layer(head, tensors).named(output)
+    family = families.FAMILIES[classifier.encoder.model_type]
+    config = config | families.hub_config(classifier.encoder)
+    stored = _under_hub_names(classifier.encoder, classifier.tensors)
+    stored = {name: tensor for name, tensor in stored.items() if ".pooler." not in name}
+    stored |= classifier.hidden.named(family.head.hidden)
+    stored |= classifier.output.named(family.head.output)
     task = {
         "architectures": [f"{family.class_name}ForSequenceClassification"],
         "problem_type": LINEAR_HEADS[head.kind][1],
@@ -219,24 +223,27 @@ def write_classifier(
 
 
 def write_encoder(folder: Path, spec: ModelSpec, config: dict[str, Any], tensors: Tensors) -> None:
-    stored = {
-        name: tensor
-        for name, tensor in _under_hub_names(spec, tensors).items()
-        if has_pooler(spec) or not name.startswith("pooler.")
-    }
-    class_name = families.FAMILIES[spec.encoder.model_type].class_name
-    _save(folder, config | {"architectures": [f"{class_name}Model"]}, stored)
+    """transformers would give a classifier that it cannot find random weights, and so answer
+    nonsense. One of the wrong shape stops it, and with no architecture it tries no other class.
+    """
+    name = families.FAMILIES[spec.encoder.model_type].head.output
+    stored = _under_hub_names(spec.encoder, tensors)
+    stored[f"{name}.weight"] = np.zeros((1, 1), np.float32)
+    _save(folder, config | families.hub_config(spec.encoder) | {"architectures": []}, stored)
 
 
-def write_modules(folder: Path, model: StoredModel, head: HeadSpec, tensors: Tensors) -> None:
-    """In the layout of that library's version 2, which all later ones read."""
-    spec, modules = model.spec, [{"kind": "Transformer", "path": ""}]
+def write_modules(
+    folder: Path, model: StoredModel, head: HeadSpec, classifier: SequenceClassifier | None
+) -> None:
+    """For sentence-transformers, in the layout of its version 2, which all later ones read."""
+    spec, tensors = model.spec, dict(model.weights)
+    modules = [{"kind": "Transformer", "path": ""}]
 
     def add(kind: str) -> Path:
         modules.append({"kind": kind, "path": f"{len(modules)}_{kind}"})
         return folder / modules[-1]["path"]
 
-    def add_dense(layer: _Linear) -> None:
+    def add_dense(layer: DenseLayer) -> None:
         outputs, inputs = layer.weight.shape
         config = {"in_features": inputs, "out_features": outputs, "bias": True}
         is_unit = layer.activation == "unit"
@@ -254,9 +261,9 @@ def write_modules(folder: Path, model: StoredModel, head: HeadSpec, tensors: Ten
     size = {"word_embedding_dimension": spec.encoder.hidden_size}
     files.write_json(add("Pooling") / "config.json", size | modes)
     if spec.pooling == "cls":
-        add_dense(_Linear.of(tensors, "pooler.dense", "tanh"))
+        add_dense(DenseLayer.of(tensors, "pooler.dense", "tanh"))
     for index, dense in enumerate(spec.dense):
-        add_dense(_Linear.of(tensors, f"dense.{index}", dense.activation))
+        add_dense(DenseLayer.of(tensors, f"dense.{index}", dense.activation))
     is_linear = head.kind in LINEAR_HEADS
     if head.input_norm if is_linear else spec.normalize:
         add("Normalize").mkdir()
@@ -271,21 +278,27 @@ def write_modules(folder: Path, model: StoredModel, head: HeadSpec, tensors: Ten
         }
         for i, m in enumerate(modules)
     ]
-    prompt = model.vocabulary.prompt
+    prompt = "" if classifier else model.vocabulary.prompt  # A classifier's tokenizer adds it.
+    settings: dict[str, Any] = {"max_seq_length": spec.max_seq_length}
+    if classifier and classifier.encoder != spec.encoder:  # Its modules take the mean themselves.
+        key = families.FAMILIES[spec.encoder.model_type].keys.get("num_hidden_layers")
+        settings["config_args"] = {key or "num_hidden_layers": spec.encoder.num_hidden_layers}
     prompts = {
         "prompts": spec.prompts | ({"default": prompt} if prompt else {}),
         "default_prompt_name": "default" if prompt else None,
     }
     files.write_json(folder / sentence_modules.MODULES_FILE, listed)
-    files.write_json(folder / "sentence_bert_config.json", {"max_seq_length": spec.max_seq_length})
+    files.write_json(folder / "sentence_bert_config.json", settings)
     files.write_json(folder / sentence_modules.SETTINGS_FILE, prompts)
 
 
-def _head_layer(head: HeadSpec, tensors: Tensors) -> _Linear:
-    weight, bias, activation = _Linear.of(tensors, f"heads.{head.name}", LINEAR_HEADS[head.kind][0])
+def _head_layer(head: HeadSpec, tensors: Tensors) -> DenseLayer:
+    weight, bias, activation = DenseLayer.of(
+        tensors, f"heads.{head.name}", LINEAR_HEADS[head.kind][0]
+    )
     if head.kind == "logistic":  # sigmoid(z) is the second half of softmax(0, z).
         weight, bias = (np.concatenate([np.zeros_like(x), x]) for x in (weight, bias))
-    return _Linear(weight * np.float32(head.input_norm or 1), bias, activation)
+    return DenseLayer(weight * np.float32(head.input_norm or 1), bias, activation)
 
 
 def output_names(head: HeadSpec) -> list[str]:

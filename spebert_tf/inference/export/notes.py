@@ -1,4 +1,4 @@
-"""What an export says about itself: its origin, its costs, and a call that works."""
+"""What an export says about itself: its origin, and its costs."""
 
 import contextlib
 import dataclasses
@@ -7,15 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from spebert_tf import __version__
-from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference.export import costs
+from spebert_tf.inference.export.card import run_of
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
-from spebert_tf.models.onnx.runtime import head_file
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.runs.config import installed_versions
@@ -31,10 +28,7 @@ class Origin:
 
     @property
     def run(self) -> Path | None:
-        folder = Path(self.source or "")
-        if folder.name == "model" and not (folder / "model").is_dir():
-            folder = folder.parent
-        return folder if folder.is_absolute() and (folder / "model").is_dir() else None
+        return run_of(self.source)
 
 
 def description(
@@ -78,21 +72,3 @@ def _costs(
             except SpebertError as error:
                 _log.warning("What the built-in tagger costs was not measured. %s", error)
         return costs.measure(stages, head, rows)
-
-
-def write_readme(
-    folder: Path, template: str, model: StoredModel, head: HeadSpec, **more: object
-) -> None:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("spebert_tf.inference.export"),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    text = pages.get_template(f"{template}.md.jinja").render(
-        spec=model.spec,
-        head=head,
-        output="probabilities" if head.labels else "score",
-        head_file=head_file,
-        **more,
-    )
-    files.write_text(folder / "README.md", text)

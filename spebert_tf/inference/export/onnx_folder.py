@@ -13,7 +13,7 @@ from spebert_tf.core.arrays import unit
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.inference import loading
 from spebert_tf.inference.backends import onnx as backend
-from spebert_tf.inference.export import checks, costs, notes
+from spebert_tf.inference.export import card, checks, costs, notes
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.onnx.model import write_graphs
 from spebert_tf.models.stored.folder import write_folder
@@ -51,7 +51,15 @@ def export(
         stages = {"the built-in tagger": reference} | ({"int8": exported} if int8 else {})
         description |= notes.description(model, default, origin or notes.Origin(), stages)
         files.write_json(scratch / backend.DESCRIPTION_FILE, description)
-        notes.write_readme(scratch, "onnx", model, default, prompt=model.vocabulary.prompt)
+        card.write_card(
+            scratch,
+            "onnx",
+            spec,
+            heads[0],
+            source=description["source"],
+            remarks=list(map(costs.describe, description["costs"])),
+            prompt=model.vocabulary.prompt,
+        )
     return description
 
 

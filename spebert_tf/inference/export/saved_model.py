@@ -16,7 +16,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.processes import keep_threads_within_quota
 from spebert_tf.data.columns.names import of_question
 from spebert_tf.inference.backends.tensorflow import TensorFlowBackend, full_precision, share_gpus
-from spebert_tf.inference.export import checks, costs, notes
+from spebert_tf.inference.export import card, checks, costs, notes
 from spebert_tf.inference.export.signatures import TEXT_INPUTS, Serving, part_input
 from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Backend, Predictor
@@ -79,11 +79,14 @@ def export(
         ids = [[model.vocabulary.cls_id, model.vocabulary.sep_id]] * model.spec.sequences_of(
             default
         )
-        notes.write_readme(
+        card.write_card(
             scratch,
             "savedmodel",
-            stored,
+            stored.spec,
             default,
+            source=description["source"],
+            remarks=list(map(costs.describe, description["costs"])),
+            library="tensorflow",
             signatures=sorted(signatures),
             ids=ids,
             prefix=of_question(default.name, "") if served[1:] else "",

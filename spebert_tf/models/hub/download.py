@@ -51,6 +51,13 @@ def commit_of(folder: Path) -> str | None:
     return note.read_text().partition("\n")[0] if note.is_file() else None
 
 
+def licence_of(hub_name: str) -> str | None:
+    """As the model's card stated it when it was fetched."""
+    receipt = hub_folder(hub_name) / _RECEIPT
+    stated = files.read_json(receipt).get("license") if receipt.is_file() else None
+    return stated if isinstance(stated, str) else None
+
+
 def fetch_description(hub_name: str) -> Path:
     """Returns a folder with all but the weights, and uses the network only if there is none."""
     folder = hub_folder(hub_name)
@@ -70,7 +77,7 @@ def fetch_description(hub_name: str) -> Path:
 
 
 def _fetch_description(hub_name: str) -> None:
-    with _repository(hub_name) as (commit, names, fetch):
+    with _repository(hub_name) as (info, names, fetch):
         if "config.json" not in names:
             raise SpebertError(f"{hub_name} is not a transformers model: it has no config.json.")
         families.read_config(fetch("config.json"), hub_name)
@@ -79,7 +86,8 @@ def _fetch_description(hub_name: str) -> None:
         for name in (TOKENIZER_FILE, VOCAB_FILE):
             if name in names:
                 fetch(name)
-        receipt = {"format_version": _FORMAT_VERSION, "commit": commit}
+        receipt = {"format_version": _FORMAT_VERSION, "commit": info.sha}
+        receipt["license"] = info.card_data and info.card_data.license
         files.write_json(hub_folder(hub_name) / _RECEIPT, receipt)
 
 
@@ -118,8 +126,8 @@ def _is_described(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
-    """Yields the commit, the names of its files, and a function that fetches one."""
+def _repository(hub_name: str) -> Iterator[tuple[Any, list[str], Any]]:
+    """Yields what the hub says of a commit, its files' names, and a function that fetches one."""
     import huggingface_hub.errors  # Slow to import, and needless once the cache is filled.
 
     folder = hub_folder(hub_name)
@@ -135,7 +143,7 @@ def _repository(hub_name: str) -> Iterator[tuple[str, list[str], Any]]:
             info = huggingface_hub.HfApi().model_info(
                 repository, revision=commit_of(folder) or revision or None, timeout=60
             )
-            yield info.sha, [file.rfilename for file in info.siblings], fetch
+            yield info, [file.rfilename for file in info.siblings], fetch
     except SpebertError:
         raise
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.

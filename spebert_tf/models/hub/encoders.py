@@ -12,7 +12,12 @@ from spebert_tf.models.hub.config import EncoderConfig
 from spebert_tf.models.hub.presets import PAPER_LEARNING_RATE, PRESETS, default_encoder, find_preset
 from spebert_tf.models.hub.stored import MODEL_FILE as MODEL_FILE
 from spebert_tf.models.hub.stored import WEIGHTS_FILE as WEIGHTS_FILE
-from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE, read_vocabulary
+from spebert_tf.text.tokenizer_files import (
+    TOKENIZER_FILE,
+    VOCAB_FILE,
+    optional_json,
+    read_vocabulary,
+)
 from spebert_tf.text.vocabulary import Vocabulary
 
 
@@ -119,7 +124,10 @@ def find_encoder(settings: EncoderSettings, language: str = "en") -> Encoder:
         config = stored.read_description(config_file.parent)["encoder"]
     else:
         config = families.read_config(config_file)
-    layers = preset.layers if preset and not settings.bert_config_file else None
+    # An export of ours may end with a layer that only pools, for transformers.
+    exported = optional_json(source.folder / sentence_modules.EXPORT_FILE).get("layers")
+    layers = None if settings.bert_config_file else preset.layers if preset else exported
+    layers = None if layers == config.num_hidden_layers else layers
     if layers:
         config = dataclasses.replace(
             config,

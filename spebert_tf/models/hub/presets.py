@@ -26,12 +26,14 @@ class Preset(NamedTuple):
     tuned_layers: int | None = None
     languages: tuple[str, ...] = ()
     cost: float = 1.0
+    licence: str = "apache-2.0"
 
 
 _E5 = Preset(
     "intfloat/e5-small-v2",
     learning_rate=1e-4,
     prompt="query: ",
+    licence="mit",
     tuned_layers=6,
     languages=_ENGLISH,
     cost=2.0,

@@ -63,7 +63,8 @@ def read_prompts(folder: Path) -> tuple[str, dict[str, str]]:
     """The default prompt, and all prompts by name."""
     stated = optional_json(folder / SETTINGS_FILE)
     prompts = {name: text for name, text in (stated.get("prompts") or {}).items() if text}
-    return prompts.get(stated.get("default_prompt_name"), ""), prompts
+    exported = optional_json(folder / EXPORT_FILE).get("prompt", "")
+    return prompts.get(stated.get("default_prompt_name"), exported), prompts
 
 
 def read_modules(folder: Path, name: str) -> SentenceModules:

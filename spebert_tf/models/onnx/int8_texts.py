@@ -36,12 +36,16 @@ def largest_outputs(graph: Path, spec: ModelSpec, vocabulary: Vocabulary) -> lis
     return [np.max(values, axis=0) for values in zip(*batches, strict=True)]
 
 
-def _sequences(spec: ModelSpec, vocabulary: Vocabulary) -> list[Tokens]:
+def sample_texts() -> list[str]:
     demo = importlib.resources.files("spebert_tf.data") / "demo" / "dev.tsv"
     texts = [line.split("\t")[0] for line in demo.read_text("utf-8").splitlines()[1:]]
+    return [*texts, " ".join(texts), *_OTHER_KINDS]
+
+
+def _sequences(spec: ModelSpec, vocabulary: Vocabulary) -> list[Tokens]:
     random = np.random.default_rng(0)
     noise = [random.integers(vocabulary.size, size=n).tolist() for n in _RANDOM_LENGTHS]
-    texts = [*texts, " ".join(texts), *_OTHER_KINDS, *vocabulary.tokenizer.decode_batch(noise)]
+    texts = [*sample_texts(), *vocabulary.tokenizer.decode_batch(noise)]
     length = spec.windows.length if spec.windows else min(spec.max_seq_length, 512)
     featurizer = Featurizer(vocabulary, length, spec.pair_encoding, None)
     encoded = featurizer.encode([(text,) for text in texts])

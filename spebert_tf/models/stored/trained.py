@@ -14,7 +14,8 @@ from spebert_tf.models.hub.stored import damaged
 from spebert_tf.models.stored.folder import check_spec
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec, sentence_spec
 
-EXPORT_VERSION = 2  # Of a Hugging Face export's description. Version 1 has no `model`.
+# Of a Hugging Face export's description. Version 1 has no `model`, and 2 no `layers` or `prompt`.
+EXPORT_VERSION = 3
 _KINDS = {"softmax": "softmax", "sigmoid": "sigmoid", "linear": "regression"}  # By activation.
 
 

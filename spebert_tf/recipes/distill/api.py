@@ -121,7 +121,7 @@ def distill_from(
         sources = find_sources(origin.run, head, texts, origin.eval_file, max_texts)
         student, result = _taught(teacher, head, sources, seed % 2**31)
         finishing.write_student(student, scratch)
-        notes.write_readme(scratch, "onnx", student, student.spec.heads[0], prompt="")
+        finishing.write_card(student, scratch, result, teacher=origin.source)
         result["teacher"]["bytes"] = finishing.folder_bytes(model_folder(Path(origin.source or "")))
         result["student"]["bytes"] = finishing.folder_bytes(scratch)
         description = files.read_json(scratch / DESCRIPTION_FILE)

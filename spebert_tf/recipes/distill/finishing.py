@@ -12,6 +12,7 @@ import numpy as np
 from spebert_tf.core import files
 from spebert_tf.inference import loading
 from spebert_tf.inference.backends import onnx as backend
+from spebert_tf.inference.export import card
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.learning.heads import CalibratedHeads, weight_names
 from spebert_tf.learning.linear import Linear
@@ -22,7 +23,7 @@ from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.recipes.distill.lessons import Lessons
 from spebert_tf.recipes.distill.sources import Sources
-from spebert_tf.trust import familiarity, held_out
+from spebert_tf.trust import assessment, familiarity, held_out
 
 _MOST_REFERENCE_ROWS = 4096
 _LARGE_LOSS = 0.03
@@ -35,6 +36,26 @@ def write_student(model: StoredModel, folder: Path) -> None:
     write_folder(folder, model.spec, model.vocabulary, sorted(p.name for p in folder.iterdir()))
     description = {"format_version": backend.FORMAT_VERSION, "quantize": "none"}
     files.write_json(folder / backend.DESCRIPTION_FILE, description)
+
+
+def write_card(
+    model: StoredModel, folder: Path, compared: Mapping[str, Any], *, teacher: str | None
+) -> None:
+    """`compared` is what `compare` gave. The teacher's scores are not the student's."""
+    own, metric, rows = compared["student"], compared["metric"], compared["rows"]
+    measured = []
+    if own["score"] is not None:
+        measured = [
+            card.Measured("held-out rows", rows, metric, metric, own["score"], own["interval"])
+        ]
+    remark = (
+        f"It was distilled from a larger model. On {rows:,} texts, its agreement with that "
+        f"teacher is {compared['agreement']:.3f}."
+    )
+    card.write_card(
+        folder, "onnx", model.spec, model.spec.heads[0],
+        source=teacher, measured=measured, remarks=[remark], prompt="",
+    )  # fmt: skip
 
 
 def opened(model: StoredModel) -> Predictor:
@@ -138,6 +159,8 @@ def compare(
         answers.append(question.decode(outputs))
         score = None if gold is None else question.score(gold, answers[-1])[metric]
         result[name] = {"score": score, "texts_per_second": round(speed)}
+        if gold is not None:
+            result[name]["interval"] = assessment.intervals(question, gold, answers[-1])[metric]
     agreement = question.score(answers[0].astype(np.float64), answers[1])[question.agreement]
     return result | {"agreement": agreement}
 
