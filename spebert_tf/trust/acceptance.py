@@ -194,7 +194,7 @@ def rule_of(head: HeadSpec, precision: float) -> Rule:
 
 def highest_precision(calibration: Calibration) -> float:
     """The highest at which anything is accepted, rounded down so that it can be typed back."""
-    highest = max(map(risk_control.highest, calibration.frontiers))
+    highest = max(map(risk_control.highest, calibration.frontiers), default=0)
     return int(highest * 10_000 + 1e-9) / 10_000
 
 

@@ -75,7 +75,7 @@ def export(
             chosen,
             source=source,
             library="transformers" if classifier else "sentence-transformers",
-            usage=_usage(".", chosen, tensors, as_classifier=bool(classifier)),
+            advice=_advice(chosen, tensors, is_classifier=bool(classifier)),
             is_classifier=bool(classifier),
             has_mean_layer=classifier and classifier.encoder != spec.encoder,
         )
@@ -90,7 +90,10 @@ def export(
             "files": sorted(path.name for path in scratch.iterdir()),
         }
         files.write_json(scratch / EXPORT_FILE, description)
-    return _usage(str(folder), chosen, tensors, as_classifier=bool(classifier))
+    call = f"SentenceTransformer({str(folder)!r})"
+    if classifier:
+        call = f"transformers.pipeline('text-classification', {str(folder)!r}, truncation=True)"
+    return f"{call} loads it. {_advice(chosen, tensors, is_classifier=bool(classifier))}".strip()
 
 
 def _for_loading_back(spec: ModelSpec, head: HeadSpec, tensors: Tensors) -> dict[str, Any]:
@@ -141,22 +144,18 @@ def _check_target(folder: Path, overwrite: bool) -> None:
         raise SpebertError(f"--export_dir={folder} already holds an export. Pass --overwrite.")
 
 
-def _usage(folder: str, head: HeadSpec, tensors: Tensors, *, as_classifier: bool) -> str:
-    encode = f"SentenceTransformer({folder!r}).encode({'pairs' if head.is_pair else 'texts'})"
+def _advice(head: HeadSpec, tensors: Tensors, *, is_classifier: bool) -> str:
+    """How to get from what the library gives to the model's answer."""
     if head.kind in LINEAR_HEADS:
-        if as_classifier:
-            usage = (
-                f"transformers.pipeline('text-classification', {folder!r}, truncation=True) "
-                "loads it."
-            )
-        else:
-            usage = f"{encode} gives a column for each of the labels in {EXPORT_FILE}."
-        if head.kind == "bins":
-            usage += " The score is the mean of the labels, weighted by their probabilities."
-        if head.thresholds:
-            usage += f" To get the run's labels, apply the thresholds in {EXPORT_FILE}."
-        return usage
-    usage = f"SentenceTransformer({folder!r}).encode(texts) gives embeddings. For a pair, "
+        needed = {
+            f"`encode` gives a column for each of the labels in {EXPORT_FILE}.": not is_classifier,
+            "The score is the mean of the labels, weighted by their probabilities.": (
+                head.kind == "bins"
+            ),
+            f"To get the run's labels, apply the thresholds in {EXPORT_FILE}.": head.thresholds,
+        }
+        return " ".join(sentence for sentence, applies in needed.items() if applies)
+    usage = "`encode` gives embeddings. For a pair, "
     if (name := f"heads.{head.name}.weight") not in tensors:
         low, high = head.score_range or (0, 1)
         return f"{usage}the score is {high - low:g} * cosine + {low:g}."
