@@ -10,12 +10,12 @@ from tests import toys
 from tests.cli.test_walkthrough import label
 
 
-def test_the_page_leads_from_new_rows_to_an_export(toy_encoder, tmp_path, monkeypatch, capsys):
+def test_the_page_leads_from_new_rows_to_an_export(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     lines = (toys.DEMO / "messages.csv").read_text().splitlines(keepends=True)
     Path("messages.csv").write_text("".join(lines[:150]))
     labels = "delivery,returns,billing,account,damaged,product question,cancellation"
-    first = f"spebert label messages.csv --labels='{labels}' --bert_model={toy_encoder}"
+    first = f"spebert label messages.csv --labels='{labels}' --bert_model=minilm"
     label(first, 60, only_random=False)
     assert run(["train", "messages.labels", "--fine_tune=false", "--output_dir=runs/messages"]) == 0
 
