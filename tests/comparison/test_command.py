@@ -1,6 +1,7 @@
 """`spebert compare --input_file`, and the comparison that ends `train --bert_model=RUN`."""
 
 import csv
+import dataclasses
 import json
 import shutil
 
@@ -10,7 +11,9 @@ import pytest
 import spebert_tf
 from spebert_tf import SpebertError
 from spebert_tf.cli.main import run
+from spebert_tf.data.columns.layout import FileLayout
 from tests import toys
+from tests.inference.models import CLASSIFIER, random_model
 
 ROWS = toys.demo_rows()
 
@@ -94,6 +97,16 @@ def test_numbers_are_compared_by_any_score():
     _, second = result["models"]
     assert (second["difference"], second["broken"]) == (pytest.approx(1.45), 20)
     assert result["worse"] and second["verdict"] == "worse"
+
+
+def test_class_ids_match_the_names_that_a_model_has_for_them(toy_encoder, tmp_path):
+    layout = FileLayout.of_classes(CLASSIFIER.labels).to_json()  # As a hub classifier has.
+    random_model(toy_encoder, (dataclasses.replace(CLASSIFIER, file_layout=layout),)).save(tmp_path)
+    texts = [text for text, _ in ROWS[:30]]
+    given = [CLASSIFIER.labels.index(own.label) for own in spebert_tf.load(tmp_path).predict(texts)]
+    data = {"text": texts, "label": [0, 1, 2] * 10, "theirs": given}
+    column, model = spebert_tf.compare(["column:theirs", tmp_path], data)["models"]
+    assert column["score"] == model["score"] == np.mean(np.equal(given, data["label"]))
 
 
 def test_only_peoples_labels_of_random_rows_count():

@@ -34,8 +34,8 @@ def test_a_run_that_learnt_nothing_says_so_last_and_is_no_result(
     shown = capsys.readouterr().out
     assert "did not learn" in shown and "95% interval" not in shown
     on_a_file = ["compare", f"--input_file={toys.DEMO / 'dev.tsv'}", str(good.folder)]
-    assert cli([*on_a_file, str(tmp_path)]) == 2
-    assert "did not learn, and is no result" in capsys.readouterr().err
+    assert cli([*on_a_file, str(tmp_path)]) == 0
+    assert "did not learn, and is no result" in capsys.readouterr().out
 
 
 def test_reproduce_neither_reports_nor_repeats_a_failed_run(toy_encoder, spacy, tmp_path, capsys):

@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ def compare_on(models: Sequence[str], source: str | Table, settings: CompareSett
         split, question = _read(source, settings, lead)
         metric = _metric(question, settings.metric, is_pair=len(split.examples[0].texts) == 2)
         examples = _as_in_file([e for e in split.examples if e.answer is not None], split.table)
-        notes = [_forgetful(own.name) for own in opened.values() if not own.predictor.seen.is_whole]
+        notes = [note for own in opened.values() for note in _cautions(own)]
         if skipped := len(split.examples) - len(examples):
             notes.append(f"{skipped:,} random rows that people skipped are not scored.")
         examples = list(evaluating.with_spelling(examples, settings.none_label))
@@ -130,7 +130,14 @@ def compare_on(models: Sequence[str], source: str | Table, settings: CompareSett
             )
         examples = list(itertools.compress(examples, is_new))
         entrants = {
-            name: _column(model, split, examples, question, labels)._replace(name=name)
+            name: _column(
+                model,
+                split,
+                examples,
+                question,
+                labels=labels,
+                trained=lead.layout if lead else None,
+            )._replace(name=name)
             for name, model in zip(names, models, strict=True)
             if name not in opened
         }
@@ -177,7 +184,7 @@ def against_earlier(earlier: str, run: Path, assessed: Assessment, split: Split)
         examples = _as_in_file([by_id[row] for row in rows.ids.tolist()], split.table)
         old = _entrant(own, [e.texts for e in examples], split, rows.head.labels, none_label=None)
     new = Entrant(names[1], rows.question.values(rows.values), _bytes(str(run.absolute())))
-    notes = [] if predictor.seen.is_whole else [_forgetful(names[0])]
+    notes = list(_cautions(own))
     if assessed.chose_thresholds:
         notes.append(
             f"{names[1]} did not learn these rows, but they helped to choose and calibrate it, "
@@ -225,9 +232,6 @@ def _names(models: Sequence[str]) -> list[str]:
 
 def _open(name: str, model: str, settings: CompareSettings, stack: contextlib.ExitStack) -> _Opened:
     source = loading.located(model)
-    config = read_config(Path(source)) if Path(source, METRICS_FILE).is_file() else None
-    if config and (reason := outcome.failure(config.command, config.training)):
-        raise SpebertError(f"{name} did not learn, and is no result: {reason}. {outcome.REMEDY}")
     fusion = _fusion_of(source, settings.fusion) if settings.fusion else None
     predictor = loading.load(
         source, parser=settings.parser, raw_text=settings.raw_text, fusion=fusion
@@ -338,8 +342,12 @@ def _has_seen(own: _Opened, marks: np.ndarray) -> np.ndarray:
     return np.isin(marks, np.union1d(seen.learnt, seen.tuned))
 
 
-def _forgetful(name: str) -> str:
-    return f"{name} does not remember its training rows. Any that are among these flatter it."
+def _cautions(own: _Opened) -> Iterator[str]:
+    if not own.predictor.seen.is_whole:
+        yield f"{own.name} does not remember its training rows. Any among these flatter it."
+    config = read_config(Path(own.source)) if Path(own.source, METRICS_FILE).is_file() else None
+    if config and (reason := outcome.failure(config.command, config.training)):
+        yield f"{own.name} did not learn, and is no result: {reason}. {outcome.REMEDY}"
 
 
 def _entrant(
@@ -375,9 +383,15 @@ def _bytes(source: str) -> int:
 
 
 def _column(
-    name: str, split: Split, examples: Sequence[Example], question: Question, labels: Sequence[str]
+    name: str,
+    split: Split,
+    examples: Sequence[Example],
+    question: Question,
+    *,
+    labels: Sequence[str],
+    trained: FileLayout | None,
 ) -> Entrant:
-    """Another model's answers, read as a machine's column is."""
+    """Another model's answers, read as a machine's column is. `trained` may name class ids."""
     table, layout, given = split.table, split.layout, name.removeprefix(COLUMN)
     assert layout
     try:
@@ -404,6 +418,6 @@ def _column(
     if answers.count(None) == len(answers):
         raise SpebertError(f"{name} holds no {question.noun} for any of the labelled rows.")
     if labels:
-        answers = list(map(spelling_of(answers, split, labels, None).__getitem__, answers))
+        answers = list(map(spelling_of(answers, split, labels, trained).__getitem__, answers))
         check_shares_a_label(name, labels_in(answers) or labels, set(labels))
     return Entrant(name, answers)

@@ -1,6 +1,7 @@
 """An export's README.md: a model card, which names no local path and holds no training text."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -133,15 +134,16 @@ def _scored_splits(run: Path, head: HeadSpec) -> Iterator[tuple[str, Scores]]:
     for name in (name for name in _SPLITS if name in metrics):
         if "intervals" in metrics[name]:
             yield name, metrics[name]
-        elif (path := run / "eval" / f"{name}.tsv").is_file():
-            yield name, _scored_again(path, head)
+        elif scores := _scored_again(run / "eval" / f"{name}.tsv", head):
+            yield name, scores
 
 
 def _scored_again(path: Path, head: HeadSpec) -> Scores:
     """The papers' commands store each row's answer, and no interval."""
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = csv.DictReader(file, delimiter="\t")
-        own = [row for row in rows if row.get("head", head.name) == head.name]
+    lines = io.StringIO(path.read_text("utf-8") if path.is_file() else "")
+    rows = csv.DictReader(lines, delimiter="\t")
+    if not (own := [row for row in rows if row.get("head", head.name) == head.name]):
+        return {}
     question, labels = head.question, {as_text_cell(label): label for label in head.labels}
     gold, predicted = (
         question.encode([labels[row[key]] if labels else float(row[key]) for row in own])
