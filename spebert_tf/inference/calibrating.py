@@ -271,6 +271,6 @@ def _write_copy(
 
         default = files.read_json(model / "export.json").get("default_head", spec.heads[0].name)
         recalibration.write_into(copy, spec, default=default)
-        card.renew_promise(copy, spec.head(default))
+        card.renew_promise(copy, spec, spec.head(default))
     Seen.read(model).write(copy)
     write_folder(copy, spec, vocabulary, [*names, SEEN_FILE])

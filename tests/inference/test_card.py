@@ -52,6 +52,27 @@ def test_calibrating_an_export_renews_its_promise(run, tmp_path):
     assert f"up to {100 * result['promise']['highest_precision']:g}%" in new
 
 
+def test_each_of_several_questions_has_its_scores_and_can_be_compared(toy_encoder, tmp_path):
+    rows = [(text, label, ("short", "long")[len(text) > 40]) for text, label in ROWS[:90]]
+    old, new = (
+        toys.write_csv(tmp_path / f"{len(own)}.csv", [("text", "mood", "size"), *own])
+        for own in (rows[:60], rows)
+    )
+    flags = {"bert_model": toy_encoder, "fine_tune": False, "label_column": "mood,size"}
+    settings = spebert_tf.TrainSettings(train_file=old, output_dir=tmp_path / "run", **flags)
+    scores = spebert_tf.train(settings).metrics
+    spebert_tf.export_model(tmp_path / "run", tmp_path / "out", format="onnx")
+    text = (tmp_path / "out" / "README.md").read_text()
+    for name in ("mood", "size"):
+        section = text.partition(f"## Scores of `{name}`")[2].partition("##")[0]
+        assert (
+            f"`accuracy` | {scores[name]['cv']['accuracy']:.3f}" in section
+            and f"- `{name}`: " in text
+        )
+    result = spebert_tf.compare([tmp_path / "run", tmp_path / "out"], new, head="size")
+    assert result["examples"] == 30 and set(result["models"][1]["per_class"]) == {"short", "long"}
+
+
 def test_a_run_of_the_papers_gets_intervals_too(demo_run, tmp_path):
     spec = spebert_tf.load(demo_run.folder, parser="builtin").spec
     card.write_card(tmp_path, "onnx", spec, spec.heads[0], source=str(demo_run.folder), prompt="")

@@ -174,6 +174,7 @@ def against_earlier(earlier: str, run: Path, assessed: Assessment, split: Split)
     on_tensorflow = None if model.spec.needs_parts else False  # Training still holds the devices.
     with loading.predictor_for(model, "auto", on_tensorflow=on_tensorflow) as predictor:
         alike = [head for head in model.spec.heads if head.question.kind == rows.question.kind]
+        alike.sort(key=lambda head: -len({*head.labels} & {*rows.head.labels}))
         own = _Opened(names[0], source, predictor, (alike or model.spec.heads)[0])
         _check_kind(own, rows.question, names[1])
         _check_labels(own, split, rows.head.labels)

@@ -16,6 +16,7 @@ from spebert_tf.data.questions.base import Scores
 from spebert_tf.data.tables.writing import as_text_cell
 from spebert_tf.models.hub import download, presets
 from spebert_tf.models.hub.encoders import WEIGHTS_FILE, model_folder
+from spebert_tf.models.onnx.runtime import head_file
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import read_metrics
@@ -58,11 +59,12 @@ def write_card(
 
     The scores are those of its run, unless others were `measured`.
     """
-    run = run_of(source)
-    splits = dict(_scored_splits(run, head)) if run and measured is None else {}
-    measured = measured or [
-        row for name, own in splits.items() for row in _measured(name, own, head)
-    ]
+    run, asked = run_of(source), []
+    for own in spec.heads if spec.together else (head,):
+        splits = dict(_scored_splits(run, own)) if run and measured is None else {}
+        rows = [row for name, scores in splits.items() for row in _measured(name, scores, own)]
+        by_label = next(iter(splits.values()), {}).get("per_class", {})
+        asked.append((own, measured or rows, by_label))
     encoder, config = _pretrained(source), run and read_config(run)
     task = "sentence-similarity" if head.kind.startswith(("cosine", "match")) else None
     header = {
@@ -72,7 +74,7 @@ def write_card(
         "license": encoder.licence,
         "language": config and config.settings.get("language"),
         "tags": ["spebert_tf"],
-        "metrics": list(dict.fromkeys(row.metric for row in measured)),
+        "metrics": list(dict.fromkeys(row.metric for _, rows, _ in asked for row in rows)),
     }
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("spebert_tf.inference.export"),
@@ -85,10 +87,10 @@ def write_card(
         spec=spec,
         head=head,
         output="probabilities" if head.labels else "score",
-        measured=measured,
-        by_label=next((own["per_class"] for own in splits.values() if "per_class" in own), {}),
+        head_file=head_file,
+        asked=asked,
         remarks=remarks,
-        promise=_promise(head),
+        promise=_promises(spec, head),
         encoder=encoder,
         version=__version__,
         **more,
@@ -96,11 +98,12 @@ def write_card(
     files.write_text(folder / CARD_FILE, text)
 
 
-def renew_promise(folder: Path, head: HeadSpec) -> None:
+def renew_promise(folder: Path, spec: ModelSpec, head: HeadSpec) -> None:
     """In the card of an export that has been calibrated since."""
     if (path := folder / CARD_FILE).is_file():
-        paragraph = re.compile(r"(?<=\n## What is promised\n\n).+")
-        files.write_text(path, paragraph.sub(lambda _: _promise(head), path.read_text("utf-8")))
+        paragraph = re.compile(r"(?<=\n## What is promised\n\n).+(\n.+)*")
+        promise = _promises(spec, head)
+        files.write_text(path, paragraph.sub(lambda _: promise, path.read_text("utf-8")))
 
 
 def run_of(source: str | None) -> Path | None:
@@ -118,6 +121,12 @@ def _as_code(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
+def _promises(spec: ModelSpec, head: HeadSpec) -> str:
+    if not spec.together:
+        return _promise(head)
+    return "\n".join(f"- {_as_code(own.name)}: {_promise(own)}" for own in spec.heads)
+
+
 def _promise(head: HeadSpec) -> str:
     calibration = head.calibration
     if not calibration or not (highest := acceptance.highest_precision(calibration)):
@@ -131,6 +140,8 @@ def _promise(head: HeadSpec) -> str:
 
 def _scored_splits(run: Path, head: HeadSpec) -> Iterator[tuple[str, Scores]]:
     metrics = read_metrics(run)
+    if _SPLITS.keys() & metrics.get(head.name, {}).keys():  # It is one of several questions.
+        metrics = metrics[head.name]
     for name in (name for name in _SPLITS if name in metrics):
         if "intervals" in metrics[name]:
             yield name, metrics[name]

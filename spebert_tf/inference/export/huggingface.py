@@ -71,7 +71,7 @@ def export(
         card.write_card(
             scratch,
             "huggingface",
-            spec,
+            dataclasses.replace(spec, together=False),
             chosen,
             source=source,
             library="transformers" if classifier else "sentence-transformers",
