@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from spebert_tf.recipes.estimators import TextClassifier, TextRegressor
     from spebert_tf.runs.folder import Run
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ClassifierSettings",
     "ConcatFusion",

@@ -72,7 +72,7 @@ def accuracy(
     """
     for task in map(Task, tasks):
         row: dict[str, object] = {"task": task.name}
-        row["the LLM"] = over_seeds([np.mean([own[1] == own[2] for own in task.rows("test")])])
+        row["the LLM"] = 100 * np.mean([own[1] == own[2] for own in task.rows("test")])
         for own in whose:
             drawn = seeds[:1] if own == "machine" else seeds
             runs = [
@@ -105,7 +105,7 @@ def promises(
         for seed in range(draws):
             file = _file(bench, task, seed)
             settings = spebert_tf.TrainSettings(
-                train_file=file, bert_model=encoder, fine_tune=False, language="en"
+                train_file=str(file), bert_model=encoder, fine_tune=False, language="en"
             )
             plan = plan_training(settings, {}, Machine.nominal)
             file.unlink()
