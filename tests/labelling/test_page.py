@@ -22,6 +22,7 @@ from tests.labelling.hands import (
     slow,
     stop_the_clock,
 )
+from tests.labelling.test_training import train
 
 SCRIPT = "<img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 TEXTS = texts(120)
@@ -335,7 +336,7 @@ def test_show_more_misses_no_row_after_the_listed_ones_are_labelled(start, page,
     settle(page)
     page.get_by_label("Select every text").check()
     button(page, "Label 50 texts").click()
-    page.keyboard.type("film\n")
+    page.keyboard.press("3")
     expect(page.locator(".list .chip.good")).to_have_text(["film"] * 50)
     for rows in (100, 120):
         button(page, "Show more").click()
@@ -399,6 +400,27 @@ def test_a_fully_labelled_file_gets_spot_checks_of_its_labels(start, page, tmp_p
         press(page, *gold_of(shown(page))[0], "Enter")
     press(page, "0")
     expect(page.get_by_text("You agreed with 80%")).to_be_visible()
+
+
+def test_a_review_counts_every_fix_and_downloads_the_corrected_file(
+    start, page, toy_encoder, tmp_path
+):
+    rows = [[f"@user {text}", gold_of(text)[0]] for text in texts(90)]
+    wrong = [[text, "film" if n == 30 else label] for n, (text, label) in enumerate(rows)]
+    file = toys.write_csv(tmp_path / "train.csv", [("text", "label"), *wrong])
+    user = start(None, model_dir=train(file, tmp_path / "run", bert_model=toy_encoder).folder)
+    page.goto(user.url)
+    assert press(page, "Enter") == rows[30][0]
+    expect(page.get_by_text("That was the last suspect")).to_be_visible()
+    go_to(page, "Rows")
+    listed(page, rows[0][0]).get_by_role("button").click()
+    option(page, "travel").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    go_to(page, "Finish")
+    expect(page.locator(".stats")).to_contain_text("2corrected")
+    rows[0][1] = "travel"
+    corrected = downloaded(page, "Download as CSV").path().read_text()
+    assert list(csv.reader(corrected.splitlines()))[1:] == rows
 
 
 def test_the_main_download_keeps_tweets_exact_and_a_refusal_is_shown(start, page, tmp_path):

@@ -193,7 +193,7 @@ class BackgroundLearner:
             if self.vectors is not self._newest:
                 self.vectors = self._newest
                 self._earlier_model.cache_clear()
-            inputs = self._taught = self._inputs()
+        inputs = self._taught = self._inputs()
         model = self._fit_model(tuple(inputs.labels), tuple(inputs.training))
         queue = self._choose(model, inputs)
         agreed = np.array([bool(each) for each in inputs.checks], bool)
@@ -215,26 +215,34 @@ class BackgroundLearner:
             self.project.lock.notify_all()
 
     def _inputs(self) -> Inputs:
-        project, is_ready = self.project, self.vectors.is_ready.copy()
-        held_out = project.held_out
-        numbered = enumerate(project.answers.items())
+        """It only copies under the lock, for which the next question is waiting."""
+        project = self.project
+        with project.lock:
+            version, labels, checks = self.version, project.labels.in_use, self._checks()
+            answers, skipped = project.answers.copy(), project.skipped.copy()
+            is_ready, held_out, drawn = (
+                self.vectors.is_ready.copy(),
+                project.held_out,
+                project.sample,
+            )
+        numbered = enumerate(answers.items())
         training = {
             n: item for n, item in numbered if item[0] not in held_out and is_ready[item[0]]
         }
         is_free = is_ready & ~project.order.is_reserved
-        is_free[[*project.answers, *project.skipped, *held_out]] = False
+        is_free[[*answers, *skipped, *held_out]] = False
         is_free[project.corpus.texts_in_file :] = False
-        sample = [text for text in project.sample if is_ready[text]]
+        sample = [text for text in drawn if is_ready[text]]
         return Inputs(
-            self.version,
-            project.labels.in_use,
+            version,
+            labels,
             list(training.values()),
             list(training),
-            len(project.answers),
+            len(answers),
             sample,
-            [project.answers.get(text) for text in sample],
+            [answers.get(text) for text in sample],
             np.flatnonzero(is_free),
-            self._checks(),
+            checks,
         )
 
     def _checks(self) -> list[bool | None]:

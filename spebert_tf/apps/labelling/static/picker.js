@@ -180,8 +180,9 @@ export class Picker {
 
   commit(labels, changes) {
     this.forgetDigits();
+    const wasFiltered = this.input.value !== "";
     this.input.value = "";
-    this.draw(-1);
+    wasFiltered ? this.draw(-1) : this.highlight(-1);
     return this.give(labels, changes);
   }
 

@@ -121,7 +121,8 @@ export function questionView() {
 
   /** The text stays, or a key that is on its way would go to another. */
   function drawChange(now) {
-    if (now && !isReview) card.querySelector(".cells").replaceWith(cells(now));
+    const before = card.querySelector(".cells");
+    if (now && !isReview && !before.isEqualNode(cells(now))) before.replaceWith(cells(now));
     const words = !now ? "This text is no longer in the file."
       : now.seen !== question.seen && `This text has been changed elsewhere, and now has ${now.labels ? quoted(now.labels) : "no label"}.`;
     fill(changed, words && h("p.note.warning", null, words, " ", h("button", { onclick: () => load() }, "Go on")));
