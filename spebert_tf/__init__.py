@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from spebert_tf.engine.records.dataset import read_records
     from spebert_tf.inference.answers import Prediction
+    from spebert_tf.inference.aspects import Aspect
     from spebert_tf.inference.calibrating import calibrate
     from spebert_tf.inference.explaining.evidence import Phrase
     from spebert_tf.inference.explaining.neighbours import Neighbour
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 __all__ = [
+    "Aspect",
     "ClassifierSettings",
     "ConcatFusion",
     "LabelSettings",
@@ -83,6 +85,7 @@ _MODULES = {
     "inference.loading": ("load",),
     "inference.calibrating": ("calibrate",),
     "inference.answers": ("Prediction",),
+    "inference.aspects": ("Aspect",),
     "inference.explaining.evidence": ("Phrase",),
     "inference.explaining.neighbours": ("Neighbour",),
     "inference.predictor": ("Predictor",),

@@ -16,7 +16,7 @@ from spebert_tf.data.columns.names import LABEL_SET, MACHINE, RESERVED
 from spebert_tf.data.columns.profiles import Profile
 from spebert_tf.data.examples import Example, Giver, Split
 from spebert_tf.data.opening import open_table
-from spebert_tf.data.questions import separators
+from spebert_tf.data.questions import aspects, separators
 from spebert_tf.data.questions.base import AnswerColumns, CellError, Cells, Question, Reader, Value
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
@@ -77,7 +77,7 @@ def read_rows(
     entries = _entries(table, rows, columns, schema, label)
     if columns.verdict is not None:
         _apply_verdicts(entries, schema.labels)
-    kind, separator = _kind(table, columns, schema, entries)
+    kind, separator = _aspects(columns, schema, entries) or _kind(table, columns, schema, entries)
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
     if not kind.ranked:
         _mark_unlabelled(table, entries, kind, columns=columns, schema=schema)
@@ -184,6 +184,28 @@ def _apply_verdicts(entries: Sequence[_Entry], known: Sequence[str]) -> None:
             entry.cells = (opposite,)
         elif entry.verdict != "accept" and not entry.fault:
             entry.cells, entry.fault = (), "whose answer was not accepted"
+
+
+def _aspects(
+    columns: Columns, schema: Schema, entries: Sequence[_Entry]
+) -> tuple[type[Question], str | None] | None:
+    """As `_kind`, if the answers are topics with sentiments. Some texts must have several."""
+    cells = [cell for entry in entries for cell in entry.cells if cell not in NO_VALUE]
+    cells = cells or [entry.machine for entry in entries if entry.machine not in NO_VALUE]
+    if schema.kind and schema.kind.by_topic:
+        return schema.kind, schema.separator or aspects.separator_of(cells)
+    is_open = schema.kind is Question and not (schema.partly_labelled or columns.questions)
+    if not is_open or len(columns.targets) > 1 or not aspects.has_pairs(cells):
+        return None
+    separator = aspects.separator_of(cells)
+    by_text: dict[tuple[str, ...], set[str]] = {}
+    for entry in (entry for entry in entries if not NO_VALUE.issuperset(entry.cells)):
+        own = separators.split_labels(entry.cells[0], separator)
+        by_text.setdefault(entry.example.texts, set()).update(filter(str.strip, own))
+    answers = [sorted(own) for own in by_text.values()]
+    has_several = 50 * sum(len(own) > 1 for own in answers) > len(answers)
+    are_aspects = has_several and len(columns.texts) == 1 and aspects.are_aspects(answers)
+    return (aspects.Aspects, separator) if are_aspects else None
 
 
 def _kind(
@@ -324,10 +346,10 @@ def _with_targets(
             ) from None
     if (
         split.kind.several
-        and not schema.answer_optional
+        and (split.kind.by_topic or not schema.answer_optional)
         and not split.examples[0].is_random
         and not any(entry.machine for entry in entries)
-        and _is_long_form(examples, rows)
+        and _is_long_form(examples, rows, width=1 + split.kind.by_topic)
     ):
         examples = _joined(split.table, examples)
     return split._replace(examples=examples, layout=dataclasses.replace(layout, decimal_mark=mark))
@@ -365,11 +387,11 @@ def _naming(read: Reader, class_names: Sequence[str]) -> Reader:
     return named
 
 
-def _is_long_form(examples: Sequence[Example], rows: Sequence[Cells]) -> bool:
+def _is_long_form(examples: Sequence[Example], rows: Sequence[Cells], *, width: int) -> bool:
     """Whether a text's several labels can only be in several rows."""
     are_single = all(len(example.labels) < 2 for example in examples)
     return are_single and all(
-        len(cells) == 1 and list_items(cells[0]) is None for cells in set(rows)
+        0 < len(cells) <= width and list_items(cells[0]) is None for cells in set(rows)
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.questions.spelling import spelled_as
+from spebert_tf.inference.aspects import Aspect
 from spebert_tf.inference.explaining.evidence import Phrase
 from spebert_tf.inference.explaining.neighbours import Neighbour
 from spebert_tf.models.outputs import Outputs
@@ -91,6 +92,7 @@ class Prediction:
         nearest: with `explain`, the most similar training rows, if the run keeps them.
         drifted: with `min_precision` or `min_recall`, whether the text came among texts that are
             unlike the held-out ones. Then none is accepted, and all are flagged.
+        aspects: for a model of topics with their sentiments, each of `labels` with its clause.
         empty_mask: with `explain`, whether the text (or one of a pair that is encoded separately)
             had none of the model's sentence parts, so that all its words were pooled.
     """
@@ -113,6 +115,7 @@ class Prediction:
     evidence: tuple[Phrase, ...] | None = None
     nearest: tuple[Neighbour, ...] | None = None
     drifted: bool = False
+    aspects: tuple[Aspect, ...] | None = None
     empty_mask: bool | None = None
 
 

@@ -182,7 +182,7 @@ def predictor_for(
             "training command again with --tagger_tokens=200000."
         )
     if on_tensorflow is None:
-        on_tensorflow = extractor is not None or (can_use_gpu() and not spec.windows)
+        on_tensorflow = extractor is not None or (can_use_gpu() and not spec.needs_onnx)
     backend: Backend
     if on_tensorflow or spec.own_layer:
         refuse_forked_tensorflow()

@@ -17,6 +17,7 @@ from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.inference import evaluating
 from spebert_tf.inference.answers import Answers, Policy, Prediction
+from spebert_tf.inference.aspects import Aspect, aspects_of
 from spebert_tf.inference.explaining.evidence import Inquiry, Model, Phrase, Texts, find_evidence
 from spebert_tf.inference.explaining.neighbours import TrainingRows
 from spebert_tf.inference.explaining.pooling import pooling_fields
@@ -202,6 +203,9 @@ class Predictor:
             inferred, each = self._inferred(heads, encoded, embeddings, compare=compare), []
             for rows, (head, policy) in zip(inferred, asked, strict=True):
                 answers = Answers.of(rows, policy)
+                if embeddings.aspects:
+                    found = self._aspects(answers, examples, encoded, embeddings)
+                    answers = answers.adding(aspects=found)
                 if explain:
                     inquiries = self.inquiries(head, examples, answers.predictions())
                     pooling = pooling_fields(self.spec, encoded, embeddings)
@@ -212,6 +216,26 @@ class Predictor:
                     answers = answers.adding(**self._logits(rows, embeddings))
                 each.append(answers)
             yield each
+
+    def _aspects(
+        self,
+        answers: Answers,
+        examples: Sequence[Texts],
+        encoded: list[Encoded],
+        embeddings: Embeddings,
+    ) -> list[tuple[Aspect, ...]]:
+        question = self.spec.aspects
+        assert question and embeddings.aspects
+        clauses = embeddings.aspects["clause_tokens"]
+        return [
+            aspects_of(
+                question, labels, own, tokens=each.texts[0], given=given[0],
+                read=self.cleaned(given)[0],
+            )
+            for labels, own, each, given in zip(
+                answers.fields["labels"], clauses, encoded, examples, strict=True
+            )
+        ]  # fmt: skip
 
     def _logits(self, rows: Outputs, embeddings: Embeddings) -> dict[str, list[Any]]:
         """As fields of `Prediction`. A number that is no probability is its own logit."""

@@ -28,6 +28,7 @@ from spebert_tf.data.tables.rows import Column, Row, cell_text
 from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import InMemory, chunk_writer, distinct_names, matrix_writer
 from spebert_tf.inference.answers import Answers, Policy
+from spebert_tf.inference.aspects import Aspect
 from spebert_tf.inference.explaining.evidence import Phrase
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.stored.spec import HeadSpec
@@ -42,6 +43,7 @@ _log = logging.getLogger(__name__)
 _COLUMNS: dict[str, Callable[[Answers], Column]] = {
     "low": lambda a: _numbers(a, [ends and ends[0] for ends in a.fields["interval"]]),
     "high": lambda a: _numbers(a, [ends and ends[1] for ends in a.fields["interval"]]),
+    "clauses": lambda a: list(map(_spell_aspects, a.fields["aspects"])),
     "pooled_words": lambda a: list(map(" ".join, a.fields["pooled_words"])),
     "gate_weight": lambda a: _numbers(a, a.fields["gate_weight"]),
     "confidence": lambda a: _numbers(a, a.fields["confidence"]),
@@ -83,6 +85,25 @@ def _located(
             )
             yield entry.to_json() | ({"column": names[position]} if has_several else {})
         first += len(read) + 1 if read else 0
+
+
+def _aspects_in_cells(
+    answers: Answers, rows: Sequence[Row], columns: Columns, names: Sequence[str]
+) -> Answers:
+    """As `in_cells`. Of a clause that runs over two cells, the longer piece is given."""
+
+    def entry(aspect: Aspect, row: Row) -> dict[str, Any]:
+        pieces = _located(Phrase("", aspect.start, aspect.end, 0, None, None), row, columns, names)
+        piece = max(pieces, key=lambda own: len(own["text"]), default={})
+        place = ("text", "start", "end", "column")
+        return aspect.to_json() | {key: piece[key] for key in place if key in piece}
+
+    found = zip(answers.fields["aspects"], rows, strict=True)
+    return answers.adding(aspects=[[entry(each, row) for each in own] for own, row in found])
+
+
+def _spell_aspects(entries: Entries) -> str:
+    return " | ".join(f"{_one_line(e['text'])} ({e['topic']}:{e['sentiment']})" for e in entries)
 
 
 def spell_evidence(entries: Entries) -> str:
@@ -141,8 +162,7 @@ def write_predictions(
         added += [of_question(head.name, name) if heads[1:] else name for name in ours]
     own_names = [name or f"column_{position}" for position, name in enumerate(own_names, 1)]
     names = ["row", *distinct_names(own_names, ["row", *added], "input_"), *added]
-    has_lists = isinstance(path, InMemory) or Path(path or "").suffix.lower() in _WITH_LISTS
-    written = 0
+    has_lists, written = _has_lists(path), 0
     with chunk_writer(path, names) as write:
         for own, each in results:
             numbers = range(written + 1, written + len(each[0].rows) + 1)
@@ -152,6 +172,10 @@ def write_predictions(
                 columns += [_extra_column(answers, name, has_lists) for name in extras]
             write(columns)
             written += len(numbers)
+
+
+def _has_lists(path: str | Path | InMemory | None) -> bool:
+    return isinstance(path, InMemory) or Path(path or "").suffix.lower() in _WITH_LISTS
 
 
 def _extra_column(answers: Answers, name: str, has_lists: bool) -> Column:
@@ -225,6 +249,8 @@ def predict_table(
                     tally.add(answers.rows)
                 if explain:
                     each = [in_cells(answers, own, columns, table.columns) for answers in each]
+                if predictor.spec.aspects:
+                    each = [_aspects_in_cells(each[0], own, columns, table.columns)]
                 yield [[row.values[position] for row in own] for position in positions], each
 
     def settled(index: int, answers: Answers) -> Answers:
@@ -242,6 +268,8 @@ def predict_table(
     found = _held_back(predicted(), path) if policy.promises else predicted()
     results = ((own, list(itertools.starmap(settled, enumerate(each)))) for own, each in found)
     explaining = _explaining_columns(predictor) if explain else []
+    if predictor.spec.aspects:
+        explaining.insert(0, "aspects" if _has_lists(path) else "clauses")
     added = [(spec, ["truncated", *_policy_columns(spec, own), *explaining]) for spec, own in asked]
     own_names = [table.columns[position] for position in positions]
     write_predictions(path, added, own_names, results, label_columns=label_columns)

@@ -26,7 +26,7 @@ class Linear(NamedTuple):
         return np.asarray(features @ self.weights.T + self.bias, np.float32)
 
 
-def _minimize(
+def minimize(
     function: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray
 ) -> np.ndarray:
     options = {"maxiter": 80, "ftol": 1e-6}
@@ -68,7 +68,7 @@ def fit_linear(
         gradient = errors.T @ inputs + strength * moved
         return loss + strength / 2 * np.square(moved).sum(), gradient.ravel()
 
-    fitted = _minimize(loss_and_gradient, start.ravel()).reshape(start.shape)
+    fitted = minimize(loss_and_gradient, start.ravel()).reshape(start.shape)
     weights = fitted[:, :-1] / spread
     return Linear(weights, 0.3 * fitted[:, -1] - weights @ mean)
 
@@ -148,7 +148,7 @@ def fit_scaling(
         loss = question.losses(logits, targets) @ row_weights + flat @ flat / 2
         return float(loss), np.concatenate(parts) + flat
 
-    return unpack(_minimize(loss_and_gradient, np.zeros(heads + heads * units + len(prior.shifts))))
+    return unpack(minimize(loss_and_gradient, np.zeros(heads + heads * units + len(prior.shifts))))
 
 
 def clearly_lower(losses: np.ndarray, others: np.ndarray, errors: float = 1.0) -> bool:

@@ -1,7 +1,7 @@
 """Batches without padding."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class Embeddings(NamedTuple):
     masks: list[np.ndarray]
     ngram_logits: np.ndarray | None = None  # [sequences, units] To add to the head's own.
     empty_masks: np.ndarray | None = None  # [sequences] Earlier releases' exports do not say.
+    aspects: Mapping[str, np.ndarray] | None = None  # The outputs of models/onnx/aspects.py.
 
 
 def make_batch(sequences: Sequence[Tokens]) -> Batch:

@@ -17,6 +17,7 @@ from starlette.responses import JSONResponse
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.tables.cells import clean_text
 from spebert_tf.inference.answers import Prediction
+from spebert_tf.inference.aspects import Aspect
 from spebert_tf.text.vocabulary import Vocabulary
 
 OPENAI_ROUTES = ("/v1/embeddings", "/embeddings")
@@ -87,6 +88,7 @@ class ScoredLabel(BaseModel):
     flagged: bool | None = None
     low: float | None = None
     high: float | None = None
+    aspects: list[Aspect] | None = Field(None, description="Each predicted topic, with its clause.")
     evidence: list[EvidencePhrase] | None = None
     nearest: list[NearestRow] | None = Field(None, description="With --show_training_rows.")
 
@@ -188,7 +190,7 @@ def scored_labels(prediction: Prediction, task: str) -> list[dict[str, Any]]:
     for field in ("accepted", "accepted_labels", "familiarity", "flagged"):
         if (value := getattr(prediction, field)) is not None:
             entries[0][field] = value
-    for field in ("evidence", "nearest"):
+    for field in ("aspects", "evidence", "nearest"):
         if (value := getattr(prediction, field)) is not None:
             entries[0][field] = [each.to_json() for each in value]
     if prediction.interval is not None:

@@ -14,7 +14,9 @@ from spebert_tf.core.settings.groups import (
 from spebert_tf.core.settings.options import option
 
 HEADS = ("similarity", "sentiment", "paraphrase")
-PROBLEM_TYPES = ("auto", "single_label", "multi_label", "regression", "similarity", "retrieval")
+PROBLEM_TYPES = (
+    "auto", "single_label", "multi_label", "aspects", "regression", "similarity", "retrieval",
+)  # fmt: skip
 OF_FINE_TUNING = (
     "num_train_epochs", "max_steps", "learning_rate", "train_batch_size", "keep",
     "early_stopping_patience", "num_gpus", "tuned_question",

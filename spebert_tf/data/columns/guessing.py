@@ -1,5 +1,6 @@
 """The columns that nobody named, by their usual names and then by what they hold."""
 
+import collections
 import dataclasses
 import logging
 import shlex
@@ -9,6 +10,7 @@ from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns import names
 from spebert_tf.data.columns.profiles import Profile, Role
+from spebert_tf.data.questions import aspects
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.tables.cells import are_numbers
 from spebert_tf.data.tables.rows import cell_text
@@ -127,6 +129,8 @@ class Guesser:
         return self._take(columns)
 
     def _target(self, *, has_text: bool, is_pair: bool) -> _Group:
+        if self._kind.by_topic and (of_topics := self._aspects()):
+            return of_topics
         marks = self._having(Role.MARK)
         usable = (
             self._having(Role.NUMBER, Role.MARK)
@@ -156,6 +160,25 @@ class Guesser:
         if len(candidates) > 1 and (self.table.has_header or not self.answer_optional):
             raise self._ambiguous("what to predict", "label_column", candidates)
         return candidates if len(candidates) == 1 else []
+
+    def _aspects(self) -> _Group:
+        """A column of pairs, a topic's and a sentiment's, or columns that share their values."""
+        free = [column for column in self.free if column.key not in names.TEXT and column.values]
+        pairs = [
+            column
+            for column in free
+            if column.role is not Role.DATE and aspects.has_only_pairs(column.values)
+        ]
+        topic, sentiment = ([c for c in free if c.key in own] for own in names.OF_ASPECTS)
+        if len(pairs) == 1 or len(topic) == len(sentiment) == 1:
+            return pairs if len(pairs) == 1 else topic + sentiment
+        words = {
+            column: {value.casefold() for value in column.values}
+            for column in self._having(Role.CATEGORY, Role.CONSTANT, Role.NAME, Role.NUMBER)
+            if column.role is not Role.NUMBER or {*column.values} <= {"-1", "0", "1"}
+        }
+        counts = collections.Counter(value for own in words.values() for value in own)
+        return [c for c, own in words.items() if 2 * sum(counts[v] > 1 for v in own) > len(own)]
 
     def _named_targets(self, marks: _Group, *, is_pair: bool) -> list[_Group]:
         """The columns with a target's name, the surest first. One of `marks` may be "topic"."""
@@ -298,6 +321,8 @@ def choices(
         are_marks = all(column.role is Role.MARK for column in candidates)
         how = "as several labels a row" if are_marks else "each as a question of its own"
         yield from (f"All of them, {how}:", line(label_column=",".join(names)))
+        if any(aspects.has_sentiments(column.values) for column in candidates):
+            yield from ("As topics with their sentiments:", line(problem_type="aspects"))
     if may_pair and len(names) > 1:
         yield from (
             "The first two as a pair:",

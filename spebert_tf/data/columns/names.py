@@ -17,6 +17,7 @@ LABEL = (
     "tag", "goldlabel", "isduplicate", "isparaphrase", "y",
 )  # fmt: skip
 LABEL_SET = ("labels", "tags", "categories", "classes", "topics", "genres", "emotions", "intents")
+OF_ASPECTS = (("topic", "aspect", "category", "aspectcategory", "theme"), ("sentiment", "polarity"))
 SIMILARITY = ("score", "scores", "similarity", "relatedness", "relatednessscore")
 SCORE = (*SIMILARITY, "rating", "stars")
 ID = ("id", "idx", "index", "row", "pairid", "unnamed0")

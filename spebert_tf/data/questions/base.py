@@ -68,6 +68,7 @@ class Question(abc.ABC):
     exclusive: ClassVar[bool] = False  # Labels compete: a text has one, or fits none.
     several: ClassVar[bool] = False  # An answer is a set, which may be empty.
     numeric: ClassVar[bool] = False  # An answer is a quantity.
+    by_topic: ClassVar[bool] = False  # A set has topics, each with one sentiment.
     ranked: ClassVar[bool] = False  # It has no column, no link and no promise: texts are ranked.
 
     labels: tuple[str, ...] = ()

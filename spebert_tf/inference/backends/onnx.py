@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "export.json"
-_OUTPUTS = ("vectors", "gate_weight", "part_mask", "empty_mask", "ngram_logits")
+_OF_ASPECTS = ("aspect_logits", "clause_tokens")
+_OUTPUTS = ("vectors", "gate_weight", "part_mask", "empty_mask", "ngram_logits", *_OF_ASPECTS)
 _TOKENS_IN_A_BATCH = 256  # Their activations stay in a core's cache.
 _TOKENS_OF_A_STUDENT = 2048
 
@@ -117,6 +118,9 @@ class OnnxBackend:
         groups = list(by_length(lengths, _TOKENS_IN_A_BATCH, self._batch_size))
         results: dict[Tokens, tuple[np.ndarray, float, np.ndarray, Any]] = {}
         empty: dict[Tokens, bool] = {}
+        of_aspects: dict[str, dict[Tokens, Any]] = {
+            n: {} for n in _OF_ASPECTS if n in self._outputs
+        }
 
         def run(session: Any, group: list[int]) -> None:
             values = session.run(self._outputs, padded([distinct[i] for i in group]))
@@ -127,6 +131,8 @@ class OnnxBackend:
                 mask = self._no_mask if masks is None else masks[row]
                 added = outputs["ngram_logits"][row] if "ngram_logits" in outputs else None
                 results[distinct[i]] = outputs["vectors"][row], gate, mask[: lengths[i]], added
+                for name, own in of_aspects.items():
+                    own[distinct[i]] = outputs[name][row]
                 if "empty_mask" in outputs:
                     empty[distinct[i]] = outputs["empty_mask"][row] > 0
 
@@ -138,7 +144,8 @@ class OnnxBackend:
         vectors, gates, masks, added = zip(*map(results.__getitem__, keys), strict=True)
         logits = None if added[0] is None else np.array(added)
         marks = np.array([empty[key] for key in keys]) if empty else None
-        return Embeddings(np.array(vectors), np.array(gates), list(masks), logits, marks)
+        aspects = {name: np.array([own[key] for key in keys]) for name, own in of_aspects.items()}
+        return Embeddings(np.array(vectors), np.array(gates), list(masks), logits, marks, aspects)
 
     def _embed_at_once(self, ids: list[Sequence[int]]) -> Embeddings:
         """A student's arithmetic costs less than Python's work for each text, so none is done."""
@@ -181,6 +188,8 @@ class OnnxBackend:
         inputs = {"vectors": embeddings.vectors}
         if embeddings.ngram_logits is not None:
             inputs["ngram_logits"] = embeddings.ngram_logits
+        if embeddings.aspects:
+            inputs["aspect_logits"] = embeddings.aspects["aspect_logits"]
         return list(self._heads[head].run(None, inputs))
 
     def after_fork(self) -> None:

@@ -56,6 +56,11 @@ def export_model(
             "--format=savedmodel, which stores its graph."
         )
     model = model.with_fusion(None if fusion is None else name_of(fusion))
+    if model.spec.aspects and format != "onnx":
+        raise SpebertError(
+            f"This model gives topics with their sentiments, which --format={format} cannot carry. "
+            "Pass --format=onnx."
+        )
     if model.spec.windows and format == "huggingface":
         raise SpebertError(
             "This model reads long texts in windows, which --format=huggingface cannot carry. "

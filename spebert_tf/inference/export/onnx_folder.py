@@ -66,7 +66,7 @@ def export(
 @contextlib.contextmanager
 def _reference(model: StoredModel) -> Iterator[Predictor]:
     """What an export must match: the Keras model, or where there is none its float32 graph."""
-    if model.spec.windows or not loading.has_tensorflow():
+    if model.spec.needs_onnx or not loading.has_tensorflow():
         yield loading.predictor_for(model, "builtin")
         return
     reference = loading.predictor_for(model, "builtin", on_tensorflow=True)
@@ -97,6 +97,9 @@ def _verify_int8(exported: Predictor, reference: Predictor) -> None:
         if reference.spec.has_ngram_head:
             zeros = np.zeros((len(vectors), head.question.units), np.float32)
             embeddings = embeddings._replace(ngram_logits=zeros)
+        if reference.spec.aspects:
+            zeros = np.zeros((len(vectors), head.question.units), np.float32)
+            embeddings = embeddings._replace(aspects={"aspect_logits": zeros})
         both = (p.backend.outputs(head.name, embeddings) for p in (exported, reference))
         checks.check_close(head.name, next(both), next(both), head)
 

@@ -28,6 +28,11 @@ def keras_model(
             "This model reads long texts in windows, and has no Keras form. `spebert predict` and "
             "`spebert evaluate` run it."
         )
+    if stored.spec.aspects:
+        raise SpebertError(
+            "This model gives topics with their sentiments, and has no Keras form. `spebert "
+            "predict` and `spebert evaluate` run it."
+        )
     model = SentenceModel(stored.spec, stored.vocabulary, padded=padded, matmul_dtype=matmul_dtype)
     for name, weight in model.named_weights(tagger=True).items():
         weight.set(stored.weights[name])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from spebert_tf.models.onnx import aspects
 from spebert_tf.models.onnx.graph import GraphOutputs, Value
 from spebert_tf.models.onnx.weights import Weights, unit
 from spebert_tf.models.stored.model import score_bins
@@ -40,6 +41,9 @@ class _Head:
 
     def sigmoid(self) -> Value:
         return self._g.Sigmoid(self.logits())
+
+    def aspects(self) -> Value:
+        return aspects.activated(self._head.question, self.logits())
 
     def logistic(self) -> Value:
         return self._g.Sigmoid(self.logits() * [-1.0, 1.0])
@@ -94,8 +98,14 @@ def head_outputs(
     *,
     logits: bool = False,
 ) -> GraphOutputs:
-    """`vectors`, [B * K, E], and any `ngram_logits` -> `probabilities` or `score`."""
-    own = _Head(spec, head, weights, inputs["vectors"], inputs.get("ngram_logits"))
+    """`vectors`, [B * K, E], and any logits to add -> `probabilities` or `score`."""
+    own = _Head(
+        spec,
+        head,
+        weights,
+        inputs["vectors"],
+        inputs.get("ngram_logits") or inputs.get("aspect_logits"),
+    )
     outputs: Callable[[], Value] = getattr(own, head.kind)
     more: GraphOutputs = {"logits": (own.logits(), ["examples", "units"])} if logits else {}
     if head.labels:

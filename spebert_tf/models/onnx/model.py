@@ -7,6 +7,7 @@ import numpy as np
 
 from spebert_tf.models.hub.config import NGRAM_ENCODER
 from spebert_tf.models.onnx import int8_texts, recalibration, runtime
+from spebert_tf.models.onnx.aspects import aspect_outputs
 from spebert_tf.models.onnx.attention import GraphLayout
 from spebert_tf.models.onnx.encoder import EncoderGraph
 from spebert_tf.models.onnx.fusion import fuse
@@ -43,12 +44,21 @@ def write_encoder(model: StoredModel, path: Path) -> None:
     g.save(path, {name: output for name, output in outputs.items() if name != "embedding"})
 
 
+def write_states(model: StoredModel, path: Path) -> None:
+    """What a model of aspects is fitted to: the `vectors`, and the `states` of all the tokens."""
+    g = Graph()
+    vectors, others = _pooled(model, Weights(model.weights), Float32(), _inputs(g))
+    g.save(path, {"vectors": (vectors, ["sequences", model.spec.embedding_size]), **others})
+
+
 def head_graph(model: StoredModel, head: HeadSpec, *, logits: bool = False) -> bytes:
     """From the encoder's `vectors` to the head's answers."""
     g, spec = Graph(), model.spec
     sizes = {"vectors": spec.embedding_size}
     if spec.has_ngram_head:
         sizes["ngram_logits"] = head.question.units
+    if spec.aspects:
+        sizes["aspect_logits"] = head.question.units
     inputs = {name: g.input(name, np.float32, ["sequences", n]) for name, n in sizes.items()}
     return g.serialized(head_outputs(spec, head, Weights(model.weights), inputs, logits=logits))
 
@@ -87,6 +97,8 @@ def _embed(g: Graph, model: StoredModel, weights: Weights, arithmetic: Float32) 
     if spec.has_ngram_head:
         logits = ngram_logits(spec, weights, layout, ids)
         others = {**others, "ngram_logits": (logits, ["sequences", spec.heads[0].question.units])}
+    if spec.aspects:
+        others = aspect_outputs(model, layout, ids, others["states"][0])
     embedding = unit(vectors) if spec.normalize else vectors
     return {"embedding": (embedding, shape), "vectors": (vectors, shape), **others}
 
@@ -103,7 +115,7 @@ def _pooled(
     if spec.encoder.model_type == NGRAM_ENCODER:
         return _through_dense(spec, weights, ngram_mean(spec, weights, layout, ids)), {}
     starts = layout.starts.reshape(-1)
-    only_first = spec.pooling in ("cls", "first") and spec.fusion == "none"
+    only_first = spec.pooling in ("cls", "first") and spec.fusion == "none" and not spec.aspects
     encoder = EncoderGraph(g, spec.encoder, weights, layout, arithmetic)
     states = encoder.states(ids, segments, starts if only_first else None)
     if spec.pooling == "mean":
@@ -116,6 +128,8 @@ def _pooled(
         vectors = g.Tanh(weights.dense("pooler.dense", vectors))
     vectors = _through_dense(spec, weights, vectors)
     explanations: dict[str, tuple[Value, list[int | str]]] = {}
+    if spec.aspects:
+        explanations["states"] = (states[-1], ["all_tokens", spec.encoder.hidden_size])
     if spec.fusion != "none":
         mask, empty = part_mask(model, weights, layout, ids, states)
         part = _through_dense(spec, weights, layout.mean(states[-1], mask))

@@ -49,6 +49,7 @@ def _with_step(graph: bytes, head: HeadSpec) -> bytes:
         )
     import onnx
 
+    from spebert_tf.models.onnx import aspects
     from spebert_tf.models.onnx.graph import Graph
 
     g = Graph()
@@ -57,6 +58,9 @@ def _with_step(graph: bytes, head: HeadSpec) -> bytes:
     figures = g.input("figures", np.float32, [2, len(head.labels)])
     if head.question.exclusive:
         calibrated = g.Softmax(g.Log(g.Max(raw, 1e-38)) * figures[0] + figures[1])
+    elif head.question.by_topic:
+        logits = aspects.logits_of(head.question, raw)
+        calibrated = aspects.activated(head.question, logits * figures[0] + figures[1])
     else:
         logits = g.Log(g.Max(raw, 1e-30)) - g.Log(g.Max(g.Sub(1.0, raw), 1e-8))
         calibrated = g.Sigmoid(logits * figures[0] + figures[1])

@@ -14,6 +14,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.models.hub import tensors
 from spebert_tf.models.hub.stored import MODEL_FILE, WEIGHTS_FILE
 from spebert_tf.models.hub.tensors import dense_shapes
+from spebert_tf.models.stored.aspects import aspect_shapes
 from spebert_tf.models.stored.folder import (
     REFERENCES_FILE,
     read_folder,
@@ -61,6 +62,8 @@ def weight_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     for name in NGRAM_WEIGHTINGS if spec.has_ngram_head else ():
         shapes[f"ngrams.{name}.weight"] = (spec.heads[0].question.units, spec.ngram_columns)
         shapes[f"ngrams.{name}.scales"] = (spec.ngram_columns,)
+    if spec.aspects:
+        shapes |= aspect_shapes(spec.aspects, hidden=hidden, vocab_size=spec.encoder.vocab_size)
     return shapes
 
 
@@ -72,6 +75,7 @@ def _head_size(spec: ModelSpec, head: HeadSpec) -> tuple[int, int] | None:
     return {
         "softmax": (features, len(head.labels)),
         "sigmoid": (features, len(head.labels)),
+        "aspects": (features, len(head.labels)),
         "bins": (features, len(score_bins(head.score_range or (0, 1)))),
         "logistic": (features, 1),
         "regression": (features, 1),

@@ -10,6 +10,7 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns.finding import TextColumns
+from spebert_tf.data.questions.aspects import Aspects
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.kinds import KIND_OF_HEAD
 from spebert_tf.models.hub import sentence_modules
@@ -163,6 +164,16 @@ class ModelSpec:
     def has_ngram_head(self) -> bool:
         """Whether n-grams add to the logits of its one head."""
         return bool(self.windows and self.ngram_buckets)
+
+    @property
+    def aspects(self) -> Aspects | None:
+        """Its one question, if that is about topics. See models/stored/aspects.py."""
+        return next((own for own in self.questions if isinstance(own, Aspects)), None)
+
+    @property
+    def needs_onnx(self) -> bool:
+        """Whether only a graph holds all of it."""
+        return bool(self.windows or self.aspects)
 
     @property
     def needs_parts(self) -> bool:

@@ -91,6 +91,11 @@ def checked_folders(
 
 def checked_head(teacher: Predictor, name: str | None) -> HeadSpec:
     head = teacher.spec.head(name)
+    if teacher.spec.aspects:
+        raise SpebertError(
+            "A student cannot tell which clause speaks of a topic. Speed this model up in another "
+            "way: spebert export --format=onnx --quantize=int8."
+        )
     if 1 not in head.arities:
         raise SpebertError(
             "A student reads one text, and this model compares two. Give a model that was trained "

@@ -18,7 +18,7 @@ from spebert_tf.engine.cluster import find_cluster
 from spebert_tf.inference.loading import has_tensorflow
 from spebert_tf.recipes.plan import resumed_plan
 from spebert_tf.recipes.timing import Machine
-from spebert_tf.recipes.train import frozen
+from spebert_tf.recipes.train import aspects, frozen
 from spebert_tf.recipes.train.plan import announce, plan_training
 from spebert_tf.runs.folder import Run, claim
 
@@ -66,12 +66,13 @@ def train_automatically(
         if not folder.config.training:
             announce(plan)
         if not plan.settings.fine_tune:
-            return Run(folder.path, frozen.run(plan, folder, started=started))
+            recipe = aspects if plan.spec.aspects else frozen
+            return Run(folder.path, recipe.run(plan, folder, started=started))
         devices()
         from spebert_tf.engine.tensorboard import Summaries
         from spebert_tf.engine.trainer import Trainer
         from spebert_tf.recipes import common
-        from spebert_tf.recipes.train import fine_tuned
+        from spebert_tf.recipes.train import aspect_tuner, fine_tuned
 
         logs = folder.path / "tensorboard" if folder.writable else None
         with devices().in_use(), contextlib.closing(Summaries(logs)) as summaries:
@@ -80,6 +81,10 @@ def train_automatically(
                     plan, folder, Trainer(plan.settings, folder, devices(), summaries)
                 )
                 return Run(folder.path, folder.metrics())
+            if plan.spec.aspects:
+                trainer = Trainer(plan.settings, folder, devices(), summaries)
+                tuner = aspect_tuner.AspectTuner(plan, trainer)
+                return Run(folder.path, aspects.run(plan, folder, tuner, started=started))
             return Run(
                 folder.path, fine_tuned.run(plan, folder, devices(), summaries, started=started)
             )

@@ -130,6 +130,8 @@ def _for_encoder(name: str, settings: TrainSettings, data: Dataset, machine: Mac
     config, encodings = encoder.config, _pair_encodings(settings, data)
     lengths = token_counts(data, encoder, joint="joint" in encodings)
     enough = next((n for n in _LENGTHS if np.mean(lengths <= n) >= 0.95), _LENGTHS[-1])
+    if data.question.by_topic:  # A later, longer comment may raise a topic in its last sentence.
+        enough = _LENGTHS[-1]
     length = settings.max_seq_length or min(enough, config.max_length)
     contrastive = _is_contrastive(settings, data, encoder)
     # Where texts are ranked, a batch is also each question's wrong answers.

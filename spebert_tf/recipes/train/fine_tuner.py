@@ -21,6 +21,8 @@ from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.heads import head_features, weight_names
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.keras import storage
+from spebert_tf.models.keras.model import SentenceModel
+from spebert_tf.models.keras.weights import Weight
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.recipes import common
@@ -30,7 +32,7 @@ from spebert_tf.recipes.train.choices import SAMPLED_ROWS
 from spebert_tf.recipes.train.plan import HEAD, TrainPlan, learning_rate_of, steps_for
 from spebert_tf.text.features import Featurizer, Tokens
 
-_HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
+HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
 _SMOOTHING = 0.1
 
 
@@ -43,6 +45,13 @@ def _vectors(scorer: Scorer, records: RecordFile, rows: np.ndarray) -> np.ndarra
     """[rows, sequences, size]."""
     found = scorer.embed(records, rows)[0]
     return found.reshape(len(rows), -1, found.shape[-1])
+
+
+def tuned_weights(model: SentenceModel, plan: TrainPlan) -> dict[str, Weight]:
+    fixed = tuple(model.embedding_table_names)
+    if count := plan.choices.fixed_layers:  # No gradient then goes below the last of them.
+        fixed = ("embeddings.", *(f"encoder.layer.{index}." for index in range(count)))
+    return {name: own for name, own in model.named_weights().items() if not name.startswith(fixed)}
 
 
 class FineTuner:
@@ -74,10 +83,7 @@ class FineTuner:
             for row, example in enumerate(split.examples)
         }
         self._featurizer = Featurizer(plan.encoder.vocabulary, spec.max_seq_length, "joint", None)
-        fixed = tuple(self.model.embedding_table_names)
-        if count := plan.choices.fixed_layers:  # No gradient then goes below the last of them.
-            fixed = ("embeddings.", *(f"encoder.layer.{index}." for index in range(count)))
-        weights = {k: w for k, w in self.model.named_weights().items() if not k.startswith(fixed)}
+        weights = tuned_weights(self.model, plan)
         self._heads = {
             head.name: [weights[name] for name in weight_names(head.name)]
             for head in spec.heads
@@ -87,7 +93,7 @@ class FineTuner:
         self._body = {name: w for name, w in weights.items() if not name.startswith("heads.")}
         tuned = plan.settings.tuned_question
         self._taught = [own for own in plan.questions if tuned in (None, own.name)]
-        speeds = {name: _HEAD_SPEED for own in self._taught for name in weight_names(own.name)}
+        speeds = {name: HEAD_SPEED for own in self._taught for name in weight_names(own.name)}
         weights = {name: w for name, w in weights.items() if name in self._body or name in speeds}
         self._stepper = trainer.encoder_stepper(weights, speeds)
         self.pretrained: Snapshot = {name: weight.get() for name, weight in self._body.items()}

@@ -55,6 +55,8 @@ def choose_windows(settings: TrainSettings, data: Dataset, name: str) -> Choices
     """None unless the texts are long, and no flag asks for another way to read them."""
     if data.is_pair or settings.max_seq_length or settings.insists_on_fine_tuning:
         return None
+    if data.question.by_topic:  # Its clauses are read where they stand.
+        return None
     characters = np.array([len(example.texts[0]) for example in data.splits["train"].examples])
     if np.mean(characters > _LONG) < _SHARE_OF_LONG_TEXTS:  # Short texts need no tokenizer.
         return None

@@ -14,6 +14,7 @@ from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.commands import OF_FINE_TUNING, TrainSettings
 from spebert_tf.data.examples import Dataset, Giver
 from spebert_tf.data.questionnaire import read_training_data
+from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.spelling import label_key, label_spelling
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.embedder import Embedder
@@ -233,6 +234,8 @@ def plan_training(
     if not choices:
         choices, embedder = _new_choices(settings, data, machine, weights)
     settings = choices.settings
+    if data.question.by_topic and settings.problem_type != problem:  # An earlier release began it.
+        data = dataclasses.replace(data, question=LabelSet(data.question.labels))
     encoder = encoder or open_encoder(given, str(settings.bert_model))
     encoder = dataclasses.replace(encoder, ignores_head=choices.began_in_format < 3)
     folder_for(config, settings, encoder)
@@ -305,6 +308,11 @@ def _check(settings: TrainSettings, data: Dataset) -> None:
     each = list(data.each.values()) or [data]
     if settings.class_weight != "none" and not any(own.question.exclusive for own in each):
         raise SpebertError("--class_weight is for one label a row. Drop it.")
+    if data.question.by_topic and (data.is_pair or settings.fusion != "none"):
+        raise SpebertError(
+            "Topics with their sentiments are read from one text a row, with a fusion of their "
+            "own. Drop --fusion, pass --text_pair_column=none, or pass --problem_type=multi_label."
+        )
     if settings.tuned_question not in (None, *data.each):
         asked = some(data.each) or "--label_column names only one"
         raise SpebertError(f"--tuned_question must be one of several questions: {asked}.")

@@ -130,7 +130,7 @@ def _folds_needed(data: Dataset, folds: int) -> int:
     """The fewest that hold enough texts, and enough of every label. Each costs a fine-tuning."""
     distinct = {example.key: example for example in data.splits["train"].examples}.values()
     share = _ENOUGH_TEXTS / len(distinct)
-    if data.question.labels:
+    if data.question.labels and not data.question.by_topic:  # Topics share their sentiments.
         counts = collections.Counter(label for example in distinct for label in example.labels)
         share = max(share, _ENOUGH_OF_A_LABEL / min(counts.values()))
     return min(math.ceil(share * folds), folds)

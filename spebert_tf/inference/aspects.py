@@ -1,0 +1,58 @@
+"""What a text says about each of its topics, and in which words."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spebert_tf.data.cleaning import located
+from spebert_tf.data.questions.aspects import Aspects, pair_of
+from spebert_tf.text.features import TextTokens
+
+_EDGES = " \t\r\n.,;:()\u2013\u2014\u3001\u3002\uff08\uff09\uff0c\uff1a\uff1b"
+
+
+@dataclasses.dataclass(frozen=True)
+class Aspect:
+    """A topic of a text, with its sentiment.
+
+    Attributes:
+        text: the clause that they rest on, which is `given[start:end]` of the text as it was given.
+    """
+
+    topic: str
+    sentiment: str
+    text: str
+    start: int
+    end: int
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def aspects_of(
+    question: Aspects,
+    labels: Sequence[str],
+    clause_tokens: np.ndarray,
+    *,
+    tokens: TextTokens,
+    given: str,
+    read: str,
+) -> tuple[Aspect, ...]:
+    """Of one text, in the order of their clauses.
+
+    `clause_tokens` are the graph's, [topics, 2]. `read` is the cleaning of `given`.
+    """
+    found, indent = [], len(read) - len(read.lstrip())
+    for label in labels:
+        first, stop = clause_tokens[question.topic_of[question.label_ids[label]]].tolist()
+        words = tokens.words[max(int(first) - 1, 0) : max(int(stop) - 1, 0)]  # They lack [CLS].
+        start, end = (words[0][0], words[-1][1]) if words else (0, 0)
+        clause = tokens.text[start:end]
+        if not clause.strip(_EDGES):  # A lone conjunction or mark says nothing.
+            start, clause = 0, tokens.text[: tokens.words[-1][1] if tokens.words else 0]
+        start += indent + len(clause) - len(clause.lstrip(_EDGES))
+        start, end = located(given, read, start, start + len(clause.strip(_EDGES)))
+        found.append(Aspect(*pair_of(label), given[start:end], start, end))
+    return tuple(sorted(found, key=lambda aspect: aspect.start))
