@@ -67,7 +67,7 @@ MODELS = {
 
 
 def test_every_kind_of_head_is_covered():
-    assert {head.kind for head in EVERY_HEAD} == set(KIND_OF_HEAD)
+    assert {head.kind for head in EVERY_HEAD} == set(KIND_OF_HEAD) - {"aspects"}  # Has its own.
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -13,6 +13,7 @@ from spebert_tf.core.errors import SpebertError, excerpt, shortened
 from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.examples import text_key
 from spebert_tf.data.projects import ProjectRow, ProjectView
+from spebert_tf.data.questions.aspects import name_aspects, pair_of
 from spebert_tf.data.questions.separators import key_of
 from spebert_tf.data.questions.spelling import described_labels, label_spelling
 from spebert_tf.data.tables.cells import NO_VALUE
@@ -56,6 +57,7 @@ class Prompt:
             several, rows = several or bool(project.multi_label), project.chosen
             if any(not row.labels for row in (*rows, *project.sample.values())):
                 none = none or project.settings["none_label"]
+        several = several or name_aspects(name for name, _ in described)
         no_labels = (label_spelling(none),) if none and not several else ()
         if no_labels and key_of(no_labels[0]) not in {key_of(name) for name, _ in described}:
             described.append((no_labels[0], "none of the other labels fits"))
@@ -71,12 +73,21 @@ class Prompt:
         return "labels" if self.several else "label"
 
     @functools.cached_property
+    def _by_topic(self) -> bool:
+        return name_aspects(self.labels)
+
+    @functools.cached_property
     def _system(self) -> str:
         task = (
             "Give each text all of these labels that apply, and none if none does"
             if self.several
             else "Give each text the one label of these that fits it best"
         )
+        if self._by_topic:
+            task = (
+                "Each label is topic:sentiment. For each topic that a text speaks of, give the one "
+                "label whose sentiment fits it best. Leave out the other topics"
+            )
         listing = (
             f"- {json.dumps(name, ensure_ascii=False)}{': ' * bool(about)}{about}"
             for name, about in self.labels.items()
@@ -139,7 +150,9 @@ class Prompt:
         names = set(map(self._named, value if isinstance(value, list) else [value]))
         if None in names or not (self.several or len(names) == 1):
             return None
-        return [name for name in self.labels if name in names]
+        labels = [name for name in self.labels if name in names]
+        has_two_for_a_topic = self._by_topic and len(dict(map(pair_of, labels))) < len(labels)
+        return None if has_two_for_a_topic else labels
 
     def _named(self, value: object) -> str | None:
         if not isinstance(value, str | int | float):

@@ -263,7 +263,8 @@ def _leading(opened: Sequence[_Opened]) -> _Opened | None:
 
 
 def _check_kind(own: _Opened, question: Question, other: str) -> None:
-    if own.head.question.kind != question.kind:
+    are_sets = own.head.question.several and question.several
+    if own.head.question.kind != question.kind and not are_sets:
         theirs, ours = own.head.question.problem_types[own.head.is_pair], question.problem_types[0]
         raise SpebertError(
             f"{own.name} is a model for {theirs}, and {other} for {ours}, so they cannot be "

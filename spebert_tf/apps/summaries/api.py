@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.apps.summaries import comparing, drawing, estimates, page, sample, topics
+from spebert_tf.apps.summaries import aspects, comparing, drawing, estimates, page, sample, topics
 from spebert_tf.apps.summaries.groups import Grouping, name_of
 from spebert_tf.apps.summaries.machine import Machine
 from spebert_tf.apps.summaries.settings import SummarySettings
@@ -104,16 +104,29 @@ def summarize_table(
         machine.meets(answers)
         head = machine.head
 
+    surest = (
+        aspects.SurestTexts(model) if isinstance(model, Predictor) and model.spec.aspects else None
+    )
+
     def infer(rows: Sequence[Row], texts: Sequence[tuple[str, ...]]) -> Outputs:
         assert model
-        return Outputs.joined(model.infer(texts, head=head.name))
+        inferred = Outputs.joined(model.infer(texts, head=head.name))
+        if surest:
+            surest.add(inferred, texts)
+        return inferred
 
     tally = Tally(head, answers.rows if answers else (), settings.none_label or "none")
     scan(machine.infer if machine else infer, table, columns, grouping, tally)
     if not tally.rows.any():
         raise SpebertError(f"{table.name} has no texts to summarize: {columns.describe(table)}.")
     summary = _summary(
-        tally, grouping, answers, settings, file=Path(table.name).name, machine=machine
+        tally,
+        grouping,
+        answers,
+        settings,
+        file=Path(table.name).name,
+        machine=machine,
+        surest=surest,
     )
     plan = _sample_design(summary, tally, settings, answers) if settings.sample_file else None
     if settings.output_file:
@@ -194,6 +207,7 @@ def _summary(
     *,
     file: str,
     machine: Machine | None,
+    surest: aspects.SurestTexts | None = None,
 ) -> Summary:
     head, count = tally.head, len(grouping.ids)
     found = estimates.find(tally, count, answers, settings.none_label)
@@ -264,6 +278,7 @@ def _summary(
         topics=topics.new_topics(tally, dict(zip(names, rows.tolist(), strict=False))),
         notes=notes,
         sample_size=size,
+        aspects=aspects.by_topic(tally, found, surest) if head.question.by_topic else [],
         of_machine=machine is not None,
         machine=machine.score(found.sample) if machine else None,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from spebert_tf.apps.reports import pages
 from spebert_tf.apps.reports.charts import Bar, BarChart, Chart
+from spebert_tf.apps.summaries.aspects import Portion
 from spebert_tf.apps.summaries.groups import name_of
 from spebert_tf.apps.summaries.summary import Group, Share, Summary
 from spebert_tf.core import files
@@ -43,6 +44,7 @@ def write(summary: Summary, path: Path) -> None:
         marks=marks,
         overall=BarChart("", [_bar(summary, *each) for each in summary.overall.shares.items()]),
         by_group=by_group,
+        splits=[_split(summary, topic) for topic in summary.aspects],
         trends={
             name: [_trend(summary, periods, label, marks) for label in charted]
             for name, line in timelines.items()
@@ -69,6 +71,12 @@ def _drawable_periods(line: Sequence[tuple[int, str, Group]]) -> list[tuple[int,
 def _bar(summary: Summary, name: str, share: Share, mark: str = "") -> Bar:
     figures = summary.spell(share.value), summary.spell_interval(share)
     return Bar(shortened(name, 80), share.value, (share.low, share.high), *figures, mark)
+
+
+def _split(summary: Summary, topic: Portion) -> BarChart:
+    """Its last bar is not drawn. It gives every topic the same scale."""
+    bars = [_bar(summary, own.name, Share(*own[1:4])) for own in topic.sentiments]
+    return BarChart("", [*bars, Bar("", 1, None, "")])
 
 
 def _timelines(summary: Summary) -> dict[str, list[tuple[int, str, Group]]]:

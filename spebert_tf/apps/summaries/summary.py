@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+from spebert_tf.apps.summaries.aspects import Portion
 from spebert_tf.apps.summaries.comparing import Difference
 from spebert_tf.apps.summaries.estimates import MEAN
 from spebert_tf.apps.summaries.groups import ByColumn, name_of
@@ -65,6 +66,7 @@ class Summary:
     sample_size: dict[str, float]  # With the keys of the JSON.
     of_machine: bool  # It is of a column of answers, and not of a model.
     machine: MachineScore | None
+    aspects: list[Portion] = dataclasses.field(default_factory=list)  # The commonest topic first.
 
     @property
     def is_checked(self) -> bool:
@@ -144,7 +146,7 @@ class Summary:
         _, low, high = self.overall.shares[MEAN]
         return f"{value:,.{max(0, 1 - math.floor(math.log10(high - low or 1)))}f}"
 
-    def spell_interval(self, share: Share) -> str:
+    def spell_interval(self, share: Share | Portion) -> str:
         return f"{self.spell(share.low)} to {self.spell(share.high)}"
 
     def tell(self, change: Difference) -> str:
@@ -179,6 +181,11 @@ class Summary:
             "new_topics": [topic._asdict() for topic in self.topics],
             "sample_size": self.sample_size,
             "notes": self.notes,
+            **(
+                {"aspects": {own.name: own.to_json() for own in self.aspects}}
+                if self.aspects
+                else {}
+            ),
             **({"machine": self.machine._asdict()} if self.machine else {}),
         }
 

@@ -60,9 +60,24 @@ def _print_shares(summary: Summary) -> None:
         (shortened(label, 50), summary.spell(share.value), summary.spell_interval(share))
         for label, share in overall.shares.items()
     ]
+    if summary.aspects:
+        _print_aspects(summary)
+        return
     header = ("", "value") if summary.is_mean else ("label", "share")
     print_table([(*header, summary.interval), *rows[:_MOST_LABELS]])
     _print_rest(len(rows) - _MOST_LABELS, "rarer labels")
+
+
+def _print_aspects(summary: Summary) -> None:
+    """A sentiment's share is of its topic's texts."""
+    rows = [("topic, and its split", "share", summary.interval, "")]
+    for topic in summary.aspects[:_MOST_LABELS]:
+        for own in (topic, *topic.sentiments):
+            name = ("" if own is topic else "  ") + shortened(own.name, 40)
+            quote = "".join(f"“{shortened(quote.text, 50)}”" for quote in own.quotes[:1])
+            rows.append((name, summary.spell(own.share), summary.spell_interval(own), quote))
+    print_table(rows)
+    _print_rest(len(summary.aspects) - _MOST_LABELS, "rarer topics")
 
 
 def _print_groups(summary: Summary) -> None:

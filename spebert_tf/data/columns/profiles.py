@@ -14,7 +14,7 @@ from typing import Self
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.columns import names
-from spebert_tf.data.questions import separators
+from spebert_tf.data.questions import aspects, separators
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
@@ -108,6 +108,8 @@ class Profile:
         repeats = len(distinct) * (5 if is_wordy else 1.5) <= count and self.words < 8
         plural = self.key in names.LABEL_SET
         if repeats or (self.words < 8 and separators.find_separator(self.values, plural=plural)):
+            return Role.CATEGORY
+        if aspects.hold_aspects([value[:500] for value in self.values[:500]]):
             return Role.CATEGORY
         return Role.PROSE if is_wordy else Role.NAME
 

@@ -177,6 +177,19 @@ def are_aspects(answers: Iterable[Sequence[str]]) -> bool:
     return is_shared and has_words and sum(several) <= _MOST_CONFLICTS * len(several)
 
 
+def name_aspects(labels: Iterable[str]) -> bool:
+    """`are_aspects`, for a list of labels that no row has yet."""
+    return are_aspects(zip(labels))
+
+
+def hold_aspects(cells: Sequence[str]) -> bool:
+    """`are_aspects`, for a column's cells."""
+    if not has_pairs(cells):
+        return False
+    separator = separator_of(cells)
+    return are_aspects(split_labels(cell, separator) for cell in cells)
+
+
 def has_pairs(cells: Sequence[str]) -> bool:
     """Whether most of these cells have a colon."""
     return 2 * sum(bool(_COLON.search(cell)) for cell in cells) > len(cells)

@@ -107,6 +107,7 @@ def _head_checks(head: HeadSpec, spec: ModelSpec) -> _Checks:
     yield "labels", bool(labels) == has_labels and all(isinstance(name, str) for name in labels)
     yield "labels", len(set(labels)) == len(labels)
     yield "labels", len(labels) == 2 or not head.kind.endswith("logistic")
+    yield "kind", not head.question.by_topic or (len(spec.heads) == 1 and not head.is_pair)
     yield "is_pair", isinstance(head.is_pair, bool)
     yield "is_pair", spec.sequences_of(head) == 2 or not head.kind.startswith(("cosine", "match"))
     yield "pair_features", head.pair_features in ("concat", "rich")
