@@ -18,6 +18,7 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
 from spebert_tf.data.examples import Giver
+from spebert_tf.data.questions.aspects import name_aspects
 from spebert_tf.data.tables.table import Table, memory_table
 
 FORMAT_VERSION = 2  # SQLite's `user_version`. 1 has no checksum, and fewer sources of decisions.
@@ -254,8 +255,9 @@ class ProjectView:
                 f"needs {_FEWEST_CHOSEN} or more, with at least two different labels. "
                 "Label some more."
             )
+        of_sets = "aspects" if name_aspects(label.name for label in self.labels) else "multi_label"
         return {
-            "problem_type": "multi_label" if self.multi_label else "single_label",
+            "problem_type": of_sets if self.multi_label else "single_label",
             "bert_model": self.settings["bert_model"],
             "raw_text": bool(self.settings["reading"].get("raw_text")),
             "text_column": ",".join(self.text_columns) if len(self.text_columns) > 1 else None,

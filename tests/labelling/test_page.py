@@ -7,6 +7,7 @@ import openpyxl
 import pytest
 from playwright.sync_api import expect
 
+from spebert_tf.data.projects import read_project
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 from tests.labelling.hands import (
@@ -457,3 +458,20 @@ def test_a_finished_model_stays_in_view_and_its_age_is_told(start, page, file, m
     with page.expect_popup() as report:
         page.get_by_role("link", name="Open its report").click()
     expect(report.value.locator("main")).to_contain_text("the spot checks")
+
+
+def test_a_topic_takes_one_sentiment_and_the_project_trains_as_aspects(start, page, file):
+    user = start(file, labels="food:positive,food:negative,staff:positive,staff:negative")
+    page.goto(user.url)
+    text = shown(page)
+    for name in ("food:positive", "staff:negative", "food:negative"):
+        option(page, name).click()
+    press(page, "Enter")
+    wanted = {text: {"food:negative", "staff:negative"}}
+    for name in ("food:positive", "staff:positive") * 3:
+        option(page, name).click()
+        wanted[press(page, "Enter")] = {name}
+    assert user.stored() == wanted
+    assert (
+        read_project(file.with_suffix(".labels")).training_settings()["problem_type"] == "aspects"
+    )

@@ -29,6 +29,7 @@ from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import text_key
 from spebert_tf.data.languages import detect_language
 from spebert_tf.data.opening import open_table
+from spebert_tf.data.questions.aspects import name_aspects
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.separators import read_set
@@ -195,7 +196,8 @@ def _kept_settings(
         "reading": {name: getattr(settings, name) for name in READING},
         "text_columns": corpus.columns.text_names(corpus.table),
         "is_pair": len(corpus.columns.texts) == 2,
-        "multi_label": settings.multi_label or earlier.get("multi_label", False),
+        "multi_label": settings.multi_label
+        or earlier.get("multi_label", name_aspects(n for n, _ in settings.described_labels())),
         "none_label": settings.none_label or earlier.get("none_label", none_as_spelled),
         "seed": earlier.get("seed", settings.seed),
     }
@@ -327,6 +329,11 @@ def _open_review(file: str | None, settings: LabelSettings) -> Review:
         if settings.label_column not in named:
             raise SpebertError(f"Choose the question to review with --label_column: {some(named)}.")
         head = named[settings.label_column]
+    if head.question.by_topic and len((head.file_layout or {}).get("label_positions", ())) > 1:
+        raise SpebertError(
+            "The page reviews topics that stand in one column, as food:positive|service:negative, "
+            f"and this run's file has several. {folder / SUSPECTS_FILE} lists the rows to check."
+        )
     if not projects.is_project(file):
         settings = dataclasses.replace(
             settings.reading_as(config.settings),

@@ -18,6 +18,7 @@ from spebert_tf.apps.labelling.training import Labels, Training
 from spebert_tf.apps.labelling.turns import Turns
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
+from spebert_tf.data.questions.aspects import name_aspects
 from spebert_tf.inference.explaining.neighbours import SHOWN
 
 Json = dict[str, Any]
@@ -308,6 +309,9 @@ class Session:
                 ],
                 "none": {"name": project.labels.none_label, "count": counts[NONE]},
                 "multi_label": project.multi_label,
+                "by_topic": name_aspects(
+                    own.name for own in project.labels.entries.values() if own.in_use
+                ),
                 "learning": fit.version != self.learner.version,
                 "failure": self.learner.failure,
                 "file": Path(project.settings["file"]).name,

@@ -8,6 +8,8 @@ const ONE_WORD_MS = 700; // A letter this soon after a digit may be the rest of 
 const DIALOG_WAIT_MS = 400;
 const plain = (words) => words.toLowerCase().replaceAll("_", " ").replace(/\s+/g, " ").trim();
 const isDigit = (key) => /^\d$/.test(key);
+const topicOf = ({ name }) => plain(name.replace(/[:\uff1a][^:\uff1a]*$/, ""));
+const areRivals = (one, other) => state.status.by_topic && one !== other && topicOf(one) === topicOf(other);
 let pickers = 0;
 
 /** A digit that starts a label's name is never the key of another label. */
@@ -165,10 +167,12 @@ export class Picker {
     const wasMixed = this.mixed.delete(option);
     const toggle = () => this.ticked.delete(option) || this.ticked.add(option);
     toggle();
+    const rivals = [this.ticked, this.mixed].flatMap((own) => // A topic has one sentiment.
+      [...own].filter((other) => areRivals(option, other) && own.delete(other)).map((other) => () => own.add(other)));
     [this.input.value, this.isTouched] = ["", true];
     this.draw(this.labels.slice(0, MOST_LISTED).indexOf(option));
     this.list.children[this.active]?.scrollIntoView({ block: "nearest" });
-    return () => (toggle(), wasMixed && this.mixed.add(option), this.draw());
+    return () => (toggle(), wasMixed && this.mixed.add(option), rivals.forEach((restore) => restore()), this.draw());
   }
 
   save() {
