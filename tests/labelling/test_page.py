@@ -472,6 +472,4 @@ def test_a_topic_takes_one_sentiment_and_the_project_trains_as_aspects(start, pa
         option(page, name).click()
         wanted[press(page, "Enter")] = {name}
     assert user.stored() == wanted
-    assert (
-        read_project(file.with_suffix(".labels")).training_settings()["problem_type"] == "aspects"
-    )
+    assert read_project(user.folder).training_settings()["problem_type"] == "aspects"
