@@ -96,7 +96,11 @@ class Scorer:
         self, head: str, records: RecordFile, rows: np.ndarray, *, title: str, step: int
     ) -> None:
         """Shows only the scores."""
-        self.summaries.evaluation(title, self.evaluate(head, records, rows), step, picture=False)
+        try:
+            evaluation = self.evaluate(head, records, rows)
+        except SpebertError:  # It has diverged, which the next step explains better.
+            return
+        self.summaries.evaluation(title, evaluation, step, picture=False)
 
     def cheap_glances(self, *, trained: int, scored: int) -> int:
         """How often an epoch of `trained` tokens can afford to score `scored` more.

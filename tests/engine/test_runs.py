@@ -54,6 +54,7 @@ def test_the_run_folder_has_the_documented_files(demo_run):
     assert sorted(path.name for path in (folder / "model").iterdir()) == [
         "model.json",
         "model.safetensors",
+        "seen.npz",
         "tokenizer.json",
         "vocab.txt",
     ]
@@ -280,7 +281,7 @@ def test_mixed_precision_trains_to_within_a_point(precision, toy_settings, tmp_p
             ),
             texts,
             labels,
-            dev_texts=texts,
+            dev_texts=[f"the {text}" for text in texts],  # A text that it learnt is not scored.
             dev_labels=labels,
         )
         for name in ("none", precision)
