@@ -35,7 +35,9 @@ def _examples(items: Iterable[Any], arities: tuple[int, ...]) -> Iterator[tuple[
         if number == 1:
             has_two = isinstance(item, tuple | list | np.ndarray) and len(item) == 2
             arity = max(arities) if has_two else min(arities)
-        yield _as_texts(item, arity, number)
+        # A student answers a short text in little more time than the full check would take.
+        is_plain = arity == 1 and type(item) is str and len(item) <= limits.MAX_TEXT_CHARACTERS
+        yield (item,) if is_plain else _as_texts(item, arity, number)
 
 
 def _as_texts(item: Any, arity: int, number: int) -> tuple[str, ...]:

@@ -402,7 +402,8 @@ class Predictor:
         compare: bool,
     ) -> list[Outputs]:
         """Without `compare`, the rows' familiarity is left unknown."""
-        blank = np.array([any(is_blank(text.text) for text in each.texts) for each in encoded])
+        blank = np.array([is_blank(text.text) for each in encoded for text in each.texts])
+        blank = blank.reshape(len(encoded), -1).any(axis=1)
         vectors, cosines = embeddings.vectors.reshape(len(encoded), -1), None
         if compare and self._references is not None:
             cosines = familiarity.nearest_cosines(vectors, self._references)

@@ -103,12 +103,12 @@ class Encoded(NamedTuple):
 
     @property
     def truncated(self) -> bool:
-        return any(text.truncated for text in self.texts)
+        return self.texts[0].truncated or self.texts[-1].truncated
 
     @property
     def unreadable(self) -> bool:
         """Whether one of its texts is blank, or mostly tokens that the encoder does not know."""
-        return any(text.unreadable for text in self.texts)
+        return self.texts[0].unreadable or (len(self.texts) > 1 and self.texts[1].unreadable)
 
 
 class Featurizer:
