@@ -55,7 +55,7 @@ class _Tokens:
 
     def shared_with_clause(self, values: np.ndarray) -> np.ndarray:
         """A symmetric map, so it also carries a gradient back."""
-        return np.asarray(values + (self._by_clause @ values / self._sizes)[self._clause]) / 2
+        return np.asarray((values + (self._by_clause @ values / self._sizes)[self._clause]) / 2)
 
 
 def _adder(groups: np.ndarray) -> scipy.sparse.csr_array:

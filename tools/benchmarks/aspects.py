@@ -155,7 +155,7 @@ def parts(
     tasks: tuple[str, ...] = _TASKS,
     encoder: str = "e5",
     rows: int = 600,
-    drawn_from: int = 1500,
+    drawn_from: int = 1000,
     seeds: tuple[int, ...] = (1, 2, 3, 4, 5),
 ) -> Table:
     """The paper's question, on a frozen encoder. A seed draws the training rows.
@@ -166,7 +166,7 @@ def parts(
     logging.disable(logging.WARNING)
     for task in map(Task, tasks):
         settings = spebert_tf.TrainSettings(
-            train_file=task.file("train"), bert_model=encoder, fine_tune=False, language="en"
+            train_file=str(task.file("train")), bert_model=encoder, fine_tune=False, language="en"
         )
         plan = plan_training(settings, {}, Machine.nominal)
         texts, cells = zip(*task.rows("train")[:drawn_from], *task.rows("test"), strict=True)

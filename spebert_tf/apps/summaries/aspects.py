@@ -65,9 +65,8 @@ class SurestTexts:
 
     def quotes(self, label: str) -> list[Quote]:
         kept, found = self._kept.get(label, {}), dict[str, Quote]()
-        for prediction, (_, row) in zip(
-            self._predictor.predict([*kept]), kept.values(), strict=True
-        ):
+        predictions: list[Any] = self._predictor.predict([*kept])
+        for prediction, (_, row) in zip(predictions, kept.values(), strict=True):
             for aspect in prediction.aspects or ():
                 if (aspect.topic, aspect.sentiment) == pair_of(label):
                     text = shortened(" ".join(aspect.text.split()), _MOST_CHARACTERS)
@@ -97,7 +96,7 @@ def by_topic(tally: Tally, found: estimates.Findings, surest: SurestTexts | None
     return commonest_first(
         [
             portion(name, topics, index)._replace(
-                sentiments=commonest_first(list(map(sentiment, np.flatnonzero(own))))
+                sentiments=commonest_first(list(map(sentiment, np.flatnonzero(own).tolist())))
             )
             for index, (name, own) in enumerate(
                 zip(question.topics, question.members.T, strict=True)

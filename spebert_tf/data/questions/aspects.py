@@ -56,7 +56,7 @@ class Aspects(LabelSet):
     @functools.cached_property
     def members(self) -> np.ndarray:
         """[U, T], so that `values @ members` adds up each topic's labels."""
-        return np.eye(len(self.topics), dtype=np.float32)[self.topic_of]
+        return np.asarray(np.eye(len(self.topics), dtype=np.float32)[self.topic_of])
 
     def _of_its_topic(self, values: np.ndarray) -> np.ndarray:
         """[..., U]: for each label, the sum over its topic."""
