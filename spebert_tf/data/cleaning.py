@@ -10,9 +10,10 @@ import re
 _log = logging.getLogger(__name__)
 
 _BLOCKS = (
-    "address", "article", "blockquote", "body", "br", "center", "dd", "div", "dl", "dt", "figure",
-    "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr", "html", "li", "main",
-    "nav", "ol", "p", "pre", "section", "table", "td", "th", "tr", "ul",
+    "address", "article", "aside", "blockquote", "body", "br", "center", "dd", "div", "dl", "dt",
+    "figcaption", "figure", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "hr",
+    "html", "iframe", "li", "main", "nav", "noscript", "ol", "p", "picture", "pre", "section",
+    "table", "td", "th", "tr", "ul",
 )  # fmt: skip
 _UNSEEN = ("head", "script", "style", "svg", "template", "xml")
 _INLINE = (
@@ -28,6 +29,8 @@ _OPENS = re.compile(_MARKUP, re.I)
 _STRAY_BRACKET = re.compile(rf"(?!{_MARKUP})<", re.I)
 # A tag that is only spoken of, as in "my <div> is too wide", is not closed.
 _SURE_SIGN = re.compile(rf"</(?:{_NAMES})>|<br\s*+/?>(?! (?:tag|element))|<(?:img|p) \w++=", re.I)
+_HIDES = re.compile(rf"<({'|'.join(_UNSEEN)})>", re.I)
+_CLOSES = re.compile(r"</(\w++)>")
 _CODE = re.compile(
     r"""`|<\?php|\b(?:return|echo|print)\W{1,3}<|[(=]\s?["']?<[a-z]|\b(?:className|on[A-Z]\w+)=\{"""
 )
@@ -66,7 +69,7 @@ def _visible_text(text: str) -> str:
     is_page = not text[: first.start()].strip()
     if not (_SURE_SIGN.search(text) or (is_page and first[0].lower() in ("<p>", "<html>"))):
         return text
-    if _CODE.search(text[: first.end()] if is_page else text):
+    if _CODE.search(text[: first.end()] if is_page else text) or _speaks_of_tags(text, first):
         return text
     import lxml.html
 
@@ -85,6 +88,13 @@ def _visible_text(text: str) -> str:
             pieces += [edge, element.text or ""]
     lines = (" ".join(line.split()) for line in "".join(pieces).split("\n"))
     return "\n".join(filter(None, lines))
+
+
+def _speaks_of_tags(text: str, first: re.Match[str]) -> bool:
+    """As in "put <script> before </body>", where all that follows would be taken for a script."""
+    opened, closed = ({name.lower() for name in own.findall(text)} for own in (_HIDES, _CLOSES))
+    is_page = not text[: first.start()].strip() and not _HIDES.match(first[0])
+    return bool(opened - closed) and not is_page
 
 
 def _newest_message(text: str) -> str:

@@ -102,9 +102,6 @@ def load_dataset(
     for split in ("dev", "test"):
         if sources[split]:
             schema = _schema_like(train, question, settings.label_column, is_test=split == "test")
-            schema = dataclasses.replace(
-                schema, machine_names=tuple(filter(None, [machine_column]))
-            )
             other = dataclasses.replace(settings, skip_rows=None)
             splits[split] = read_split(sources[split], other, schema)
     splits = _people_first(conforming.conform(splits, question, strict=not automatic))

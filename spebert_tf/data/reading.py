@@ -87,7 +87,7 @@ def read_rows(
             entry.fault = _ASIDE
     for entry in entries:  # People skip the hard rows, so a random one stays, without an answer.
         if entry.example.is_random and not entry.cells and all(entry.example.texts):
-            entry.fault = None
+            entry.example, entry.fault = entry.example._replace(giver=Giver.PERSON), None
     kept = [entry for entry in entries if schema.answer_optional or not entry.fault]
     (_log.debug if schema.partly_labelled else _log.info)(
         "Read %s: %s rows (%s); %s",
@@ -295,6 +295,7 @@ def _layout(table: Table, columns: Columns) -> FileLayout:
         class_names=table.grid.value_names.get(columns.targets[0], ()) if columns.targets else (),
         missing_values=columns.missing,
         raw_text=columns.raw_text,
+        machine_name="" if columns.machine is None else table.columns[columns.machine],
         question=columns.question,
         questions=columns.questions,
     )

@@ -53,6 +53,8 @@ def test_only_the_visible_and_newest_text_is_left(text):
         "if (a<b && c>d) fails, as does x<i or j>y",
         "#include <stdio.h>\nList<String> names; vector<b> v;",
         "My <div> is too wide, and the <br> tag does nothing <3",
+        "Why must <script> go before </body>? It fails in <head>.",
+        "<style> is ignored after </div>, and I cannot see why",
         "I wrote `<b>hi</b>` and it fails",
         "function f() { return <div>hi</div>; }",
         "print('<b>hi</b>')",

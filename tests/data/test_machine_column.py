@@ -8,6 +8,7 @@ from spebert_tf.data.examples import Giver
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.reading import read_split
+from spebert_tf.inference import recorded
 from spebert_tf.trust.machine import confusions, machine_score
 
 BOTH = {"automatic": True, "takes_machine": True}
@@ -76,3 +77,28 @@ def test_a_machines_chatter_is_no_label_but_one_that_peoples_rows_lack_is(tmp_pa
     split = without_strays(read(tmp_path, "text,label,machine_label", rows, **BOTH))
     assert {example.answer for example in split.examples} == {"good", "bad", "rare"}
     assert machine_score(split.examples).accuracy == 0.5
+
+
+def test_a_skipped_spot_check_counts_whoever_filled_its_cell(tmp_path):
+    rows = ["good,person,yes,good"] * 20 + ["good,machine,yes,good", "bad,model,yes,good"] * 5
+    header = "text,label,label_source,drawn_at_random,machine_label"
+    split = read(tmp_path, header, rows, takes_machine=True, drawn=True)
+    score = recorded.assess(split, "").scores["machine"]
+    assert (score["accuracy"], score["examples"]) == (1, 20) and score["low"] < 0.5
+
+
+def test_a_machines_column_is_known_again_in_a_later_file(tmp_path):
+    rows = ["good", "bad"] * 5
+    layout = read(tmp_path, "text,llm", rows, machine_column="llm", **BOTH).layout
+    for header in ("text,llm", "text,input_machine_label"):
+        with pytest.raises(SpebertError, match="--label_column"):
+            read(tmp_path, header, rows, Label, layout=layout)
+
+
+def test_peoples_ratings_are_found_and_another_such_column_is_named(tmp_path, caplog):
+    rows = ["1,2", ",5", ",3", "4,4", ",1"] * 6
+    assert (
+        machine_score(read(tmp_path, "text,rating,machine_label", rows, **BOTH).examples)[0] == 0.5
+    )
+    assert not machine_score(read(tmp_path, "text,mine,machine_label", rows, **BOTH).examples)
+    assert "'mine' looks like answers" in caplog.text

@@ -80,3 +80,12 @@ def test_the_page_shows_the_visible_text_and_keeps_the_cell(start, tmp_path):
     (question,) = user.answer(1)
     assert question["text"] == texts(30)[question["row"] - 1]
     assert [row["text"] for row in user.download()] == cells
+
+
+def test_spot_checks_hide_every_models_answer_even_if_the_flag_is_left_out_later(start, tmp_path):
+    header = ("text", "llm", "input_machine_label", "prediction", "p_food")
+    rows = [(text, *gold_of(text) * 3, "0.5") for text in texts(60)]
+    start(file := toys.write_csv(tmp_path / "a.csv", [header, *rows]), machine_column="llm")
+    user = start(file)
+    assert [each["columns"] for each in user.answer(4) if each["random"]] == [[], []]
+    assert user.get("status")["machine"]["checked"] == 2

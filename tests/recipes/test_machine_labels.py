@@ -10,6 +10,7 @@ import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.cli.main import run
 from spebert_tf.data.examples import Example
+from spebert_tf.recipes.distill.sources import find_sources
 from spebert_tf.trust.machine import machine_score
 from tests import toys
 
@@ -104,3 +105,13 @@ def test_labels_that_only_correct_the_machine_are_no_sample_of_it(tmp_path):
     file = toys.write_csv(tmp_path / "rows.csv", [("text", "label", "machine_label"), *own])
     with pytest.raises(SpebertError, match="corrections"):
         spebert_tf.train(TrainSettings(train_file=file, output_dir=tmp_path / "run"))
+
+
+@pytest.mark.parametrize("people", [0, 60])
+def test_a_student_learns_the_machines_texts_and_never_takes_its_labels_for_true(train, people):
+    folder = train(people, test_file=None).folder
+    folder.with_name("rows.csv").unlink()
+    found = find_sources(folder, spebert_tf.load(folder).spec.head(None), None, None, 1000)
+    every = {**found.taught, **found.held}
+    assert len(every) == 400
+    assert {t: a for t, a in every.items() if a} == {t: p for t, p, _ in list(rows(400))[:people]}

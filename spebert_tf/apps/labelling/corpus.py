@@ -10,6 +10,7 @@ from spebert_tf.apps.labelling.settings import LabelSettings
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.names import is_a_models
 from spebert_tf.data.examples import Giver, labels_of, text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.base import Question
@@ -30,7 +31,12 @@ _SCHEMA = Schema(pair=False, kind=Question, answer_optional=True, partly_labelle
 
 
 def open_file(file: str, settings: LabelSettings) -> tuple[Table, Columns]:
-    table, named = open_table(file, settings, plain_text=True), settings.label_column
+    table = open_table(file, settings, plain_text=True)
+    return table, columns_of(table, settings)
+
+
+def columns_of(table: Table, settings: LabelSettings) -> Columns:
+    named = settings.label_column
     schema = dataclasses.replace(
         _SCHEMA,
         kind=None if (named or "").lower() == "none" else Question,
@@ -38,7 +44,7 @@ def open_file(file: str, settings: LabelSettings) -> tuple[Table, Columns]:
         separator=settings.label_separator,
         machine_column=settings.machine_column,
     )
-    return table, find_columns(table, settings, schema)
+    return find_columns(table, settings, schema)
 
 
 class Corpus:
@@ -134,7 +140,8 @@ class Corpus:
     def other_cells(self, row: int, *, blind: bool = False) -> Sequence[tuple[str, str]]:
         """The name and content of each filled cell that is neither the text nor its label."""
         taken = {*itertools.chain(*self.columns.texts), *self.columns.targets}
-        if blind and self.columns.machine is not None:
-            taken.add(self.columns.machine)
+        if blind:
+            names = enumerate(self.table.columns)
+            taken |= {i for i, name in names if i == self.columns.machine or is_a_models(name)}
         cells = enumerate(clean_text(cell_text(value)) for value in self.rows[row - 1].values)
         return [(self.table.columns[i], cell) for i, cell in cells if cell and i not in taken]

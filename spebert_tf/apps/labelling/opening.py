@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spebert_tf.apps.labelling import machine
-from spebert_tf.apps.labelling.corpus import Corpus, GivenLabels, open_file
+from spebert_tf.apps.labelling.corpus import Corpus, GivenLabels, columns_of, open_file
 from spebert_tf.apps.labelling.encoders import Rivals, first_encoder
 from spebert_tf.apps.labelling.learner import BackgroundLearner
 from spebert_tf.apps.labelling.project import Answer, Project
@@ -24,7 +24,7 @@ from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import projects
-from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.finding import Columns, Schema, find_columns, has_column
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import text_key
 from spebert_tf.data.languages import detect_language
@@ -62,6 +62,10 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     earlier = view.settings if view else {}
     if earlier and not settings.project_dir:
         _check_same_file(Path(file), Path(earlier["file"]), folder)
+    theirs = earlier.get("reading", {}).get("machine_column")
+    if theirs and not (settings.machine_column or is_a_runs) and has_column(table, theirs):
+        settings = dataclasses.replace(settings, machine_column=theirs)  # Or spot checks show it.
+        columns = columns_of(table, settings)
     are_sets = settings.multi_label or earlier.get("cells_are_sets", False)
     chosen = located(settings.bert_model) if settings.bert_model else earlier.get("bert_model")
     sample = [columns.texts_of(row) for row in table.sample()]
@@ -316,7 +320,7 @@ def _open_review(file: str | None, settings: LabelSettings) -> Review:
     if config is None or not (folder / SUSPECTS_FILE).is_file():
         raise SpebertError(
             f"{folder} has no {SUSPECTS_FILE}. Give the folder of a finished `spebert train` run "
-            "that learnt labels."
+            "that learnt people's labels alone. To check a machine's, run `spebert label FILE`."
         )
     file = file or config.settings.get("train_file")
     if not file or not Path(file).exists():

@@ -10,7 +10,7 @@ from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.columns.guessing import Guesser, samples, train_command, unclear
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE, of_question
+from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE, is_machines, of_question
 from spebert_tf.data.columns.profiles import Profile, Role, profiles
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.separators import key_of
@@ -37,8 +37,7 @@ class Schema:
         partly_labelled: as on the labelling page, a blank cell is a row that nobody has read.
         drawn: of a table that says which rows were drawn at random, True reads only those and
             False only the others.
-        machine_column: that of another model's answers, if it is not `machine_label`.
-        machine_names: what training's file called it. This one need not have it.
+        machine_column: that of another model's answers, if it is not `machine_label` or training's.
         takes_machine: a row that no person answered has the machine's answer, and is not skipped.
         question: the one to read, of a table that answers several `questions`. A later table goes
             by its `layout`.
@@ -56,7 +55,6 @@ class Schema:
     partly_labelled: bool = False
     drawn: bool | None = None
     machine_column: str | None = None
-    machine_names: tuple[str, ...] = ()
     takes_machine: bool = False
     question: str = ""
     questions: Sequence[str] = ()
@@ -190,7 +188,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict, machine}
     for name in schema.questions:
         taken.update(_by_name(table, [name, of_question(name, MACHINE), of_question(name, GIVER)]))
-    free = [column for column in columns if column.position not in taken]
+    free = [c for c in columns if c.position not in taken and not is_machines(c.name)]
     command = train_command(settings) if schema.automatic else ""
     guesser = Guesser(
         table,
@@ -201,6 +199,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         schema.partly_labelled or (schema.takes_machine and machine is not None),
         may_pair,
         command,
+        () if machine is None else columns[machine].values,
     )
     given = ([columns[position] for position in own] for own in (text, pair, target))
     groups = guesser.complete(*given, needs_pair=bool(schema.pair))
@@ -244,7 +243,8 @@ def _machine_column(
     named = given_columns(table, "machine_column", schema.machine_column)
     if schema.questions and len(named) == len(schema.questions):
         named = (named[schema.questions.index(schema.question)],)
-    named = named or _by_name(table, schema.machine_names)
+    if not named and schema.layout and schema.layout.machine_name:
+        named = tuple({*_by_name(table, [schema.layout.machine_name])} - {*texts})
     if len(named) > 1 or {*named} & {*texts}:
         raise unclear(table, "--machine_column must name one column that is not a text's")
     asked = schema.question or (table.columns[target[0]] if len(target) == 1 else "")

@@ -39,6 +39,7 @@ class Guesser:
     partly_labelled: bool
     may_pair: bool
     command: str  # What a message's flags are added to.
+    machine_answers: Sequence[str] = ()
 
     def complete(
         self, text: _Group, pair: _Group, target: _Group, *, needs_pair: bool
@@ -99,12 +100,27 @@ class Guesser:
             cells = (cell_text(row.values[usual[0].position]) for row in self.table.rows())
             if not all(map(str.strip, cells)):
                 return usual
-        for column in usual:
+        alike = [column for column in self.free if self._is_like_the_machines(column)]
+        if len(scores := [c for c in alike if c.key in names.SCORE and c.filled < 0.5]) == 1:
+            return scores
+        for column in alike:
+            _log.warning(
+                "The column %s looks like answers too, and is not used. If people gave them, name "
+                "it with --label_column", column.title,
+            )  # fmt: skip
+        for column in (column for column in usual if column not in alike):
             _log.info(
                 "To start from the labels in the column %s, name it with --label_column",
                 column.title,
             )
         return []
+
+    def _is_like_the_machines(self, column: Profile) -> bool:
+        theirs = self.machine_answers
+        if theirs and column.values and column.key in names.SCORE:
+            return are_numbers(theirs)
+        known = set(map(str.casefold, theirs))
+        return 2 * sum(value.casefold() in known for value in column.values) > len(column.values)
 
     def _having(self, *roles: Role) -> _Group:
         return [column for column in self.free if column.role in roles]

@@ -25,6 +25,7 @@ class FileLayout:
     class_names: Sequence[str] = ()  # Of the class ids, where the file gave both.
     missing_values: Sequence[str] = ()  # The cells that meant no answer.
     raw_text: bool = False  # HTML and quoted mail were read as they stood.
+    machine_name: str = ""  # Of the column of another model's answers.
     question: str = ""  # Where the file answers several, this layout's own; and then all of them.
     questions: Sequence[str] = ()
 
@@ -34,7 +35,9 @@ class FileLayout:
         return cls(format="", width=0, header=True, text_positions=(), class_names=names)
 
     def to_json(self) -> dict[str, Any]:
-        own = {k: v for k, v in vars(self).items() if v or not k.startswith("question")}
+        own = {
+            k: v for k, v in vars(self).items() if v or not k.startswith(("question", "machine"))
+        }
         return dict(json.loads(json.dumps(own)))
 
     @classmethod

@@ -41,6 +41,17 @@ RESERVED = "reserved"  # Under DRAWN, a labelled row that is neither scored nor 
 MACHINE = "machine_label"  # Another model's answers, as `ask` writes them.
 
 
+def is_machines(column: str) -> bool:
+    """Also one that `ask` has renamed, or that answers one question of several."""
+    return column.casefold().endswith(MACHINE)
+
+
+def is_a_models(column: str) -> bool:
+    """Whether it gives away what another model answered, or what `predict` did."""
+    own = column.rpartition(".")[2].removeprefix("input_")
+    return is_machines(column) or own == "prediction" or own.startswith("p_")
+
+
 def of_question(question: str, column: str) -> str:
     """With several questions, each one's columns have its name before them."""
     return f"{question}.{column}"

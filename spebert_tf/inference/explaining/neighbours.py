@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import io
+import itertools
 import logging
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ import orjson
 from spebert_tf.core import files
 from spebert_tf.core.arrays import unit_rows
 from spebert_tf.core.errors import shortened
-from spebert_tf.data.examples import Example
+from spebert_tf.data.examples import Example, Giver
 from spebert_tf.data.questions.base import Value
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.runs.folder import TRAINING_ROWS_FILE
@@ -63,12 +64,14 @@ def write_training_rows(
     rows = [
         (e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), answers[e.id]) for e in examples
     ]
+    given = itertools.chain(examples, *(each or {}).values())
     with files.atomic(run / TRAINING_ROWS_FILE) as scratch, scratch.open("wb") as file:
         np.savez(
             file,
             format_version=FORMAT_VERSION,
             rows=np.frombuffer(orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY), np.uint8),
             vectors=unit_rows(vectors).astype(np.float16),
+            by_machine=np.array(sorted({e.id for e in given if e.giver is Giver.MACHINE}), int),
         )
 
 
@@ -107,11 +110,17 @@ class TrainingRows:
             self._by_head[head] = own, vectors[[head in answers for *_, answers in rows]]
         return self._by_head[head]
 
+    def _by_machine(self) -> list[int]:
+        """The rows that have a machine's answer in place of a person's."""
+        with np.load(io.BytesIO(self._bytes)) as stored:
+            return list(map(int, stored.get("by_machine", ())))
+
     def whole_examples(self, head: str) -> tuple[list[Example], int]:
         """And the number of the others, of whose texts only the start was kept."""
         rows = [_neighbour(stored, 0) for stored in self._answering(head)[0]]
+        givers = dict.fromkeys(self._by_machine() if rows else (), Giver.MACHINE)
         whole = [
-            Example(own.row, (own.text,), own.label, own.row)
+            Example(own.row, (own.text,), own.label, own.row, givers.get(own.row, Giver.PERSON))
             for own in rows
             if len(own.text) <= _MOST_CHARACTERS // 2 or not own.text.endswith(" …")
         ]

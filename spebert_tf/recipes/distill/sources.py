@@ -1,6 +1,7 @@
 """The rows that a student learns from, is calibrated on and is compared on."""
 
 import dataclasses
+import itertools
 import logging
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -63,7 +64,8 @@ def find_sources(
                 f"--eval_file={eval_file} has no row with one of the model's labels."
             )
     training = _run_rows(run, head, "train") or _kept_rows(run, head)
-    if texts is None and not training:
+    unchecked = _machines_texts(run, head)
+    if texts is None and not (training or unchecked):
         raise SpebertError(
             "The model's training rows are not at hand. Give --input_file, with texts like those "
             "that the student will get. They need no labels."
@@ -71,7 +73,8 @@ def find_sources(
     excluded = set(map(text_key, (*dev, *test, *compared)))
     labelled = _sample((text for text in training if text_key(text) not in excluded), most)
     excluded.update(map(text_key, training))
-    cleaned = (clean_text(text).strip() for text in (() if texts is None else texts))
+    given = () if texts is None else texts
+    cleaned = (clean_text(text).strip() for text in itertools.chain(unchecked, given))
     new = _sample((t for t in cleaned if text_key(t) not in excluded and not is_blank(t)), most)
     if texts is not None and not new:
         _log.warning("None of the given texts is new, so the student has only the training rows")
@@ -156,6 +159,13 @@ def _kept_rows(run: Path | None, head: HeadSpec) -> Rows:
             f"{cut:,}",
         )
     return _as_rows(examples, head)
+
+
+def _machines_texts(run: Path | None, head: HeadSpec) -> list[str]:
+    """They teach as unlabelled ones do, since a machine's answer may not score the student."""
+    kept = TrainingRows.of_run(run) if run else None
+    examples = kept.whole_examples(head.name)[0] if kept else []
+    return [example.texts[0] for example in examples if example.giver is Giver.MACHINE]
 
 
 def _as_rows(examples: Iterable[Example], head: HeadSpec) -> Rows:

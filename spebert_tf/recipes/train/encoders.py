@@ -21,7 +21,7 @@ from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import Learner, head_features, label_names
 from spebert_tf.models.hub.presets import PRESETS, encoders_for, pair_encoder
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.recipes.train.rows import Rows, held_out_rows
+from spebert_tf.recipes.train.rows import Rows, Teaching, held_out_rows
 
 _log = logging.getLogger(__name__)
 
@@ -178,4 +178,6 @@ def _standings(
         wrong = contest.outputs[contest.winner].argmax(axis=1) != gold[held]
         suffices = bool(wrong.mean() <= _FEW_ERRORS)
     losses = {name: float(own.mean()) for name, own in contest.losses.items()}
+    if rows.teaching is Teaching.MACHINE:
+        metric = "agreement with the machine"
     return Standings(contest.winner, metric, len(held), scores, losses, suffices)
