@@ -15,6 +15,7 @@ from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.data.tables.cells import parse_number
 
 _log = logging.getLogger(__name__)
+_TORN = re.compile(r"[,;/]| or ")
 FEWEST_MACHINE_ROWS = 3  # Of a label that no person has given.
 
 
@@ -93,7 +94,8 @@ def without_strays(train: Split) -> Split:
     """Leaves out the rows to which a machine gave a label that is none, such as "I cannot say".
 
     People's rows may lack a rare label. So one that only the machine gives is real, unless it has
-    very few rows, or people gave other labels to several of them. The rest are spelt as people's.
+    very few rows, people gave other labels to several of them, it only lists theirs, or it is a
+    word among their numbers. The rest are spelt as people's.
     """
     people = [example for example in train.examples if example.giver is Giver.PERSON]
     if len(people) == len(train.examples) or train.kind.numeric:
@@ -107,6 +109,13 @@ def without_strays(train: Split) -> Split:
     rows, overruled = count(train.examples), count(people)
     few = FEWEST_MACHINE_ROWS
     strays = {key for key in rows.keys() - known if rows[key] < few or overruled[key] > 2 * few}
+    are_ratings = len(known) > 2 and None not in map(parse_number, known.values())
+    for label in {label for example in train.examples for label in example.labels}:
+        is_torn = known.keys() >= {label_key(part.strip()) for part in _TORN.split(label)}
+        if label_key(label) not in known and (
+            is_torn or (are_ratings and parse_number(label) is None)
+        ):
+            strays.add(label_key(label))
     kept, left = [], []
     for example in train.examples:
         own = [label for label in example.labels if label_key(label) in strays]

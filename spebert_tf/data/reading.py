@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -24,13 +25,15 @@ from spebert_tf.data.questions.match import Match
 from spebert_tf.data.questions.number import decimal_mark
 from spebert_tf.data.questions.separators import SEPARATOR
 from spebert_tf.data.questions.spelling import list_items, parse_mark
-from spebert_tf.data.tables.cells import NO_VALUE, name_key
+from spebert_tf.data.tables.cells import NO_VALUE, are_numbers, name_key
 from spebert_tf.data.tables.rows import Row, cell_text
 from spebert_tf.data.tables.table import Table
 
 _log = logging.getLogger(__name__)
 
 _ASIDE = "that are no data"  # Their table reports them.
+_FEWEST_TO_TELL = 20
+_SEVERAL = re.compile(r"[,;|\[]")
 _GIVERS = {giver.value: giver for giver in Giver}
 
 
@@ -232,12 +235,33 @@ def _kind(
         separator = separators.find_separator(cells, plural=is_plural)
         return LabelSet if separator else Label, separator
     if schema.kind is Question:
+        cells = _in_peoples_form(entries) or cells
         column = Profile.of(table, columns.targets[0], cells, len(entries))
         return profiles.kind_of(column, table.name, is_pair=len(columns.texts) == 2)
     if schema.labels:
         usual = schema.layout.label_separator if schema.layout else None
         return LabelSet, separators.separator_for(cells, schema.labels, usual)
     return LabelSet, separators.find_separator(cells, sure=True) or SEPARATOR
+
+
+def _in_peoples_form(entries: Sequence[_Entry]) -> list[str]:
+    """The cells, without a machine's such as "3 or 4" and "good, bad" beside people's single ones.
+
+    Empty unless people's are enough to tell. A list, or labels between bars, is meant as several.
+    """
+    cells: dict[bool, list[str]] = {False: [], True: []}
+    for entry in (entry for entry in entries if not NO_VALUE.issuperset(entry.cells)):
+        cells[entry.example.giver is Giver.MACHINE].append(entry.cells[0])
+    peoples, machines = cells[False], cells[True]
+    if not machines or len(peoples) < _FEWEST_TO_TELL or any(map(_SEVERAL.search, peoples)):
+        return []
+    is_numeric = are_numbers(peoples)
+
+    def fits(cell: str) -> bool:
+        is_single = are_numbers([cell]) if is_numeric else not _SEVERAL.search(cell)
+        return is_single or SEPARATOR in cell or list_items(cell) is not None
+
+    return [*peoples, *filter(fits, machines)]
 
 
 def _mark_unlabelled(

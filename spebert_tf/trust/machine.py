@@ -89,6 +89,13 @@ class Route(NamedTuple):
     accuracy: float
     min_precision: float | None = None  # At which `predict` accepts the other rows.
     is_advised: bool = False
+    beats_baseline: bool = True  # Clearly, where the baseline is to give the commonest answer.
+
+    @property
+    def advice(self) -> str:
+        if self.beats_baseline:
+            return f"Deploy {self}"
+        return f"Label more before you deploy. So far the choice is {self}"
 
     @property
     def name(self) -> str:
@@ -117,7 +124,7 @@ def lines(stored: Mapping[str, Any]) -> list[str]:
     """Of `Verdict.to_json`."""
     score = MachineScore(*(stored[name] for name in MachineScore._fields))
     advised = [Route(**own) for own in stored["routes"] if own["is_advised"]]
-    return [f"The machine's {score}", *(f"Deploy {route}" for route in advised)]
+    return [f"The machine's {score}", *(route.advice for route in advised)]
 
 
 def routes(rows: Outputs, examples: Sequence[Example]) -> list[Route]:
@@ -126,7 +133,7 @@ def routes(rows: Outputs, examples: Sequence[Example]) -> list[Route]:
     It advises the cheapest that is within a point, or a standard error, of the best.
     """
     answered = np.array([example.machine is not None for example in examples])
-    if not (rows.question.labels and answered.any()):
+    if not (rows.question.labels and answered.sum() >= _FEWEST_JUDGED):
         return []
     theirs = np.array([example.answer == example.machine for example in examples])[answered]
     ours = (rows.gold == rows.predicted).reshape(len(rows), -1).all(axis=1)[answered]
@@ -146,8 +153,12 @@ def routes(rows: Outputs, examples: Sequence[Example]) -> list[Route]:
         for calls, _, right in found
         if (lead := best - right).mean() <= max(_LEAST_GAIN, lead.std() / np.sqrt(len(lead)))
     )
+    answers = collections.Counter(e.answer for e in examples if e.machine is not None)
+    baseline = max(answers.values()) / answers.total()
+    clearly = baseline + 2 * np.sqrt(baseline * (1 - baseline) / answers.total())
     return [
-        Route(calls, float(right.mean()), level, calls == advised) for calls, level, right in found
+        Route(calls, float(right.mean()), level, calls == advised, bool(right.mean() > clearly))
+        for calls, level, right in found
     ]
 
 

@@ -138,6 +138,13 @@ def test_a_sample_is_uniform_over_rows_and_a_larger_one_holds_it(ask):
     assert samples[0] < drawn(6, 0) < drawn(99, 0)
 
 
+def test_a_sample_has_the_spot_checks_so_that_they_can_measure_the_llm(ask, tmp_path):
+    rows = ([f"A good day {n}", "no" if n % 20 else "yes"] for n in range(100))
+    file = write(tmp_path / "in.csv", ["text", "drawn_at_random"], *rows)
+    labels = ask(file, max_rows=10)["machine_label"]
+    assert all(labels[::20]) and labels.count("good") == 10
+
+
 def test_only_the_rows_that_predict_did_not_accept_are_asked_about(ask, server, tmp_path):
     rows = [[1, "A good day", "good", "true"], [2, "A bad day", "good", "false"]]
     file = write(tmp_path / "in.csv", ["row", "text", "prediction", "accepted"], *rows)

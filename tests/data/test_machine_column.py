@@ -102,3 +102,12 @@ def test_peoples_ratings_are_found_and_another_such_column_is_named(tmp_path, ca
     )
     assert not machine_score(read(tmp_path, "text,mine,machine_label", rows, **BOTH).examples)
     assert "'mine' looks like answers" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "chatter"), [("abc", '"a, b"'), ("abc", "a or b"), ("135", '"Sorry, no idea"')]
+)
+def test_a_machines_chatter_adds_no_label_and_changes_no_kind_of_answer(tmp_path, labels, chatter):
+    rows = [f"{x},{x}" for x in labels * 8] + [f",{x}" for x in (*labels, chatter) * 9]
+    split = without_strays(read(tmp_path, "text,label,machine_label", rows, **BOTH))
+    assert {example.answer for example in split.examples} == set(labels)

@@ -41,6 +41,11 @@ def test_spot_checks_are_blind_and_measure_the_machine(start, asked, page):
     page.goto(f"{user.url}/#progress")
     expect(page.get_by_role("row", name=f"film food {wrong}")).to_be_visible()
     expect(page.get_by_text("The machine's accuracy").last).to_be_visible()
+    page.goto(f"{user.url}/#finish")
+    page.get_by_label("Fill the other rows").uncheck()
+    left = set(range(300)) - {1, *(each["row"] - 1 for each in questions)}
+    blank = sum(number % 11 == 0 for number in left)
+    expect(page.locator(".stats")).to_contain_text(f"{len(left) - blank}left to the machine")
 
 
 def test_the_project_and_its_download_train_alike_and_keep_the_spot_checks(

@@ -10,8 +10,10 @@ import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.cli.main import run
 from spebert_tf.data.examples import Example
+from spebert_tf.inference.recorded import outputs_of
+from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.recipes.distill.sources import find_sources
-from spebert_tf.trust.machine import machine_score
+from spebert_tf.trust.machine import machine_score, routes
 from tests import toys
 
 KINDS = {"room": "the room bed", "food": "a food meal", "staff": "our staff guide"}
@@ -115,3 +117,17 @@ def test_a_student_learns_the_machines_texts_and_never_takes_its_labels_for_true
     every = {**found.taught, **found.held}
     assert len(every) == 400
     assert {t: a for t, a in every.items() if a} == {t: p for t, p, _ in list(rows(400))[:people]}
+
+
+def test_nothing_is_advised_on_a_few_rows_or_for_a_model_that_only_guesses():
+    head = HeadSpec("", "softmax", False, ("a", "b"))
+
+    def advice(count, ours):
+        examples = [Example(i, ("",), "ab"[i % 2], i, machine="a") for i in range(count)]
+        outputs = outputs_of(head, [ours(example) for example in examples])
+        found = routes(outputs.replace(gold=np.arange(count) % 2), examples)
+        return [route.advice.split()[0] for route in found if route.is_advised]
+
+    assert advice(100, lambda example: example.answer) == ["Deploy"]
+    assert advice(100, lambda example: "a") == ["Label"]
+    assert advice(5, lambda example: example.answer) == []

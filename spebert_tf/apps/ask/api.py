@@ -163,10 +163,13 @@ class Selection:
 
     def _drawn(self) -> Iterator[tuple[Row, tuple[str, ...], float]]:
         generator = random.Random(f"ask {self.settings.seed}")  # Unlike any other command's.
+        drawn = self._columns.drawn
         for row in self.table.rows():
             texts = self._columns.texts_of(row)
             is_left = all(map(is_blank, texts)) or self._is_accepted(row)
-            yield row, () if is_left else texts, generator.random()
+            # Spot checks come first. The LLM can be measured only on those that it has answered.
+            is_check = drawn is not None and bool(parse_mark(cell_text(row.values[drawn])))
+            yield row, () if is_left else texts, generator.random() - is_check
 
     def __iter__(self) -> Iterator[tuple[Row, tuple[str, ...]]]:
         return ((row, own if d <= self._highest_draw else ()) for row, own, d in self._drawn())

@@ -35,7 +35,9 @@ class AskSettings(TableSettings):
         None, "A .tsv, .csv, .jsonl, .xlsx or .parquet file. Default: TSV on stdout."
     )
     dry_run: bool = option(False, "Show the prompt and count the tokens. Nothing is sent.")
-    max_rows: int | None = option(None, "Ask only about a random sample of this size.", low=1)
+    max_rows: int | None = option(
+        None, "Ask only about so many rows: any spot checks, and a random sample.", low=1
+    )
     seed: int = option(0, "Decides that sample.", low=0, high=MAX_SEED)
     only_unaccepted: bool = option(
         False, "In the output of `predict --min_precision`, ask only about rows not accepted."

@@ -51,9 +51,11 @@ def status(project: Project) -> dict[str, Any] | None:
         )
         for text in project.sample
     ]
-    score = machine.machine_score(drawn)
+    score, rows_of = machine.machine_score(drawn), project.corpus.rows_of
     return {
         "texts": len(project.machine),
+        "rows_left": sum(len(rows_of[t]) for t in project.machine if t not in project.answers),
+        "unanswered": sum(e.answer is not None and e.machine is None for e in drawn),
         "checked": score.examples if score else 0,
         "accuracy": score and {"value": score.accuracy, "low": score.low, "high": score.high},
         "confusions": machine.confusions(drawn)[:_CONFUSIONS],

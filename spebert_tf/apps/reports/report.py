@@ -123,7 +123,7 @@ class Report:
             return [errors]
         rows = [(r.name, r.accuracy, f"{r.calls:.0%}", "advised" * r.is_advised) for r in routes]
         text = (
-            f"Deploy {next(route for route in routes if route.is_advised)}. It is the cheapest "
+            f"{next(route for route in routes if route.is_advised).advice}. It is the cheapest "
             "that is within a point, or a standard error, of the best. `spebert ask` takes the "
             "output of `spebert predict --min_precision`, and can ask only about the rest."
         )

@@ -62,12 +62,14 @@ function downloads({ correctsFile, has_label_column }) {
     guesses.hidden = correctsFile || !others || !accuracy;
     unmeasured.hidden = correctsFile || !others || Boolean(accuracy || machine);
     const wanted = guesses.control.checked && !guesses.hidden;
+    const theirs = machine && !wanted ? machine.rows_left : 0;
     if (accuracy) {
       fill(about, `Fill the other rows with the model's guesses${machine ? ", in place of the machine's answers" : ""}. ${percent(accuracy.value)} of them are right ` +
         `(between ${range(accuracy)}), where always giving the commonest answer scores ${percent(baseline)}.`);
     }
     if (correctsFile) drawCounts([review.changed, "corrected"], [review.kept, "kept"], [review.suspects - review.done, "still to review"]);
-    else drawCounts([labelled_rows, "rows labelled by people"], [others, wanted ? "left to the model" : machine ? "left to the machine" : "left blank"], blank_rows > 0 && [blank_rows, "without a text"]);
+    else drawCounts([labelled_rows, "rows labelled by people"], theirs > 0 && [theirs, "left to the machine"],
+      (others > theirs || !theirs) && [others - theirs, wanted ? "left to the model" : "left blank"], blank_rows > 0 && [blank_rows, "without a text"]);
     if (formats) drawLinks(formats, form_flags, wanted);
     else if (formats === null) enter();
   }
@@ -85,7 +87,7 @@ function downloads({ correctsFile, has_label_column }) {
     correctsFile
       ? h("p", null, "In its own format, it is your training file with only the corrected cells changed.")
       : h("p", null, "It has all of your columns and three more: ", h("code", null, "label"), "; ", h("code", null, "label_source"),
-        ", which says whether a person or the model gave it; and ", h("code", null, "drawn_at_random"), ", which marks the spot checks."),
+        ", which says who gave it; and ", h("code", null, "drawn_at_random"), ", which marks the spot checks."),
     guesses, unmeasured, links, said);
   return { element, enter, update };
 }
@@ -142,7 +144,7 @@ export function finishView() {
 
   const training = !correctsFile && h("section.card", null,
     h("h3", null, "Train a model to keep"),
-    h("p", null, "It learns from your labels, and is scored on the spot checks. " +
+    h("p", null, `It learns from your labels${state.status.machine ? " and the machine's" : ""}, and is scored on the spot checks. ` +
       "Fine-tuning takes longer, and is often more accurate."),
     buttons, result, log);
   return {

@@ -39,14 +39,20 @@ export function accuracySummary({ accuracy, baseline, stage, file_accuracy, mach
     h("p.small", null, `Between ${range(accuracy)}, with 95% confidence whenever you stop, from ${count(sample.answered, "spot check")}. ` +
       `Always giving the commonest answer scores ${percent(baseline)}.`),
     h(`p.note.${tone}`, null, words),
-    machine?.accuracy && [
-      h("h2.eyebrow", null, "The machine's accuracy"),
-      h("p.figure", null, percent(machine.accuracy.value)),
-      h("p.small", null, `Between ${range(machine.accuracy)}, from the ${count(machine.checked, "spot check")} that it answered.`),
-    ],
+    machine && machineSummary(machine),
     ofFile,
   ];
 }
+
+const machineSummary = ({ accuracy, checked, unanswered }) => [
+  h("h2.eyebrow", null, "The machine's accuracy"),
+  accuracy && [
+    h("p.figure", null, percent(accuracy.value)),
+    h("p.small", null, `Between ${range(accuracy)}, from the ${count(checked, "spot check")} that it answered.`),
+  ],
+  unanswered > checked && h("p.small", null, `It has no answer for ${count(unanswered, "spot check")}. To get those, run `,
+    h("code", null, "spebert ask"), " on the download."),
+];
 
 function chart(curve) {
   const [width, height, left, bottom] = [480, 270, 42, 44];
@@ -82,18 +88,18 @@ function shares(acceptance, sample) {
 }
 
 function confusions(pairs) {
-  return h("section.card", null, h("h2.eyebrow", null, "What the machine confuses"),
+  return [h("h2.eyebrow", null, "What the machine confuses"),
     h("table.shares", null,
       h("thead", null, h("tr", null, h("th", null, "You said"), h("th", null, "The machine said"), h("th", null, "Spot checks"))),
       h("tbody", null, pairs.map(([yours, theirs, rows]) =>
-        h("tr", null, h("td", null, yours), h("td", null, theirs), h("td", null, number(rows)))))));
+        h("tr", null, h("td", null, yours), h("td", null, theirs), h("td", null, number(rows))))))];
 }
 
 function figures(summary, { curve, acceptance, multi_label }) {
-  const { accuracy, sample } = summary;
+  const { accuracy, sample, machine } = summary;
   if (!accuracy) {
     return h("div.card", null, empty("Nothing to measure yet",
-      `The first figures come after five spot checks, which is about ${summary.machine ? 10 : 25} labels.`,
+      `The first figures come after five spot checks, which is about ${machine ? 10 : 25} labels.`,
       h("a.button.primary", { href: "#label" }, "Label some texts")));
   }
   return [
@@ -101,7 +107,7 @@ function figures(summary, { curve, acceptance, multi_label }) {
       `${count(sample.unanswered, "spot check")} ${sample.unanswered === 1 ? "is" : "are"} skipped or still to come, ` +
       "which widens the range. Rows lists the texts that you skipped."),
     h("div.columns.even", null,
-      h("section.card", null, accuracySummary(summary),
+      h("section.card", null, accuracySummary({ ...summary, machine: null }),
         multi_label && h("p.small", null, "A text counts as right only if all of its labels are."),
         curve.length > 1 ? chart(curve) : h("p.small", null, "The curve is being drawn.")),
       h("section.card", null, h("h2.eyebrow", null, "What it could label alone"),
@@ -109,7 +115,7 @@ function figures(summary, { curve, acceptance, multi_label }) {
         shares(acceptance, sample),
         h("p.small", null, "Each promise holds with 95% confidence, whenever you stop. More spot checks usually raise these shares, " +
           "even when the accuracy no longer rises. The Label view has a switch to ask only those."))),
-    summary.machine?.confusions.length > 0 && confusions(summary.machine.confusions),
+    machine && h("section.card", null, machineSummary(machine), machine.confusions.length > 0 && confusions(machine.confusions)),
   ];
 }
 
