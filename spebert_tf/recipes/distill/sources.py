@@ -131,6 +131,9 @@ def _sample(texts: Iterable[str], most: int) -> list[str]:
 
 
 def _run_rows(run: Path | None, head: HeadSpec, split: str) -> Rows:
+    layout = head.file_layout or {}
+    if split == "train" and layout.get("machine_name") and not layout["label_positions"]:
+        return {}  # Its file has no column of people's labels.
     try:
         rows = costs.rows_of_split(run, head, split)
     except (SpebertError, OSError) as error:
