@@ -1,6 +1,7 @@
 """`spebert_tf.train`: the one entry to all the recipes."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
@@ -31,7 +32,8 @@ def train(
             `MultitaskSettings`.
         texts: strings or pairs of strings, in place of `task` or `train_file`. Or a data frame
             with the labels too, whose columns are found as a file's are.
-        labels: their labels, lists of labels or numbers. Matching pairs have none.
+        labels: their labels, lists of labels or numbers. Matching pairs have none. With
+            `TrainSettings`, a dict of such lists asks several questions.
         dev_texts: the dev set. Without one, a share of the training set is held out.
         dev_labels: its labels or scores.
         sample_weight: with `TrainSettings`, how much each of `texts` counts in training and in
@@ -50,11 +52,14 @@ def train(
             *both,
             prefix="" if split == "train" else "dev_",
             needs_labels=not isinstance(settings, TrainSettings),
+            by_question=isinstance(settings, TrainSettings),
         )
         for split, both in given.items()
         if any(x is not None for x in both)
     }
     if isinstance(settings, TrainSettings):
+        if isinstance(labels, Mapping) and not settings.label_column:
+            settings = dataclasses.replace(settings, label_column=",".join(map(str, labels)))
         return train_automatically(settings, tables, sample_weight)
     if sample_weight is not None:
         raise SpebertError("sample_weight needs TrainSettings, and the texts as a list.")

@@ -1,6 +1,6 @@
 """The texts and labels that a program gives, as lists or as a data frame."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,8 +58,11 @@ def table_of(
     *,
     prefix: str = "",
     needs_labels: bool = True,
+    by_question: bool = False,
 ) -> Table:
-    """`prefix` starts the arguments' names in messages."""
+    """`prefix` starts the arguments' names in messages. With `by_question`, `labels` may be a
+    dict of columns.
+    """
     name = f"{prefix}texts"
     if frames.is_frame(texts):
         if labels is not None:
@@ -78,9 +81,11 @@ def table_of(
     columns = ("text", "text_pair")[:arity]
     if labels is None:
         return memory_table(name, columns, rows)
-    refuse_table("labels", labels)
-    values = list(map(plain_value, labels))
-    if len(rows) != len(values):
-        raise SpebertError(f"There are {len(rows)} {name} and {len(values)} labels.")
-    labelled = [(*row, value) for row, value in zip(rows, values, strict=True)]
-    return memory_table(name, [*columns, "label"], labelled)
+    each = labels if by_question and isinstance(labels, Mapping) else {"label": labels}
+    for given in each.values():
+        refuse_table("labels", given)
+        values = list(map(plain_value, given))
+        if len(rows) != len(values):
+            raise SpebertError(f"There are {len(rows)} {name} and {len(values)} labels.")
+        rows = [(*row, value) for row, value in zip(rows, values, strict=True)]
+    return memory_table(name, [*columns, *map(str, each)], rows)

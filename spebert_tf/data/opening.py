@@ -11,7 +11,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns import names
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.projects import is_project, read_project
+from spebert_tf.data.projects import is_project, project_table
 from spebert_tf.data.tables import delimited, headers, json_tables, parquet, xlsx
 from spebert_tf.data.tables.rows import Grid, Hints, Row, cell_text, width
 from spebert_tf.data.tables.source import Source
@@ -42,7 +42,7 @@ def open_table(
     form as training's `layout` is read in the same way.
     """
     if is_project(name):
-        return read_project(name).table()
+        return project_table(name)
     trained_on = trained_on or (layout.text_names if layout else ())
     known = [column for joined in trained_on for column in joined]
     hints = Hints(usual_names=names.USUAL, text_names=names.TEXT, names=known)

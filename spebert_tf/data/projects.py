@@ -1,6 +1,7 @@
 """A labelling project as it is stored, and the view of it that training and reports read.
 
-A project is a folder with one SQLite file. `apps.labelling.store` writes it.
+A project is a folder with one SQLite file. `apps.labelling.store` writes it. With several
+questions, that is the first one's, and each further one is a project in a folder inside.
 """
 
 import contextlib
@@ -16,14 +17,15 @@ from typing import Any, NamedTuple
 
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, printable
-from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE
-from spebert_tf.data.examples import Giver
+from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE, of_question
+from spebert_tf.data.examples import Giver, text_key
 from spebert_tf.data.questions.aspects import name_aspects
 from spebert_tf.data.tables.table import Table, memory_table
 
 FORMAT_VERSION = 2  # SQLite's `user_version`. 1 has no checksum, and fewer sources of decisions.
 STORE_FILE = "labels.sqlite"
 MACHINE_FILE, MACHINE_VERSION = "machine.json", 1  # A copy of the file's machine's answers.
+QUESTIONS_FILE, QUESTIONS_VERSION = "questions.json", 1  # Their names, where there are several.
 _FEWEST_CHOSEN = 4
 CHECKSUM = "checksum"  # The setting that holds the sum of every row's `row_checksum`.
 _UNCHECKED = (CHECKSUM, "file", "bert_model", "encoder")  # Settings. A path may be mended by hand.
@@ -262,6 +264,62 @@ class ProjectView:
             "raw_text": bool(self.settings["reading"].get("raw_text")),
             "text_column": ",".join(self.text_columns) if len(self.text_columns) > 1 else None,
         }
+
+
+def question_names(folder: str | os.PathLike[str]) -> list[str]:
+    """None where the project's one question has no name."""
+    path = Path(folder, QUESTIONS_FILE)
+    return list(files.read_versioned(path, QUESTIONS_VERSION)["names"]) if path.is_file() else []
+
+
+def question_folder(folder: str | os.PathLike[str], index: int) -> Path:
+    return Path(folder, "questions", str(index + 1)) if index else Path(folder)
+
+
+def read_questions(folder: str | os.PathLike[str]) -> dict[str, ProjectView]:
+    """By name, if there are several."""
+    names = question_names(folder)
+    own = {name: question_folder(folder, index) for index, name in enumerate(names)}
+    return {name: read_project(place) for name, place in own.items() if names[1:]}
+
+
+def project_table(folder: str | os.PathLike[str]) -> Table:
+    """`ProjectView.table`, with each question's columns under its name if there are several.
+
+    A text that one question keeps for its sample teaches none.
+    """
+    if not (views := read_questions(folder)):
+        return read_project(folder).table()
+    texts = next(iter(views.values())).text_columns
+    held_out = set().union(*(view.held_out for view in views.values()))
+    rows: dict[tuple[object, ...], dict[str, object]] = {}
+    for name, view in views.items():
+        table, own = view.table(), {GIVER: of_question(name, GIVER), "label": name}
+        own[MACHINE] = of_question(name, MACHINE)
+        for values in (row.values for row in table.rows()):
+            cells = dict(zip(table.columns[len(texts) :], values[len(texts) :], strict=True))
+            if cells[DRAWN] or text_key(str(values[0])) not in held_out:
+                key = values[0], cells["row"], cells[GIVER] == Giver.NAME and name
+                row = rows.setdefault(key, {texts[0]: values[0]})
+                row |= {own.get(column, column): cell for column, cell in cells.items()}
+    used = dict.fromkeys([*texts, *views, *(column for row in rows.values() for column in row)])
+    return memory_table(
+        str(folder), list(used), [list(map(row.get, used)) for row in rows.values()]
+    )
+
+
+def training_settings(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """`ProjectView.training_settings`, for all of its questions."""
+    if not (views := read_questions(folder)):
+        return read_project(folder).training_settings()
+    each = []
+    for name, view in views.items():
+        try:
+            each.append(view.training_settings())
+        except SpebertError as error:
+            raise SpebertError(f"For the question {name!r}: {error}") from error
+    kind = "auto" if any(view.multi_label for view in views.values()) else "single_label"
+    return each[0] | {"problem_type": kind, "label_column": ",".join(views)}
 
 
 def write_machine(folder: Path, rows: Sequence[tuple[str, str, tuple[int, ...]]]) -> None:

@@ -31,7 +31,7 @@ def read_training_data(settings: TrainSettings, tables: Mapping[str, Table]) -> 
     if may_be_several and (settings.train_file or "train" in tables):
         tables = {**_pipes(settings), **tables}
         table = tables.get("train") or open_table(str(settings.train_file), settings)
-        if questions := _questions(table, settings):
+        if questions := named_questions(table, settings):
             return settings.problem_type, _read(settings, {**tables, "train": table}, questions)
     return datasets.read_problem(
         settings,
@@ -53,7 +53,7 @@ def _pipes(settings: TrainSettings) -> dict[str, Table]:
     }
 
 
-def _questions(table: Table, settings: TrainSettings) -> dict[str, str | None]:
+def named_questions(table: Table, settings: TrainSettings) -> dict[str, str | None]:
     """Each one's name, with what separates its labels if a flag says. None where the columns
     hold only zeros and ones, and so are the labels of one question.
     """

@@ -77,6 +77,7 @@ def given_for_each(
         return read_for_each(table_of(texts, labels), settings, heads, label_column=label_column)
     how = {"raw_text": raw_text, "label_column": label_column, **columns}
     if not heads[1:]:
+        labels = labels.get(heads[0].name, labels) if isinstance(labels, Mapping) else labels
         return {heads[0].name: given_examples(heads[0], texts, labels, **how)}
     if not (isinstance(labels, Mapping) or is_frame(labels)):
         raise SpebertError(
@@ -106,17 +107,27 @@ def read_for_each(
     if heads[1:]:
         if isinstance(source, str):
             source = open_table(source, settings, layout=FileLayout.from_json(heads[0].file_layout))
-        if label_column and "," not in label_column:
-            heads = [head for head in heads if head.name == label_column]
-            if not heads:
-                raise SpebertError(
-                    "--label_column names one column. Say for which question, with --head."
-                )
-        elif not label_column:
-            heads = _answered(heads, [h for h in heads if has_column(source, h.name)], source)
-    how = {"label_column": label_column, "label_separator": label_separator}
+        heads = answered_in(source, heads, label_column)
+    how: dict[str, Any] = {"label_column": label_column, "label_separator": label_separator}
     how["machine_column"] = machine_column
     return {head.name: read_examples(source, settings, head, **how) for head in heads}
+
+
+def answered_in(
+    table: Table, heads: Sequence[HeadSpec], label_column: str | None
+) -> Sequence[HeadSpec]:
+    """Those of several questions that the table has a column for, or that the flag names."""
+    if not label_column:
+        return _answered(heads, [head for head in heads if has_column(table, head.name)], table)
+    names = label_column.split(",")
+    if len(named := [head for head in heads if head.name in names]) == len(names):
+        return named
+    if len(names) != len(heads):
+        raise SpebertError(
+            f"--label_column must name a column for each of {some(head.name for head in heads)}, "
+            "in that order. Or choose one question with --head."
+        )
+    return heads
 
 
 def _answered(heads: Sequence[HeadSpec], present: list[HeadSpec], table: Table) -> list[HeadSpec]:

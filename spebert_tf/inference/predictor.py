@@ -114,7 +114,7 @@ class Predictor:
         positive_label: str | None = None,
         text_column: str | None = None,
         text_pair_column: str | None = None,
-    ) -> list[Prediction] | list[dict[str, Prediction]] | Any:
+    ) -> list[Prediction] | Any:
         """Predicts each text, or each pair of texts, in order. A lone string counts as one text.
 
         A model of several questions gives each text a dict of them, unless `head` names one.
@@ -403,7 +403,7 @@ class Predictor:
     ) -> list[Outputs]:
         """Without `compare`, the rows' familiarity is left unknown."""
         blank = np.array([is_blank(text.text) for each in encoded for text in each.texts])
-        blank = blank.reshape(len(encoded), -1).any(axis=1)
+        blank = np.asarray(blank.reshape(len(encoded), -1).any(axis=1))
         vectors, cosines = embeddings.vectors.reshape(len(encoded), -1), None
         if compare and self._references is not None:
             cosines = familiarity.nearest_cosines(vectors, self._references)

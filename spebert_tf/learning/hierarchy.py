@@ -6,13 +6,13 @@ one then gives its best label among those that may follow that answer.
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from spebert_tf.data.examples import Dataset, Giver
-from spebert_tf.models.stored.spec import NESTING_MARGIN
+from spebert_tf.models.stored.spec import NESTING_MARGIN, HeadSpec, ModelSpec
 
 _FEWEST_REPEATS = 10  # A label's first row says nothing about where its others lie.
 _MOST_STRAYS = 0.05  # Of those repeats.
@@ -106,3 +106,11 @@ def nested(logits: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """
     best = np.where(allowed, logits, -np.inf).max(axis=1, keepdims=True)
     return np.where(allowed, logits, np.minimum(logits, best - NESTING_MARGIN))
+
+
+def logits_in(spec: ModelSpec, head: HeadSpec, own: Callable[[str], np.ndarray]) -> np.ndarray:
+    """Those that a model answers by. `own` gives each head's, by its name, before any nesting."""
+    if head.parent is None:
+        return own(head.name)
+    above = logits_in(spec, spec.head(head.parent), own).argmax(axis=1)
+    return nested(own(head.name), spec.allowed(head)[above])

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.data.questions.spelling import label_key, label_spelling
-from spebert_tf.data.tables.cells import NO_VALUE
+from spebert_tf.data.tables.cells import NO_VALUE, name_key
 
 
 class InputError(SpebertError, ValueError):
@@ -67,6 +67,26 @@ def classes_of(y: Any) -> Classes:
     return Classes(values, names, answers, is_multi=True)
 
 
+def classes_by_column(y: Any) -> dict[str, Classes]:
+    """Of a `y` that has several outputs, in which a missing label is no answer. Else nothing."""
+    array = _as_array(y)
+    if array.ndim == 1 or all(_is_missing(cell) or cell in (0, 1) for cell in array.flat):
+        return {}
+    names, each = column_names(y) or [], {}
+    if len(set(map(name_key, names)) - {"text", "textpair"}) != array.shape[1]:
+        names = [f"y{index}" for index in range(array.shape[1])]
+    for name, column in zip(names, array.T, strict=True):
+        given = [cell for cell in column if not _is_missing(cell)]
+        if not given or any(map(_is_collection, given)):
+            raise InputError(f"The column {name} of y must have one label for each text.")
+        own = classes_of(given)
+        answers = iter(own.answers)
+        each[name] = own._replace(
+            answers=[None if _is_missing(c) else next(answers) for c in column]
+        )
+    return each
+
+
 def indicators(y: Any, classes: np.ndarray) -> np.ndarray:
     """[rows, classes] of zeros and ones, from such a matrix or from a list of labels a row."""
     array = _as_array(y)
@@ -76,10 +96,20 @@ def indicators(y: Any, classes: np.ndarray) -> np.ndarray:
     _refuse_missing(matrix.ravel())
     if wrong := [cell for cell in matrix.flat if cell not in (0, 1)]:
         raise InputError(
-            f"A y with several columns must hold only 0 and 1, not {wrong[0]!r}. Convert it, or "
+            f"A y of several labels a row must hold only 0 and 1, not {wrong[0]!r}. Convert it, or "
             "give a Series with a list of labels in each row."
         )
     return matrix.astype(int)
+
+
+def right_rows(y: Any, predicted: np.ndarray) -> list[bool]:
+    """For several outputs: whether each row has every label that `y` gives it."""
+    if (gold := _as_array(y)).shape != predicted.shape:
+        raise InputError(f"y must have the shape {predicted.shape}, not {gold.shape}.")
+    return [
+        all(_is_missing(true) or true == own for true, own in zip(*row, strict=True))
+        for row in zip(gold, predicted.tolist(), strict=True)
+    ]
 
 
 def numbers_of(y: Any) -> list[float]:

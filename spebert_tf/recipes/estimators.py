@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -56,10 +57,12 @@ class _TextEstimator(base.BaseEstimator):
             self.settings = (self.settings or {}) | nested  # The caller may share the old one.
         return self
 
-    def _fit(self, X: Any, answers: list[Any], problem_type: str, sample_weight: Any) -> None:
+    def _fit(self, X: Any, answers: Any, problem_type: str, sample_weight: Any) -> None:
+        """`answers` is a list, or for several outputs a dict of them."""
         texts, scratch = inputs.texts_of(X), tempfile.TemporaryDirectory(prefix="spebert-")
-        if len(texts) != len(answers):
-            raise inputs.InputError(f"X has {len(texts)} rows, and y has {len(answers)}.")
+        columns = list(answers.values()) if isinstance(answers, dict) else [answers]
+        if len(texts) != len(columns[0]):
+            raise inputs.InputError(f"X has {len(texts)} rows, and y has {len(columns[0])}.")
         _check_names(self.settings or {})
         own = {name: value for name, value in self.get_params(False).items() if name != "settings"}
         if own["fine_tune"]:  # The default, under which long texts stay frozen.
@@ -67,10 +70,14 @@ class _TextEstimator(base.BaseEstimator):
         given: dict[str, Any] = own | {"problem_type": problem_type} | (self.settings or {})
         kept = given["output_dir"]
         given["output_dir"] = kept or scratch.name
+        table = table_of(texts, answers, by_question=True)
+        if columns[1:]:
+            positions = range(1, len(table.columns) + 1)[-len(columns) :]
+            given["label_column"] = ",".join(map(str, positions))
         settings = TrainSettings(**given)
         weights = inputs.weights_of(sample_weight, len(texts))
         rows: dict[str, Any] = {
-            "tables": {"train": table_of(texts, answers)},
+            "tables": {"train": table},
             "sample_weight": weights,
         }
         if kept:
@@ -84,7 +91,7 @@ class _TextEstimator(base.BaseEstimator):
         if names := inputs.column_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
 
-    def _predict(self, X: Any) -> list[Prediction]:
+    def _predict(self, X: Any) -> list[Any]:
         check_is_fitted(self, "predictor_")
         return self.predictor_.predict(inputs.texts_of(X, getattr(self, "feature_names_in_", None)))
 
@@ -128,56 +135,87 @@ class TextClassifier(base.ClassifierMixin, _TextEstimator):
 
     Attributes:
         classes_: the sorted labels, in their own type; for a matrix `y`, its columns' numbers.
+            For several outputs, a list of each one's.
         feature_names_in_: the columns of `X`, if it was a data frame.
         run_: the `Run`, with its held-out scores and its report.
         predictor_: the `Predictor`.
     """
 
+    classes_: Any
+    _names: Any
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` has a label for each text. For several labels, it is a matrix of zeros and ones, or
         has a list of labels for each text; either way `predict` then gives a matrix.
+
+        Any other `y` with several columns has an output in each, all on one encoder. A missing
+        label leaves that output unanswered.
         """
+        if each := inputs.classes_by_column(y):
+            self._fit(
+                X, {name: own.answers for name, own in each.items()}, "single_label", sample_weight
+            )
+            self.classes_, self._is_multi = [own.values for own in each.values()], False
+            self._names = [own.names for own in each.values()]
+            return self
         classes = inputs.classes_of(y)
         problem = "multi_label" if classes.is_multi else "single_label"
         self._fit(X, classes.answers, problem, sample_weight)
         self.classes_, self._names, self._is_multi = classes.values, classes.names, classes.is_multi
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """[texts, classes], in the order of `classes_`."""
-        predictions, names = self._predict(X), self._spellings()
-        rows = [[p.probabilities.get(name, 0.0) for name in names] for p in predictions]
-        chances = np.reshape(rows, (-1, len(names)))
-        # A run that this fit continued may have further labels, which take a share.
-        return chances if self._is_multi else chances / chances.sum(axis=1, keepdims=True)
+    def predict_proba(self, X: Any) -> Any:
+        """[texts, classes], in the order of `classes_`. For several outputs, a list of those."""
+        each = []
+        for predictions, names, _ in self._outputs(X):
+            rows = [[p.probabilities.get(name, 0.0) for name in names] for p in predictions]
+            chances = np.reshape(rows, (-1, len(names)))
+            # A run that this fit continued may have further labels, which take a share.
+            each.append(chances if self._is_multi else chances / chances.sum(axis=1, keepdims=True))
+        return each if each[1:] else each[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        predictions, names = self._predict(X), self._spellings()
-        if self._is_multi:
-            rows = [[name in (p.labels or ()) for name in names] for p in predictions]
-            return np.reshape(rows, (-1, len(names))).astype(int)
-        # scikit-learn wants one of `classes_` for every row. The likeliest stands in for a blank
-        # text's label, and for one that only the run that this fit continued has.
-        chosen = (
-            p.label if p.label in names else max(names, key=lambda n: p.probabilities.get(n, 0))
-            for p in predictions
-        )
-        return np.asarray(self.classes_[[names.index(str(name)) for name in chosen]])
+        each = []
+        for predictions, names, classes in self._outputs(X):
+            if self._is_multi:
+                rows = [[name in (p.labels or ()) for name in names] for p in predictions]
+                return np.reshape(rows, (-1, len(names))).astype(int)
+            # scikit-learn wants one of `classes_` for every row. The likeliest stands in for a
+            # blank text's label, and for one that only the run that this fit continued has.
+            chosen = (
+                p.label if p.label in names else max(names, key=lambda n: p.probabilities.get(n, 0))
+                for p in predictions
+            )
+            each.append(np.asarray(classes[[names.index(str(name)) for name in chosen]]))
+        if len({own.dtype.kind for own in each}) > 1:  # Numbers would turn into strings.
+            each = [own.astype(object) for own in each]
+        return np.column_stack(each) if each[1:] else each[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are wholly right. `y` has any form that `fit` takes."""
         predicted = self.predict(X)
+        if self.predictor_.spec.together:
+            return float(np.average(inputs.right_rows(y, predicted), weights=sample_weight))
         gold = inputs.indicators(y, self.classes_) if self._is_multi else y
         return float(metrics.accuracy_score(gold, predicted, sample_weight=sample_weight))
 
-    def _spellings(self) -> list[str]:
-        """The model's own, for `classes_`. A run that it continued may have had another case."""
-        own = {label_key(label): label for label in self.predictor_.labels()}
-        return [own.get(label_key(name), name) for name in self._names]
+    def _outputs(self, X: Any) -> Iterator[tuple[list[Prediction], list[str], np.ndarray]]:
+        """Each output's predictions and classes, and the model's own spellings of those.
+
+        A run that it continued may have had another case.
+        """
+        found, model = self._predict(X), self.predictor_
+        for index, head in enumerate(model.spec.heads):
+            predictions, names, classes = found, self._names, self.classes_
+            if model.spec.together:
+                predictions = [row[head.name] for row in found]
+                names, classes = names[index], classes[index]
+            own = {label_key(label): label for label in head.labels}
+            yield predictions, [own.get(label_key(name), name) for name in names], classes
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
         return tags
 
 

@@ -55,7 +55,7 @@ def test_a_student_learns_a_projects_chosen_rows_and_is_compared_on_its_sample(s
     user = start(write_messages(tmp_path / "messages.csv", texts(120)), labels=LABELS)
     user.answer(60)
     run, project = train(user.folder, tmp_path / "run").folder, read_project(user.folder)
-    found = find_sources(run, spebert_tf.load(run).spec.head(None), None, None, 1000)
+    found = find_sources(run, spebert_tf.load(run).spec.heads, None, None, 1000)
     assert {*found.taught, *found.held} == {row.text for row in project.chosen}
     assert set(found.compared) == {row.text for row in project.sample.values()}
 

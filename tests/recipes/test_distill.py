@@ -132,27 +132,27 @@ def test_what_cannot_be_distilled_is_refused_by_its_cause(teacher, student, toy_
 def test_no_text_that_scores_the_student_teaches_it(teacher):
     head = spebert_tf.load(teacher).spec.heads[0]
     texts = [text for text, _ in [*easy("train"), *easy("dev")]]
-    found = sources.find_sources(teacher, head, texts, None, 1000)
+    found = sources.find_sources(teacher, [head], texts, None, 1000)
     assert not found.taught.keys() & (found.held.keys() | found.compared.keys())
     assert found.held.keys().isdisjoint(text for text, _ in easy("train")[:60])
 
 
 def test_a_large_file_is_sampled_evenly():
-    found = sources.find_sources(None, HEAD, (f"text {i}" for i in range(20_000)), None, 500)
+    found = sources.find_sources(None, [HEAD], (f"text {i}" for i in range(20_000)), None, 500)
     numbers = [int(text[5:]) for text in [*found.taught, *found.held]]
     assert len(numbers) == 500 and np.mean(numbers) == pytest.approx(10_000, abs=1000)
 
 
 def test_one_huge_row_takes_no_texts_from_the_others(teacher):
     texts, huge = [f"good text {i}" for i in range(100)], "bad film " * 50_000
-    found = sources.find_sources(None, HEAD, [*texts, huge], None, 101)
+    found = sources.find_sources(None, [HEAD], [*texts, huge], None, 101)
     assert len(found.taught) + len(found.held) == 101
 
     model = spebert_tf.load(teacher)
     head, counts = model.spec.heads[0], []
     for own in (texts, [*texts, huge]):
-        given = lessons.ask(model, head, dict.fromkeys(own))
-        counts.append(len(lessons.with_made_up(model, head, given, total=100, seed=0).texts))
+        given = lessons.ask(model, [head], dict.fromkeys(own))
+        counts.append(len(lessons.with_made_up(model, [head], given, total=100, seed=0)[0].texts))
     assert counts[1] > 0.9 * counts[0] > 200
 
 

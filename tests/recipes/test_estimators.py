@@ -81,8 +81,7 @@ def test_several_labels_come_as_lists_or_as_a_matrix(classifier, y, classes):
 @pytest.mark.parametrize(
     ("kind", "y", "message"),
     [
-        (TextClassifier, np.where(MATRIX, "yes", "no"), "only 0 and 1, not 'yes'"),
-        (TextClassifier, MATRIX * 2 - 1, "only 0 and 1, not -1"),
+        (TextClassifier, [[label, None] for label in LABELS], "y1 of y must have one label"),
         (TextClassifier, np.where(MATRIX, 1, np.nan), "missing labels"),
         (TextClassifier, pandas.Series([None, *LISTS[1:]]), "missing labels"),
         (TextClassifier, pandas.Series([None, *LABELS[1:]], dtype="string"), "missing labels"),

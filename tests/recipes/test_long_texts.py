@@ -178,7 +178,7 @@ def test_asking_for_fine_tuning_never_reads_back_the_frozen_run(long_run, quick)
 def test_a_student_is_never_taught_the_starts_that_a_run_keeps(quick, tmp_path, caplog):
     rows = [*reports(20), *((report(i, "good", 12), "praise") for i in range(30))]
     run = spebert_tf.train(quick(tmp_path / "run", language="en"), *zip(*rows, strict=True))
-    found = find_sources(run.folder, spebert_tf.load(run.folder).spec.head(None), None, None, 100)
+    found = find_sources(run.folder, spebert_tf.load(run.folder).spec.heads, None, None, 100)
     assert {*found.taught, *found.held} == {text for text, _ in rows[20:]}
     assert "20 training rows are left out" in caplog.text
 

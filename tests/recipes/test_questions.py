@@ -1,9 +1,11 @@
 """One model answers several questions about each text."""
 
+import collections
 import csv
 import dataclasses
 import json
 import logging
+import pickle
 import re
 
 import hypothesis
@@ -20,7 +22,10 @@ from spebert_tf.data.tables.table import memory_table
 from spebert_tf.inference import loading
 from spebert_tf.inference.backends.onnx import OnnxBackend
 from spebert_tf.learning import hierarchy
+from spebert_tf.models.outputs import Outputs
 from spebert_tf.recipes.train import fine_tuned
+from spebert_tf.trust import held_out, recalibration
+from spebert_tf.trust.acceptance import LabelRule
 from tests import toys
 from tests.server.clients import post, serving
 
@@ -190,6 +195,22 @@ def test_a_calibrated_exports_own_graphs_keep_the_hierarchy(done, tmp_path):
     assert agree(*found) and found[1] == [p.label for p in model.predict(TEXTS, head=ISSUE)]
 
 
+def test_a_promise_about_a_lower_question_holds_19_times_in_20(done):
+    texts, _, issues, *_ = zip(*rows(3000, 3), strict=True)
+    traffic = Outputs.joined(spebert_tf.load(done.folder).infer(texts, head=ISSUE), vectors=False)
+    traffic, draw = traffic.replace(gold=traffic.question.encode(issues)), np.random.default_rng(0)
+    precision = round(float(np.mean(traffic.predicted == traffic.gold)) + 0.05, 2)
+    outcomes = []
+    for _ in range(60):
+        sample = traffic.take(draw.choice(len(traffic), 400, replace=False))
+        head = held_out.on_traffic(sample, none_label=None, keeps_answers=True).head
+        served = traffic.replace(head=head, values=recalibration.applied(head, traffic.raw))
+        assert (served.predicted == traffic.predicted).all()
+        outcomes.append(LabelRule(head.calibration, precision).outcome(served)["precision"])
+    given = [own for own in outcomes if own is not None]
+    assert len(given) >= 15 and sum(own < precision for own in given) <= 3
+
+
 def test_a_saved_model_answers_every_question_and_a_hub_folder_one(done, tmp_path):
     spebert_tf.export_model(done.folder, tmp_path / "saved")
     import tensorflow as tf
@@ -213,6 +234,49 @@ def test_the_server_and_explanations_answer_by_question(done):
     (explained,) = model.predict(TEXTS[0], explain=True)
     assert all(row.label in TREE for row in explained[AREA].nearest)
     assert all(isinstance(row.label, float) for row in explained[STARS].nearest)
+
+
+def test_summarize_gives_each_question_and_crosses_two(done, tmp_path):
+    model = spebert_tf.load(done.folder)
+    files = {name: str(tmp_path / f"{name}.csv") for name in ("output_file", "sample_file")}
+    found = spebert_tf.summarize(model, TEXTS, by=AREA, report_file=f"{tmp_path}/s.html", **files)
+    assert list(found) == list(NAMES) and not found[AREA]["groups"]
+    areas = [own.label for own in model.predict(TEXTS, head=AREA, none_label="(no label)")]
+    assert {k: v["rows"] for k, v in found[STARS]["groups"].items()} == collections.Counter(areas)
+    assert found[TAGS] == spebert_tf.summarize(model, TEXTS, by=AREA, head=TAGS)
+    assert {row["question"] for row in read_csv(files["output_file"])} == set(NAMES)
+    truth, drawn = {row[0]: row for row in rows(150, 1)}, read_csv(files["sample_file"])
+    filled = [own | dict(zip(HEADER, truth[own["text"]], strict=True)) for own in drawn]
+    sample = write(tmp_path / "filled.csv", [own.values() for own in filled], list(drawn[0]))
+    checked = spebert_tf.summarize(model, TEXTS, by=AREA, labelled=sample)
+    assert {own["method"] for own in checked.values()} == {"labelled_sample"}
+    food = checked[AREA]["shares"]["food"]
+    assert food["low"] <= np.mean([row[1] == "food" for row in truth.values()]) <= food["high"]
+
+
+def test_a_student_answers_every_question_and_is_compared_on_each(done, files, tmp_path):
+    result = spebert_tf.distill(done.folder, tmp_path / "student")
+    found = spebert_tf.load(tmp_path / "student").predict(TEXTS, min_precision=0.5)
+    assert agree(*([row[name].label for row in found] for name in (AREA, ISSUE)))
+    assert result[AREA]["agreement"] > 0.6 and result[STARS]["agreement"] > 0.6
+    written = {"report_file": f"{tmp_path}/c.html", "output_file": f"{tmp_path}/c.csv"}
+    compared = spebert_tf.compare([done.folder, tmp_path / "student"], files[1], **written)
+    for name in NAMES:
+        scores = [result[name][who]["score"] for who in ("teacher", "student")]
+        assert compared[name]["models"][0]["score"] == pytest.approx(scores[0], abs=1e-4)
+    assert len(read_csv(written["output_file"])) == 4 * 150
+
+
+def test_the_classifier_takes_several_outputs_of_any_type(toy_encoder):
+    own = list(rows(120))
+    y = [[row[1] if i % 5 else None, int(row[3] > 3) + 7] for i, row in enumerate(own)]
+    texts = [row[0] for row in own]
+    fitted = spebert_tf.TextClassifier(str(toy_encoder), fine_tune=False).fit(texts, y)
+    assert [classes.tolist() for classes in fitted.classes_] == [sorted(TREE), [7, 8]]
+    assert [chances.shape for chances in fitted.predict_proba(texts[:5])] == [(5, 3), (5, 2)]
+    predicted = pickle.loads(pickle.dumps(fitted)).predict(texts)
+    right = [a in (None, b) and c == d for (a, c), (b, d) in zip(y, predicted, strict=True)]
+    assert fitted.score(texts, y) == pytest.approx(np.mean(right)) and np.mean(right) > 0.4
 
 
 def test_fine_tuning_teaches_every_head_and_resumes(settings, tmp_path, monkeypatch):

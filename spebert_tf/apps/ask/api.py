@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 import anyio.from_thread
 
-from spebert_tf.apps.ask.prompt import Prompt, estimated_tokens
+from spebert_tf.apps.ask.prompt import Prompt, Prompts, estimated_tokens
 from spebert_tf.apps.ask.settings import AskSettings
 from spebert_tf.apps.ask.store import AnswerStore, open_answers
 from spebert_tf.core import files
@@ -22,7 +22,7 @@ from spebert_tf.core.errors import SpebertError, excerpt, require, shortened, so
 from spebert_tf.core.progress import progress_bar
 from spebert_tf.data import projects
 from spebert_tf.data.columns.finding import Schema, find_columns
-from spebert_tf.data.columns.names import MACHINE
+from spebert_tf.data.columns.names import MACHINE, of_question
 from spebert_tf.data.examples import text_key
 from spebert_tf.data.lists import table_of
 from spebert_tf.data.opening import check_apart, open_table
@@ -35,7 +35,7 @@ from spebert_tf.data.tables.writing import distinct_names, row_writer
 
 _log = logging.getLogger(__name__)
 _FIRST_REPLIES = 100  # If none of so many is a label, the rest are not worth paying for.
-_Answered = Iterator[tuple[Row, list[str] | None]]
+_Answered = Iterator[tuple[Row, list[Any] | None]]
 
 
 @dataclasses.dataclass
@@ -63,7 +63,8 @@ def ask(data: str | os.PathLike[str] | Iterable[str], **flags: Any) -> dict[str,
 
     Returns:
         The counts of rows and tokens. Without `output_file`, `machine_label` lists each row's
-        answer, or None. With `dry_run`, `messages` is the first request.
+        answer, or None, as `NAME.machine_label` does for each of several questions. With
+        `dry_run`, `messages` is the first request.
 
     Raises:
         SpebertError: for a fault in the settings, the file or the server.
@@ -93,9 +94,16 @@ def ask_table(
     """`described` stands for `settings.labels`. With `prints`, stdout is the default output."""
     project = _project(source, settings)
     table, settings = _opened(source, settings, project)
-    prompt = Prompt.of(settings, project, described)
+    several = projects.read_questions(project.folder) if project else {}
+    prompt: Prompt | Prompts
+    if settings.questions or several:
+        prompt = Prompts.of(settings, several)
+        added = {of_question(name, MACHINE): own for name, own in prompt.each.items()}
+    else:
+        added = {MACHINE: (prompt := Prompt.of(settings, project, described))}
     asked, counts = Selection(table, settings), Counts()
-    _log.info("Labels: %s", some(map(excerpt, prompt.labels)))
+    for own in added.values():
+        _log.info("Labels: %s", some(map(excerpt, own.labels)))
     question = [settings.base_url, settings.llm_model, prompt.messages(["", ""])]
     with open_answers(question) as store:
         _queue(asked, prompt, store, counts)
@@ -111,10 +119,16 @@ def ask_table(
             with anyio.from_thread.start_blocking_portal() as portal:
                 portal.call(_ask_waiting, settings, prompt, store, counts)
         answered, listed = _answered(asked, store, counts), {}
+        answered = (
+            (row, [None] * len(added) if own is None else own if len(added) > 1 else [own])
+            for row, own in answered
+        )
         if settings.output_file or prints:
-            _write(settings.output_file, asked.table, answered, several=prompt.several)
+            _write(settings.output_file, asked.table, answered, added)
         else:
-            listed[MACHINE] = [a if prompt.several else a and a[0] for _, a in answered]
+            columns = zip(*(own or () for _, own in answered), strict=True)
+            for name, own in added.items():
+                listed[name] = [a if own.several else a and a[0] for a in next(columns, ())]
     _log_counts(counts, settings)
     return vars(counts) | listed
 
@@ -123,9 +137,13 @@ def _project(source: str | Table, settings: AskSettings) -> projects.ProjectView
     if settings.project_dir and not projects.is_project(settings.project_dir):
         raise SpebertError(f"--project_dir={settings.project_dir} is not a labelling project.")
     folders: list[str | Path] = [settings.project_dir] if settings.project_dir else []
-    if isinstance(source, str) and projects.is_project(source) and settings.labels:
+    if (
+        isinstance(source, str)
+        and projects.is_project(source)
+        and (settings.labels or settings.questions)
+    ):
         raise SpebertError(f"{source} is a labelling project, so it needs no --labels.")
-    if isinstance(source, str) and not settings.labels:
+    if isinstance(source, str) and not (settings.labels or settings.questions):
         folders += [source, os.path.splitext(source)[0] + ".labels"]
     return next(map(projects.read_project, filter(projects.is_project, folders)), None)
 
@@ -189,7 +207,7 @@ def _acceptance(table: Table) -> Callable[[Row], bool]:
     return lambda row: all(parse_mark(cell_text(row.values[i])) for i in found)
 
 
-def _queue(asked: Selection, prompt: Prompt, store: AnswerStore, counts: Counts) -> None:
+def _queue(asked: Selection, prompt: Prompt | Prompts, store: AnswerStore, counts: Counts) -> None:
     for _, texts in asked:
         counts.rows += 1
         if texts:
@@ -212,7 +230,7 @@ def _queue(asked: Selection, prompt: Prompt, store: AnswerStore, counts: Counts)
 
 
 async def _ask_waiting(
-    settings: AskSettings, prompt: Prompt, store: AnswerStore, counts: Counts
+    settings: AskSettings, prompt: Prompt | Prompts, store: AnswerStore, counts: Counts
 ) -> None:
     """After a fault, the requests in flight still end and are kept."""
     require("openai", "Asking an LLM")
@@ -273,22 +291,26 @@ def _answered(asked: Selection, store: AnswerStore, counts: Counts) -> _Answered
         yield row, labels
 
 
-def _write(path: str | None, table: Table, answered: _Answered, *, several: bool) -> None:
-    """`[]` is "none of the labels", because a blank is no answer."""
+def _write(
+    path: str | None, table: Table, answered: _Answered, added: Mapping[str, Prompt]
+) -> None:
+    """`[]` is "none of the labels", because a blank is no answer. `added` are the new columns."""
     names = [name or f"column_{position}" for position, name in enumerate(table.columns, 1)]
-    names = [f"input_{name}" if name_key(name) == name_key(MACHINE) else name for name in names]
-    names = [*distinct_names(names, [MACHINE], "input_"), MACHINE]
+    names = [f"input_{name}" if name_key(name) in map(name_key, added) else name for name in names]
+    names = [*distinct_names(names, list(added), "input_"), *added]
     has_lists = Path(path or "").suffix.lower() in (".jsonl", ".parquet")
     with row_writer(path, names) as write:
-        for row, labels in answered:
-            cell: object = labels
-            if labels is not None and not (several and has_lists):
-                cell = (spell_set(labels) or "[]") if several else labels[0]
+        for row, each in answered:
+            cells = []
+            for own, labels in zip(added.values(), each or (), strict=True):
+                if labels is not None and not (own.several and has_lists):
+                    labels = (spell_set(labels) or "[]") if own.several else labels[0]
+                cells.append(labels)
             values = list(row.values)
             for position, classes in table.grid.value_names.items():  # As the labels spell them.
                 if values[position] in range(len(classes)):
                     values[position] = classes[int(cell_text(values[position]))]
-            write(names if row.aside == HEADER else [*values, cell])
+            write(names if row.aside == HEADER else [*values, *cells])
 
 
 def _log_counts(counts: Counts, settings: AskSettings) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import anyio
 import openai
 
-from spebert_tf.apps.ask.prompt import Messages, Prompt
+from spebert_tf.apps.ask.prompt import Messages, Prompt, Prompts
 from spebert_tf.apps.ask.settings import AskSettings
 from spebert_tf.core.errors import SpebertError, shortened
 
@@ -41,7 +41,7 @@ class RequestError(Exception):
 class Llm:
     """Its methods raise `SpebertError` for a fault that no other text would escape."""
 
-    def __init__(self, settings: AskSettings, prompt: Prompt) -> None:
+    def __init__(self, settings: AskSettings, prompt: Prompt | Prompts) -> None:
         self.tokens = collections.Counter[str]()
         self._settings, self._url = settings, settings.base_url
         self._key_name, self._key = _key_for(self._url)

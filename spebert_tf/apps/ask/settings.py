@@ -22,6 +22,11 @@ class AskSettings(TableSettings):
     labels: str | None = option(
         None, "The labels, as a,b,c. A description may follow a name: 'refund=wants money back'."
     )
+    questions: str | None = option(
+        None,
+        "Several questions for each request, as 'topic: a,b; tags[]: c,d', where [] allows several "
+        "labels.",
+    )
     project_dir: str | None = option(
         None,
         "A labelling project, for its labels and for examples. Default: without --labels, "
@@ -62,6 +67,8 @@ class AskSettings(TableSettings):
             )
         if self.labels and self.project_dir:
             raise SpebertError("Give --labels or --project_dir, not both.")
+        if self.questions and (self.labels or self.project_dir or self.multi_label):
+            raise SpebertError("--questions stands for --labels, --multi_label and --project_dir.")
 
     @property
     def base_url(self) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
@@ -19,12 +20,12 @@ class AnswerStore:
         self._run("CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, labels TEXT)")
         self._run("CREATE TEMP TABLE waiting (key TEXT UNIQUE, texts TEXT, own_key TEXT)")
 
-    def get(self, key: str) -> tuple[bool, list[str] | None]:
-        """Whether there was a reply, and its labels if it was valid."""
+    def get(self, key: str) -> tuple[bool, list[Any] | None]:
+        """Whether there was a reply, and its labels if it was valid, or each question's."""
         found = self._run("SELECT labels FROM answers WHERE key = ?", (key,)).fetchone()
         return bool(found), json.loads(found[0]) if found else None
 
-    def put(self, key: str, labels: list[str] | None) -> None:
+    def put(self, key: str, labels: list[Any] | None) -> None:
         self._run("REPLACE INTO answers VALUES (?, ?)", (key, json.dumps(labels)))
 
     def add_waiting(self, key: str, texts: Sequence[str], own_key: str) -> bool:

@@ -27,7 +27,7 @@ from spebert_tf.core.settings.options import name_of
 from spebert_tf.data import conforming, frames
 from spebert_tf.data.columns.finding import Schema, find_columns, given_columns
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import DRAWN
+from spebert_tf.data.columns.names import DRAWN, of_question
 from spebert_tf.data.datasets import read_labelled
 from spebert_tf.data.examples import Example, Split
 from spebert_tf.data.opening import check_apart, open_table
@@ -70,6 +70,8 @@ class _Opened(NamedTuple):
 def compare(models: Iterable[str | os.PathLike[str]], data: Any, **flags: Any) -> dict[str, Any]:
     """Scores models on the same labelled rows, as `spebert compare --json` prints it.
 
+    For models of several questions, each one's result is under its name.
+
     Args:
         models: runs, exports, hub names or "column:NAME". The first is the baseline.
         data: a file's or a labelling project's name, a data frame, or a dict of columns. For a
@@ -88,9 +90,65 @@ def compare(models: Iterable[str | os.PathLike[str]], data: Any, **flags: Any) -
         )
     is_file = isinstance(data, str | os.PathLike)
     source = os.path.expanduser(data) if is_file else frames.table_of_columns("data", data)
-    matchup = compare_on([os.fspath(model) for model in given], source, CompareSettings(**flags))
-    rows = {"rows": frames.frame_like(data, matchup.columns())} if frames.is_frame(data) else {}
-    return matchup.to_json() | rows
+    results = {}
+    each = compare_each([os.fspath(model) for model in given], source, CompareSettings(**flags))
+    for name, matchup in each.items():
+        rows = {"rows": frames.frame_like(data, matchup.columns())} if frames.is_frame(data) else {}
+        results[name] = matchup.to_json() | rows
+    return results.get("", results)
+
+
+def compare_each(
+    models: Sequence[str], source: str | Table, settings: CompareSettings
+) -> dict[str, Matchup]:
+    """On each question that all the models and the file answer; or on the only one, unnamed."""
+    _check(models, source, settings)
+    folders = (model_folder(Path(loading.located(m))) for m in models if not m.startswith(COLUMN))
+    specs = [ModelSpec.read(own) if (own / MODEL_FILE).is_file() else None for own in folders]
+    several = [spec for spec in specs if spec and spec.together]
+    if settings.head or not several or len(several) < len(specs):
+        return {"": compare_on(models, source, settings)}
+    heads = [
+        h for h in several[0].heads if all(h.name in (o.name for o in s.heads) for s in several)
+    ]
+    if not heads:
+        raise SpebertError("These models share no question, so they cannot be compared.")
+    if isinstance(source, str):
+        source = open_table(source, settings, layout=FileLayout.from_json(heads[0].file_layout))
+    each = {}
+    for head in evaluating.answered_in(source, heads, settings.label_column):
+        own = [_of_question(model, head.name, source) for model in models]
+        suits = settings.metric in head.question.metrics or not any(
+            settings.metric in other.question.metrics for other in heads
+        )
+        flags = dataclasses.replace(
+            settings, head=head.name, metric=settings.metric if suits else None,
+            none_label=settings.none_label if head.question.exclusive else None,
+            output_file=None, report_file=None,
+        )  # fmt: skip
+        each[head.name] = compare_on(own, source, flags)
+    if settings.output_file:
+        tables = {name: own.columns() for name, own in each.items()}
+        with chunk_writer(
+            settings.output_file, ["question", *next(iter(tables.values()))]
+        ) as write:
+            for name, columns in tables.items():
+                cells = [list(map(cell_text, own)) for own in columns.values()]
+                write([[name] * len(cells[0]), *cells])
+    if settings.report_file:
+        page.write_each(each, Path(settings.report_file))
+        _log.info("Report: %s", settings.report_file)
+    return each
+
+
+def _of_question(model: str, question: str, table: Table) -> str:
+    """`column:machine_label` stands for each question's own, such as `topic.machine_label`."""
+    own = of_question(question, model.removeprefix(COLUMN))
+    if model.startswith(COLUMN) and own not in table.columns:
+        raise SpebertError(
+            f"{table.name} has no column {excerpt(own)}. Choose a question with --head."
+        )
+    return COLUMN + own if model.startswith(COLUMN) else model
 
 
 def compare_on(models: Sequence[str], source: str | Table, settings: CompareSettings) -> Matchup:
@@ -175,6 +233,7 @@ def against_earlier(earlier: str, run: Path, assessed: Assessment, split: Split)
     with loading.predictor_for(model, "auto", on_tensorflow=on_tensorflow) as predictor:
         alike = [head for head in model.spec.heads if head.question.kind == rows.question.kind]
         alike.sort(key=lambda head: -len({*head.labels} & {*rows.head.labels}))
+        alike.sort(key=lambda head: not (split.layout and head.name in split.layout.label_names))
         own = _Opened(names[0], source, predictor, (alike or model.spec.heads)[0])
         _check_kind(own, rows.question, names[1])
         _check_labels(own, split, rows.head.labels)

@@ -1,5 +1,6 @@
 """A comparison in words, as tables, and as one page. All but the page need only its JSON."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,16 @@ def label_table(result: _Json, model: _Json, most: int | None = _MOST_LABELS) ->
 
 
 def write(matchup: Matchup, path: Path) -> None:
+    files.write_text(path, _rendered(matchup))
+
+
+def write_each(each: Mapping[str, Matchup], path: Path) -> None:
+    """`each` is by question, or has its only one under an empty name."""
+    rendered = {name: _rendered(own) for name, own in each.items()}
+    files.write_text(path, rendered.get("") or pages.joined(rendered))
+
+
+def _rendered(matchup: Matchup) -> str:
     result = matchup.to_json(rows=False)
     sections = [
         {
@@ -123,7 +134,7 @@ def write(matchup: Matchup, path: Path) -> None:
         for index, model in enumerate(result["models"])
         if index
     ]
-    text = pages.render(
+    return pages.render(
         Path(__file__).with_name("comparison.html.jinja"),
         result=result,
         metric=title_of(result),
@@ -131,7 +142,6 @@ def write(matchup: Matchup, path: Path) -> None:
         sections=sections,
         right_means=matchup.right_means,
     )
-    files.write_text(path, text)
 
 
 def _label_chart(model: _Json) -> BarChart:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spebert_tf.apps.hosting import Guard, Site
-from spebert_tf.apps.labelling.opening import open_session
+from spebert_tf.apps.labelling.opening import open_questions
 from spebert_tf.apps.labelling.routes import make_app
 from spebert_tf.apps.labelling.session import Session
 from spebert_tf.apps.labelling.settings import USUAL_PORT, LabelSettings
@@ -47,12 +47,13 @@ def label(
 def serving(
     file: str | os.PathLike[str] | None, settings: LabelSettings
 ) -> Iterator[tuple[Guard, Session]]:
-    """Yields the guard, which has the page's address, and the session."""
+    """Yields the guard, which has the page's address, and the first question's session."""
     path = os.path.expanduser(file) if file else None
-    with _site(settings) as site, open_session(path, settings) as session:
+    with _site(settings) as site, open_questions(path, settings) as questions:
+        session = questions.sessions[0]
         session.learner.wait(2)  # For the first suggestions.
         guard = Guard(site)
-        with site.running(make_app(session, guard)):
+        with site.running(make_app(questions, guard)):
             yield guard, session
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from spebert_tf.apps.labelling.settings import LabelSettings
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.cleaning import cleaned
-from spebert_tf.data.columns.finding import Columns, Schema, find_columns
+from spebert_tf.data.columns.finding import Columns, Schema, find_columns, has_column
 from spebert_tf.data.columns.names import is_a_models
 from spebert_tf.data.examples import Giver, labels_of, text_key
 from spebert_tf.data.opening import open_table
@@ -30,15 +30,22 @@ BLANK = -1  # In place of a text's index.
 _SCHEMA = Schema(pair=False, kind=Question, answer_optional=True, partly_labelled=True)
 
 
-def open_file(file: str, settings: LabelSettings) -> tuple[Table, Columns]:
+def open_file(
+    file: str, settings: LabelSettings, among: tuple[str, Sequence[str]] = ("", ())
+) -> tuple[Table, Columns]:
     table = open_table(file, settings, plain_text=True)
-    return table, columns_of(table, settings)
+    return table, columns_of(table, settings, among)
 
 
-def columns_of(table: Table, settings: LabelSettings) -> Columns:
+def columns_of(table: Table, settings: LabelSettings, among: tuple[str, Sequence[str]]) -> Columns:
+    """`among` has the question to read, and all of them, where there are several."""
     named = settings.label_column
+    if among[0]:
+        named = among[0] if has_column(table, among[0]) else "none"
     schema = dataclasses.replace(
         _SCHEMA,
+        question=among[0],
+        questions=among[1],
         kind=None if (named or "").lower() == "none" else Question,
         label_column=named,
         separator=settings.label_separator,

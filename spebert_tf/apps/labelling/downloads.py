@@ -1,18 +1,20 @@
 """The user's file with the labels in it: with more columns, or corrected in place."""
 
 import codecs
+import collections
 import io
+import itertools
 import json
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
 from spebert_tf.apps.labelling.corpus import BLANK, Corpus, GivenLabels
 from spebert_tf.apps.labelling.project import Answer, Project
-from spebert_tf.data.columns.names import DRAWN, GIVER, RESERVED
+from spebert_tf.data.columns.names import DRAWN, GIVER, RESERVED, of_question
 from spebert_tf.data.examples import Giver
 from spebert_tf.data.projects import read_project
 from spebert_tf.data.questions.separators import SEPARATOR, find_separator, spell_set
@@ -43,9 +45,32 @@ def _own_format(corpus: Corpus) -> str | None:
     return form if form in _ENDINGS else None
 
 
-def write_labelled(path: Path, project: Project, guesses: Sequence[Answer] | None) -> Path:
-    """Every row and column of the file, and then those with which it reads as the project does."""
-    corpus, ours = project.corpus, ["label", GIVER, DRAWN]
+def write_labelled(path: Path, each: Mapping[str, tuple[Project, Sequence[Answer] | None]]) -> Path:
+    """Every row and column of the file, and then those with which it reads as the project does.
+
+    `each` has each question's project and guesses, by a name that is empty for the only one.
+    """
+    ours = [
+        c for name in each for c in ((name, of_question(name, GIVER)) if name else ("label", GIVER))
+    ]
+    first = next(iter(each.values()))[0]
+    added = [_added_cells(project, guesses, path.suffix) for project, guesses in each.values()]
+    with row_writer(path, [*_own_names(first, [*ours, DRAWN]), *ours, DRAWN], warn=False) as write:
+        for row, *own in zip(first.corpus.rows, *added, strict=True):
+            changed, answers, drawn = zip(*own, strict=True)
+            changes = collections.ChainMap(*changed)
+            cells = [changes.get(at, value) for at, value in enumerate(row.values)]
+            write(
+                [*cells, *itertools.chain(*answers), max(drawn, key=("no", RESERVED, "yes").index)]
+            )
+    return path
+
+
+def _added_cells(
+    project: Project, guesses: Sequence[Answer] | None, ending: str
+) -> Iterator[tuple[dict[int, object], tuple[object, str | None], str]]:
+    """For each row: changes to its own cells, its answer and giver, and whether it was drawn."""
+    corpus = project.corpus
     with project.lock:
         rows, multi_label = _by_people(project), project.multi_label
         view = read_project(project.store.folder)
@@ -67,17 +92,15 @@ def write_labelled(path: Path, project: Project, guesses: Sequence[Answer] | Non
 
     spell: Callable[[list[str]], object] = lambda own: _cell(project, own, multi_label)  # noqa: E731
     learnt = (own for own, mark in zip(rows, marks, strict=True) if mark == (Giver.PERSON, "no"))
-    if multi_label and path.suffix in (".jsonl", ".parquet"):
+    if multi_label and ending in (".jsonl", ".parquet"):
         spell = list
     elif multi_label and find_separator([spell_set(own) for own in learnt if own]) != SEPARATOR:
         spell = _json  # Else nothing would show that a text can have several labels, or none.
-    with row_writer(path, [*_own_names(project, ours), *ours], warn=False) as write:
-        for number, (row, labels, mark) in enumerate(zip(corpus.rows, rows, marks, strict=True), 1):
-            cells, text = list(row.values), corpus.text_at(number)
-            if (own := theirs.get(text)) and _keys(names[own]) != _keys(corpus.machine[text]):
-                cells[corpus.columns.machine or 0] = spell(names[own])  # It has been renamed.
-            write([*cells, None if labels is None else spell(labels), *mark])
-    return path
+    for number, (labels, (giver, drawn)) in enumerate(zip(rows, marks, strict=True), 1):
+        changes, text = {}, corpus.text_at(number)
+        if (own := theirs.get(text)) and _keys(names[own]) != _keys(corpus.machine[text]):
+            changes[corpus.columns.machine or 0] = spell(names[own])  # It has been renamed.
+        yield changes, (None if labels is None else spell(labels), giver), drawn
 
 
 def write_corrected(path: Path, project: Project, given: GivenLabels) -> Path:

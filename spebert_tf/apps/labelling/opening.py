@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +16,14 @@ from spebert_tf.apps.labelling.corpus import Corpus, GivenLabels, columns_of, op
 from spebert_tf.apps.labelling.encoders import Rivals, first_encoder
 from spebert_tf.apps.labelling.learner import BackgroundLearner
 from spebert_tf.apps.labelling.project import Answer, Project
+from spebert_tf.apps.labelling.questionnaire import Questionnaire
 from spebert_tf.apps.labelling.session import Session
 from spebert_tf.apps.labelling.settings import READING, LabelSettings
 from spebert_tf.apps.labelling.store import Store
 from spebert_tf.apps.labelling.vectors import CorpusVectors
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, some
+from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import projects
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns, has_column
@@ -29,10 +31,18 @@ from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import text_key
 from spebert_tf.data.languages import detect_language
 from spebert_tf.data.opening import open_table
+from spebert_tf.data.questionnaire import named_questions
 from spebert_tf.data.questions.aspects import name_aspects
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.separators import read_set
+from spebert_tf.data.questions.spelling import (
+    Wording,
+    described_labels,
+    described_questions,
+    label_key,
+)
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.loading import load, located
@@ -46,8 +56,109 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]:
-    """`file` may be a project's folder too."""
+def open_questions(file: str | None, settings: LabelSettings) -> Iterator[Questionnaire]:
+    """A session for each of the project's questions, of which `--questions` may add some."""
+    is_folder = bool(file and projects.is_project(file))
+    folder = (
+        file
+        and not settings.model_dir
+        and (Path(file) if is_folder else _project_folder(file, settings))
+    )
+    given = {own.name: own for own in described_questions(settings.questions or "")}
+    if file and folder and "," in (settings.label_column or "") and not settings.multi_label:
+        given = _in_columns(file, folder, settings) | given
+    if not (file and folder and (given or projects.question_names(folder))):
+        with open_session(file, settings) as session:
+            yield Questionnaire({"": session})
+        return
+    if is_folder:
+        file, settings = _as_last_opened(file, settings)
+    names, is_adopted = _names(folder, given, settings)
+    sessions: dict[str, Session] = {}
+    vectors: list[CorpusVectors] = []
+    with contextlib.ExitStack() as stack:
+        for index, name in enumerate(names):
+            own = dataclasses.replace(settings, project_dir=settings.project_dir and str(folder))
+            if index or not is_adopted:
+                own = dataclasses.replace(
+                    own, labels=None, multi_label=False, label_column=None, machine_column=None
+                )
+            if index:
+                first = sessions[names[0]].project
+                text = ",".join(str(position + 1) for position in first.corpus.columns.texts[0])
+                place = str(projects.question_folder(folder, index))
+                own = dataclasses.replace(
+                    own, project_dir=place, seed=first.settings["seed"], text_column=text
+                )
+            if name in given:
+                labels, several = given[name].labels or own.labels, given[name].several
+                own = dataclasses.replace(
+                    own, labels=labels, multi_label=own.multi_label or several
+                )
+            among = (name, names) if index or not is_adopted else ("", [])
+            sessions[name] = stack.enter_context(open_session(file, own, among, vectors))
+            if name not in projects.question_names(folder):
+                stored = {"format_version": projects.QUESTIONS_VERSION, "names": list(sessions)}
+                files.write_json(
+                    folder / projects.QUESTIONS_FILE, stored | {"is_adopted": is_adopted}
+                )
+        yield Questionnaire(sessions)
+
+
+def _in_columns(file: str, folder: Path, settings: LabelSettings) -> dict[str, Wording]:
+    """The questions that --label_column names, as in `train`, unless a project pools them."""
+    if projects.is_project(folder) and not projects.question_names(folder):
+        return {}
+    table = open_table(file, settings, plain_text=True)
+    names = named_questions(table, TrainSettings(label_column=settings.label_column))
+    return {name: Wording(name, "", several=False) for name in names}
+
+
+def _names(
+    folder: Path, given: Mapping[str, Wording], settings: LabelSettings
+) -> tuple[list[str], bool]:
+    """The questions, and whether the first began as a project's only one, and is read as that was.
+
+    It takes the name of the question that has most of its labels, or else "label".
+    """
+    names, is_adopted = projects.question_names(folder), False
+    if names:
+        is_adopted = files.read_json(folder / projects.QUESTIONS_FILE)["is_adopted"]
+    elif settings.labels or projects.is_project(folder):
+        view = projects.read_project(folder) if projects.is_project(folder) else None
+        known = {label_key(e.name) for e in view.labels} if view else set()
+        known |= {label_key(name) for name, _ in settings.described_labels()}
+        columns = (view and view.settings.get("label_columns")) or []
+
+        def is_it(own: Wording) -> bool:
+            shared = known & {label_key(name) for name, _ in described_labels(own.labels)}
+            return [own.name] == columns or 2 * len(shared) > len(known)
+
+        names = [next((name for name, own in given.items() if is_it(own)), "label")]
+        is_adopted = True
+    if not is_adopted and (settings.labels or settings.multi_label or settings.machine_column):
+        raise SpebertError(
+            "With several questions, give each one's labels in --questions, as 'topic: a,b; "
+            "tags[]: c,d'. A machine's answers go in columns such as topic.machine_label."
+        )
+    for name in given:
+        if twin := next(
+            (own for own in names if own != name and name_key(own) == name_key(name)), None
+        ):
+            raise SpebertError(f"{folder} has a question {twin!r}. Spell it so in --questions.")
+    if len(names := list(dict.fromkeys([*names, *given]))) < 2:
+        raise SpebertError("--questions needs two or more. For one, give --labels.")
+    return names, is_adopted
+
+
+@contextlib.contextmanager
+def open_session(
+    file: str | None,
+    settings: LabelSettings,
+    among: tuple[str, Sequence[str]] = ("", ()),
+    vectors: list[CorpusVectors] | None = None,
+) -> Iterator[Session]:
+    """`file` may be a project's folder too. `among` and `vectors` are for one of several."""
     review = _open_review(file, settings) if settings.model_dir else None
     if review:
         file, settings = review.file, review.settings
@@ -56,7 +167,9 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     if projects.is_project(file):
         file, settings = _as_last_opened(file, settings)
     is_a_runs = review is not None and file == review.file
-    table, columns = review.open_file() if review and is_a_runs else open_file(file, settings)
+    table, columns = (
+        review.open_file() if review and is_a_runs else open_file(file, settings, among)
+    )
     folder = _project_folder(file, settings)
     view = projects.read_project(folder) if projects.is_project(folder) else None
     earlier = view.settings if view else {}
@@ -65,7 +178,7 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
     theirs = earlier.get("reading", {}).get("machine_column")
     if theirs and not (settings.machine_column or is_a_runs) and has_column(table, theirs):
         settings = dataclasses.replace(settings, machine_column=theirs)  # Or spot checks show it.
-        columns = columns_of(table, settings)
+        columns = columns_of(table, settings, among)
     are_sets = settings.multi_label or earlier.get("cells_are_sets", False)
     chosen = located(settings.bert_model) if settings.bert_model else earlier.get("bert_model")
     sample = [columns.texts_of(row) for row in table.sample()]
@@ -104,7 +217,7 @@ def open_session(file: str | None, settings: LabelSettings) -> Iterator[Session]
                 if name == stored["encoder"]
                 else others.enter_context(load(name, raw_text=True))
             )
-            return CorpusVectors(corpus, own, folder)
+            return CorpusVectors(corpus, own, folder, vectors)
 
         learner = BackgroundLearner(
             project,
@@ -332,7 +445,15 @@ def _open_review(file: str | None, settings: LabelSettings) -> Review:
         named = {own.name: own for own in spec.heads if own.labels}
         if settings.label_column not in named:
             raise SpebertError(f"Choose the question to review with --label_column: {some(named)}.")
-        head = named[settings.label_column]
+        head, index = named[settings.label_column], spec.heads.index(named[settings.label_column])
+        if projects.is_project(file):
+            file = str(
+                projects.question_folder(file, projects.question_names(file).index(head.name))
+            )
+            settings = dataclasses.replace(settings, label_column=None)
+        elif not settings.project_dir:  # Each question's review is a project of its own.
+            own = Path(file).with_suffix(f".question{index + 1}.labels")
+            settings = dataclasses.replace(settings, project_dir=str(own))
     if head.question.by_topic and len((head.file_layout or {}).get("label_positions", ())) > 1:
         raise SpebertError(
             "The page reviews topics that stand in one column, as food:positive|service:negative, "

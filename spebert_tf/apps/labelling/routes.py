@@ -17,6 +17,7 @@ from spebert_tf.apps.hosting import Guard, refusal
 from spebert_tf.apps.labelling import browsing, downloads
 from spebert_tf.apps.labelling.corpus import MAX_ROWS
 from spebert_tf.apps.labelling.label_list import MAX_LABELS, StaleError
+from spebert_tf.apps.labelling.questionnaire import Questionnaire
 from spebert_tf.apps.labelling.session import Json, Picked, Session
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.tables.cells import clean_text
@@ -62,10 +63,15 @@ Switch = Annotated[bool, Body(embed=True)]
 Ending = Literal["csv", "tsv", "xlsx", "jsonl", "parquet"]
 
 
-def make_app(session: Session, guard: Guard) -> FastAPI:
+def make_app(whole: Questionnaire, guard: Guard) -> FastAPI:
+    """Each of several questions has all the routes, under its number from 0."""
     app = FastAPI(openapi_url=None)
-    for routes in (_questions, _label_list, _browsing, _finishing):
-        app.include_router(routes(session, APIRouter()), prefix="/api")
+    places = {f"/api/questions/{i}": own for i, own in enumerate(whole.sessions) if whole.names[1:]}
+    for prefix, session in ({"/api": whole.sessions[0]} | places).items():
+        for routes in (_label_list, _browsing):
+            app.include_router(routes(session, APIRouter()), prefix=prefix)
+        for shared in (_questions, _finishing):
+            app.include_router(shared(whole, session, APIRouter()), prefix=prefix)
 
     @app.get("/")
     @app.get("/static/{name}")
@@ -93,10 +99,16 @@ def _refused(request: Request, error: Exception) -> Response:
     return refusal(500 if is_the_systems else 422, str(error))
 
 
-def _questions(session: Session, api: APIRouter) -> APIRouter:
+def _questions(whole: Questionnaire, session: Session, api: APIRouter) -> APIRouter:
     @api.get("/next")
     def next_text(tab: str | None = None, random: bool = False, check: bool = False) -> Json:
         return session.next(tab, only_random=random, check=check)
+
+    @api.get("/turn")
+    def turn(
+        tab: str, random: bool = False, check: bool = False, undone: int | None = None
+    ) -> Json:
+        return whole.next(tab, only_random=random, check=check, undone=undone)
 
     @api.get("/evidence")
     def evidence(row: int) -> Json:
@@ -136,18 +148,17 @@ def _questions(session: Session, api: APIRouter) -> APIRouter:
 
     @api.post("/release")
     def release(tab: Text) -> None:
-        with session.project.lock:
-            session.questions.release(tab)
+        whole.release(tab)
 
     @api.get("/status")
     def status(tab: str | None = None) -> Json:
         """The page asks again soon. A script gets figures that include its last label."""
+        if tab:
+            whole.renew(tab)
         with session.project.lock:
-            if tab:
-                session.questions.renew(tab)
-            else:
+            if not tab:
                 session.learner.wait(_WAIT_SECONDS)
-            return session.status()
+            return whole.status(session)
 
     return api
 
@@ -235,7 +246,7 @@ def _browsing(session: Session, api: APIRouter) -> APIRouter:
     return api
 
 
-def _finishing(session: Session, api: APIRouter) -> APIRouter:
+def _finishing(whole: Questionnaire, session: Session, api: APIRouter) -> APIRouter:
     project = session.project
 
     def download(kind: str, ending: str, write: Callable[[Path], Path]) -> Response:
@@ -251,8 +262,11 @@ def _finishing(session: Session, api: APIRouter) -> APIRouter:
 
     @api.get("/export.{ending}")
     def export(ending: Ending, guesses: bool | None = None) -> Response:
-        own = session.guesses(guesses)
-        return download("labelled", ending, lambda to: downloads.write_labelled(to, project, own))
+        each = {  # Another question gets guesses only where they are worth having.
+            name: (own.project, own.guesses(guesses if own is session or not guesses else None))
+            for name, own in zip(whole.names, whole.sessions, strict=True)
+        }
+        return download("labelled", ending, lambda to: downloads.write_labelled(to, each))
 
     @api.get("/corrected.{ending}")
     def corrected(ending: Ending) -> Response:
@@ -264,19 +278,19 @@ def _finishing(session: Session, api: APIRouter) -> APIRouter:
 
     @api.get("/training")
     def training() -> Json:
-        return session.training.status(session.labels_now())
+        return whole.training.status(whole.labels_now())
 
     @api.post("/training/start")
     def start(fine_tune: Switch = True) -> None:
-        session.training.start(session.labels_now(), fine_tune=fine_tune)
+        whole.training.start(whole.labels_now(), fine_tune=fine_tune)
 
     @api.post("/training/stop")
     def stop() -> None:
-        session.training.stop()
+        whole.training.stop()
 
     @api.get("/training/report")
     def report() -> Response:
-        folder = session.training.finished
+        folder = whole.training.finished
         if not folder or not (folder / REPORT_FILE).is_file():
             raise HTTPException(404, "No model has been trained here yet.")
         headers = {"Content-Security-Policy": _REPORT_POLICY}

@@ -24,6 +24,11 @@ class LabelSettings(TableSettings):
     labels: str | None = option(
         None, "The labels, as a,b,c. A description may follow a name: 'refund=wants money back'."
     )
+    questions: str | None = option(
+        None,
+        "Several questions, as 'topic: a,b; tags[]: c,d', where [] allows several labels. One that "
+        "the project lacks is added.",
+    )
     label_column: str | None = option(
         None, "A column that has some of the labels already, or none. Default: by its name."
     )

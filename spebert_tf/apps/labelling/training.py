@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from spebert_tf.core import files, processes
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.runs.config import read_config
+from spebert_tf.runs.config import Config, read_config
 from spebert_tf.runs.folder import AGREEMENT, METRICS_FILE
 from spebert_tf.trust.assessment import title_of
 
@@ -99,12 +99,17 @@ class Training:
 
 
 def _score(folder: Path) -> str:
-    metrics = files.read_json(folder / METRICS_FILE)
+    metrics, config = files.read_json(folder / METRICS_FILE), read_config(folder)
+    if not (config and config.has_questions):
+        return _in_words(metrics, config)
+    return "; its ".join(f"“{name}” {_in_words(own, config)}" for name, own in metrics.items())
+
+
+def _in_words(metrics: dict[str, Any], config: Config | None) -> str:
     scores = metrics.get("dev") or metrics.get("cv") or metrics[AGREEMENT]
     name = scores["metric"]
     low, high = scores["intervals"][name]
     score = f"{title_of(scores, name)} is {scores[name]:.0%} (between {low:.0%} and {high:.0%})"
-    config = read_config(folder)
     # With many chosen rows, a share of them is held out as the dev rows.
     has_share = not config or (config.recipe or {}).get("dev_share")
     on_sample = "dev" in metrics and ("cv" in metrics or AGREEMENT in metrics or not has_share)

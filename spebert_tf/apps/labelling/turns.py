@@ -47,6 +47,17 @@ class Turns:
             self.lend(*question, tab)
         return question
 
+    def lent_to(self, tab: str) -> int | None:
+        """The text that the tab has yet to answer."""
+        own = (text for text, lease in self._leases.items() if lease.tab == tab)
+        return next((text for text in own if self.is_due(text, self._leases[text].source)), None)
+
+    def is_taken(self, text: int, tab: str) -> bool:
+        """Whether another tab has yet to answer it."""
+        lease = self._leases.get(text)
+        is_live = lease and lease.renewed > time.monotonic() - LEASE_SECONDS
+        return bool(lease and is_live and lease.tab != tab and self.is_due(text, lease.source))
+
     def lend(self, text: int, source: str, tab: str | None) -> None:
         self._leases[text] = Lease(source, tab, time.monotonic())
 

@@ -1,8 +1,10 @@
 """The texts' embeddings, which are made a few at a time and cached in the project's folder."""
 
 import contextlib
+import itertools
 import logging
 import sqlite3
+import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -20,13 +22,21 @@ FORMAT_VERSION = 1  # Part of the cache's name.
 class CorpusVectors:
     """`matrix` has a unit vector for each text that `is_ready`. One thread at a time embeds."""
 
-    def __init__(self, corpus: Corpus, encoder: Predictor, folder: Path) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        encoder: Predictor,
+        folder: Path,
+        others: list["CorpusVectors"] | None = None,
+    ) -> None:
+        """`others` are those of the project's other questions, which it joins and draws on."""
         self._corpus = corpus
         self.encoder = encoder
         self._path = folder / f"vectors-{FORMAT_VERSION}-{encoder.fingerprint[:12]}.sqlite"
         self._names = Embedder.of(encoder)
         self.matrix = np.zeros((len(corpus.texts), encoder.spec.embedding_size), np.float32)
         self.is_ready = np.zeros(len(corpus.texts), bool)
+        self._embedding = threading.Lock()
         self._is_cached = True  # Whether the last write succeeded.
         try:
             if self._path.exists():
@@ -36,6 +46,8 @@ class CorpusVectors:
             self.matrix[:], self.is_ready[:] = 0, False
             with contextlib.suppress(OSError):
                 self._path.unlink()
+        self._others = [] if others is None else others
+        self._others.append(self)
 
     def _read_cache(self) -> None:
         with contextlib.closing(sqlite3.connect(self._path)) as cache:
@@ -48,7 +60,18 @@ class CorpusVectors:
             raise ValueError("A vector's length is not 1.")
 
     def embed(self, texts: Sequence[int]) -> None:
-        self.put(texts, unit(self.encoder.encode([self._corpus.texts[text] for text in texts])))
+        alike = [own for own in self._others if own._path.name == self._path.name]
+        with alike[0]._embedding:
+            found: dict[int, np.ndarray] = {}
+            for own, text in itertools.product(alike, texts):
+                at = own._corpus.index.get(self._corpus.keys[text])
+                if at is not None and own.is_ready[at]:
+                    found[text] = own.matrix[at]
+            if new := [text for text in texts if text not in found]:
+                vectors = unit(self.encoder.encode([self._corpus.texts[text] for text in new]))
+                found |= dict(zip(new, vectors, strict=True))
+            if len(texts):
+                self.put(texts, np.array([found[text] for text in texts]))
 
     def put(self, texts: Sequence[int], vectors: np.ndarray) -> None:
         halves = vectors.astype("<f2")  # Used as they are cached, so a restart changes nothing.

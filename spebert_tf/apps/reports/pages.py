@@ -1,5 +1,7 @@
 """Renders a page as one file that needs no network and runs no script."""
 
+import html
+from collections.abc import Mapping
 from pathlib import Path
 
 _HERE = Path(__file__).parent
@@ -17,3 +19,16 @@ def render(template: Path, **values: object) -> str:
         lstrip_blocks=True,
     )
     return environment.get_template(template.name).render(**values)
+
+
+def joined(each: Mapping[str, str]) -> str:
+    """One page, from the pages that one template gave for several questions."""
+    start, _, rest = next(iter(each.values())).partition("<main>")
+    names = list(map(html.escape, each))
+    links = "".join(f'<a href="#question-{i}">{name}</a>' for i, name in enumerate(names, 1))
+    parts = (
+        f'<h2 class="question" id="question-{i}">{name}</h2>'
+        + page.partition("<main>")[2].rpartition("</main>")[0]
+        for i, (name, page) in enumerate(zip(names, each.values(), strict=True), 1)
+    )
+    return f"{start}<main><nav>{links}</nav>{''.join(parts)}</main>{rest.rpartition('</main>')[2]}"

@@ -1,6 +1,7 @@
 """`report.html`: what a run, or `evaluate`, found out about a model."""
 
 import dataclasses
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -64,6 +65,8 @@ class Report:
             frozen=self.asked_frozen,
             on_page=self.of_project,
         )
+        if "label --model_dir" in judged.step.command:
+            judged = judged._replace(step=judged.step._replace(command=self._review_command()))
         return {
             "question": first.question.name,
             "parent": first.rows.head.parent,
@@ -130,13 +133,18 @@ class Report:
         header = ("what answers", "accuracy", "calls to the LLM", "")
         return [Section("Which to deploy", text, table=Listing(header, rows)), errors]
 
+    def _review_command(self) -> str:
+        question = (self.assessments[0].rows.head.file_layout or {}).get("question")
+        flag = f" --label_column={shlex.quote(question)}" if question else ""
+        return f"spebert label --model_dir=RUN{flag}"
+
     def _suspects(self) -> Section | None:
         if self.suspects is None:
             return None
         how = "Find them under Rows, and correct them."
         if not self.of_project:
             how = (
-                "suspect_labels.csv lists them, and `spebert label --model_dir=RUN` takes you "
+                f"suspect_labels.csv lists them, and `{self._review_command()}` takes you "
                 "through them."
             )
         first = int(self.of_project)

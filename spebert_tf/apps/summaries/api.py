@@ -1,20 +1,31 @@
 """`spebert summarize`, from the file to the summary and its outputs."""
 
+import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spebert_tf.apps.summaries import aspects, comparing, drawing, estimates, page, sample, topics
+from spebert_tf.apps.summaries import (
+    aspects,
+    comparing,
+    drawing,
+    estimates,
+    page,
+    questions,
+    sample,
+    topics,
+)
 from spebert_tf.apps.summaries.groups import Grouping, name_of
 from spebert_tf.apps.summaries.machine import Machine
 from spebert_tf.apps.summaries.settings import SummarySettings
-from spebert_tf.apps.summaries.summary import Group, Share, Summary
+from spebert_tf.apps.summaries.summary import Group, Share, Summary, write_tables
 from spebert_tf.apps.summaries.tally import Tally, scan
-from spebert_tf.core.errors import SpebertError, suggestion
+from spebert_tf.core.errors import SpebertError, excerpt, suggestion
 from spebert_tf.data.columns.finding import Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.frames import table_of_columns
@@ -24,7 +35,7 @@ from spebert_tf.data.tables.rows import Row, is_table
 from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import check_output_name
 from spebert_tf.inference import loading
-from spebert_tf.inference.evaluating import Scorable
+from spebert_tf.inference.evaluating import Scorable, answered_in
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.seen import Seen
@@ -42,6 +53,8 @@ def summarize(
     **flags: Any,
 ) -> dict[str, Any]:
     """Each label's share of some texts, with intervals, as `spebert summarize --json` prints it.
+
+    For a model of several questions, each one's summary is under its name.
 
     Args:
         model: a `Predictor`, or a model's folder. None summarizes the data's `machine_column`.
@@ -70,7 +83,71 @@ def summarize(
     else:
         source = table_of_columns("data", data)
     given = None if labelled is None else table_of_columns("labelled", labelled)
-    return summarize_table(model, source, settings, labelled=given).to_json()
+    return as_json(summarize_each(model, source, settings, labelled=given))
+
+
+def as_json(each: Mapping[str, Summary]) -> dict[str, Any]:
+    """Of what `summarize_each` gave."""
+    return each[""].to_json() if "" in each else {name: own.to_json() for name, own in each.items()}
+
+
+def summarize_each(
+    model: Predictor | None,
+    source: str | Table,
+    settings: SummarySettings,
+    *,
+    labelled: Table | None = None,
+) -> dict[str, Summary]:
+    """By question, or under "" where only one is asked. `--by` may name another of the model's."""
+    if not (model and model.spec.together) or settings.machine_column:
+        return {"": summarize_table(model, source, settings, labelled=labelled)}
+    _check_files(source if isinstance(source, str) else "", settings)
+    heads, given = model.spec.asked(settings.head), labelled or settings.labelled_file
+    if heads[1:] and given and settings.sample_file:
+        raise SpebertError("A sample grows for one question at a time. Choose it with --head.")
+    table, columns = _open(source, heads[0], settings)
+    by = [settings.by] if settings.by in table.columns else (settings.by or "").split(",")
+    added = questions.crossed(by := [name.strip() for name in by if name], model.spec, table)
+    own_by = ",".join(name for name in by if name not in added)
+    Grouping(table.data(), own_by, settings.date_order, settings.date_format)  # It checks them.
+    answered: Sequence[HeadSpec] = heads
+    if heads[1:] and given:
+        opened = sample.opened(given, table, settings, columns.text_names(table))[0]
+        answered = answered_in(opened, heads, settings.label_column)
+    if added:  # The new columns must not be taken for texts.
+        texts = (",".join(str(position + 1) for position in own) for own in (*columns.texts, ()))
+        settings = dataclasses.replace(
+            settings, text_column=next(texts), text_pair_column=next(texts) or None
+        )
+    shared: dict[str, Any] = dict.fromkeys(("output_file", "report_file") if heads[1:] else ())
+    each = {}
+    with tempfile.TemporaryFile() as file:
+        replay = questions.Replay(model, file)
+        table = replay.read(table, columns, added, settings.none_label)
+        drawer = max(heads, key=lambda head: (head.name not in added.values(), bool(head.labels)))
+        for head in heads:
+            within = [name for name in by if added.get(name) != head.name]
+            own = dataclasses.replace(settings, head=head.name, by=",".join(within), **shared)
+            if head is not drawer:
+                own = dataclasses.replace(own, sample_file=None, sample_rows=None, margin=None)
+            own = own if head in answered else dataclasses.replace(own, labelled_file=None)
+            each[head.name] = summary = summarize_table(
+                replay, table, own, labelled=labelled if head in answered else None,
+                to_label=[own.name for own in heads] if heads[1:] else (),
+            )  # fmt: skip
+            summary.notes.extend(
+                f"The groups of {excerpt(added[name])} are the model's answers, so each holds some "
+                "texts that belong to another."
+                for name in within
+                if name in added
+            )
+    if not heads[1:]:
+        return {"": each[heads[0].name]}
+    if settings.output_file:
+        write_tables(settings.output_file, each)
+    if settings.report_file:
+        page.write_each(each, Path(settings.report_file))
+    return each
 
 
 def summarize_table(
@@ -79,8 +156,12 @@ def summarize_table(
     settings: SummarySettings,
     *,
     labelled: Table | None = None,
+    to_label: Sequence[str] = (),
 ) -> Summary:
-    """Checks all that it can before the model runs, and writes the files that `settings` name."""
+    """Checks all that it can before the model runs, and writes the files that `settings` name.
+
+    `to_label` are the empty columns of a new sample, where it is for several questions.
+    """
     _check_files(source if isinstance(source, str) else "", settings)
     given, machine = labelled or settings.labelled_file, None
     if model is None:
@@ -135,12 +216,19 @@ def summarize_table(
         page.write(summary, Path(settings.report_file))
     if settings.sample_file and plan:
         left = drawing.write_sample(
-            settings.sample_file, table, columns, grouping=grouping, plan=plan, labelled=answers
+            settings.sample_file,
+            table,
+            columns,
+            grouping=grouping,
+            plan=plan,
+            labelled=answers,
+            to_label=to_label,
         )
         _log.info(
-            "Drew a random sample%s into %s. Fill in its column 'label' for %s rows, from the top, "
+            "Drew a random sample%s into %s. Fill in its %s for %s rows, from the top, "
             "and pass it as --labelled_file.",
-            ", by group," if len(plan.sizes) > 1 else "", settings.sample_file, f"{left:,}",
+            ", by group," if len(plan.sizes) > 1 else "", settings.sample_file,
+            "empty columns" if to_label else "column 'label'", f"{left:,}",
         )  # fmt: skip
     return summary
 

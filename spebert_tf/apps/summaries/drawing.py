@@ -79,6 +79,7 @@ def write_sample(
     grouping: Grouping,
     plan: Design,
     labelled: Sample | None,
+    to_label: Sequence[str] = (),
 ) -> int:
     """Writes random rows in a random order, and returns how many need a label.
 
@@ -114,11 +115,12 @@ def write_sample(
     # The last column keeps `calibrate` and `evaluate` from taking it for an even sample.
     more = [] if is_even else [STRATUM, STRATUM_ROWS, DRAWN]
     no_label = "" if labelled and labelled.blank_is_answer else "[]"
-    with row_writer(path, [ROW, *names, LABEL, *more]) as write:
+    with row_writer(path, [ROW, *names, *(to_label or [LABEL]), *more]) as write:
         for number, value in [*kept, *((number, None) for _, number in sorted(new))]:
             stratum, row = found[number]
             cells = [row.values[position] for position in positions] or columns.texts_of(row)
             said = spell_set(value) or no_label if isinstance(value, tuple) else value
             facts = [] if is_even else [stratum, int(plan.sizes[stratum]), False]
-            write([number, *cells, "" if said is None else said, *facts])
+            answers = ["" if said is None else said] * (len(to_label) or 1)
+            write([number, *cells, *answers, *facts])
     return len(new)

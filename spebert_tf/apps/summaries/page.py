@@ -1,7 +1,7 @@
 """The summary as one page with charts."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,14 @@ _FEWEST_ROWS, _ENOUGH_ROWS = 5, 30  # For a group to be drawn.
 
 
 def write(summary: Summary, path: Path) -> None:
+    files.write_text(path, _rendered(summary))
+
+
+def write_each(each: Mapping[str, Summary], path: Path) -> None:
+    files.write_text(path, pages.joined({name: _rendered(own) for name, own in each.items()}))
+
+
+def _rendered(summary: Summary) -> str:
     labels, marks = summary.featured_labels(_MOST_CHARTS), summary.marks()
     timelines = _timelines(summary)
     drawn = [group for line in timelines.values() for *_, group in _drawable_periods(line)]
@@ -37,7 +45,7 @@ def write(summary: Summary, path: Path) -> None:
     largest = {
         group.id for group in sorted(summary.groups, key=lambda g: -g.rows)[:_MOST_TABLE_ROWS]
     }
-    page = pages.render(
+    return pages.render(
         Path(__file__).parent / "summary.html.jinja",
         summary=summary,
         labels=labels,
@@ -54,7 +62,6 @@ def write(summary: Summary, path: Path) -> None:
         tabled=[group for group in summary.groups if group.id in largest],
         shortened=shortened,
     )
-    files.write_text(path, page)
 
 
 def _drawable(groups: Sequence[Group]) -> list[Group]:

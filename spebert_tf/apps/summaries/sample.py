@@ -169,11 +169,14 @@ def read_sample(
 ) -> Sample:
     """Reads a table or a labelling project. `like` is the table that it was drawn from."""
     names = columns.text_names(like) or head.text_columns
-    table, own = _open(source, like, settings, names)
+    table, own = opened(source, like, settings, names)
     keys = [name_key(name) for name in table.columns]
-    is_ours = keys[:1] == [ROW] and LABEL in keys
-    if is_ours and not any(cell_text(r.values[keys.index(LABEL)]).strip() for r in table.rows()):
-        raise SpebertError(f"{table.name} has no labels yet. Fill in its column {LABEL!r}.")
+    question = (head.file_layout or {}).get("question", LABEL)
+    column = question if name_key(question) in keys else LABEL
+    is_ours = keys[:1] == [ROW] and name_key(column) in keys
+    cells = (cell_text(row.values[keys.index(name_key(column))]) for row in table.rows())
+    if is_ours and not any(map(str.strip, cells)):
+        raise SpebertError(f"{table.name} has no labels yet. Fill in its column {column!r}.")
     split = read_labelled(
         table,
         own,
@@ -181,7 +184,7 @@ def read_sample(
         pair=head.is_pair,
         text_columns=names,
         file_layout=head.file_layout,
-        label_column=settings.label_column or (LABEL if is_ours else None),
+        label_column=settings.label_column or (column if is_ours else None),
         label_separator=settings.label_separator,
         drawn=name_key(STRATUM_ROWS) not in keys,
         machine_column=machine
@@ -210,6 +213,7 @@ def read_sample(
         )
     cells = (cell for answer in answers for cell in answer.cells.values())
     blank_is_answer = head.question.several and not is_drawn and "[]" not in cells
+    blank_is_answer &= not (split.layout and split.layout.questions)
     return Sample(table.name, answers, notes, is_drawn or is_ours, is_drawn, blank_is_answer)
 
 
@@ -233,7 +237,7 @@ def _skipped(
     return skipped
 
 
-def _open(
+def opened(
     source: str | Table, like: Table, settings: TableSettings, names: TextColumns
 ) -> tuple[Table, TableSettings]:
     """The flags describe the whole file. They apply to a sample that is in the same form."""

@@ -12,7 +12,7 @@ class SummarySettings(TableSettings):
     by: str | None = option(
         None,
         "Columns to group by, as in service,date:month. Dates go by day, week, month, quarter or "
-        "year.",
+        "year. A question's name groups by the model's answers to it.",
     )
     date_order: str = option(
         "auto",
@@ -51,7 +51,7 @@ class SummarySettings(TableSettings):
         None, "Also write the shares to this .csv, .tsv, .xlsx, .jsonl or .parquet file."
     )
     report_file: str | None = option(None, "Also write a page with charts to this .html file.")
-    head: str | None = option(None, "For a multitask model: sentiment, paraphrase or similarity.")
+    head: str | None = option(None, "One question or task, of a model that has several.")
 
     def check(self) -> None:
         super().check()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from spebert_tf.apps.summaries.aspects import Portion
@@ -9,10 +10,11 @@ from spebert_tf.apps.summaries.comparing import Difference
 from spebert_tf.apps.summaries.estimates import MEAN
 from spebert_tf.apps.summaries.groups import ByColumn, name_of
 from spebert_tf.apps.summaries.topics import Topic
-from spebert_tf.data.tables.writing import row_writer
+from spebert_tf.data.tables.writing import distinct_names, row_writer
 from spebert_tf.trust.machine import MachineScore
 
 FORMAT_VERSION = 1
+_ALL = "(all)"
 METHODS = {
     "labelled_sample": "The shares come from {labelled:,} labelled rows, by prediction-powered "
     "inference. The 95% intervals hold however wrong the model is, provided that those rows were "
@@ -204,6 +206,9 @@ class Summary:
         return counts | {"shares": shares}
 
     def write_table(self, path: str) -> None:
+        write_tables(path, {"": self})
+
+    def table(self) -> list[dict[str, object]]:
         """A row for each group and label, as a pivot table takes them, after the whole file's."""
         marks: dict[tuple[int, str], tuple[list[str], list[str]]] = {}
         for column, differences in enumerate((self.changes, self.leads)):
@@ -216,15 +221,28 @@ class Summary:
         ours = ["label", MEAN if self.is_mean else "share", "low", "high"]
         ours += ["rows", "blank", "labelled", "change", "lead", "truncated", "interval"]
         names = [f"by_{c.name}" if c.name in ("", *ours) else c.name for c in self.by]
-        with row_writer(path, names + ours) as write:
-            for group in (self.overall, *self.groups):
-                values = group.values or ["(all)"] * len(names)
-                counts = group.rows, group.blank, group.labelled
-                for label, share in group.shares.items() or [("", [None] * 3)]:
-                    marked = map("; ".join, marks.get((group.id, label), ([], [])))
-                    write(
-                        [*values, label, *share, *counts, *marked, group.truncated, self.interval]
-                    )
+        rows = []
+        for group in (self.overall, *self.groups):
+            values = group.values or [_ALL] * len(names)
+            counts = group.rows, group.blank, group.labelled
+            for label, share in group.shares.items() or [("", [None] * 3)]:
+                marked = map("; ".join, marks.get((group.id, label), ([], [])))
+                row = [*values, label, *share, *counts, *marked, group.truncated, self.interval]
+                rows.append(dict(zip(names + ours, row, strict=True)))
+        return rows
+
+
+def write_tables(path: str, each: Mapping[str, Summary]) -> None:
+    """`each` is by question. Several get a first column that names it."""
+    tables = {name: own.table() for name, own in each.items()}
+    widest = sorted((rows[0] for rows in tables.values()), key=len, reverse=True)
+    names = list(dict.fromkeys(name for row in widest for name in row))
+    first = distinct_names(["question"], names, "the_") if len(each) > 1 else []
+    with row_writer(path, first + names) as write:
+        for question, rows in tables.items():
+            for row in rows:
+                cells = (row.get(name, None if name in (MEAN, "share") else _ALL) for name in names)
+                write([*[question] * len(first), *cells])
 
 
 def _difference_json(difference: Difference) -> dict[str, Any]:

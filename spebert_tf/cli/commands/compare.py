@@ -12,7 +12,7 @@ from pathlib import Path
 
 from spebert_tf.apps.comparison import api, page
 from spebert_tf.apps.comparison.settings import CompareSettings
-from spebert_tf.cli.scores import print_comparison, print_report
+from spebert_tf.cli.scores import print_comparison, print_question, print_report
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.options import option
@@ -55,19 +55,21 @@ def _on_a_file(flags: CompareFlags, input_file: str, models: list[str]) -> int:
         raise SpebertError("--split is for the scores that runs stored. Drop it, or --input_file.")
     if flags.fail_if_worse and len(models) < 2:
         raise SpebertError("--fail_if_worse needs a baseline and another model.")
-    matchup = api.compare_on(models, input_file, flags)
-    result = matchup.to_json()
+    each = api.compare_each(models, input_file, flags)
+    results = {name: matchup.to_json() for name, matchup in each.items()}
     if flags.output_dir:
-        page.write(matchup, Path(flags.output_dir, "report.html"))
-        files.write_json(Path(flags.output_dir, "report.json"), result)
+        page.write_each(each, Path(flags.output_dir, "report.html"))
+        files.write_json(Path(flags.output_dir, "report.json"), results.get("", results))
         _log.info("Report: %s", Path(flags.output_dir, "report.html"))
     if flags.json:
-        for warning in result["warnings"]:
+        for warning in dict.fromkeys(w for result in results.values() for w in result["warnings"]):
             _log.warning("%s", warning)
-        print(json.dumps(result))
-    else:
+        print(json.dumps(results.get("", results)))
+    for name, result in () if flags.json else results.items():
+        if name:
+            print_question(name)
         print_comparison(result)
-    return int(flags.fail_if_worse and result["worse"])
+    return int(flags.fail_if_worse and any(result["worse"] for result in results.values()))
 
 
 def _by_stored_scores(flags: CompareFlags, folders: list[str]) -> None:

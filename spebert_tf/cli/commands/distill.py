@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spebert_tf.cli.inputs import ModelFlags, open_input, with_columns
-from spebert_tf.cli.scores import print_table
+from spebert_tf.cli.scores import print_question, print_table
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.core.settings.options import option
 from spebert_tf.inference.export.notes import Origin
@@ -20,7 +20,9 @@ class DistillFlags(ModelFlags):
         None, "Unlabelled texts like those to come. Default: only the teacher's training rows."
     )
     output_dir: str | None = option(None, "The folder for the student.")
-    head: str | None = option(None, "For a multitask model, the task to learn.")
+    head: str | None = option(
+        None, "The one question or task to learn, of a model that has several."
+    )
     eval_file: str | None = option(
         None, "Labelled rows on which to compare the two. Default: the run's test or dev rows."
     )
@@ -39,11 +41,11 @@ def run(flags: DistillFlags) -> None:
         flags.model_dir, flags.output_dir, overwrite=flags.overwrite
     )
     with flags.load() as teacher:
-        head = api.checked_head(teacher, flags.head)
+        heads = api.checked_heads(teacher, flags.head)
         result = api.distill_from(
             teacher,
-            head,
-            _texts(flags, head) if flags.input_file else None,
+            heads,
+            _texts(flags, heads[0]) if flags.input_file else None,
             Origin(source, flags.eval_file),
             folder,
             max_texts=flags.max_texts,
@@ -54,9 +56,12 @@ def run(flags: DistillFlags) -> None:
         print(json.dumps(result))
         return
     print(printable(f"Student: {folder}"))
-    _print_comparison(result)
-    if own := ModelSpec.read(folder).heads[0].calibration:
-        print(f"It takes --min_precision. {own.standing}")
+    for head in ModelSpec.read(folder).heads:
+        if heads[1:]:
+            print_question(head.name)
+        _print_comparison(result[head.name] if heads[1:] else result)
+        if head.calibration:
+            print(f"It takes --min_precision. {head.calibration.standing}")
 
 
 def _texts(flags: DistillFlags, head: HeadSpec) -> Iterator[str]:

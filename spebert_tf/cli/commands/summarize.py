@@ -6,11 +6,11 @@ import logging
 import sys
 from dataclasses import dataclass
 
-from spebert_tf.apps.summaries.api import summarize_table
+from spebert_tf.apps.summaries.api import as_json, summarize_each
 from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.apps.summaries.summary import Summary
 from spebert_tf.cli.inputs import ModelFlags
-from spebert_tf.cli.scores import print_table, printable
+from spebert_tf.cli.scores import print_question, print_table, printable
 from spebert_tf.core.errors import SpebertError, shortened
 from spebert_tf.core.settings.options import option
 
@@ -34,12 +34,14 @@ def run(flags: SummarizeFlags) -> None:
     if not flags.input_file and sys.stdin.isatty():
         raise SpebertError("Give --input_file, a table with the texts to summarize.")
     with flags.load() if flags.model_dir else contextlib.nullcontext() as predictor:
-        summary = summarize_table(predictor, flags.input_file or "-", flags)
-    for note in summary.notes:
+        each = summarize_each(predictor, flags.input_file or "-", flags)
+    for note in dict.fromkeys(note for summary in each.values() for note in summary.notes):
         _log.warning("%s", note)
     if flags.json:
-        print(json.dumps(summary.to_json()))
-    else:
+        print(json.dumps(as_json(each)))
+    for question, summary in () if flags.json else each.items():
+        if question:
+            print_question(question)
         _print_shares(summary)
         _print_groups(summary)
         _print_topics(summary)

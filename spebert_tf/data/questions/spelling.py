@@ -6,8 +6,10 @@ import functools
 import json
 import re
 import unicodedata
+from typing import NamedTuple
 
-from spebert_tf.data.tables.cells import clean_text, parse_number
+from spebert_tf.core.errors import SpebertError, excerpt
+from spebert_tf.data.tables.cells import clean_text, name_key, parse_number
 
 # The numbers by which surveys and data sets mean "no answer".
 MISSING_CODE = re.compile(r"-?9+[5-9]?(\.9+)?|-?(7{2,}|8{2,})|-[178]|-10{2,}")
@@ -51,6 +53,29 @@ def described_labels(flag: str) -> list[tuple[str, str]]:
     cells = next(csv.reader([" ".join(flag.split())], skipinitialspace=True))
     items = (_DESCRIBED.split(cell, maxsplit=1) for cell in cells)
     return [(name.strip(), "".join(about).strip()) for name, *about in items if name.strip()]
+
+
+class Wording(NamedTuple):
+    """One question of `--questions='topic: a,b=description; tags[]: c,d'`."""
+
+    name: str
+    labels: str  # As `--labels` has them.
+    several: bool
+
+
+def described_questions(flag: str) -> list[Wording]:
+    questions, keys = [], {"", "row", "text", "drawnatrandom"}
+    for part in filter(str.strip, flag.split(";")):
+        start, _, labels = (own.strip() for own in part.partition(":"))
+        name = " ".join(start.removesuffix("[]").split())
+        if name_key(name) in keys or re.search("[,=.]", name) or not name.isprintable():
+            raise SpebertError(
+                f"--questions: {excerpt(name)} cannot be a question's name, or is there twice. "
+                "Write them as 'topic: billing,delivery; sentiment: positive,negative'."
+            )
+        keys.add(name_key(name))
+        questions.append(Wording(name, labels, start.endswith("[]")))
+    return questions
 
 
 def list_items(text: str) -> list[str] | None:

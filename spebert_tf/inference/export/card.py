@@ -50,21 +50,21 @@ def write_card(
     head: HeadSpec,
     *,
     source: str | None,
-    measured: Sequence[Measured] | None = None,
+    measured: Mapping[str, Sequence[Measured]] | None = None,
     remarks: Sequence[str] = (),
     library: str | None = None,
     **more: object,
 ) -> None:
     """`form` names the template with the call, which gets `more`. `source` is what was exported.
 
-    The scores are those of its run, unless others were `measured`.
+    The scores are those of its run, unless others were `measured`, by head.
     """
     run, asked = run_of(source), []
     for own in spec.heads if spec.together else (head,):
         splits = dict(_scored_splits(run, own)) if run and measured is None else {}
         rows = [row for name, scores in splits.items() for row in _measured(name, scores, own)]
         by_label = next(iter(splits.values()), {}).get("per_class", {})
-        asked.append((own, measured or rows, by_label))
+        asked.append((own, (measured or {}).get(own.name, rows), by_label))
     encoder, config = _pretrained(source), run and read_config(run)
     task = "sentence-similarity" if head.kind.startswith(("cosine", "match")) else None
     header = {

@@ -48,25 +48,27 @@ class NgramEncoder(tf_keras.layers.Layer):
 
 
 class Student(tf_keras.Model):
-    """The n-gram encoder, one dense layer whose output is the embedding, and the head."""
+    """The n-gram encoder, one dense layer whose output is the embedding, and the heads."""
 
     def __init__(self, spec: ModelSpec, table: np.ndarray, seed: int) -> None:
         super().__init__(name="student")
-        (head,), (layer,) = spec.heads, spec.dense
+        (layer,) = spec.dense
         self.encoder = NgramEncoder(table)
         initializer = tf_keras.initializers.GlorotUniform(seed)
         self.dense = tf_keras.layers.Dense(
             layer.units, layer.activation, kernel_initializer=initializer
         )
         self.dense.build([None, table.shape[1]])
-        self.head = HEAD_KINDS[head.kind](head, 1, layer.units, seed)
+        self.heads = [HEAD_KINDS[head.kind](head, 1, layer.units, seed) for head in spec.heads]
 
     def embed(self, batch: NgramBatch, dropout: Dropout) -> tf.Tensor:
         return self.dense(self.encoder.pooled(batch, dropout))
 
     def named_weights(self) -> dict[str, stored.Weight]:
-        return {
+        named = {
             "table": stored.Weight.as_is(self.encoder.table),
             **stored.layer_weights("dense.0", self.dense),
-            **stored.layer_weights(f"heads.{self.head.spec.name}", self.head.dense),
         }
+        for head in self.heads:
+            named |= stored.layer_weights(f"heads.{head.spec.name}", head.dense)
+        return named

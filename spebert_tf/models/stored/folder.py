@@ -114,10 +114,11 @@ def _head_checks(head: HeadSpec, spec: ModelSpec) -> _Checks:
     yield "input_norm", head.input_norm is None or head.input_norm > 0
     yield "positive_label", head.positive_label in (None, *labels)
     yield "thresholds", all(name in labels and 0 <= p <= 1 for name, p in head.thresholds.items())
-    if head.parent is not None:  # It has fewer labels, or comes first, so there is no circle.
-        ranked = sorted(spec.heads, key=lambda own: len(own.labels))
-        above = {own.name: own.kind for own in ranked[: ranked.index(head)]}
-        yield "parent", head.kind == above.get(head.parent) == "softmax"
+    if head.parent is not None:
+        heads, top = {own.name: own for own in spec.heads if own.kind == "softmax"}, head
+        for _ in heads:  # A circle has no top.
+            top = heads.get(top.parent or "", top)
+        yield "parent", head.name in heads and top.parent is None
         yield "children", bool(spec.allowed(head).any(axis=1).all())
     low, high = head.score_range or (0, 1)
     yield "score_range", low <= high

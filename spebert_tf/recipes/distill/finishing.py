@@ -3,13 +3,14 @@
 import dataclasses
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from spebert_tf.core import files
+from spebert_tf.data.questions.base import is_labelled
 from spebert_tf.inference import loading
 from spebert_tf.inference.backends import onnx as backend
 from spebert_tf.inference.export import card
@@ -22,7 +23,7 @@ from spebert_tf.models.stored.folder import write_folder
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.recipes.distill.lessons import Lessons
-from spebert_tf.recipes.distill.sources import Sources
+from spebert_tf.recipes.distill.sources import Sources, answers_to
 from spebert_tf.trust import assessment, familiarity, held_out
 
 _MOST_REFERENCE_ROWS = 4096
@@ -41,16 +42,17 @@ def write_student(model: StoredModel, folder: Path) -> None:
 def write_card(
     model: StoredModel, folder: Path, compared: Mapping[str, Any], *, teacher: str | None
 ) -> None:
-    """`compared` is what `compare` gave. The teacher's scores are not the student's."""
-    own, metric, rows = compared["student"], compared["metric"], compared["rows"]
-    measured = []
-    if own["score"] is not None:
-        measured = [
-            card.Measured("held-out rows", rows, metric, metric, own["score"], own["interval"])
-        ]
+    """`compared` is `compare`'s result by head. The teacher's scores are not the student's."""
+    measured = {}
+    for name, own in compared.items():
+        metric, score = own["metric"], own["student"]["score"]
+        if score is not None:
+            rows, interval = own["scored_rows"], own["student"]["interval"]
+            measured[name] = [card.Measured("held-out rows", rows, metric, metric, score, interval)]
+    weakest = min(compared.values(), key=lambda own: own["agreement"])
     remark = (
-        f"It was distilled from a larger model. On {rows:,} texts, its agreement with that "
-        f"teacher is {compared['agreement']:.3f}."
+        f"It was distilled from a larger model. On {weakest['rows']:,} texts, its agreement with "
+        f"that teacher is {'at least ' * (len(compared) > 1)}{weakest['agreement']:.3f}."
     )
     card.write_card(
         folder, "onnx", model.spec, model.spec.heads[0],
@@ -66,7 +68,7 @@ def opened(model: StoredModel) -> Predictor:
 
 
 def embeddings(student: Predictor, texts: np.ndarray) -> np.ndarray:
-    return Outputs.joined(student.infer(texts.tolist())).vectors
+    return Outputs.joined(student.infer(texts.tolist(), head=student.heads[0])).vectors
 
 
 def with_references(model: StoredModel, taught: Lessons) -> StoredModel:
@@ -79,18 +81,21 @@ def with_references(model: StoredModel, taught: Lessons) -> StoredModel:
     return dataclasses.replace(model, references=references)
 
 
-def own_head(model: StoredModel) -> list[Linear]:
+def own_head(model: StoredModel, head: HeadSpec) -> list[Linear]:
     """The one that trained with the student."""
-    return [Linear(*(model.weights[name] for name in weight_names(model.spec.heads[0].name)))]
+    return [Linear(*(model.weights[name] for name in weight_names(head.name)))]
 
 
-def calibrated(model: StoredModel, heads: CalibratedHeads, head: HeadSpec) -> StoredModel:
-    """With the calibration and the scale of numbers in its weights, and with this description."""
-    weights = {**model.weights, **heads.merged(own_head(model))}
-    spec = dataclasses.replace(model.spec, heads=(head,))
-    return StoredModel(
-        spec, model.vocabulary, weights, model.references if head.calibration else None
-    )
+def calibrated(
+    model: StoredModel, each: Sequence[CalibratedHeads], heads: Sequence[HeadSpec]
+) -> StoredModel:
+    """With the calibration and the scale of numbers in its weights, and with these heads."""
+    weights = dict(model.weights)
+    for scaled, head in zip(each, heads, strict=True):
+        weights |= scaled.merged(own_head(model, head))
+    spec = dataclasses.replace(model.spec, heads=tuple(heads))
+    references = model.references if any(head.calibration for head in heads) else None
+    return StoredModel(spec, model.vocabulary, weights, references)
 
 
 def with_figures(
@@ -103,10 +108,13 @@ def with_figures(
     outputs: np.ndarray,
 ) -> HeadSpec:
     """The student's head, with what it may promise. `vectors` and `outputs` are of `held`."""
-    (head,) = model.spec.heads
+    head, answers = model.spec.head(teacher.name), answers_to(teacher, sources.held)
     assert model.references is not None
     if sources.held_source != "teacher":
-        rows, gold = np.arange(len(outputs)), head.question.encode(list(sources.held.values()))
+        rows = np.flatnonzero([answer is not None for answer in answers])
+        if not len(rows):
+            return head
+        gold = head.question.encode([answers[row] for row in rows])
     elif teacher.calibration:
         rows = _like_the_teachers(teacher, held)
         gold = _drawn_answers(teacher, held.outputs[rows])
@@ -149,7 +157,8 @@ def compare(
         head.question.usual_metric(is_pair=False),
         sources.compared,
     )
-    gold = None if None in rows.values() else question.encode(list(rows.values()))
+    gold = question.encode(answers_to(head, rows))
+    known = is_labelled(gold)
     result: dict[str, Any] = {"rows": len(rows), "source": sources.compared_name, "metric": metric}
     answers = []
     for name, model in (("teacher", teacher), ("student", student)):
@@ -157,12 +166,13 @@ def compare(
         outputs = model.values([(text,) for text in rows], head.name)
         speed = len(rows) / (time.perf_counter() - started)
         answers.append(question.decode(outputs))
-        score = None if gold is None else question.score(gold, answers[-1])[metric]
-        result[name] = {"score": score, "texts_per_second": round(speed)}
-        if gold is not None:
-            result[name]["interval"] = assessment.intervals(question, gold, answers[-1])[metric]
+        result[name] = {"score": None, "texts_per_second": round(speed)}
+        if known.any():
+            scored = gold[known], answers[-1][known]
+            result[name]["score"] = question.score(*scored)[metric]
+            result[name]["interval"] = assessment.intervals(question, *scored)[metric]
     agreement = question.score(answers[0].astype(np.float64), answers[1])[question.agreement]
-    return result | {"agreement": agreement}
+    return result | {"agreement": agreement, "scored_rows": int(known.sum())}
 
 
 def folder_bytes(folder: Path) -> int | None:

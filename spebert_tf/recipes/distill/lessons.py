@@ -14,7 +14,7 @@ from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
-from spebert_tf.recipes.distill.sources import Rows, without_outliers
+from spebert_tf.recipes.distill.sources import Rows, answers_to, without_outliers
 from spebert_tf.text.features import Tokens
 
 _AT_ONCE = 1024
@@ -37,32 +37,38 @@ class Lessons(NamedTuple):
         return Lessons(*map(np.concatenate, zip(self, others, strict=True)))
 
 
-def ask(teacher: Predictor, head: HeadSpec, rows: Rows) -> Lessons:
-    parts: list[Outputs] = []
+def ask(teacher: Predictor, heads: Sequence[HeadSpec], rows: Rows) -> list[Lessons]:
+    """Each head's. They share their texts and vectors."""
+    parts: list[list[Outputs]] = []
     with progress_bar("Asking the teacher", len(rows), "texts") as bar:
         for texts in chunks(rows, _AT_ONCE, lambda text: (text,)):
-            parts += teacher.infer(texts, head=head.name)
+            parts += teacher.infer_each(texts, heads)
             bar.update(len(texts))
-    inferred = Outputs.joined(parts)
-    targets = inferred.values.reshape(len(rows), -1).copy()
-    known = np.array([answer is not None for answer in rows.values()])
-    gold = head.question.encode([answer for answer in rows.values() if answer is not None])
-    targets[known] += _GOLD_SHARE * (head.question.targets(gold) - targets[known])
-    asked = np.array(list(rows), object)
-    return Lessons(asked, inferred.values, targets, unit(inferred.vectors), ~inferred.unfamiliar)
+    asked, each = np.array(list(rows), object), []
+    vectors = unit(np.concatenate([own[0].vectors for own in parts]))
+    for head, own in zip(heads, zip(*parts, strict=True), strict=True):
+        inferred, answers = Outputs.joined(own, vectors=False), answers_to(head, rows)
+        targets = inferred.values.reshape(len(rows), -1).copy()
+        known = np.array([answer is not None for answer in answers])
+        gold = head.question.encode([answer for answer in answers if answer is not None])
+        targets[known] += _GOLD_SHARE * (head.question.targets(gold) - targets[known])
+        each.append(Lessons(asked, inferred.values, targets, vectors, ~inferred.unfamiliar))
+    return each
 
 
 def with_made_up(
-    teacher: Predictor, head: HeadSpec, given: Lessons, *, total: int, seed: int
-) -> Lessons:
+    teacher: Predictor, heads: Sequence[HeadSpec], given: list[Lessons], *, total: int, seed: int
+) -> list[Lessons]:
     """Adds these texts' share of the made-up ones, where there are `total` given texts."""
-    texts = without_outliers(given.texts.tolist())
+    texts = without_outliers(given[0].texts.tolist())
     affordable = _MOST_MADE_UP_CHARACTERS * len(texts) / sum(map(len, texts))
     count = min(_ENOUGH_TEXTS - total, _MOST_MADE_UP * total, affordable) * len(texts) / total
     if not (made := made_up_texts(texts, int(count), seed)):
         return given
-    lessons = ask(teacher, head, dict.fromkeys(made))
-    return given.followed_by(lessons._replace(is_familiar=np.zeros(len(made), bool)))
+    return [
+        own.followed_by(more._replace(is_familiar=np.zeros(len(made), bool)))
+        for own, more in zip(given, ask(teacher, heads, dict.fromkeys(made)), strict=True)
+    ]
 
 
 def token_vectors(teacher: Predictor, texts: Sequence[str]) -> np.ndarray:

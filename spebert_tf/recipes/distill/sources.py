@@ -1,11 +1,13 @@
 """The rows that a student learns from, is calibrated on and is compared on."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +22,8 @@ from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.runs.config import read_config
 
 _log = logging.getLogger(__name__)
-Rows = Mapping[str, Value | None]  # Distinct texts, each with its true answer where one is known.
+# Distinct texts, each with its true answer where one is known; for several questions, by name.
+Rows = Mapping[str, Value | dict[str, Value] | None]
 _FEWEST_TEXTS = 20
 _FEWEST_DEV_ROWS = 50
 _FEWEST_NEW_TEXTS = 1000  # With fewer, the training rows give more held-out ones.
@@ -48,23 +51,45 @@ class Sources:
     compared_name: str
 
 
+def answers_to(head: HeadSpec, rows: Rows) -> list[Value | None]:
+    return [own.get(head.name) if isinstance(own, dict) else own for own in rows.values()]
+
+
+def _of_each(heads: Sequence[HeadSpec], read: Callable[[HeadSpec], Rows]) -> Rows:
+    if not heads[1:]:
+        return read(heads[0])
+    rows: dict[str, Any] = {}
+    for head in heads:
+        for text, answer in read(head).items():
+            rows.setdefault(text, {})[head.name] = answer
+    return rows
+
+
 def find_sources(
-    run: Path | None, head: HeadSpec, texts: Iterable[str] | None, eval_file: str | None, most: int
+    run: Path | None,
+    heads: Sequence[HeadSpec],
+    texts: Iterable[str] | None,
+    eval_file: str | None,
+    most: int,
 ) -> Sources:
     """`texts` have no answers. The student learns at most `most` of them and the training rows."""
-    dev, test = (_run_rows(run, head, split) for split in ("dev", "test"))
+    dev, test = (
+        _of_each(heads, functools.partial(_run_rows, run, split=split)) for split in ("dev", "test")
+    )
     if run and _dev_is_random(run):  # Spot checks are kept for `calibrate`.
         dev, test = {}, test or dev
     compared, name = (test, "the test rows") if test else (dev, "the dev rows")
     if eval_file:
-        compared = _as_rows(costs.read_rows(eval_file, {}, head), head)
+        compared = _of_each(
+            heads, lambda head: _as_rows(costs.read_rows(eval_file, {}, head), head)
+        )
         name = Path(eval_file).name
         if not compared:
             raise SpebertError(
                 f"--eval_file={eval_file} has no row with one of the model's labels."
             )
-    training = _run_rows(run, head, "train") or _kept_rows(run, head)
-    unchecked = _machines_texts(run, head)
+    training = _of_each(heads, lambda head: _run_rows(run, head, "train") or _kept_rows(run, head))
+    unchecked = [text for head in heads for text in _machines_texts(run, head)]
     if texts is None and not (training or unchecked):
         raise SpebertError(
             "The model's training rows are not at hand. Give --input_file, with texts like those "
@@ -84,7 +109,7 @@ def find_sources(
             f"and there are {len(labelled) + len(new)}. Give thousands, with --input_file."
         )
 
-    taught: dict[str, Value | None] = {text: training[text] for text in labelled}
+    taught: dict[str, Any] = {text: training[text] for text in labelled}
     taught |= dict.fromkeys(new)
     if len(dev) >= _FEWEST_DEV_ROWS:
         held, source = dev, "dev"

@@ -6,7 +6,7 @@ Shapes: N texts, U units of output, V tokens, E the teacher's size and D the stu
 import dataclasses
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from spebert_tf.engine.objectives import Objective
 from spebert_tf.engine.stages import Stage
 from spebert_tf.engine.step import Stepper
 from spebert_tf.engine.tensorboard import Summaries
-from spebert_tf.learning.heads import Learner
+from spebert_tf.learning.heads import Learner, weight_names
 from spebert_tf.models.hub.config import NGRAM_ENCODER, EncoderConfig
 from spebert_tf.models.hub.sentence_modules import Dense
 from spebert_tf.models.keras.dropout import Dropout
@@ -54,8 +54,8 @@ _LOSSES: dict[str, Callable[[tf.Tensor, tf.Tensor], tf.Tensor]] = {
 }
 
 
-def student_spec(teacher: ModelSpec, head: HeadSpec) -> ModelSpec:
-    """It reads as many tokens as its teacher, and answers the same question."""
+def student_spec(teacher: ModelSpec, heads: Sequence[HeadSpec]) -> ModelSpec:
+    """It reads as many tokens as its teacher, and answers the same questions."""
     encoder = EncoderConfig(
         vocab_size=teacher.encoder.vocab_size,
         hidden_size=min(_SIZE, teacher.embedding_size),
@@ -66,30 +66,45 @@ def student_spec(teacher: ModelSpec, head: HeadSpec) -> ModelSpec:
         type_vocab_size=0,
         model_type=NGRAM_ENCODER,
     )
-    own = dataclasses.replace(
-        head,
-        kind=head.question.head_kinds[0],
-        is_pair=False,
-        text_or_pair=False,
-        dropout=0.0,
-        input_norm=None,
-        calibration=None,
+    own = (
+        dataclasses.replace(
+            head,
+            kind=head.question.head_kinds[0],
+            is_pair=False,
+            text_or_pair=False,
+            dropout=0.0,
+            input_norm=None,
+            calibration=None,
+        )
+        for head in (heads if heads[1:] else teacher.alone(heads[0]).heads)
     )
     return ModelSpec(
         encoder,
         teacher.do_lower_case,
         teacher.max_seq_length,
-        (own,),
+        tuple(own),
         pooling="mean",
         normalize=True,
         dense=(Dense(_EMBEDDING, "gelu"),),
         ngram_buckets=_BUCKETS,
+        together=len(heads) > 1,
     )
+
+
+def _temperature(head: HeadSpec) -> float:
+    return _TEMPERATURE if head.question.exclusive else 1.0
+
+
+def _softened(learner: Learner, targets: np.ndarray) -> np.ndarray:
+    if not learner.question.exclusive:
+        return learner.standardized(targets)
+    softened = targets ** (1 / _TEMPERATURE)
+    return np.asarray(softened / softened.sum(axis=1, keepdims=True))
 
 
 @dataclasses.dataclass(frozen=True)
 class Tutor:
-    """Teaches any number of students. Their heads are on the learner's scale.
+    """Teaches any number of students. Their heads are on their learners' scales.
 
     Attributes:
         token_vectors: the teacher's, [V, E].
@@ -97,12 +112,14 @@ class Tutor:
 
     spec: ModelSpec
     vocabulary: Vocabulary
-    learner: Learner
+    learners: Sequence[Learner]
     token_vectors: np.ndarray
     devices: Devices
     seed: int
 
-    def teach(self, lessons: Lessons) -> StoredModel:
+    def teach(self, each: Sequence[Lessons]) -> StoredModel:
+        """`each` are the heads' lessons, on the same texts."""
+        lessons = each[0]
         spec, columns = self.spec, self._columns(lessons)
         counts = np.bincount(np.concatenate(columns).ravel(), minlength=spec.ngram_columns)
         centred = lessons.vectors - lessons.vectors.mean(axis=0)
@@ -116,14 +133,16 @@ class Tutor:
         row_of[used] = np.arange(len(used)) + 1
         with self.devices.strategy.scope():
             student = Student(spec, np.pad(table[used], [(1, 0), (0, 0)]), self.seed)
-        temperature = _TEMPERATURE if self.learner.question.exclusive else 1.0
-        targets = np.hstack([self._softened(lessons.targets, temperature), centred @ axes])
-        self._train(student, [row_of[own] for own in columns], targets, temperature)
+        softened = map(_softened, self.learners, (own.targets for own in each))
+        self._train(
+            student, [row_of[own] for own in columns], np.hstack([*softened, centred @ axes])
+        )
 
         weights = {name: weight.get() for name, weight in student.named_weights().items()}
         table[used] = weights.pop("table")[1:]
-        for name in weights:
-            weights[name] *= temperature if name.startswith("heads.") else 1
+        for head in spec.heads:
+            for name in weight_names(head.name):
+                weights[name] *= _temperature(head)
         return StoredModel(spec, self.vocabulary, weights | {NGRAM_TABLE: table})
 
     def _columns(self, lessons: Lessons) -> list[np.ndarray]:
@@ -152,23 +171,15 @@ class Tutor:
         vectors *= _COMMON_SHARE / (_COMMON_SHARE + shares) / (vectors.std(where=known) + 1e-12)
         return np.pad(vectors.astype(np.float32), [(0, self.spec.ngram_buckets), (0, 0)])
 
-    def _softened(self, targets: np.ndarray, temperature: float) -> np.ndarray:
-        if not self.learner.question.exclusive:
-            return self.learner.standardized(targets)
-        softened = targets ** (1 / temperature)
-        return np.asarray(softened / softened.sum(axis=1, keepdims=True))
-
-    def _train(
-        self, student: Student, rows: list[np.ndarray], targets: np.ndarray, temperature: float
-    ) -> None:
-        """`targets` has the outputs to give, and then the teacher's embedding.
+    def _train(self, student: Student, rows: list[np.ndarray], targets: np.ndarray) -> None:
+        """`targets` has each head's outputs to give, and then the teacher's embedding.
 
         A layer that is not kept must recover that from the student's. So the student's embedding
         goes on telling texts apart in ways that the labels do not need, as `familiarity` does.
         """
-        (head,) = self.spec.heads
+        ends = np.cumsum([0, *(question.units for question in self.spec.questions)]).tolist()
         with self.devices.strategy.scope():
-            recovery = new_dense(_EMBEDDING, targets.shape[1] - head.question.units, self.seed + 1)
+            recovery = new_dense(_EMBEDDING, targets.shape[1] - ends[-1], self.seed + 1)
 
         def read(own: np.ndarray, _: np.ndarray) -> tuple[NgramBatch, np.ndarray]:
             texts = [rows[index] for index in own]
@@ -176,16 +187,19 @@ class Tutor:
             return NgramBatch(np.concatenate(texts), sequence_ids), targets[own].astype(np.float32)
 
         def losses(batch: NgramBatch, wanted: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-            outputs, vectors = wanted[:, : head.question.units], wanted[:, head.question.units :]
-            embeddings = student.embed(batch, dropout)
-            own = _LOSSES[head.kind](outputs, student.head.logits(embeddings, dropout))
+            embeddings, vectors = student.embed(batch, dropout), wanted[:, ends[-1] :]
+            own = sum(
+                _temperature(head.spec) ** 2
+                * _LOSSES[head.spec.kind](wanted[:, start:end], head.logits(embeddings, dropout))
+                for head, start, end in zip(student.heads, ends, ends[1:], strict=False)
+            )
             u, v = (tf.math.l2_normalize(x, axis=1) for x in (recovery(embeddings), vectors))
-            return temperature**2 * own + _EMBEDDING_WEIGHT * (1 - tf.reduce_sum(u * v, axis=1))
+            return own + _EMBEDDING_WEIGHT * (1 - tf.reduce_sum(u * v, axis=1))
 
         spec = (BATCH_SPEC, tf.TensorSpec([None, targets.shape[1]]))
         stage = Stage(
             "student",
-            [Objective(head.name, np.arange(len(rows)), read, spec, losses)],
+            [Objective(self.spec.heads[0].name, np.arange(len(rows)), read, spec, losses)],
             batch_size=_BATCH_SIZE,
             epochs=_EPOCHS,
             learning_rate=_LEARNING_RATE,

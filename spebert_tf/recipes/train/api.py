@@ -12,7 +12,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
-from spebert_tf.data.projects import is_project, read_project
+from spebert_tf.data.projects import is_project, training_settings
 from spebert_tf.data.tables.table import Table
 from spebert_tf.engine.cluster import find_cluster
 from spebert_tf.inference.loading import has_tensorflow
@@ -92,7 +92,7 @@ def train_automatically(
 
 def _with_project_settings(settings: TrainSettings) -> TrainSettings:
     """Flags that were given stand."""
-    usual = read_project(str(settings.train_file)).training_settings()
+    usual = training_settings(str(settings.train_file))
     asked = settings.asked() | ({"bert_model"} if settings.init_checkpoint else set())
     return dataclasses.replace(settings, **{k: v for k, v in usual.items() if k not in asked})
 

@@ -18,6 +18,7 @@ from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.spelling import label_key, label_spelling
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.embedder import Embedder
+from spebert_tf.learning.contest import suits_hedge
 from spebert_tf.learning.folds import Fold
 from spebert_tf.learning.heads import Learner
 from spebert_tf.learning.hierarchy import Nesting, find_nestings, with_implied
@@ -158,7 +159,12 @@ class QuestionPlan(TrainPlan):
         settings = _settings_of(whole.settings, data)
         is_chosen_by = settings.metric or settings.positive_label
         settings = dataclasses.replace(settings, metric=leading_metric(settings, data))
-        choices = dataclasses.replace(whole.choices, ordinal=may_be_ordinal(data, whole.encoder))
+        suits = suits_hedge(len(data.splits["train"].examples), len(data.question.labels))
+        choices = dataclasses.replace(
+            whole.choices,
+            ordinal=may_be_ordinal(data, whole.encoder),
+            hedged=bool(whole.choices.windows) or (suits and not data.is_pair),
+        )
         return cls(
             settings, whole.spec.alone(head), whole.encoder, {HEAD: data}, whole.extractor,
             whole.config, whole.folder, choices=choices, row_weights=None, whole=whole,

@@ -15,7 +15,7 @@ from spebert_tf.learning.heads import head_features, logits_of, weight_names
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
-from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.recipes.train import candidates
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, FoldResult, held_rows
 from spebert_tf.recipes.train.plan import TrainPlan
@@ -73,7 +73,9 @@ def calibrated(
         held, has = parts[index].held, question.has(split, rows)
         losses[has] += held.losses / _blind_loss(question)
         if spec.is_nested(head):  # Scores and promises rest on the answers that will be given.
-            values = head.question.activated(_nested(spec, head, logits.__getitem__)[has])
+            values = head.question.activated(
+                hierarchy.logits_in(spec, head, logits.__getitem__)[has]
+            )
             held = held.replace(head=head, values=values, raw=values)
             parts[index] = dataclasses.replace(parts[index], held=held)
     leads = (part for part, own in zip(parts, plan.questions, strict=True) if own.asked_metric)
@@ -86,14 +88,6 @@ def _blind_loss(plan: TrainPlan) -> float:
     question, targets = plan.learner.question, plan.learner.targets(plan.rows.gold["train"])
     guess = np.broadcast_to(question.prior_logits(targets), targets.shape)
     return max(float(question.losses(guess, targets).mean()), 1e-6)
-
-
-def _nested(spec: ModelSpec, head: HeadSpec, logits: Callable[[str], np.ndarray]) -> np.ndarray:
-    """`logits` gives each head's own, by its name."""
-    if head.parent is None:
-        return logits(head.name)
-    above = _nested(spec, spec.head(head.parent), logits).argmax(axis=1)
-    return hierarchy.nested(logits(head.name), spec.allowed(head)[above])
 
 
 def evaluator(
@@ -109,7 +103,7 @@ def evaluator(
             layer = Linear(*(model.weights[key] for key in weight_names(name)))
             return layer.logits(head_features(spec.head(name), vectors))
 
-        logits = _nested(spec, head, own_logits)
+        logits = hierarchy.logits_in(spec, head, own_logits)
         values = head.question.activated(logits)
         scored = plan.rows.outputs(head, split, rows, values if head.labels else values[:, 0])
         losses = head.question.losses(learner.standardized(logits), learner.targets(scored.gold))

@@ -2,7 +2,7 @@
 
 import { count, drawer, fill, h, intro, number, percent, tick } from "./dom.js";
 import { range } from "./progress.js";
-import { attempt, get, post, Refusal, send, state } from "./server.js";
+import { attempt, get, post, Refusal, send, state, within } from "./server.js";
 
 const FORMATS = { xlsx: "Excel", csv: "CSV", tsv: "TSV", jsonl: "JSON Lines", parquet: "Parquet" };
 const KEPT_MS = 60_000; // The browser has saved a download by then.
@@ -36,7 +36,7 @@ function downloads({ correctsFile, has_label_column }) {
   let isChosen = false;
 
   const link = (kind, path, words) => h(kind, {
-    href: `api/${path}`,
+    href: `api/${within(state.question, path)}`,
     onclick: (event) => (event.preventDefault(), save(path, said)),
   }, words);
   const drawCounts = drawer(counts, (...pairs) => pairs.map((pair) => pair && stat(...pair)));
@@ -86,6 +86,9 @@ function downloads({ correctsFile, has_label_column }) {
   const element = h("section.card", null, h("h3", null, correctsFile ? "Get the corrected file" : "Get your file back"), counts,
     correctsFile
       ? h("p", null, "In its own format, it is your training file with only the corrected cells changed.")
+      : state.status.questions
+      ? h("p", null, "It has all of your columns, and each question's answers under its name, with who gave them. ",
+        h("code", null, "drawn_at_random"), " marks the spot checks.")
       : h("p", null, "It has all of your columns and three more: ", h("code", null, "label"), "; ", h("code", null, "label_source"),
         ", which says who gave it; and ", h("code", null, "drawn_at_random"), ", which marks the spot checks."),
     guesses, unmeasured, links, said);

@@ -7,7 +7,7 @@ import { labelsView } from "./labels.js";
 import { progressView } from "./progress.js";
 import { questionView } from "./question.js";
 import { rowsView } from "./rows.js";
-import { post, refresh, send, state, tab } from "./server.js";
+import { attempt, get, post, refresh, send, state, tab, take, within } from "./server.js";
 
 // A view has an `element`. `enter` is called when it is shown, and `update` with each status.
 const LABELLING = {
@@ -23,7 +23,7 @@ const REVIEWING = { label: ["Review", questionView], rows, labels, finish };
 
 const byId = (id) => document.getElementById(id);
 const made = {};
-let views, current, project;
+let views, current, project, shownQuestion;
 
 function show() {
   const name = Object.hasOwn(views, location.hash.slice(1)) ? location.hash.slice(1) : "label";
@@ -31,7 +31,10 @@ function show() {
     link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   }
   document.title = `${views[name][0]} · ${state.status.file}`;
-  current = made[name] ??= views[name][1]();
+  // The view that asks goes from question to question. The others are about one.
+  shownQuestion = name === "label" ? undefined : state.question;
+  byId("questions").hidden = shownQuestion == null;
+  current = made[`${name} ${shownQuestion}`] ??= views[name][1]();
   fill(byId("view"), current.element);
   current.update?.(state.status);
   current.element.querySelector("h2[tabindex]")?.focus({ preventScroll: true });
@@ -42,6 +45,7 @@ function start(status) {
   views = status.review ? REVIEWING : LABELLING;
   fill(byId("file"), status.file);
   fill(byId("views"), Object.entries(views).map(([name, [title]]) => h("a", { href: `#${name}` }, title)));
+  fill(byId("questions"), (status.questions ?? []).map((name) => h("option", null, name)));
   if (!location.hash && !status.labels.length) history.replaceState(null, "", "#groups");
   addEventListener("hashchange", show);
   show();
@@ -53,7 +57,7 @@ function warn(words) {
 }
 
 state.onStatus = (status) => {
-  const now = `${status.project_dir} ${Boolean(status.review)} ${status.has_label_column}`;
+  const now = `${status.project_dir} ${Boolean(status.review)} ${status.questions ?? status.has_label_column}`;
   if ((project ??= now) !== now) return location.reload(); // The program was started on something else.
   byId("login").hidden = true;
   byId("view").hidden = false;
@@ -65,8 +69,14 @@ state.onStatus = (status) => {
   byId("embedded").value = status.embedded / status.rows;
   fill(byId("embedded-count"), `${number(status.embedded)} of ${count(status.rows, "row")}`);
   if (!views) start(status);
+  else if (shownQuestion != null && shownQuestion !== status.question) show();
   else current.update?.(status);
+  if (document.activeElement !== byId("questions")) byId("questions").selectedIndex = status.question;
 };
+
+byId("questions").addEventListener("change", attempt(async ({ target }) => {
+  take(await get(within(target.selectedIndex, "status"), { tab }));
+}));
 
 state.onTrouble = (error) => {
   if (error.status !== 401) return warn(error.message);

@@ -4,7 +4,7 @@ import { cells, chips, count, drawer, empty, fill, h, number, quoted, tick, toas
 import { explainer } from "./evidence.js";
 import { Picker } from "./picker.js";
 import { accuracySummary, measured } from "./progress.js";
-import { attempt, follower, get, post, refresh, Refusal, state, tab } from "./server.js";
+import { attempt, follower, get, post, refresh, Refusal, state, tab, take, within } from "./server.js";
 
 const LONG_TEXT = 280;
 const RECENT_SHOWN = 4;
@@ -16,6 +16,7 @@ export function questionView() {
   const memory = `decisions ${state.status.project_dir} ${isReview}`;
   const recent = JSON.parse(sessionStorage.getItem(memory)) ?? []; // This tab's, the latest last.
   let question, readyTimer;
+  let undone; // Of several questions, the one whose answer has just been taken back.
   let steps = Promise.resolve();
   let waiting = 0;
   let finishedAt; // The store's version when no text was left.
@@ -45,7 +46,11 @@ export function questionView() {
         sessionStorage.setItem(memory, JSON.stringify(recent.slice(-MOST_REMEMBERED)));
         question = null; // If the next text does not come, this one must not be answered twice.
         finishedAt = state.status.version;
-        question = await get("next", { tab, random: onlyRandom.control.checked, check: checking.control.checked });
+        const asking = { tab, random: onlyRandom.control.checked, check: checking.control.checked };
+        const next = await get(state.status.questions ? "turn" : "next", undone == null ? asking : { ...asking, undone });
+        if (next.status) take(next.status);
+        finishedAt = next.status?.version ?? finishedAt;
+        [question, undone] = [next, null];
         draw();
         refresh();
         return result;
@@ -60,7 +65,8 @@ export function questionView() {
     const last = recent.at(-1);
     if (!last) return toast("This tab has nothing to undo. You can change any label under Rows.");
     try {
-      await post("undo", { action: last.action, seen: last.seen, tab });
+      await post(within(last.question, "undo"), { action: last.action, seen: last.seen, tab });
+      undone = last.question;
     } catch (error) {
       if (error.isStale) recent.pop();
       throw error;
@@ -71,7 +77,7 @@ export function questionView() {
   const decide = step(async ({ seen, text }, labels) => {
     const saved = await (labels ? post("labels", { seen: [seen], labels }) : post("skip", { seen }));
     const given = labels && saved.labels;
-    recent.push({ action: saved.action, seen: saved.seen, text: text.slice(0, 200), given, labels: saved.labels, skipped: !labels });
+    recent.push({ question: state.question, action: saved.action, seen: saved.seen, text: text.slice(0, 200), given, labels: saved.labels, skipped: !labels });
     if (labels?.some(({ id }) => !id)) await refresh(); // For the new label.
     return undo;
   });
@@ -83,7 +89,8 @@ export function questionView() {
   const card = h("section.card.question", { "aria-label": "The text" },
     h("p.muted", null, "Loading…"));
   const spoken = h("p.unseen", { role: "status" }); // The focus stays in the picker, so it is read out.
-  const pickerCard = h("section.card", { "aria-label": "Its label" }, picker.element);
+  const asked = h("ol.plain.asked", { "aria-label": "Questions", hidden: !state.status.questions });
+  const pickerCard = h("section.card", { "aria-label": "Its label" }, asked, picker.element);
   const notice = h("div.notice", { "aria-live": "assertive" });
   const changed = h("div.notice", { "aria-live": "polite" });
   const summary = h("section.card");
@@ -111,7 +118,7 @@ export function questionView() {
     h("aside", null, summary, history, switches));
   const drawSummary = drawer(summary, accuracySummary);
 
-  const follow = follower(() => [...recent.slice(-RECENT_SHOWN), ...(question?.row ? [question] : [])], (changes) => {
+  const follow = follower(() => [...recent.slice(-RECENT_SHOWN).filter((own) => own.question === state.question), ...(question?.row ? [question] : [])], (changes) => {
     for (const [own, now] of changes) {
       if (own === question && !waiting) drawChange(now);
       else if (now && own.action) Object.assign(own, { labels: now.labels, skipped: now.skipped });
@@ -150,7 +157,8 @@ export function questionView() {
     pickerCard.hidden = switches.hidden = !question.row;
     const check = () => ((checking.control.checked = true), load());
     fill(card, question.row ? shown(question) : finished(state.status, () => undo(), check));
-    fill(spoken, question.row ? `${question.random ? "Spot check. " : ""}${question.text}` : "No text is left.");
+    fill(spoken, question.row ? `${question.random ? "Spot check. " : ""}${state.status.questions?.[state.question].concat(": ") ?? ""}${question.text}` : "No text is left.");
+    fill(asked, state.status.questions?.map((name, index) => h("li", { "aria-current": index === state.question && "step", dir: "auto" }, name)));
     fill(changed);
     if (!question.row) picker.input.value = "";
     explain(question);

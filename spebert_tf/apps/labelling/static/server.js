@@ -9,7 +9,10 @@ const LOCKED_OUT = "Nothing was saved, since the program was started again. Open
 
 /** Names this tab, so that no other is given its text. */
 export const tab = crypto.getRandomValues(new Uint32Array(2)).join("-");
-export const state = { status: null, onStatus() {}, onTrouble() {} };
+export const state = { status: null, question: undefined, onStatus() {}, onTrouble() {} };
+
+/** Of several questions, a route is the current one's unless it names another. */
+export const within = (question, path) => (question == null || path.startsWith("questions/") ? path : `questions/${question}/${path}`);
 
 export class Refusal extends Error {
   constructor(message, status) {
@@ -23,7 +26,7 @@ export class Refusal extends Error {
 export async function send(path, options, read = (response) => response.json()) {
   let response, body;
   try {
-    response = await fetch(`api/${path}`, options);
+    response = await fetch(`api/${within(state.question, path)}`, options);
     body = await (response.ok ? read(response) : response.json());
   } catch {
     throw new Refusal(UNREACHABLE, 0);
@@ -46,6 +49,12 @@ let timer;
 let latest = 0;
 let applied = 0;
 
+/** The status says which question is current. */
+export function take(status) {
+  Object.assign(state, { status, question: status.question });
+  state.onStatus(status);
+}
+
 /** Gets the status now, and again later: soon, while the model is at work. */
 export async function refresh() {
   const own = ++latest;
@@ -55,9 +64,8 @@ export async function refresh() {
     const status = await get("status", { tab });
     if (own < applied) return;
     applied = own;
-    state.status = status;
     isBusy = !status.failure && (status.learning || status.embedded < status.rows);
-    state.onStatus(status);
+    if (state.question == null || status.question === state.question) take(status);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (own > applied) state.onTrouble(error);
