@@ -138,7 +138,7 @@ def test_a_first_text_is_never_silently_a_title(tmp_path, caplog):
         ["Good", "", *TEXTS, "", "Bad"],
         ["Good", *TEXTS],
     ):
-        assert predicted(saved(tmp_path, "t.txt", "\n".join(texts))) == texts
+        assert predicted(saved(tmp_path, "t.txt", "\n".join(texts)), raw_text=True) == texts
     assert "'Good' is read as a text. If it is a title, pass --skip_rows=1" in caplog.text
     path = saved(tmp_path, "t.txt", "Good\n\n" + "\n".join(TEXTS))
     assert predicted(path, header_row=0) == ["Good", "", *TEXTS]

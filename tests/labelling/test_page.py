@@ -97,7 +97,7 @@ def test_a_file_without_labels_goes_from_groups_to_a_download(start, page, file)
 
 def test_markup_stays_text_and_every_view_fits_a_narrow_window(start, page, tmp_path):
     messages = [f"{SCRIPT} {letter * 90}" for letter in "abcdef"]
-    user = start(write_messages(tmp_path / "<i>m.csv", messages))
+    user = start(write_messages(tmp_path / "<i>m.csv", messages), raw_text=True)
     user.post("label_list/add", name=SCRIPT, description=SCRIPT)
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(user.url)

@@ -132,7 +132,7 @@ def test_a_fit_never_replaces_a_run_that_no_estimator_made(classifier, toy_encod
 def test_a_fit_that_continues_a_run_answers_in_its_own_classes(classifier):
     earlier = classifier.fit(TEXTS, LABELS).run_.folder
     texts, labels = zip(
-        *((f"{t} .", n.upper()) for t, n in zip(TEXTS, LABELS, strict=True) if n != "price"),
+        *((f"{t} z", n.upper()) for t, n in zip(TEXTS, LABELS, strict=True) if n != "price"),
         strict=True,
     )
     model = TextClassifier(earlier, fine_tune=False).fit(texts, labels)

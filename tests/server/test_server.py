@@ -217,7 +217,7 @@ def test_concurrent_requests_get_their_own_answers(url, model):
 
 def test_a_fault_is_logged_without_the_text(export, monkeypatch, caplog):
     broken = spebert_tf.load(export)
-    monkeypatch.setattr(broken, "answers", lambda examples, *_, **__: float(examples[0][0]))
+    monkeypatch.setattr(broken, "answers_to", lambda examples, *_, **__: float(examples[0][0]))
     with serving(broken) as url:
         response = requests.post(f"{url}/predict", json={"inputs": A})
     assert (response.status_code, response.json()["error_type"]) == (500, "Backend")
