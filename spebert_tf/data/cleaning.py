@@ -28,7 +28,10 @@ _MARKUP = rf"{_TAG}|<!--|<!doctype|<!\[|<\?xml"
 _OPENS = re.compile(_MARKUP, re.I)
 _STRAY_BRACKET = re.compile(rf"(?!{_MARKUP})<", re.I)
 # A tag that is only spoken of, as in "my <div> is too wide", is not closed.
-_SURE_SIGN = re.compile(rf"</(?:{_NAMES})>|<br\s*+/?>(?! (?:tag|element))|<(?:img|p) \w++=", re.I)
+# And </s> is far oftener a tokenizer's mark.
+_SURE_SIGN = re.compile(
+    rf"</(?!s>)(?:{_NAMES})>|<br\s*+/?>(?! (?:tag|element))|<(?:img|p) \w++=", re.I
+)
 _HIDES = re.compile(rf"<({'|'.join(_UNSEEN)})>", re.I)
 _CLOSES = re.compile(r"</(\w++)>")
 _CODE = re.compile(

@@ -59,6 +59,7 @@ def test_only_the_visible_and_newest_text_is_left(text):
         "function f() { return <div>hi</div>; }",
         "print('<b>hi</b>')",
         "Fish &amp; chips",
+        "<s>the <mask> was here</s>",
         "Trace at 10:02\n>>> f()\n>>> g()\n>>> h()\nError",
         "I love it.\nOn page three the author wrote:\nIt was a dark night.",
         "Please book this for 10:30\nFrom: London\nTo: Paris\nDate: Monday",

@@ -155,9 +155,9 @@ def test_a_total_row_is_skipped_and_a_stray_label_is_pointed_out(tmp_path, caplo
     settings = DataSettings(train_file=toys.write_csv(tmp_path / "p.csv", pairs), dev_share=0)
     assert load_dataset(settings, kind=Number).question.score_range == (1, 4)
     assert "skipped 1 rows of totals, at line 4" in caplog.text
-    rows = [("text", "label"), *toys.demo_rows("dev"), ("Fine", "positive.")]
+    rows = [("text", "label"), *toys.demo_rows("dev"), ("Fine", "positve")]
     load_dataset(DataSettings(train_file=toys.write_csv(tmp_path / "l.csv", rows)), kind=Label)
-    assert "perhaps mistyped: 'positive.' (line 62)" in caplog.text
+    assert "perhaps mistyped: 'positve' (line 62)" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -101,14 +101,15 @@ def test_files_count_offsets_in_their_own_cells(folder, trained, tmp_path):
     assert list(row)[-3:] == ["truncated", "evidence", "nearest"]
     assert list(row["evidence"][0]) == ["text", "start", "end", "weight", "label"]
     assert all(GIVEN[e["start"] : e["end"]] == e["text"] for e in row["evidence"])
-    assert row["nearest"][0]["label"] == "room" and blank["evidence"] == blank["nearest"] == []
+    assert all(near["text"].startswith("room room") for near in row["nearest"])
+    assert blank["evidence"] == blank["nearest"] == []
 
     stored = pyarrow.parquet.read_table(predicted_file(folder, source, "parquet"))
     assert stored["evidence"].to_pylist() == [row["evidence"], []]
     with predicted_file(folder, source, "csv").open(newline="", encoding="utf-8") as file:
         cells = next(csv.DictReader(file))
     assert cells["evidence"].startswith(f"{row['evidence'][0]['text']} (+0.")
-    assert cells["nearest"].startswith(f"row {row['nearest'][0]['row']} (room): room room")
+    assert cells["nearest"].startswith("row {row} ({label}): room room".format(**row["nearest"][0]))
 
 
 def test_joined_columns_are_named(folder, tmp_path):

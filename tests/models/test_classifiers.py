@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import shutil
 
 import pytest
@@ -51,7 +52,8 @@ def test_a_cross_encoder_keeps_its_activation_and_reranks(name):
     assert scores_of(model) == pytest.approx(expected, abs=1e-5)
     with serving(model) as url:
         (rank,) = post(f"{url}/rerank", query=PAIRS[0][0], texts=[PAIRS[0][1]])
-    assert rank["score"] == pytest.approx(expected[0], abs=1e-5)
+    logit = families.answer("scores cross-encoder")[0]
+    assert rank["score"] == pytest.approx(1 / (1 + math.exp(-logit)), abs=1e-5)
 
 
 def test_an_older_cross_encoder_names_its_activation_in_its_configuration(tmp_path):

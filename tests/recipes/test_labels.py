@@ -34,11 +34,12 @@ def settings(quick, tmp_path_factory):
         text, label = rows[row - 1]
         rows[row - 1] = (text, next(other for other in CUES if other != label))
     rows += [(SCRIPT, "positive"), (SCRIPT, "negative"), ("The only one", "lone")]
-    test = [*easy("dev"), (rows[0][0].upper() + "!!", rows[0][1])]
+    test = [*easy("dev"), (rows[0][0].upper() + " today!!", rows[0][1])]
     return quick(
         folder / "run",
         train_file=toys.write_csv(folder / "reviews.csv", [("text", "label"), *rows]),
         test_file=toys.write_csv(folder / "test.csv", [("text", "label"), *test]),
+        raw_text=True,
     )
 
 

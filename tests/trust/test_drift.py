@@ -114,7 +114,7 @@ def test_no_row_of_a_drifted_file_is_accepted(run, tmp_path, monkeypatch, capsys
 def test_the_rows_of_a_file_wait_on_disk():
     chunk = tables.Answers.of(Outputs.of(HEAD, np.zeros(100)))
     tracemalloc.start()
-    held = tables._held_back((([[str(i) * 100_000]], chunk) for i in range(100)), None)
+    held = tables._held_back((([[str(i) * 100_000]], [chunk]) for i in range(100)), None)
     assert sum(1 for _ in held) == 100
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
