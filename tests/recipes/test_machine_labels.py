@@ -113,7 +113,7 @@ def test_labels_that_only_correct_the_machine_are_no_sample_of_it(tmp_path):
 def test_a_student_learns_the_machines_texts_and_never_takes_its_labels_for_true(train, people):
     folder = train(people, test_file=None).folder
     folder.with_name("rows.csv").unlink()
-    found = find_sources(folder, spebert_tf.load(folder).spec.head(None), None, None, 1000)
+    found = find_sources(folder, spebert_tf.load(folder).spec.heads, None, None, 1000)
     every = {**found.taught, **found.held}
     assert len(every) == 400
     assert {t: a for t, a in every.items() if a} == {t: p for t, p, _ in list(rows(400))[:people]}
