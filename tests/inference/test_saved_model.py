@@ -54,7 +54,9 @@ def test_an_exported_pair_model_equals_the_builtin_path_and_takes_ids(toy_settin
 def test_an_export_that_answers_wrongly_is_not_kept(demo_run, tmp_path, monkeypatch):
     original = serving.Serving._answers
     monkeypatch.setattr(
-        serving.Serving, "_answers", lambda self, head, vectors: original(self, head, -vectors)
+        serving.Serving,
+        "_answers",
+        lambda self, head, vectors, added: original(self, head, -vectors, added),
     )
     with pytest.raises(SpebertError, match="where the model gives"):
         export.export(loading.open_model(str(demo_run.folder)), tmp_path / "export")
