@@ -278,7 +278,7 @@ def assess(
         )
 
     rows = Outputs.joined(predictor.infer(texts, head=head.name), vectors=False)
-    rows, tally = rows.replace(ids=ids, gold=gold), drift.Tally(head)
+    rows, tally = rows.replace(ids=ids, gold=gold), drift.Census(head)
     tally.add(rows)
     rows = rows.after_drift() if tally.has_drifted else rows
     added = len(scored.labels) - len(head.labels)

@@ -160,7 +160,7 @@ class Predictor:
         return [dict(zip(each, row, strict=True)) for row in zip(*each.values(), strict=True)]
 
     def _has_drifted(self, head: HeadSpec, chunks: Sequence[Outputs]) -> bool:
-        tally = drift.Tally(head)
+        tally = drift.Census(head)
         for rows in chunks:
             tally.add(rows)
         has_drifted = tally.has_drifted

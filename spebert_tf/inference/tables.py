@@ -236,7 +236,7 @@ def predict_table(
     positions = range(len(table.columns)) if kept is None else kept
     heads = predictor.spec.asked(head)
     asked = list(zip(heads, policy._replace(wants_familiarity=True).for_each(heads), strict=True))
-    tallies, counts = list(map(drift.Tally, heads)), [collections.Counter[str]() for _ in heads]
+    tallies, counts = list(map(drift.Census, heads)), [collections.Counter[str]() for _ in heads]
 
     def predicted() -> Iterator[Chunk]:
         for rows in _row_chunks(
@@ -332,7 +332,7 @@ def _explaining_columns(predictor: Predictor) -> list[str]:
     return [*pooling, "evidence", *(["nearest"] if predictor.training_rows else [])]
 
 
-def _warn_of_drift(tally: drift.Tally, policy: Policy, *, name: str, model_dir: str) -> None:
+def _warn_of_drift(tally: drift.Census, policy: Policy, *, name: str, model_dir: str) -> None:
     withdrawn = ["no row is accepted"] * (policy.min_precision is not None)
     withdrawn += ["every row is flagged"] * (policy.min_recall is not None)
     _log.warning(

@@ -24,7 +24,7 @@ _ALARM = math.log(1e9)  # Texts like the held-out ones take a billion to reach i
 
 
 @dataclasses.dataclass
-class Tally:
+class Census:
     """Of a file or a list, which is judged once and as a whole.
 
     It keeps the texts with the lowest marks, which are a uniform sample of the distinct ones.

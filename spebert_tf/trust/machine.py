@@ -109,7 +109,7 @@ class Route(NamedTuple):
         return f"{self.name} (accuracy {self.accuracy:.3f}, {self.calls:.0%} of rows are calls)"
 
 
-class Verdict(NamedTuple):
+class MachineReport(NamedTuple):
     """What people's labels say of a machine, beside a model that has learnt from it."""
 
     score: MachineScore
@@ -121,7 +121,7 @@ class Verdict(NamedTuple):
 
 
 def lines(stored: Mapping[str, Any]) -> list[str]:
-    """Of `Verdict.to_json`."""
+    """Of `MachineReport.to_json`."""
     score = MachineScore(*(stored[name] for name in MachineScore._fields))
     advised = [Route(**own) for own in stored["routes"] if own["is_advised"]]
     return [f"The machine's {score}", *(route.advice for route in advised)]

@@ -46,7 +46,7 @@ def traffic(head, rows, share, random, copies="none"):
 
 
 def tallied(rows):
-    tally = drift.Tally(rows.head)
+    tally = drift.Census(rows.head)
     tally.add(rows)
     return tally
 

@@ -16,7 +16,7 @@ from spebert_tf.inference.answers import Policy
 from spebert_tf.learning.folds import repeats
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.trust import acceptance, held_out, recalibration, recall
-from spebert_tf.trust.drift import Tally, Watch
+from spebert_tf.trust.drift import Census, Watch
 from tools.benchmarks.harness import Bench, Table, Task, in_turns, part, times
 
 _CHATBOTS = ("sofmattress", "powerplay11")
@@ -62,7 +62,7 @@ def none(bench: Bench, *, tasks: tuple[str, ...] = _CHATBOTS) -> Table:
 
 
 def _has_drifted(rows: Outputs) -> bool:
-    tally = Tally(rows.head)
+    tally = Census(rows.head)
     tally.add(rows)
     return tally.has_drifted
 

@@ -15,7 +15,7 @@ from spebert_tf.data.examples import Example
 from spebert_tf.data.questions.base import gain
 from spebert_tf.trust import assessment
 from spebert_tf.trust.assessment import Assessment
-from spebert_tf.trust.machine import Verdict
+from spebert_tf.trust.machine import MachineReport
 from spebert_tf.trust.suspects import Suspect
 
 _SHOWN = 25
@@ -45,7 +45,7 @@ class Report:
     encoder: Section | None = None  # Why this one, if the rows chose it.
     frozen: bool = False  # The encoder was not fine-tuned.
     asked_frozen: bool = False  # That was the user's wish.
-    machine: Verdict | None = None
+    machine: MachineReport | None = None
     # Its reader may have pressed the page's button. A project does not know its texts' rows, and
     # the page has its own figures on what can be trusted.
     of_project: bool = False

@@ -318,7 +318,7 @@ def _is_unlike(head: HeadSpec, request: Sequence[_Predicted]) -> bool:
     texts = [(each.mark, each.unfamiliar) for each in request if not each.prediction.blank]
     if any(drifted) or not texts:
         return any(drifted) and not all(drifted)
-    tally = drift.Tally(head)
+    tally = drift.Census(head)
     tally.add_marked(*zip(*texts, strict=True))
     return tally.has_drifted
 

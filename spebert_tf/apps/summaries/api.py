@@ -21,7 +21,7 @@ from spebert_tf.apps.summaries import (
     topics,
 )
 from spebert_tf.apps.summaries.groups import Grouping, name_of
-from spebert_tf.apps.summaries.machine import Machine
+from spebert_tf.apps.summaries.machine import MachineColumn
 from spebert_tf.apps.summaries.settings import SummarySettings
 from spebert_tf.apps.summaries.summary import Group, Share, Summary, write_tables
 from spebert_tf.apps.summaries.tally import Tally, scan
@@ -166,7 +166,7 @@ def summarize_table(
     given, machine = labelled or settings.labelled_file, None
     if model is None:
         source = open_table(source, settings) if isinstance(source, str) else source
-        machine = Machine(source, settings, has_sample=bool(given))
+        machine = MachineColumn(source, settings, has_sample=bool(given))
         head, given = machine.head, given or (source if machine.has_peoples_labels else None)
     elif settings.machine_column:
         raise SpebertError("Give --model_dir or --machine_column, whichever is to be summarized.")
@@ -294,7 +294,7 @@ def _summary(
     settings: SummarySettings,
     *,
     file: str,
-    machine: Machine | None,
+    machine: MachineColumn | None,
     surest: aspects.SurestTexts | None = None,
 ) -> Summary:
     head, count = tally.head, len(grouping.ids)

@@ -23,7 +23,7 @@ from spebert_tf.trust.machine import MachineScore, machine_score
 _MOST_LABELS = 1000
 
 
-class Machine:
+class MachineColumn:
     """Its `head` has no labels until it `meets` the sample, which tells labels from stray words."""
 
     def __init__(self, table: Table, settings: SummarySettings, *, has_sample: bool) -> None:

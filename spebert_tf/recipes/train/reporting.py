@@ -208,7 +208,7 @@ def _findings(
 
 def _machine_verdict(
     rows: Rows, assessed: Assessment, split: str, own: np.ndarray
-) -> machine.Verdict | None:
+) -> machine.MachineReport | None:
     """On the rows that lead the report. The machine is scored on all of their file's."""
     every = rows.data.splits[split].examples
     are_chosen = DRAWN in rows.data.splits[split].table.columns and not every[0].is_random
@@ -217,7 +217,7 @@ def _machine_verdict(
     is_peoples = "is_agreement" not in assessed.more
     scored = [every[row] for row in own.tolist()]
     routes = machine.routes(assessed.rows, scored) if is_peoples else []
-    return machine.Verdict(score, routes, machine.confusions(every))
+    return machine.MachineReport(score, routes, machine.confusions(every))
 
 
 def _encoder_section(plan: TrainPlan) -> Section | None:
