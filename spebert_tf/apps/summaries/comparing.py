@@ -40,7 +40,7 @@ class Contrast(NamedTuple):
     marked: list[int]  # The groups that show its mark.
 
 
-class Contrast(NamedTuple):
+class Disparity(NamedTuple):
     label: str
     contrast: Contrast
     value: float
@@ -196,7 +196,7 @@ def _mean_gaps(tally: Tally, own: np.ndarray, others: np.ndarray, columns: int) 
 
 def differences(
     tally: Tally, found: Findings, pairs: Sequence[Contrast]
-) -> tuple[list[Contrast], list[Contrast]]:
+) -> tuple[list[Disparity], list[Disparity]]:
     """The clear ones, the largest first, and the leads, the strongest first."""
     if not pairs:
         return [], []
@@ -247,8 +247,8 @@ def differences(
         # However sure the model is, its lead ranks little above what the labels say of it.
         by_people = signs * seen / noise
         strength = np.maximum(np.minimum(strength, 2 + by_people / 2) * is_lead, by_people)
-    changes: list[Contrast] = []
-    leads: list[Contrast] = []
+    changes: list[Disparity] = []
+    leads: list[Disparity] = []
     # The groups of stronger differences. Without them, a weaker one must remain.
     explained: dict[tuple[int, bool, bool], np.ndarray] = {}
     cells = np.argwhere(is_lead | hinted | clear).tolist()
@@ -268,7 +268,7 @@ def differences(
         apart = abs(both[0] - both[1] if tally.head.labels else counted[at, column])
         variance = sum(share * (1 - share) for share in both) if tally.head.labels else 0.5
         needed = _rows_to_settle(apart, variance, DOUBT * part[at, 0] / (2 * value.size))
-        difference = Contrast(found.names[column], pairs[at], *both, evidence, needed)
+        difference = Disparity(found.names[column], pairs[at], *both, evidence, needed)
         (changes if is_clear else leads).append(difference)
     return sorted(changes, key=lambda change: -abs(change.value - change.other_value)), leads
 
@@ -292,10 +292,10 @@ def _rows_to_settle(gap: float, variance: float, level: float) -> int:
     return int(np.ceil((ndtri(_POWER) - ndtri(level)) ** 2 * variance / gap**2 + 2 / gap))
 
 
-def settling_rates(leads: Sequence[Contrast], rows: np.ndarray) -> np.ndarray:
+def settling_rates(leads: Sequence[Disparity], rows: np.ndarray) -> np.ndarray:
     """The share of each group's `rows` to label, to settle the first leads."""
     rates = np.zeros(len(rows))
-    first: dict[str, Contrast] = {}  # One label's rise is the others' fall.
+    first: dict[str, Disparity] = {}  # One label's rise is the others' fall.
     for lead in leads[:_LEADS_TO_SETTLE]:
         first.setdefault(lead.contrast.name, lead)
     for rank, lead in enumerate(first.values()):

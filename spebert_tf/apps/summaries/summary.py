@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from spebert_tf.apps.summaries.aspects import Portion
-from spebert_tf.apps.summaries.comparing import Contrast
+from spebert_tf.apps.summaries.comparing import Disparity
 from spebert_tf.apps.summaries.estimates import MEAN
 from spebert_tf.apps.summaries.groups import ByColumn, name_of
 from spebert_tf.apps.summaries.topics import Topic
@@ -58,8 +58,8 @@ class Summary:
     overall: Group  # Its labels go from the commonest down.
     by: list[ByColumn]
     groups: list[Group]
-    changes: list[Contrast]  # The clear ones, the largest first.
-    leads: list[Contrast]  # The strongest first.
+    changes: list[Disparity]  # The clear ones, the largest first.
+    leads: list[Disparity]  # The strongest first.
     comparisons: int
     unfamiliar: int | None  # The rows that get no label, if the model can tell.
     has_new_texts: bool  # Those are clearly more than its false alarms.
@@ -130,9 +130,9 @@ class Summary:
             if each.over_time == over_time
         }
 
-    def main_differences(self, count: int) -> list[Contrast]:
+    def main_differences(self, count: int) -> list[Disparity]:
         """The first of each of a few labels, and the clear ones before the leads."""
-        first: dict[str, Contrast] = {}
+        first: dict[str, Disparity] = {}
         for difference in (*self.changes, *self.leads):
             first.setdefault(difference.label, difference)
         return list(first.values())[:count]
@@ -151,7 +151,7 @@ class Summary:
     def spell_interval(self, share: Share | Portion) -> str:
         return f"{self.spell(share.low)} to {self.spell(share.high)}"
 
-    def tell(self, change: Contrast) -> str:
+    def tell(self, change: Disparity) -> str:
         label = "The mean" if self.is_mean else f"The share of “{change.label}”"
         now, other = self.spell(change.value), self.spell(change.other_value)
         _, _, name, against, kind, _ = change.contrast
@@ -245,7 +245,7 @@ def write_tables(path: str, each: Mapping[str, Summary]) -> None:
                 write([*[question] * len(first), *cells])
 
 
-def _difference_json(difference: Contrast) -> dict[str, Any]:
+def _difference_json(difference: Disparity) -> dict[str, Any]:
     return {
         "label": difference.label,
         "group": difference.contrast.name,
