@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spebert_tf.core.errors import SpebertError
-from spebert_tf.data.examples import Example, Giver, Split
+from spebert_tf.data.examples import Example, Giver, Split, labels_of
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.trust import sequential
 from spebert_tf.trust.acceptance import LabelRule
@@ -75,7 +75,7 @@ def refuse_corrections(split: Split) -> None:
 def confusions(examples: Sequence[Example]) -> list[tuple[str, str, int]]:
     """The person's answer, the machine's other one and the number of rows, commonest first."""
     pairs = collections.Counter(
-        (", ".join(e.labels), ", ".join(e._replace(answer=e.machine).labels))
+        (", ".join(e.labels), ", ".join(labels_of(e.machine)))
         for e in checked_rows(examples)
         if e.answer != e.machine
     )
@@ -138,9 +138,8 @@ def routes(rows: Outputs, examples: Sequence[Example]) -> list[Route]:
     theirs = np.array([example.answer == example.machine for example in examples])[answered]
     ours = (rows.gold == rows.predicted).reshape(len(rows), -1).all(axis=1)[answered]
     sent: dict[float | None, np.ndarray] = {}
-    for precision in _PRECISIONS if (calibration := rows.head.calibration) else ():
-        assert calibration
-        sent[precision] = ~LabelRule(calibration, precision).accepted(rows)[1][answered]
+    if calibration := rows.head.calibration:
+        sent = {p: ~LabelRule(calibration, p).accepted(rows)[1][answered] for p in _PRECISIONS}
     by_calls = {float(own.mean()): (level, own) for level, own in sent.items()}
     by_calls |= {float(everything): (None, np.full(len(ours), everything)) for everything in (0, 1)}
     found = [

@@ -246,7 +246,9 @@ class Session:
         self.learner.wait(_WAIT_SECONDS, for_embedding=True)
         fit = self.learner.fit
         vectors = fit.vectors
-        if not (wanted or self._is_worth_guessing(fit)):
+        with self.project.lock:
+            of_machine = machine.status(self.project)
+        if not (wanted or _is_worth_guessing(fit, of_machine)):
             return None
         if fit.model is None or fit.accuracy is None:
             raise SpebertError("The model's guesses are not measured yet. Do more spot checks.")
@@ -257,13 +259,6 @@ class Session:
             )
         return fit.model.guess(vectors.matrix).answers
 
-    def _is_worth_guessing(self, fit: Fit) -> bool:
-        """A machine's answers are better guesses, unless the spot checks say otherwise."""
-        with self.project.lock:
-            theirs = (machine.status(self.project) or {}).get("accuracy")
-        beats_it = not theirs or (fit.accuracy and fit.accuracy["value"] > theirs["value"])
-        return fit.is_worth_guessing and bool(beats_it)
-
     def status(self) -> Json:
         project, corpus = self.project, self.project.corpus
         with project.lock:
@@ -272,6 +267,7 @@ class Session:
             for answer, texts in collections.Counter(answers.values()).items():
                 counts.update(dict.fromkeys(answer or (NONE,), texts))
             answered = sum(text in answers for text in sample)
+            of_machine = machine.status(project)
             return {
                 "rows": len(corpus.rows),
                 "embedded": corpus.blank_rows + int(self._copies @ self.learner.vectors.is_ready),
@@ -279,9 +275,9 @@ class Session:
                 "accuracy": fit.accuracy,
                 "baseline": fit.baseline,
                 "stage": fit.stage,
-                "is_worth_guessing": self._is_worth_guessing(fit),
+                "is_worth_guessing": _is_worth_guessing(fit, of_machine),
                 "file_accuracy": fit.file_accuracy,
-                "machine": machine.status(project),
+                "machine": of_machine,
                 "can_check": bool(project.given)
                 and any(map(project.is_unchecked, project.order.reserve)),
                 "opening": self._opening,
@@ -337,3 +333,10 @@ class Session:
         if project.corpus.columns.targets:
             return answer is not None and bool(project.corpus.rows_of[text])
         return len(log) > 1 and log[-2].labels != log[-1].labels
+
+
+def _is_worth_guessing(fit: Fit, of_machine: Json | None) -> bool:
+    """A machine's answers are better guesses, unless the spot checks say otherwise."""
+    theirs = (of_machine or {}).get("accuracy")
+    beats_it = not theirs or (fit.accuracy and fit.accuracy["value"] > theirs["value"])
+    return fit.is_worth_guessing and bool(beats_it)

@@ -250,8 +250,10 @@ class Rows:
 
     def lessons(self, trained: np.ndarray) -> list[np.ndarray]:
         """The rows of each set of heads: a machine's, and then people's, if they are enough."""
+        if self.teaching is not Teaching.WEIGHED:
+            return [trained]
         is_persons = _given_by(self.data, Giver.PERSON)
-        if self.teaching is not Teaching.WEIGHED or is_persons.sum() < FEWEST_TO_WEIGH:
+        if is_persons.sum() < FEWEST_TO_WEIGH:
             return [trained]
         theirs = trained[~_given_by(self.data, Giver.MACHINE)[trained]]
         theirs = np.union1d(theirs, self.every[~self.pinned]) if self.crossed else theirs
