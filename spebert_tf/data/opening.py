@@ -11,7 +11,8 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.columns import names
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.projects import is_project, project_table
+from spebert_tf.data.project_view import project_table
+from spebert_tf.data.projects import is_project
 from spebert_tf.data.tables import delimited, headers, json_tables, parquet, xlsx
 from spebert_tf.data.tables.rows import Grid, Hints, Row, cell_text, width
 from spebert_tf.data.tables.source import Source

@@ -18,7 +18,7 @@ from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.spelling import is_blank
 from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.inference.answers import Answers
-from spebert_tf.inference.tables import write_predictions
+from spebert_tf.inference.prediction_file import write_predictions
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec
 from tests import toys

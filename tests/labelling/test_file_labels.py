@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from spebert_tf import SpebertError
-from spebert_tf.data.projects import read_project
+from spebert_tf.data.project_view import read_project
 from tests import toys
 from tests.labelling.files import gold_of, texts, write_messages
 from tests.labelling.test_training import train

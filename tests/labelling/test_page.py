@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 from playwright.sync_api import expect
 
-from spebert_tf.data.projects import read_project
+from spebert_tf.data.project_view import read_project
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 from tests.labelling.hands import (

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 import spebert_tf
-from spebert_tf.data import projects
+from spebert_tf.data import project_view
 from tests.labelling import hands
 from tests.labelling.files import LABELS, gold_of
 
@@ -17,7 +17,7 @@ def truth(text):
 def stored(folder):
     return {
         name: {row.text: row.labels[0] for row in (*view.chosen, *view.sample.values())}
-        for name, view in projects.read_questions(folder).items()
+        for name, view in project_view.read_questions(folder).items()
     }
 
 
@@ -42,7 +42,7 @@ def test_fifty_texts_get_two_answers_each_from_the_keyboard(start, page, file, t
     hands.settle(page)
     assert len(set(texts)) == 50
     assert stored(user.folder) == {n: {t: truth(t)[n] for t in texts} for n in ("topic", "half")}
-    topic, half = projects.read_questions(user.folder).values()
+    topic, half = project_view.read_questions(user.folder).values()
     assert topic.sample.keys() == half.sample.keys() and len(half.sample) >= 10
     page.screenshot(path=tmp_path / "label.png")
     hands.go_to(page, "Label list")
@@ -77,7 +77,7 @@ def test_a_question_that_is_added_later_catches_up_and_is_trained(
             train_file=download, output_dir=tmp_path / "b", label_column="topic,half", **flags
         ),
     )
-    sample = len(projects.read_project(user.folder).sample)
+    sample = len(project_view.read_project(user.folder).sample)
     for settings in runs:
         metrics = spebert_tf.train(settings).metrics
         assert [own["dev"]["examples"] for own in metrics.values()] == [sample, sample]

@@ -7,7 +7,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from spebert_tf.data.projects import read_project
+from spebert_tf.data.project_view import read_project
 from spebert_tf.data.questions.separators import read_set
 from spebert_tf.trust import sequential
 from tests import toys

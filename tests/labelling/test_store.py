@@ -12,7 +12,8 @@ import requests
 
 from spebert_tf import LabelSettings, SpebertError
 from spebert_tf.apps.labelling.opening import open_session
-from spebert_tf.data.projects import STORE_FILE, read_project
+from spebert_tf.data.project_view import read_project
+from spebert_tf.data.projects import STORE_FILE
 from tests import toys
 from tests.labelling.files import LABELS, gold_of, texts, write_messages
 

@@ -11,7 +11,7 @@ import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.apps.labelling.training import Training
 from spebert_tf.cli.main import run as cli
-from spebert_tf.data.projects import read_project
+from spebert_tf.data.project_view import read_project
 from spebert_tf.data.questions.separators import read_set
 from spebert_tf.recipes.distill.sources import find_sources
 from spebert_tf.trust import sequential

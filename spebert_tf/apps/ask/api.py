@@ -20,7 +20,7 @@ from spebert_tf.apps.ask.store import AnswerStore, open_answers
 from spebert_tf.core import files
 from spebert_tf.core.errors import SpebertError, excerpt, require, shortened, some, suggestion
 from spebert_tf.core.progress import progress_bar
-from spebert_tf.data import projects
+from spebert_tf.data import project_view, projects
 from spebert_tf.data.columns.finding import Schema, find_columns
 from spebert_tf.data.columns.names import MACHINE, of_question
 from spebert_tf.data.examples import text_key
@@ -94,7 +94,7 @@ def ask_table(
     """`described` stands for `settings.labels`. With `prints`, stdout is the default output."""
     project = _project(source, settings)
     table, settings = _opened(source, settings, project)
-    several = projects.read_questions(project.folder) if project else {}
+    several = project_view.read_questions(project.folder) if project else {}
     prompt: Prompt | Prompts
     if settings.questions or several:
         prompt = Prompts.of(settings, several)
@@ -133,7 +133,7 @@ def ask_table(
     return vars(counts) | listed
 
 
-def _project(source: str | Table, settings: AskSettings) -> projects.ProjectView | None:
+def _project(source: str | Table, settings: AskSettings) -> project_view.ProjectView | None:
     if settings.project_dir and not projects.is_project(settings.project_dir):
         raise SpebertError(f"--project_dir={settings.project_dir} is not a labelling project.")
     folders: list[str | Path] = [settings.project_dir] if settings.project_dir else []
@@ -145,17 +145,17 @@ def _project(source: str | Table, settings: AskSettings) -> projects.ProjectView
         raise SpebertError(f"{source} is a labelling project, so it needs no --labels.")
     if isinstance(source, str) and not (settings.labels or settings.questions):
         folders += [source, os.path.splitext(source)[0] + ".labels"]
-    return next(map(projects.read_project, filter(projects.is_project, folders)), None)
+    return next(map(project_view.read_project, filter(projects.is_project, folders)), None)
 
 
 def _opened(
-    source: str | Table, settings: AskSettings, project: projects.ProjectView | None
+    source: str | Table, settings: AskSettings, project: project_view.ProjectView | None
 ) -> tuple[Table, AskSettings]:
     """A project's own file is read as the project reads it."""
     if isinstance(source, Table):
         return source, settings
     if projects.is_project(source):
-        source = str(projects.read_project(source).settings["file"])
+        source = str(project_view.read_project(source).settings["file"])
     if project and Path(source).resolve() == Path(project.settings["file"]).resolve():
         earlier = project.settings["reading"].items()
         unset = {o.name for o in settings.options()} - settings.asked()

@@ -12,7 +12,7 @@ from spebert_tf.apps.ask.settings import AskSettings
 from spebert_tf.core.errors import SpebertError, excerpt, shortened
 from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.examples import text_key
-from spebert_tf.data.projects import ProjectRow, ProjectView
+from spebert_tf.data.project_view import ProjectRow, ProjectView
 from spebert_tf.data.questions.aspects import name_aspects, pair_of
 from spebert_tf.data.questions.separators import key_of
 from spebert_tf.data.questions.spelling import described_labels, described_questions, label_spelling

@@ -16,7 +16,7 @@ from spebert_tf.apps.labelling.corpus import BLANK, Corpus, GivenLabels
 from spebert_tf.apps.labelling.project import Answer, Project
 from spebert_tf.data.columns.names import DRAWN, GIVER, RESERVED, of_question
 from spebert_tf.data.examples import Giver
-from spebert_tf.data.projects import read_project
+from spebert_tf.data.project_view import read_project
 from spebert_tf.data.questions.separators import SEPARATOR, find_separator, spell_set
 from spebert_tf.data.questions.spelling import label_key, list_items, parse_mark
 from spebert_tf.data.tables.rows import cell_text

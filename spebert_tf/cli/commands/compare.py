@@ -11,6 +11,7 @@ import logging
 from pathlib import Path
 
 from spebert_tf.apps.comparison import api, page
+from spebert_tf.apps.comparison.entrants import COLUMN
 from spebert_tf.apps.comparison.settings import CompareSettings
 from spebert_tf.cli.scores import print_comparison, print_question, print_report
 from spebert_tf.core import files
@@ -43,7 +44,7 @@ def run(flags: CompareFlags, models: list[str]) -> int:
     if flags.input_file:
         return _on_a_file(flags, flags.input_file, models)
     needy = [f"--{name}" for name in sorted(flags.asked() - _FOR_STORED_SCORES)]
-    needy += [model for model in models if model.startswith(api.COLUMN)]
+    needy += [model for model in models if model.startswith(COLUMN)]
     if needy:
         raise SpebertError(f"{needy[0]} needs --input_file, a table with texts and their labels.")
     _by_stored_scores(flags, models)

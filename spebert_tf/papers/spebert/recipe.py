@@ -20,7 +20,7 @@ from spebert_tf.engine.stages import Stage
 from spebert_tf.engine.tensorboard import Summaries
 from spebert_tf.engine.trainer import Trainer
 from spebert_tf.inference.answers import Answers
-from spebert_tf.inference.tables import write_predictions
+from spebert_tf.inference.prediction_file import write_predictions
 from spebert_tf.models.keras.storage import load_pretrained
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.spec import HeadSpec

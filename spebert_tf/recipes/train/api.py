@@ -12,14 +12,16 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
-from spebert_tf.data.projects import is_project, training_settings
+from spebert_tf.data.project_view import training_settings
+from spebert_tf.data.projects import is_project
 from spebert_tf.data.tables.table import Table
 from spebert_tf.engine.cluster import find_cluster
 from spebert_tf.inference.loading import has_tensorflow
 from spebert_tf.recipes.plan import resumed_plan
 from spebert_tf.recipes.timing import Machine
 from spebert_tf.recipes.train import aspects, frozen
-from spebert_tf.recipes.train.plan import announce, plan_training
+from spebert_tf.recipes.train.plan import plan_training
+from spebert_tf.recipes.train.wording import announce
 from spebert_tf.runs.folder import Run, claim
 
 if TYPE_CHECKING:

@@ -11,7 +11,6 @@ import numpy as np
 
 from spebert_tf.apps.reports import errors
 from spebert_tf.apps.reports.report import Report, write_reports
-from spebert_tf.apps.reports.sections import Listing, Section
 from spebert_tf.data import examples
 from spebert_tf.data.columns.names import DRAWN
 from spebert_tf.data.questions.base import Tuning
@@ -20,14 +19,14 @@ from spebert_tf.inference.loading import predictor_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import logits_of
-from spebert_tf.models.hub.presets import PRESETS
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.model import StoredModel
 from spebert_tf.recipes.train import continuing
 from spebert_tf.recipes.train.candidates import Candidate, EmbeddedRows, held_rows
-from spebert_tf.recipes.train.plan import TrainPlan, why_this_encoder
+from spebert_tf.recipes.train.plan import TrainPlan
 from spebert_tf.recipes.train.questions import Evaluate
 from spebert_tf.recipes.train.rows import Rows, Teaching
+from spebert_tf.recipes.train.wording import encoder_section
 from spebert_tf.runs import results
 from spebert_tf.runs.folder import AGREEMENT, MACHINE, REPORT_FILE, SUSPECTS_FILE, RunFolder
 from spebert_tf.trust import familiarity, machine, suspects
@@ -177,7 +176,7 @@ def _findings(
         reasons=_reasons(predictor, model, assessed[lead]),
         frozen=not plan.settings.fine_tune,
         asked_frozen=not plan.config.settings["fine_tune"],
-        encoder=_encoder_section(plan),
+        encoder=encoder_section(plan),
         machine=verdict,
         of_project=is_project and rows.data.splits["train"].table.grid.unit == "item",
         **_repeats(rows),
@@ -218,23 +217,6 @@ def _machine_verdict(
     scored = [every[row] for row in own.tolist()]
     routes = machine.routes(assessed.rows, scored) if is_peoples else []
     return machine.MachineReport(score, routes, machine.confusions(every))
-
-
-def _encoder_section(plan: TrainPlan) -> Section | None:
-    if not (standings := plan.choices.standings):
-        return None
-    if len(standings.scores) == 1:
-        return Section("The encoder", why_this_encoder(plan))
-    least = min(PRESETS[name].cost for name in standings.scores)
-    rows = [
-        (name, score, standings.losses[name], f"{PRESETS[name].cost / least:.1f}")
-        for name, score in standings.scores.items()
-    ]
-    return Section(
-        "The encoder",
-        f"{why_this_encoder(plan)} The lowest loss wins, and of two that tie, the faster.",
-        table=Listing(("encoder", standings.metric, "loss", "cost to serve"), rows),
-    )
 
 
 def _with_familiarity(model: StoredModel, rows: Outputs) -> Outputs:
