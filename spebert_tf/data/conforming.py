@@ -97,7 +97,7 @@ def without_strays(train: Split) -> Split:
     very few rows, people gave other labels to several of them, it only lists theirs, or it is a
     word among their numbers. The rest are spelt as people's.
     """
-    people = [example for example in train.examples if example.giver is Giver.PERSON]
+    people = [e for e in train.examples if e.giver in (Giver.PERSON, Giver.CORRECTION)]
     if len(people) == len(train.examples) or train.kind.numeric:
         return train
 
@@ -106,7 +106,7 @@ def without_strays(train: Split) -> Split:
 
     spellings = collections.Counter(label for example in people for label in example.labels)
     known = {label_key(label): label for label, _ in reversed(spellings.most_common())}
-    rows, overruled = count(train.examples), count(people)
+    rows, overruled = count(train.examples), count(e for e in people if e.giver is Giver.PERSON)
     few = FEWEST_MACHINE_ROWS
     strays = {key for key in rows.keys() - known if rows[key] < few or overruled[key] > 2 * few}
     are_ratings = len(known) > 2 and None not in map(parse_number, known.values())

@@ -132,7 +132,7 @@ def _people_first(splits: dict[str, Split]) -> dict[str, Split]:
         e.key
         for split in splits.values()
         for e in split.examples
-        if e.giver is Giver.PERSON and (e.answer is not None or e.is_random)
+        if e.giver in (Giver.PERSON, Giver.CORRECTION) and (e.answer is not None or e.is_random)
     }
     return {
         name: split._replace(

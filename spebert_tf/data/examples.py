@@ -29,6 +29,8 @@ class Giver(enum.StrEnum):
     PERSON = "person"
     MACHINE = "machine"  # Another model.
     GUESS = "model"  # One of our own.
+    # A person, over a model's answer. Only errors get one, so it teaches, and scores nothing.
+    CORRECTION = "correction"
     NAME = "name"  # Nobody: the text is a label's name, with its description.
 
 
@@ -116,8 +118,9 @@ class Dataset:
         for name, split in self.splits.items():
             digest = hashlib.sha256()
             for example, cell in zip(split.examples, split.cells(), strict=True):
-                machine = () if example.machine is None else (example.giver, example.machine)
-                digest.update(json.dumps((example.id, example.texts, cell, *machine)).encode())
+                is_plain = example.machine is None and example.giver is not Giver.CORRECTION
+                more = () if is_plain else (example.giver, example.machine)
+                digest.update(json.dumps((example.id, example.texts, cell, *more)).encode())
             for question, own in self.each.items():
                 digest.update(json.dumps((question, own.checksums[name])).encode())
             checksums[name] = digest.hexdigest()

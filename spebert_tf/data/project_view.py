@@ -76,7 +76,8 @@ class ProjectView:
             return [row.text, *blanks, answer(row), giver.value, number is not None, number]
 
         chosen = {row.text for row in self.chosen}
-        learnt = (row for key, row in self.machine.items() if key not in self.held_out)
+        by_text = {row.text: row for row in self.machine.values()}
+        learnt = (by_text[row.text] for k, row in self.machine.items() if k not in self.held_out)
         rows = [
             *(cells(row, Giver.PERSON) for row in self.chosen),
             *(cells(row, Giver.MACHINE) for row in learnt if row.text not in chosen),
@@ -85,7 +86,7 @@ class ProjectView:
             *([text, *blanks, "#N/A", "", True, number] for number, text in self.skipped.items()),
         ]
         columns = [*self.text_columns, "label", GIVER, DRAWN, "row"]
-        if theirs := {row.text: answer(row) for row in self.machine.values()}:
+        if theirs := {text: answer(row) for text, row in by_text.items()}:
             rows, columns = [[*row, theirs.get(str(row[0]))] for row in rows], [*columns, MACHINE]
         return memory_table(str(self.folder), columns, rows)
 

@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape
 
 from spebert_tf.apps.labelling.corpus import BLANK, Corpus, GivenLabels
 from spebert_tf.apps.labelling.project import Answer, Project
-from spebert_tf.data.columns.names import DRAWN, GIVER, RESERVED, of_question
+from spebert_tf.data.columns.names import DRAWN, FILLED, GIVER, RESERVED, of_question
 from spebert_tf.data.examples import Giver
 from spebert_tf.data.project_view import read_project
 from spebert_tf.data.questions.separators import SEPARATOR, find_separator, spell_set
@@ -55,15 +55,22 @@ def write_labelled(path: Path, each: Mapping[str, tuple[Project, Sequence[Answer
     ]
     first = next(iter(each.values()))[0]
     added = [_added_cells(project, guesses, path.suffix) for project, guesses in each.values()]
-    with row_writer(path, [*_own_names(first, [*ours, DRAWN]), *ours, DRAWN], warn=False) as write:
+    is_filled = [bool(guesses or project.machine) for project, guesses in each.values()]
+    filled = [of_question(name, FILLED) if name else FILLED for name in each]
+    names = [*_own_names(first, [*ours, DRAWN, *filled]), *ours, DRAWN]
+    with row_writer(path, [*names, *itertools.compress(filled, is_filled)], warn=False) as write:
         for row, *own in zip(first.corpus.rows, *added, strict=True):
             changed, answers, drawn = zip(*own, strict=True)
             changes = collections.ChainMap(*changed)
             cells = [changes.get(at, value) for at, value in enumerate(row.values)]
-            write(
-                [*cells, *itertools.chain(*answers), max(drawn, key=("no", RESERVED, "yes").index)]
-            )
+            cells += [*itertools.chain(*answers), max(drawn, key=("no", RESERVED, "yes").index)]
+            write([*cells, *itertools.starmap(_filled, itertools.compress(answers, is_filled))])
     return path
+
+
+def _filled(answer: object, giver: str | None) -> str | None:
+    """A copy of a model's answer, as text. Only a row that has none is blank."""
+    return None if giver in (None, Giver.PERSON) else cell_text(answer) or "[]"
 
 
 def _added_cells(
@@ -86,7 +93,7 @@ def _added_cells(
             rows[number - 1], giver = names[guesses[text]], Giver.GUESS.value
         elif (own := theirs.get(text)) is not None:
             rows[number - 1], giver = names[own], Giver.MACHINE.value
-        if (labels is not None or text in theirs) and corpus.keys[text] in view.held_out:
+        if (giver or text in theirs) and corpus.keys[text] in view.held_out:
             drawn = RESERVED
         marks.append((giver, "yes" if number in view.sample or number in view.skipped else drawn))
 

@@ -23,7 +23,7 @@ from spebert_tf.apps.labelling.settings import READING, LabelSettings
 from spebert_tf.apps.labelling.store import Store
 from spebert_tf.apps.labelling.vectors import CorpusVectors
 from spebert_tf.core import files
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, some
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data import project_view, projects
 from spebert_tf.data.columns.finding import has_column
@@ -333,7 +333,7 @@ def _add_given(project: Project, given: GivenLabels) -> None:
         had = (text for text, log in project.log.items() if any(d.source == "file" for d in log))
         if cleared := [text for text in had if text not in votes and project.corpus.rows_of[text]]:
             project.forget_given(cleared)
-    new = []
+    new, outranked = [], []
     is_row_a_label = project.settings["multi_label"] and all(len(names) == 1 for names in ids)
     for text, own in votes.items():
         answer, log = own.most_common(1)[0][0], project.log.get(text)
@@ -341,7 +341,14 @@ def _add_given(project: Project, given: GivenLabels) -> None:
             answer = tuple(sorted(set().union(*own)))
         if not log or (project.is_from_file(text) and log[-1].labels != answer):
             new.append((text, answer, "file"))
+        elif project.corpus.columns.giver is not None and not project.has_had(text, answer):
+            outranked.append(project.corpus.rows_of[text][0])
     project.decide(new)
+    if outranked:
+        _log.warning(
+            "The labels of rows %s were changed in the file, but those given on the page stand. "
+            "Change them there too, or give a new --project_dir.", some(outranked, 20),
+        )  # fmt: skip
 
 
 def _meant_as_before(project: Project, given: GivenLabels) -> dict[str, int]:

@@ -239,6 +239,12 @@ class Project:
         own = self.machine.get(text)
         return None if own is None else current_labels(self.labels.entries, own)
 
+    def has_had(self, text: int, answer: Answer) -> bool:
+        """Whether any decision gave the text this answer, after any merges and deletions."""
+        given = (each.labels for each in self.log.get(text, ()) if each.labels is not None)
+        entries = self.labels.entries
+        return current_labels(entries, answer) in (current_labels(entries, own) for own in given)
+
     def is_open(self, text: int) -> bool:
         return text not in self.answers and text not in self.skipped
 

@@ -10,7 +10,7 @@ from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data.cleaning import cleaned
 from spebert_tf.data.columns.guessing import Guesser, samples, train_command, unclear
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE, is_machines, of_question
+from spebert_tf.data.columns.names import DRAWN, FILLED, GIVER, MACHINE, is_machines, of_question
 from spebert_tf.data.columns.profiles import Profile, Role, profiles
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.separators import key_of
@@ -70,6 +70,7 @@ class Columns:
     missing: tuple[str, ...] = ()  # The keys of `--missing_values`.
     unused: tuple[str, ...] = ()  # The names of those that might have been meant.
     giver: int | None = None  # Says who gave each answer.
+    filled: int | None = None  # Has each model's answer as it was written into the target's cell.
     drawn: int | None = None  # Says whether each row was drawn at random.
     verdict: int | None = None  # Says whether a person accepted each answer, as Prodigy's does.
     from_tool: bool = False  # A labelling tool wrote the answers, as lists even of one label.
@@ -177,8 +178,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     machine = _machine_column(table, schema, texts=(*text, *pair), target=target)
     target = () if target == (machine,) else target
     kind = kind if target or not schema.questions else None  # It would guess another's column.
-    givers = _by_name(table, [of_question(schema.question, GIVER)] if schema.question else [])
-    giver = next(iter(givers or _by_name(table, [GIVER])), None)
+    giver = _beside(table, schema.question, GIVER)
     drawn = next(iter(_by_name(table, [DRAWN])), None)
     export = _export_of(table, columns, schema.kind) if giver is None else _Export()
     if kind and not schema.label_column and len(export.answers) > 1 and not target:
@@ -188,7 +188,8 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict, machine}
     for name in schema.questions:
         taken.update(_by_name(table, [name, of_question(name, MACHINE), of_question(name, GIVER)]))
-    free = [c for c in columns if c.position not in taken and not is_machines(c.name)]
+    taken.update(c.position for c in columns if is_machines(c.name) or c.name.endswith(FILLED))
+    free = [c for c in columns if c.position not in taken]
     command = train_command(settings) if schema.automatic else ""
     guesser = Guesser(
         table,
@@ -213,13 +214,22 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         missing = tuple(dict.fromkeys((*missing, BLANK)))
     if from_tool or not export.answers:
         missing = tuple(dict.fromkeys(missing + export.unlabelled))
+    asked = schema.question or (table.columns[target[0]] if len(target) == 1 else "")
+    is_filled = len(target) == 1 and (schema.question or _by_name(table, ["label"]) in ((), target))
     return Columns(
-        texts, target, schema.separator, missing, unused, giver, drawn,
+        texts, target, schema.separator, missing, unused, giver=_beside(table, asked, GIVER),
+        filled=_beside(table, asked, FILLED) if is_filled else None, drawn=drawn,
         verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
         machine=machine, question=schema.question, questions=schema.questions,
         advice="" if schema.questions else guesser.further_answers(groups[2]),
         raw_text=settings.raw_text or schema.partly_labelled or bool(layout and layout.raw_text),
     )  # fmt: skip
+
+
+def _beside(table: Table, question: str, name: str) -> int | None:
+    """A column that a download adds: the question's own, or else that of the only question."""
+    own = _by_name(table, [of_question(question, name)]) if question else ()
+    return next(iter(own or _by_name(table, [name])), None)
 
 
 def _own_column(table: Table, schema: Schema, named: tuple[int, ...]) -> tuple[int, ...]:

@@ -38,6 +38,7 @@ QUANTITY_WORDS = {
 # The columns in which a labelling project, and its download, say where each answer comes from.
 GIVER, DRAWN = "label_source", "drawn_at_random"
 RESERVED = "reserved"  # Under DRAWN, a labelled row that is neither scored nor trained on.
+FILLED = "filled_label"  # A copy of a model's answer, by which a later correction of it shows.
 MACHINE = "machine_label"  # Another model's answers, as `ask` writes them.
 
 
@@ -49,7 +50,7 @@ def is_machines(column: str) -> bool:
 def is_a_models(column: str) -> bool:
     """Whether it gives away what another model answered, or what `predict` did."""
     own = column.rpartition(".")[2].removeprefix("input_")
-    return is_machines(column) or own == "prediction" or own.startswith("p_")
+    return is_machines(column) or own in ("prediction", FILLED) or own.startswith("p_")
 
 
 def of_question(question: str, column: str) -> str:

@@ -65,13 +65,14 @@ def write_training_rows(
         (e.id, shortened(" / ".join(e.texts), _MOST_CHARACTERS), answers[e.id]) for e in examples
     ]
     given = itertools.chain(examples, *(each or {}).values())
+    unscored = {e.id for e in given if e.giver in (Giver.MACHINE, Giver.CORRECTION)}
     with files.atomic(run / TRAINING_ROWS_FILE) as scratch, scratch.open("wb") as file:
         np.savez(
             file,
             format_version=FORMAT_VERSION,
             rows=np.frombuffer(orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY), np.uint8),
             vectors=unit_rows(vectors).astype(np.float16),
-            by_machine=np.array(sorted({e.id for e in given if e.giver is Giver.MACHINE}), int),
+            by_machine=np.array(sorted(unscored), int),
         )
 
 
@@ -111,7 +112,7 @@ class TrainingRows:
         return self._by_head[head]
 
     def _by_machine(self) -> list[int]:
-        """The rows that have a machine's answer in place of a person's."""
+        """The rows that have a model's answer, or a correction of it, and so may score nothing."""
         with np.load(io.BytesIO(self._bytes)) as stored:
             return list(map(int, stored.get("by_machine", ())))
 

@@ -186,7 +186,8 @@ class QuestionPlan(TrainPlan):
 
     def has(self, split: str, rows: np.ndarray) -> np.ndarray:
         examples = self.datasets[HEAD].splits[split].examples
-        is_given = [e.answer is not None and e.giver is not Giver.GUESS for e in examples]
+        unfit = (Giver.GUESS, Giver.CORRECTION)
+        is_given = [e.answer is not None and e.giver not in unfit for e in examples]
         return np.isin(rows, self.places(split)[is_given])
 
     @functools.cached_property

@@ -289,7 +289,12 @@ class Rows:
 
     def folds(self, *, num_folds: int, dev_share: float, seed: int) -> list[Fold]:
         """Those of cross-validation; or one, which holds out a share, or else the dev file."""
-        every = self.every
+        every, is_corrected = self.every, _given_by(self.data, Giver.CORRECTION).any()
+        if (num_folds > 1 or dev_share) and is_corrected and np.sum(~self.stock) < _FEWEST_NEW:
+            raise SpebertError(
+                "Nearly all of these labels are corrections, which cannot score a model. Set "
+                "label_source to person in every row that was read, whether it was right or not."
+            )
         if (num_folds > 1 or dev_share) and len(
             np.unique(self.groups["train"][~self.pinned])
         ) < _FEWEST_NEW:

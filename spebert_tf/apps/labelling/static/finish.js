@@ -90,7 +90,8 @@ function downloads({ correctsFile, has_label_column }) {
       ? h("p", null, "It has all of your columns, and each question's answers under its name, with who gave them. ",
         h("code", null, "drawn_at_random"), " marks the spot checks.")
       : h("p", null, "It has all of your columns and three more: ", h("code", null, "label"), "; ", h("code", null, "label_source"),
-        ", which says who gave it; and ", h("code", null, "drawn_at_random"), ", which marks the spot checks."),
+        ", which says who gave it; and ", h("code", null, "drawn_at_random"), ", which marks the spot checks. ",
+        "A model's answers are also copied to ", h("code", null, "filled_label"), ", so that what you correct by hand is noticed."),
     guesses, unmeasured, links, said);
   return { element, enter, update };
 }
