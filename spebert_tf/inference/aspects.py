@@ -42,11 +42,11 @@ def aspects_of(
 ) -> tuple[Aspect, ...]:
     """Of one text, in the order of their clauses.
 
-    `clause_tokens` are the graph's, [topics, 2]. `read` is the cleaning of `given`.
+    `clause_tokens` are the graph's, [labels, 2]. `read` is the cleaning of `given`.
     """
     found, indent = [], len(read) - len(read.lstrip())
     for label in labels:
-        first, stop = clause_tokens[question.topic_of[question.label_ids[label]]].tolist()
+        first, stop = clause_tokens[question.label_ids[label]].tolist()
         words = tokens.words[max(int(first) - 1, 0) : max(int(stop) - 1, 0)]  # They lack [CLS].
         start, end = (words[0][0], words[-1][1]) if words else (0, 0)
         clause = tokens.text[start:end]

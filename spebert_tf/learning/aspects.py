@@ -1,7 +1,7 @@
 """Fits the weights of models/stored/aspects.py to an encoder's token states, from labels alone.
 
 Pooling is linear, so each token is projected first, and only those few numbers are pooled.
-Shapes: N texts, K tokens in all, H hidden, T topics, U labels.
+Shapes: N texts, S sentences and K tokens in all, H hidden, T topics, U labels.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ _Backward = Callable[[np.ndarray, np.ndarray], AspectWeights]
 
 
 class TextStates(NamedTuple):
-    """One sequence, with its [CLS] and [SEP]."""
+    """One sequence, with its [CLS] and [SEP]. A text has one for each of its sentences."""
 
     states: np.ndarray  # [tokens, H]
     clauses: np.ndarray  # [tokens] They count from 0.
@@ -31,7 +31,7 @@ class TextStates(NamedTuple):
 
 
 class _Tokens:
-    """Some texts, laid end to end."""
+    """Some sequences, laid end to end."""
 
     def __init__(self, texts: Sequence[TextStates]) -> None:
         lengths = np.array([len(text.clauses) for text in texts])
@@ -67,7 +67,7 @@ def _adder(groups: np.ndarray) -> scipy.sparse.csr_array:
 def _forward(
     question: Aspects, weights: AspectWeights, tokens: _Tokens
 ) -> tuple[np.ndarray, np.ndarray, _Backward]:
-    """The topics' logits, [N, T], and the logarithm of each label's chance given its topic, [N, U].
+    """The topics' logits, [S, T], and the logarithm of each label's chance given its topic, [S, U].
 
     The function takes the gradients by the logits of topics and of sentiments.
     """
@@ -116,25 +116,59 @@ def _forward(
     return topics, sentiments, backward
 
 
+def _odds_added(logits: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the sentences' logits to the texts', and each sentence's share of its text's odds."""
+    starts = np.cumsum(counts) - counts
+    tops = np.maximum.reduceat(logits, starts)
+    odds = np.exp(logits - tops.repeat(counts, axis=0))
+    totals = np.add.reduceat(odds, starts)
+    return tops + np.log(totals), odds / totals.repeat(counts, axis=0)
+
+
+def _sentences(texts: Sequence[Sequence[TextStates]]) -> tuple[_Tokens, np.ndarray]:
+    return _Tokens([own for text in texts for own in text]), np.array(list(map(len, texts)))
+
+
 def aspect_logits(
-    question: Aspects, weights: AspectWeights, texts: Sequence[TextStates]
-) -> np.ndarray:
-    """[N, U], for the question's link."""
-    topics, sentiments, _ = _forward(question, weights, _Tokens(texts))
-    return np.asarray(topics[:, question.topic_of] + sentiments)
+    question: Aspects, weights: AspectWeights, texts: Sequence[Sequence[TextStates]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """[N, U], for the question's link; and each sentence's share of a label's odds, [S, U]."""
+    tokens, counts = _sentences(texts)
+    topics, sentiments, _ = _forward(question, weights, tokens)
+    return _odds_added(topics[:, question.topic_of] + sentiments, counts)
+
+
+def _loss_and_gradient(
+    question: Aspects,
+    weights: AspectWeights,
+    tokens: _Tokens,
+    counts: np.ndarray,
+    targets: np.ndarray,
+    row_weights: np.ndarray,
+) -> tuple[float, AspectWeights]:
+    topics, sentiments, backward = _forward(question, weights, tokens)
+    logits, shares = _odds_added(topics[:, question.topic_of] + sentiments, counts)
+    errors = row_weights[:, None] * (question.activated(logits) - targets)
+    by_label = shares * errors.astype(np.float32).repeat(counts, axis=0)
+    by_topic = by_label @ question.members
+    gradient = backward(by_topic, by_label - np.exp(sentiments) * by_topic[:, question.topic_of])
+    return row_weights @ question.losses(logits.astype(float), targets), gradient
 
 
 def fit_aspects(
-    question: Aspects, texts: Sequence[TextStates], targets: np.ndarray, row_weights: np.ndarray
+    question: Aspects,
+    texts: Sequence[Sequence[TextStates]],
+    targets: np.ndarray,
+    row_weights: np.ndarray,
 ) -> AspectWeights:
-    tokens, counted = _Tokens(texts), row_weights.astype(np.float32)[:, None]
+    tokens, counts = _sentences(texts)
     mean, hidden = tokens.states.mean(axis=0), tokens.states.shape[1]
     tokens.states -= mean
     spread = max(float(np.linalg.norm(tokens.states)) / len(tokens.states) ** 0.5, 1e-6)
     tokens.states /= spread
     tokens.wholes = (tokens.wholes - mean) / spread
 
-    present, topics, units = targets @ question.members, len(question.topics), question.units
+    topics, units = len(question.topics), question.units
     ids = [question.sentiments.index(pair_of(label)[1]) for label in question.labels]
     sharing = np.eye(len(question.sentiments), dtype=np.float32)[ids]  # [U, sentiments]
     rows = {"topics": topics, "shared": sharing.shape[1], "own": units, "gate": 2}
@@ -150,12 +184,8 @@ def fit_aspects(
         )
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, sentiments, backward = _forward(question, unpacked(flat), tokens)
-        loss = (counted * (np.logaddexp(0, logits) - present * logits)).sum(dtype=float)
-        loss -= (counted * targets * sentiments).sum(dtype=float)
-        by = backward(
-            counted * (sigmoid(logits) - present),
-            counted * (np.exp(sentiments) * present[:, question.topic_of] - targets),
+        loss, by = _loss_and_gradient(
+            question, unpacked(flat), tokens, counts, targets, row_weights
         )
         kernels = by.topics, sharing.T @ by.sentiments, by.sentiments, by.gate
         gradient = np.hstack([*map(np.ravel, kernels), _BIAS_FEATURE * np.hstack(by[1::2])])

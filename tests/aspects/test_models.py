@@ -70,6 +70,7 @@ def model(frozen):
             "en",
             "The food and wine cost $1,250.50. |Sadly, no butterflies at all |and no view!",
         ),
+        ("minilm", "en", "Dr. Shah was kind. |It was 3.5 miles; |we walked"),
         ("multilingual-minilm", "de", "Das Essen war gut, |aber der Service war langsam."),
         ("multilingual-minilm", "zh", "菜很好吃\uff0c|服务太慢了。"),
     ],
@@ -81,6 +82,30 @@ def test_clauses_are_cut_at_punctuation_and_conjunctions(encoder, language, text
     ids = clauses.clause_ids(kinds[encoded.sequences[0].input_ids])[1:-1]
     starts = [encoded.texts[0].words[at + 1][0] for at in np.flatnonzero(np.diff(ids))]
     assert starts == np.cumsum([len(own) for own in text.split("|")[:-1]]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("encoder", "language", "text"),
+    [
+        ("e5", "en", "Dr. J. Shah was kind; we paid 3.50 at Joe's. |Never again!!! |So we left."),
+        ("e5", "en", "Parking? A nightmare. |I tried the food. It was cold. Awful."),
+        ("e5", "en", ""),
+        ("multilingual-minilm", "de", "Frau Dr. Lang war nett. Sie half. |Das Essen war kalt."),
+        ("multilingual-minilm", "zh", "菜很好吃。|服务太慢了\uff01|停车很方便。"),
+    ],
+)
+def test_a_sentence_is_read_alone_unless_it_needs_its_neighbour(encoder, language, text):
+    vocabulary = open_encoder(encoder).vocabulary
+    (whole,) = Featurizer(vocabulary, 64, "joint", None).encode([(text.replace("|", ""),)])
+    ids, first = whole.sequences[0].input_ids, clauses.first_text_token(vocabulary)
+    kinds = clauses.token_kinds(vocabulary, language, vocabulary.size)[ids]
+    each = clauses.sentences(ids, kinds, first)
+    assert all((own[:first], own[-1]) == (ids[:first], ids[-1]) for own in each)
+    alone = Featurizer(vocabulary, 64, "joint", None).encode(list(zip(text.split("|"))))
+    decoded = vocabulary.tokenizer.decode
+    assert list(map(decoded, each)) == [
+        decoded(own.sequences[0].input_ids).strip() for own in alone
+    ]
 
 
 def test_keras_has_the_logits_and_the_gradients_that_are_worked_out_by_hand():
@@ -97,18 +122,18 @@ def test_keras_has_the_logits_and_the_gradients_that_are_worked_out_by_hand():
     for weight in named.values():
         weight.set(draw.normal(size=weight.shape))
     weights = AspectWeights(*(weight.get() for weight in named.values()))
-    targets = question.encode([("a:y", "b:x"), (), ("a:z", "c:y")])
+    targets, of_sentence = question.encode([("a:y", "b:x"), ("a:z", "c:y")]), tf.constant([0, 1, 1])
     tokens = fitting._Tokens(texts)
     with tf.GradientTape() as tape:
-        logits = head.logits(tokens.states, make_batch([Tokens(c, c, c) for c in cuts]), Dropout())
+        batch = make_batch([Tokens(c, c, c) for c in cuts])
+        logits = head.logits(tokens.states, batch, of_sentence, Dropout())
         loss = tf.reduce_sum(head.example_losses(logits, targets))
-    assert fitting.aspect_logits(question, weights, texts) == pytest.approx(logits, abs=1e-4)
+    ours, _ = fitting.aspect_logits(question, weights, [texts[:1], texts[1:]])
+    assert ours == pytest.approx(logits, abs=1e-4)
     assert question.losses(logits.numpy(), targets).sum() == pytest.approx(float(loss), rel=1e-5)
 
-    topics, sentiments, backward = fitting._forward(question, weights, tokens)
-    present = targets @ question.members
-    by_sentiment = np.exp(sentiments) * present[:, question.topic_of] - targets
-    ours = backward(1 / (1 + np.exp(-topics)) - present, by_sentiment)
+    lesson = tokens, np.array([1, 2]), targets, np.ones(2, np.float32)
+    _, ours = fitting._loss_and_gradient(question, weights, *lesson)
     theirs = tape.gradient(loss, [weight.variable for weight in named.values()])
     for own, other in zip(ours, theirs, strict=True):
         assert own == pytest.approx(other.numpy().T, abs=1e-4)
@@ -123,6 +148,17 @@ def test_each_topic_gets_its_own_sentiment_and_clause(frozen, model):
     assert (blank.labels, blank.aspects) == ((), ())
     served = model.evaluate(*zip(*rows(100, 1), strict=True))
     assert served["micro_f1"] == pytest.approx(scores["micro_f1"])
+
+
+def test_other_sentences_hide_no_topic_and_move_no_clause(model):
+    filler = "the room was lovely. " * 12
+    text = f"{filler}the staff was terrible. {filler}the food was lovely"
+    own, _ = model.predict([text, MIXED])
+    assert [(each.topic, each.sentiment, text[each.start : each.end]) for each in own.aspects] == [
+        ("room", "positive", "the room was lovely"),
+        ("staff", "negative", "the staff was terrible"),
+        ("food", "positive", "the food was lovely"),
+    ]
 
 
 def test_the_graph_gives_the_probabilities_that_training_scored(frozen, model):
@@ -229,3 +265,12 @@ def test_the_bundled_file_teaches_the_nurses_and_the_parking(tmp_path):
         ("staff", "positive", "The nurses were kind"),
         ("parking", "negative", "parking was awful"),
     ]
+    comment = (
+        "I came in on a Monday in March for a hip replacement. My daughter drove me. The car park "
+        "was full and far too dear. Once inside, the nurses were kind and gentle. I stayed four "
+        "nights. The dinners were revolting. I can walk again. The ward was spotless."
+    )
+    (own,) = spebert_tf.load(done.folder).predict(comment)
+    assert {"parking:negative", "staff:positive", "food:negative", "cleanliness:positive"} <= {
+        *own.labels
+    }

@@ -1,5 +1,6 @@
 """Topics with their sentiments: accuracy, speed, and which part of a text should be pooled."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -13,15 +14,17 @@ import spebert_tf
 from spebert_tf.core.settings.groups import ParserSettings
 from spebert_tf.data.questions.aspects import Aspects, pair_of
 from spebert_tf.data.questions.separators import read_set
-from spebert_tf.inference.loading import pretrained_model
+from spebert_tf.inference.loading import open_model, predictor_for, pretrained_model
 from spebert_tf.learning.aspects import TextStates, aspect_logits, fit_aspects
+from spebert_tf.models.stored.aspects import TOKEN_KINDS
 from spebert_tf.recipes.timing import Machine
 from spebert_tf.recipes.train.aspects import ClauseReader, TokenEmbedder
 from spebert_tf.recipes.train.plan import TrainPlan, plan_training
+from spebert_tf.text.clauses import Kind
 from spebert_tf.text.features import Featurizer, align
 from spebert_tf.text.parts.extractor import PartSpan, open_extractor
 from spebert_tf.text.parts.tree import Tree
-from tools.benchmarks.harness import Bench, Table, Task, over_seeds, part
+from tools.benchmarks.harness import Bench, Rows, Table, Task, over_seeds, part
 
 _TASKS = ("mams", "restaurants")
 _CLAUSAL = ("ccomp", "advcl", "relcl", "acl:relcl", "parataxis")
@@ -80,6 +83,73 @@ def accuracy(
         }
 
 
+def _joined(rows: Rows, size: int) -> list[tuple[str, list[str]]]:
+    """Comments of `size` rows. A row joins the first one whose sentiments it agrees with."""
+    begun: list[tuple[list[str], dict[str, str]]] = []
+    for text, cell in rows:
+        said = dict(map(pair_of, read_set(cell)))
+        for texts, pairs in begun:
+            if len(texts) < size and (pairs | said) == (said | pairs):
+                texts.append(text)
+                pairs.update(said)
+                break
+        else:
+            begun.append(([text], said))
+    full = (own for own in begun if len(own[0]) == size)
+    return [(" ".join(texts), list(map(":".join, pairs.items()))) for texts, pairs in full]
+
+
+@part
+def comments(
+    bench: Bench,
+    *,
+    tasks: tuple[str, ...] = _TASKS,
+    rows: int = 600,
+    held: int = 400,
+    sentences: tuple[int, ...] = (1, 2, 4, 8),
+    min_precision: float = 0.8,
+) -> Table:
+    """A model of single sentences, on comments that are joined from other training rows.
+
+    "Read whole" is the same model, with no token that ends a sentence.
+    """
+    for task in map(Task, tasks):
+        every = task.rows("train")
+        drawn = [every[row] for row in np.random.default_rng(0).permutation(len(every))]
+        file = bench.write(f"{task.name}-{rows}", task.header, drawn[:rows])
+        run, _ = bench.train(f"{task.name}-{rows}-sentences", file)
+        stored = open_model(str(run))
+        kinds = stored.weights[TOKEN_KINDS].copy()
+        kinds[kinds == Kind.END] = Kind.STOP
+        uncut = dataclasses.replace(stored, weights={**stored.weights, TOKEN_KINDS: kinds})
+        model, whole = spebert_tf.load(run), predictor_for(uncut, "builtin")
+        for size in sentences:
+            texts, answers = zip(*_joined(drawn[rows : rows + held], size), strict=True)
+            answered = model.predict(texts, min_precision=min_precision)
+            found, of_whole = (
+                [
+                    (label in gold)
+                    for own, gold in zip(each, answers, strict=True)
+                    for label in own.labels
+                ]
+                for each in (answered, whole.predict(texts))
+            )
+            accepted = [
+                label in gold
+                for own, gold in zip(answered, answers, strict=True)
+                for label in own.accepted_labels
+            ]
+            true = sum(map(len, answers))
+            yield {
+                "task": task.name,
+                "sentences": size,
+                "comments": len(texts),
+                "F1": 200 * sum(found) / (len(found) + true),
+                "F1, read whole": 200 * sum(of_whole) / (len(of_whole) + true),
+                "accepted pairs that are right": f"{sum(accepted)} of {len(accepted)}",
+            }
+
+
 @part
 def speed(bench: Bench, *, encoder: str = "minilm", rounds: int = 5) -> Table:
     """Processor time of `predict` from int8 exports, on the texts of one test file."""
@@ -136,7 +206,9 @@ def _by_clause(text: TextStates) -> TextStates:
 
 def _ways(plan: TrainPlan, texts: Sequence[str]) -> dict[str, list[TextStates]]:
     model = pretrained_model(plan.encoder, plan.spec)
-    cut = TokenEmbedder(model, ClauseReader(plan), set()).states(list(zip(texts)))
+    read = ClauseReader(plan)
+    read.kinds[read.kinds == Kind.END] = Kind.STOP  # A row is one sentence, as for the parser.
+    cut = [own.tokens for (own,) in TokenEmbedder(model, read, set()).sentences(list(zip(texts)))]
     parsed = _parsed(plan, texts, cut)
     return {
         "attention, shared with punctuation clauses": cut,
@@ -180,12 +252,12 @@ def parts(
             "text": [texts[drawn_from + row] for row in tested] * len(seeds),
             "gold": sentiment_of[true].tolist() * len(seeds),
         }
-        for way, states in _ways(plan, texts).items():
-            pairs[way], given[way] = (), []
+        for way, sentences in _ways(plan, texts).items():
+            states, pairs[way], given[way] = list(zip(sentences)), (), []
             for seed in seeds:
                 own = np.random.default_rng(seed).permutation(drawn_from)[:rows]
                 lesson = [states[row] for row in own], question.targets(gold[own]), np.ones(rows)
-                logits = aspect_logits(
+                logits, _ = aspect_logits(
                     question, fit_aspects(question, *lesson), states[-len(test) :]
                 )
                 outputs = question.activated(logits)

@@ -1,6 +1,6 @@
 """The layer of models/stored/aspects.py, through which an encoder is fine-tuned.
 
-Shapes: B texts, K tokens in all, H hidden, T topics, U labels.
+Shapes: N texts, B sentences and K tokens in all, H hidden, T topics, U labels.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from spebert_tf.text.batches import Batch
 
 
 class AspectsHead(tf_keras.layers.Layer):
-    """A batch's `part_ids` are its tokens' clauses. A text's own tokens start at `first`."""
+    """A batch's `part_ids` are its tokens' clauses. A sentence's own tokens start at `first`."""
 
     def __init__(self, question: Aspects, hidden: int, *, first: int, rate: float) -> None:
         super().__init__(name="aspects")
@@ -37,7 +37,15 @@ class AspectsHead(tf_keras.layers.Layer):
             **layer_weights("aspects.gate", self.fusion),
         }
 
-    def logits(self, states: tf.Tensor, batch: Batch, dropout: Dropout) -> tf.Tensor:
+    def logits(
+        self, states: tf.Tensor, batch: Batch, texts: tf.Tensor, dropout: Dropout
+    ) -> tf.Tensor:
+        """[K, H] -> [N, U]. `texts` has each sentence's text. Their odds add up."""
+        each = self._of_sentences(states, batch, dropout)
+        tops = _tops(each, texts)
+        return tops + tf.math.log(_sums(tf.exp(each - tf.gather(tops, texts)), texts))
+
+    def _of_sentences(self, states: tf.Tensor, batch: Batch, dropout: Dropout) -> tf.Tensor:
         """[K, H] -> [B, U]."""
         layout, topic_of = Layout.of(batch), self._question.topic_of
         text, states = layout.sequence_ids, dropout.apply(states, self._rate)
@@ -61,7 +69,7 @@ class AspectsHead(tf_keras.layers.Layer):
         return sentiments + tf.gather(topics - totals, topic_of, axis=1)
 
     def example_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """[B]: cross-entropy over each topic's sentiments and its absence, summed."""
+        """[N]: cross-entropy over each topic's sentiments and its absence, summed."""
         logits = tf.minimum(logits, LARGEST_LOGIT)
         totals = tf.math.log1p(tf.matmul(tf.exp(logits), self._question.members))
         return tf.reduce_sum(totals, axis=1) - tf.reduce_sum(targets * logits, axis=1)
@@ -71,7 +79,10 @@ def _sums(values: tf.Tensor, text: tf.Tensor) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(values, text, text[-1] + 1)
 
 
+def _tops(values: tf.Tensor, text: tf.Tensor) -> tf.Tensor:
+    return tf.stop_gradient(tf.math.unsorted_segment_max(values, text, text[-1] + 1))
+
+
 def _softmax_within(scores: tf.Tensor, text: tf.Tensor) -> tf.Tensor:
-    tops = tf.stop_gradient(tf.math.unsorted_segment_max(scores, text, text[-1] + 1))
-    odds = tf.exp(scores - tf.gather(tops, text))
+    odds = tf.exp(scores - tf.gather(_tops(scores, text), text))
     return odds / tf.gather(_sums(odds, text), text)

@@ -42,6 +42,8 @@ def _key(model: StoredModel) -> str:
         model.spec, heads=(), max_seq_length=0, pair_encoding="", prompts={}, normalize=False
     )
     weights = {k: v for k, v in model.checksums.items() if not k.startswith("heads.")}
+    if question := model.spec.aspects:  # Its head is part of this graph.
+        weights = {**model.checksums, "": repr((question.labels, model.vocabulary.prompt))}
     code = [files.file_sha256(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     special_ids = model.vocabulary.cls_id, model.vocabulary.sep_id
     return files.fingerprint([dataclasses.asdict(spec), weights, special_ids, code])[:32]

@@ -7,7 +7,7 @@ import numpy as np
 
 from spebert_tf.models.hub.config import NGRAM_ENCODER
 from spebert_tf.models.onnx import int8_texts, recalibration, runtime
-from spebert_tf.models.onnx.aspects import aspect_outputs
+from spebert_tf.models.onnx.aspects import Sentences
 from spebert_tf.models.onnx.attention import GraphLayout
 from spebert_tf.models.onnx.encoder import EncoderGraph
 from spebert_tf.models.onnx.fusion import fuse
@@ -92,15 +92,36 @@ def _embed(g: Graph, model: StoredModel, weights: Weights, arithmetic: Float32) 
         inputs = cut.layout, ids[cut.tokens], segments[cut.tokens]
         vectors, others = _pooled(model, weights, arithmetic, inputs)
         vectors = cut.mean(vectors)
+    elif spec.aspects:
+        vectors, others = _by_sentence(model, weights, arithmetic, (layout, ids, segments))
     else:
         vectors, others = _pooled(model, weights, arithmetic, (layout, ids, segments))
     if spec.has_ngram_head:
         logits = ngram_logits(spec, weights, layout, ids)
         others = {**others, "ngram_logits": (logits, ["sequences", spec.heads[0].question.units])}
-    if spec.aspects:
-        others = aspect_outputs(model, layout, ids, others["states"][0])
     embedding = unit(vectors) if spec.normalize else vectors
     return {"embedding": (embedding, shape), "vectors": (vectors, shape), **others}
+
+
+def _by_sentence(
+    model: StoredModel,
+    weights: Weights,
+    arithmetic: Float32,
+    inputs: tuple[GraphLayout, Value, Value],
+) -> tuple[Value, GraphOutputs]:
+    """For a model of aspects: each text's vector, which is the mean of its sentences'."""
+    spec, (layout, ids, segments) = model.spec, inputs
+    cut = Sentences(model, layout, ids)
+    ids, segments = ids[cut.tokens], segments[cut.tokens]
+    each, others = _pooled(model, weights, arithmetic, (cut.layout, ids, segments))
+    vectors = cut.mean(each)
+
+    def logits(own: Value) -> Value:
+        return head_outputs(spec, spec.heads[0], weights, {"vectors": own}, logits=True)["logits"][
+            0
+        ]
+
+    return vectors, cut.outputs(model, ids, others["states"][0], (logits(each), logits(vectors)))
 
 
 def _pooled(

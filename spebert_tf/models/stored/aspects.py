@@ -1,10 +1,15 @@
 """The weights that tell what a text says about each topic. They add to its one head's logits.
 
+The encoder reads each sentence alone, and in each:
+
 1. A topic scores each token. The softmax of its scores is its attention, and their mean under that
    attention is the topic's logit.
 2. A token keeps half of its attention, and shares the rest with its clause. That is the topic's
    mask, under which Equation 5 pools Spe.
 3. Equations 8 and 9 fuse Spe with Cle, the mean of all the tokens. The sentiment is read from that.
+
+A label's odds in a text are the sum of its odds in the sentences. The head reads each sentence's
+embedding too, and a sentence's share of those odds weighs what it says.
 
 learning/aspects.py fits them, models/keras/aspects.py fine-tunes an encoder through them, and
 models/onnx/aspects.py serves them. Shapes: H hidden, T topics, U labels.

@@ -23,6 +23,8 @@ from spebert_tf.text.batches import Batch, make_batch
 
 # Of the frozen fit's sentiments. A head that knows its rows leaves the encoder little to learn.
 _FIRST_SCALE = 0.5
+_Inputs = tuple[Batch, np.ndarray]  # Sentences, and the text of each.
+_INPUTS_SPEC = (BATCH_SPEC, tf.TensorSpec([None], tf.int32))
 
 
 class AspectTuner:
@@ -43,7 +45,7 @@ class AspectTuner:
         self._pretrained = {name: weight.get() for name, weight in self._body.items()}
         self._stepper = trainer.encoder_stepper(self._body | own, dict.fromkeys(own, HEAD_SPEED))
         self._held_logits = tf.function(
-            functools.partial(self._logits, dropout=Dropout()), [BATCH_SPEC], autograph=False
+            functools.partial(self._logits, dropout=Dropout()), [_INPUTS_SPEC], autograph=False
         )
 
     def tune(self, fold: Fold, first: AspectWeights, deadline: float | None) -> Snapshot:
@@ -72,25 +74,28 @@ class AspectTuner:
         self.trainer.train(stage, self._stepper)
         return {name: weight.get() for name, weight in self._body.items()}
 
-    def _batch(self, split: str, rows: np.ndarray) -> Batch:
-        return make_batch(self._read(self._plan.rows.texts(split, rows)))
+    def _batch(self, split: str, rows: np.ndarray) -> _Inputs:
+        texts = self._read(self._plan.rows.texts(split, rows))
+        of_sentence = np.arange(len(texts), dtype=np.int32).repeat(list(map(len, texts)))
+        return make_batch([own for text in texts for own in text]), of_sentence
 
-    def _logits(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
+    def _logits(self, inputs: _Inputs, dropout: Dropout) -> tf.Tensor:
+        batch, texts = inputs
         states = self._model.states(batch, Layout.of(batch), dropout)[-1]
-        return self._head.logits(states, batch, dropout)
+        return self._head.logits(states, batch, texts, dropout)
 
     def _objective(self, trained: np.ndarray) -> Objective:
         rows = self._plan.rows
         targets = self._question.targets(rows.gold["train"])
 
-        def losses(batch: Batch, wanted: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-            return self._head.example_losses(self._logits(batch, dropout), wanted)
+        def losses(inputs: _Inputs, wanted: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+            return self._head.example_losses(self._logits(inputs, dropout), wanted)
 
         return Objective(
             self._head.name,
             trained,
             lambda own, _: (self._batch("train", own), targets[own]),
-            (BATCH_SPEC, tf.TensorSpec([None, self._question.units])),
+            (_INPUTS_SPEC, tf.TensorSpec([None, self._question.units])),
             losses,
             rows.training_weights(rows.every),
         )

@@ -24,6 +24,7 @@ from spebert_tf.inference.explaining.evidence import Texts
 from spebert_tf.inference.loading import pretrained_model
 from spebert_tf.learning.aspects import TextStates, aspect_logits, fit_aspects
 from spebert_tf.learning.folds import Fold
+from spebert_tf.learning.heads import head_features, logits_of
 from spebert_tf.learning.linear import Linear, Scaling
 from spebert_tf.models.onnx import runtime
 from spebert_tf.models.onnx.model import write_states
@@ -53,7 +54,7 @@ _TOKENS_FOR_A_CORE = 256
 
 
 class ClauseReader:
-    """Texts to sequences whose `part_ids` are their tokens' clauses."""
+    """A text to a sequence for each sentence, whose `part_ids` are its tokens' clauses."""
 
     def __init__(self, plan: TrainPlan) -> None:
         spec, vocabulary = plan.spec, plan.encoder.vocabulary
@@ -63,51 +64,71 @@ class ClauseReader:
         )
         self._featurizer = Featurizer(vocabulary, spec.max_seq_length, "joint", None)
 
-    def __call__(self, examples: Sequence[Texts]) -> list[Tokens]:
-        sequences = (each.sequences[0] for each in self._featurizer.encode(examples))
+    def __call__(self, examples: Sequence[Texts]) -> list[list[Tokens]]:
+        wholes = (each.sequences[0].input_ids for each in self._featurizer.encode(examples))
         return [
-            own._replace(part_ids=clauses.clause_ids(self.kinds[own.input_ids]).tolist())
-            for own in sequences
+            [
+                Tokens(ids, [0] * len(ids), clauses.clause_ids(self.kinds[ids]).tolist())
+                for ids in clauses.sentences(whole, self.kinds[whole], self.first)
+            ]
+            for whole in wholes
         ]
 
 
+class Sentence(NamedTuple):
+    tokens: TextStates
+    vector: np.ndarray
+
+
 class TokenEmbedder(Embedder):
-    """It gives token states too. Of the examples `kept`, it computes them only once."""
+    """A text's vector is the mean of its sentences'. It gives those too, with their token states.
+
+    Of the examples `kept`, it computes them only once.
+    """
 
     def __init__(self, model: StoredModel, read: ClauseReader, kept: set[Texts]) -> None:
         super().__init__(self._vectors)
         self._read, self._kept = read, kept
-        self._states: dict[Texts, TextStates] = {}
+        self._sentences: dict[Texts, list[Sentence]] = {}
         with tempfile.TemporaryDirectory() as scratch:
             write_states(model, graph := Path(scratch, runtime.GRAPH_FILE))
             data = {path.name: path.read_bytes() for path in Path(scratch).glob("*.data")}
             self._session = runtime.open_session(graph.read_bytes(), runtime.thread_count(), data)
 
-    def states(self, examples: Sequence[Texts]) -> list[TextStates]:
-        new = dict(self._run([own for own in dict.fromkeys(examples) if own not in self._states]))
-        return [new.get(example) or self._states[example] for example in examples]
+    def sentences(self, examples: Sequence[Texts]) -> list[list[Sentence]]:
+        unknown = [own for own in dict.fromkeys(examples) if own not in self._sentences]
+        new = dict(self._run(unknown))
+        return [new.get(example) or self._sentences[example] for example in examples]
 
     def _vectors(self, examples: list[Texts]) -> np.ndarray:
         for _ in self._run(examples):
             pass
         return np.array([self._known[example] for example in examples])
 
-    def _run(self, examples: Sequence[Texts]) -> Iterator[tuple[Texts, TextStates]]:
-        sequences = self._read(examples)
-        lengths = np.array([len(own.input_ids) for own in sequences])
+    def _run(self, examples: Sequence[Texts]) -> Iterator[tuple[Texts, list[Sentence]]]:
+        texts = self._read(examples)
+        lengths = [sum(len(own.input_ids) for own in text) for text in texts]
         with progress_bar("Embedding", len(examples), "rows") as bar:
-            most_tokens = _TOKENS_FOR_A_CORE * runtime.thread_count()
-            for group in by_length(lengths.tolist(), most_tokens, None):
-                inputs = runtime.padded([sequences[index] for index in group])
-                vectors, flat = self._session.run(["vectors", "states"], inputs)
-                by_text = np.split(flat.astype(np.float16), np.cumsum(lengths[group])[:-1])
-                for index, vector, states in zip(group, vectors, by_text, strict=True):
-                    own = TextStates(states, np.array(sequences[index].part_ids), self._read.first)
-                    self._known[examples[index]] = vector[None]
-                    if examples[index] in self._kept:
-                        self._states[examples[index]] = own
-                    yield examples[index], own
+            for group in by_length(lengths, _TOKENS_FOR_A_CORE * runtime.thread_count(), None):
+                encoded = self._encoded([own for index in group for own in texts[index]])
+                for index in group:
+                    example, own = examples[index], [next(encoded) for _ in texts[index]]
+                    self._known[example] = np.mean([each.vector for each in own], axis=0)[None]
+                    if example in self._kept:
+                        self._sentences[example] = own
+                    yield example, own
                 bar.update(len(group))
+
+    def _encoded(self, sequences: Sequence[Tokens]) -> Iterator[Sentence]:
+        vectors, flat = self._session.run(["vectors", "states"], runtime.padded(sequences))
+        stops = np.cumsum([len(own.input_ids) for own in sequences])
+        by_sequence = np.split(flat.astype(np.float16), stops[:-1])
+        for own, vector, states in zip(sequences, vectors, by_sequence, strict=True):
+            yield Sentence(TextStates(states, np.array(own.part_ids), self._read.first), vector)
+
+
+def states_of(texts: Sequence[Sequence[Sentence]]) -> list[list[TextStates]]:
+    return [[own.tokens for own in text] for text in texts]
 
 
 class _Encoder(NamedTuple):
@@ -130,7 +151,7 @@ class _Encoder(NamedTuple):
         question, targets = _question(plan), plan.learner.targets(plan.rows.gold["train"][rows])
         weights = fit_aspects(
             question,
-            self.tokens.states(plan.rows.texts("train", rows) + names),
+            states_of(self.tokens.sentences(plan.rows.texts("train", rows) + names)),
             np.vstack([targets, np.eye(len(names), question.units, dtype=np.float32)]),
             np.append(plan.rows.training_weights(rows), np.ones(len(names))),
         )
@@ -144,12 +165,25 @@ class _Fitted(NamedTuple):
 
     def run_fold(self, plan: TrainPlan, fold: Fold) -> FoldResult:
         """The logits of `weights` come before those of `heads`."""
-        own = [
-            aspect_logits(_question(plan), self.weights, self.encoder.tokens.states(chunk))
-            for chunk in chunks(plan.rows.texts(fold.split, fold.held), _ROWS_AT_ONCE, tuple)
-        ]
+        held = chunks(plan.rows.texts(fold.split, fold.held), _ROWS_AT_ONCE, tuple)
+        own, changes = zip(*(self._by_sentence(plan, chunk) for chunk in held), strict=True)
         result = self.encoder.embedded.run_fold(plan.learner, self.heads, fold)
-        return result._replace(logits=np.concatenate([np.vstack(own)[None], result.logits]))
+        logits = [np.vstack(own)[None], result.logits + np.hstack(changes)]
+        return result._replace(logits=np.concatenate(logits))
+
+    def _by_sentence(
+        self, plan: TrainPlan, examples: Sequence[Texts]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The logits of `weights`; and how those of `heads` change if they read each sentence."""
+        texts = self.encoder.tokens.sentences(examples)
+        own, shares = aspect_logits(_question(plan), self.weights, states_of(texts))
+        each = np.array([[sentence.vector] for text in texts for sentence in text])
+        of_sentences, of_texts = (
+            logits_of(self.heads, head_features(plan.spec.heads[0], vectors))
+            for vectors in (each, self.encoder.tokens(examples))
+        )
+        starts = np.cumsum([0, *map(len, texts[:-1])])
+        return own, np.add.reduceat(shares * of_sentences, starts, axis=1) - of_texts
 
 
 def run(
@@ -247,7 +281,8 @@ def _sample(plan: TrainPlan, read: ClauseReader) -> np.ndarray:
     some = read(rows.texts("train", rows.sample(1000)))
     in_time = _TOKENS_IN_A_MINUTE * (plan.settings.time_limit or math.inf)
     tokens = min(_MOST_TOKENS, _MOST_NUMBERS / _question(plan).units, in_time)
-    count = max(int(tokens / np.mean([len(own.input_ids) for own in some])), _FEWEST_ROWS)
+    usual = sum(len(own.input_ids) for text in some for own in text) / len(some)
+    count = max(int(tokens / usual), _FEWEST_ROWS)
     if count < len(rows.every):
         _log.info("The heads are fitted on a sample of %s rows", f"{count:,}")
     return rows.sample(count)
