@@ -4,19 +4,19 @@ import collections
 import logging
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data import checks
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.examples import Example, Giver, Split, labels_of
+from spebert_tf.data.examples import Giver, Split, labels_of
 from spebert_tf.data.questions.base import Question, Value
 from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.data.tables.cells import parse_number
 
 _log = logging.getLogger(__name__)
 _TORN = re.compile(r"[,;/]| or ")
-FEWEST_MACHINE_ROWS = 3  # Of a label that no person has given.
+_FEWEST_MACHINE_ROWS = 3  # Of a label that no person has given.
 
 
 def question_of(
@@ -90,32 +90,39 @@ def respelled(split: Split, labels: Sequence[str], trained: FileLayout | None = 
     return split._replace(examples=list(examples))
 
 
-def without_strays(train: Split) -> Split:
-    """Leaves out the rows to which a machine gave a label that is none, such as "I cannot say".
+def stray_keys(
+    answers: Iterable[Value | None], known: Collection[str], overruled: Iterable[Value | None] = ()
+) -> set[str]:
+    """Of the labels among a machine's `answers` that are none, such as "I cannot say".
 
-    People's rows may lack a rare label. So one that only the machine gives is real, unless it has
-    very few rows, people gave other labels to several of them, it only lists theirs, or it is a
-    word among their numbers. The rest are spelt as people's.
+    The `known` labels may lack a rare one. So one that only the machine gives is real, unless it
+    has very few rows, people `overruled` it in several, it only lists theirs, or it is a word among
+    their numbers.
     """
+    rows, lost = (
+        collections.Counter(label_key(label) for answer in own for label in labels_of(answer))
+        for own in (answers, overruled)
+    )
+    keys, few = set(map(label_key, known)), _FEWEST_MACHINE_ROWS
+    are_ratings = len(keys) > 2 and None not in map(parse_number, keys)
+
+    def is_stray(key: str) -> bool:
+        is_torn = keys >= {label_key(part.strip()) for part in _TORN.split(key)}
+        is_word = are_ratings and parse_number(key) is None
+        return rows[key] < few or lost[key] > 2 * few or is_torn or is_word
+
+    return set(filter(is_stray, rows.keys() - keys))
+
+
+def without_strays(train: Split) -> Split:
+    """Leaves out the rows with a machine's stray label. The rest are spelt as people's."""
     people = [e for e in train.examples if e.giver in (Giver.PERSON, Giver.CORRECTION)]
     if len(people) == len(train.examples) or train.kind.numeric:
         return train
-
-    def count(examples: Iterable[Example]) -> collections.Counter[str]:
-        return collections.Counter(label_key(own) for e in examples for own in labels_of(e.machine))
-
     spellings = collections.Counter(label for example in people for label in example.labels)
     known = {label_key(label): label for label, _ in reversed(spellings.most_common())}
-    rows, overruled = count(train.examples), count(e for e in people if e.giver is Giver.PERSON)
-    few = FEWEST_MACHINE_ROWS
-    strays = {key for key in rows.keys() - known if rows[key] < few or overruled[key] > 2 * few}
-    are_ratings = len(known) > 2 and None not in map(parse_number, known.values())
-    for label in {label for example in train.examples for label in example.labels}:
-        is_torn = known.keys() >= {label_key(part.strip()) for part in _TORN.split(label)}
-        if label_key(label) not in known and (
-            is_torn or (are_ratings and parse_number(label) is None)
-        ):
-            strays.add(label_key(label))
+    overruled = (example.machine for example in people if example.giver is Giver.PERSON)
+    strays = stray_keys((example.machine for example in train.examples), known.values(), overruled)
     kept, left = [], []
     for example in train.examples:
         own = [label for label in example.labels if label_key(label) in strays]

@@ -79,6 +79,14 @@ def test_the_project_and_its_download_train_alike_and_keep_the_spot_checks(
     )
 
 
+def test_a_machine_that_is_torn_between_labels_adds_none_as_in_train(start, tmp_path):
+    said = ["food", "film", "food or film", "travel"] * 5 + ["None", "Sorry"]
+    rows = [("text", "machine_label"), *zip(texts(22), said, strict=True)]
+    user = start(toys.write_csv(tmp_path / "a.csv", rows), labels="food,film")
+    assert list(user.counts()) == ["food", "film", "travel"]
+    assert user.get("status")["machine"]["texts"] == 16
+
+
 def test_the_page_shows_the_visible_text_and_keeps_the_cell(start, tmp_path):
     cells = [f"<style>p {{}}</style><p>{text}</p>" for text in texts(30)]
     user = start(toys.write_csv(tmp_path / "mail.csv", [("text",), *zip(cells)]))

@@ -60,9 +60,6 @@ class LabelList:
             raise SpebertError(f"There is no label {excerpt(name)}.")
         return entry
 
-    def knows(self, name: str) -> bool:
-        return _key(name) in self._by_name or _key(name) == _key(self.none_label)
-
     def as_typed(self, name: str) -> int:
         """The id of the label that has this name now. It is added if there is none."""
         entry = self._by_name.get(_key(name))

@@ -1,6 +1,5 @@
 """A file's column of a machine's answers: kept in the project, measured, and learnt from."""
 
-import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +8,10 @@ import numpy as np
 from spebert_tf.apps.labelling.model import NONE, PageModel, soft_targets
 from spebert_tf.apps.labelling.project import Answer, Project
 from spebert_tf.data import projects
-from spebert_tf.data.conforming import FEWEST_MACHINE_ROWS
+from spebert_tf.data.conforming import stray_keys
 from spebert_tf.data.examples import Example
 from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import FEWEST_TO_WEIGH, Learner, logits_of
 from spebert_tf.learning.linear import Linear
@@ -23,12 +23,13 @@ _CONFUSIONS = 8
 
 
 def take_answers(project: Project) -> None:
-    """From the corpus. A name with very few rows is chatter, unless it is a label already."""
+    """From the corpus, but for its chatter."""
     corpus, labels = project.corpus, project.labels
-    rows = collections.Counter(name for own in corpus.machine.values() for name in own)
-    real = {name for name in rows if rows[name] >= FEWEST_MACHINE_ROWS or labels.knows(name)}
-    named = dict.fromkeys(own for own in corpus.machine.values() if real.issuperset(own))
-    ids = {own: labels.ids(own, revive=False) for own in named}
+    known = [entry.name for entry in labels.entries.values()]
+    strays = stray_keys(corpus.machine.values(), known) - {label_key(labels.none_label)}
+    named = dict.fromkeys(corpus.machine.values())
+    real = (own for own in named if strays.isdisjoint(map(label_key, own)))
+    ids = {own: labels.ids(own, revive=False) for own in real}
     project.machine = {text: ids[own] for text, own in corpus.machine.items() if own in ids}
     if any(len(own) > 1 for own in ids.values()):
         project.set_multi_label(True)
