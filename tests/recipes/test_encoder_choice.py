@@ -20,6 +20,7 @@ from spebert_tf.models.hub.encoders import EncoderFiles
 from spebert_tf.models.hub.presets import PRESETS, Preset
 from spebert_tf.recipes.train import candidates, encoders
 from tests import toys
+from tests.ask.projects import write_project
 from tests.rivals import install, rows_of
 
 
@@ -76,6 +77,21 @@ def test_few_rows_choose_nothing_and_if_they_are_easy_are_not_fine_tuned(train, 
     assert list(recipe_of(done)["standings"]["scores"]) == ["keen"]
     assert not recipe_of(done)["fine_tune"]
     assert "so few rows cannot choose" in caplog.text and "stays frozen" in caplog.text
+
+
+def test_a_projects_report_names_no_flag_for_its_encoder(train, tmp_path):
+    def section(done):
+        page = (done.folder / "report.html").read_text()
+        return page.partition("<h2>The encoder<")[2].partition("</p>")[0]
+
+    rows = rows_of(90, noise=0)
+    decisions = [(text, (1 + (label == "no"),), "chosen") for text, label in rows]
+    write_project(
+        tmp_path / "a.csv", {"yes": "", "no": ""}, decisions, is_pair=False, bert_model=None
+    )
+    on_page = section(train(rows, "page", train_file=tmp_path / "a.labels"))
+    assert "stays frozen" in on_page and "arithmetic of deaf" in on_page and "--" not in on_page
+    assert "--bert_model=deaf" in section(train(rows))
 
 
 def test_fine_tuning_leaves_the_lower_layers_as_they_are(train):

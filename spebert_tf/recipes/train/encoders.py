@@ -19,7 +19,7 @@ from spebert_tf.inference.embedder import Embedder, fetched_encoders
 from spebert_tf.learning.contest import FEWEST_ROWS_TO_CHOOSE, choose_encoder, presumed, suits_hedge
 from spebert_tf.learning.folds import ALWAYS_TRAINED
 from spebert_tf.learning.heads import Learner, head_features, label_names
-from spebert_tf.models.hub.presets import PRESETS, encoders_for, pair_encoder
+from spebert_tf.models.hub.presets import encoders_for, pair_encoder
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.recipes.train.rows import Rows, Teaching, held_out_rows
 
@@ -95,14 +95,6 @@ def pick_encoder(settings: TrainSettings, data: Dataset, weights: np.ndarray | N
     found = [_standings(own, embedders, seed=settings.data_seed, is_whole=is_whole) for own in each]
     standings = _overall(found) if data.each else found[0]
     return Pick(standings.winner, standings, embedders[standings.winner])
-
-
-def cost_in_words(name: str, language: str) -> str:
-    fastest = encoders_for(language)[0]
-    if name == fastest:
-        return f"{name} is the fastest to serve."
-    times = PRESETS[name].cost / PRESETS[fastest].cost
-    return f"Serving {name} takes {times:.1f} times the arithmetic of --bert_model={fastest}."
 
 
 def _sample(settings: TrainSettings, data: Dataset, weights: np.ndarray | None) -> Rows:

@@ -169,6 +169,7 @@ def _findings(
     if not folder.writable:
         return _Findings(scores, held_name, assessed)
 
+    of_project = is_project and rows.data.splits["train"].table.grid.unit == "item"
     report = Report(
         rows.data.name,
         assessments=list(({lead: assessed[lead]} | assessed).values()),
@@ -176,9 +177,9 @@ def _findings(
         reasons=_reasons(predictor, model, assessed[lead]),
         frozen=not plan.settings.fine_tune,
         asked_frozen=not plan.config.settings["fine_tune"],
-        encoder=encoder_section(plan),
+        encoder=encoder_section(plan, on_page=of_project),
         machine=verdict,
-        of_project=is_project and rows.data.splits["train"].table.grid.unit == "item",
+        of_project=of_project,
         **_repeats(rows),
     )
     # A frozen encoder's cosine has nothing to learn, so scored pairs get no learning curve.

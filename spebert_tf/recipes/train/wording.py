@@ -4,8 +4,7 @@ import logging
 
 from spebert_tf.apps.reports.sections import Listing, Section
 from spebert_tf.core.errors import excerpt
-from spebert_tf.models.hub.presets import PRESETS
-from spebert_tf.recipes.train import encoders
+from spebert_tf.models.hub.presets import PRESETS, encoders_for
 from spebert_tf.recipes.train.plan import TrainPlan, learning_rate_of
 from spebert_tf.recipes.train.rows import Teaching
 
@@ -61,11 +60,13 @@ def _schedule(plan: TrainPlan) -> str:
     )
 
 
-def encoder_section(plan: TrainPlan) -> Section | None:
+def encoder_section(plan: TrainPlan, *, on_page: bool) -> Section | None:
+    """Who trains `on_page` has no command line."""
     if not (standings := plan.choices.standings):
         return None
+    why = _why_this_encoder(plan, flags=not on_page)
     if len(standings.scores) == 1:
-        return Section("The encoder", _why_this_encoder(plan))
+        return Section("The encoder", why)
     least = min(PRESETS[name].cost for name in standings.scores)
     rows = [
         (name, score, standings.losses[name], f"{PRESETS[name].cost / least:.1f}")
@@ -73,12 +74,12 @@ def encoder_section(plan: TrainPlan) -> Section | None:
     ]
     return Section(
         "The encoder",
-        f"{_why_this_encoder(plan)} The lowest loss wins, and of two that tie, the faster.",
+        f"{why} The lowest loss wins, and of two that tie, the faster.",
         table=Listing(("encoder", standings.metric, "loss", "cost to serve"), rows),
     )
 
 
-def _why_this_encoder(plan: TrainPlan) -> str:
+def _why_this_encoder(plan: TrainPlan, *, flags: bool = True) -> str:
     """Empty unless the rows chose it."""
     if not (standings := plan.choices.standings):
         return ""
@@ -86,8 +87,9 @@ def _why_this_encoder(plan: TrainPlan) -> str:
     if name != standings.winner:
         words += f" There is time for the larger {name}, which takes its place."
     if standings.suffices and plan.config.settings["fine_tune"] and not plan.settings.fine_tune:
-        words += (
-            " It makes too few errors for fine-tuning to learn from, so it stays frozen. "
-            "--fine_tune=true fine-tunes it anyway."
-        )
-    return f"{words} {encoders.cost_in_words(name, str(plan.settings.language))}"
+        words += " It makes too few errors for fine-tuning to learn from, so it stays frozen."
+        words += " --fine_tune=true fine-tunes it anyway." * flags
+    if name == (fastest := encoders_for(str(plan.settings.language))[0]):
+        return f"{words} {name} is the fastest to serve."
+    times, other = PRESETS[name].cost / PRESETS[fastest].cost, "--bert_model=" * flags + fastest
+    return f"{words} Serving {name} takes {times:.1f} times the arithmetic of {other}."
