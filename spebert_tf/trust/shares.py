@@ -79,17 +79,42 @@ def powered(
     return Estimate(np.clip(found.value, least.low, most.high), least.low, most.high)
 
 
+def powered_splits(
+    gold: np.ndarray, outputs: np.ndarray, whole: Moments, *, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of the intervals of K ratios, part / (part + rest). The parts' columns come first.
+
+    Each draw of the bootstrap gives a ratio. A low one sets a low part against a high rest.
+    """
+    size, own = gold.shape[1] // 2, weights / weights.max()
+
+    def lowest(is_part: np.ndarray) -> np.ndarray:
+        worst = np.where(np.isnan(gold), ~is_part, gold)
+        kinds = _kinds_of_row(whole)
+        _, (lows, highs) = _drawn(worst, outputs, own, whole, (0.0, 1.0), kinds, apart=True)
+        part, rest = np.maximum(lows[:, is_part], 0), np.maximum(highs[:, ~is_part], 1e-9)
+        ratios = np.quantile(part / (part + rest), 0.025, axis=0)
+        return np.where(worst[:, is_part].any(axis=0), ratios, 0)
+
+    is_first = np.arange(2 * size) < size
+    return lowest(is_first), 1 - lowest(~is_first)
+
+
+def _kinds_of_row(whole: Moments) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The mean output of the rows that the model takes to lack a label, and to have it."""
+    lacks = whole.mean - whole.variance / np.maximum(1 - whole.mean, 1e-6)
+    has = np.maximum(whole.mean + whole.variance / np.maximum(whole.mean, 1e-6), 1e-3)
+    # Where the two are alike they are one kind of row, which must not be imagined twice.
+    return [(lacks, np.ones_like(has)), (has, (1 + has - lacks) / 2)]
+
+
 def _powered_shares(
     gold: np.ndarray, outputs: np.ndarray, weights: np.ndarray, whole: Moments
 ) -> Estimate:
     if not len(gold):
         return Estimate(whole.mean, np.zeros_like(whole.mean), np.ones_like(whole.mean))
-    # The mean output of the rows that the model takes to lack the label, and to have it.
-    lacks = whole.mean - whole.variance / np.maximum(1 - whole.mean, 1e-6)
-    has = np.maximum(whole.mean + whole.variance / np.maximum(whole.mean, 1e-6), 1e-3)
-    # Where the two are alike they are one kind of row, which must not be imagined twice.
-    kinds = [(lacks, np.ones_like(has)), (has, (1 + has - lacks) / 2)]
-    value, low, high = np.clip(_powered(gold, outputs, weights, whole, (0.0, 1.0), kinds), 0, 1)
+    drawn = _drawn(gold, outputs, weights, whole, (0.0, 1.0), _kinds_of_row(whole))
+    value, low, high = np.clip(_with_ends(*drawn), 0, 1)
     low = np.where(gold.any(axis=0), low, 0)
     high = np.where(gold.all(axis=0), 1, high)
     return Estimate(value, np.minimum(low, value), np.maximum(high, value))
@@ -112,18 +137,29 @@ def _powered_mean(
         centre + max(spread, doubt * (ends[1] - centre)),
     )
     kinds = [(whole.mean + sign * np.sqrt(whole.variance), np.ones(1)) for sign in (-1, 1)]
-    return Estimate(*np.clip(_powered(gold, outputs, weights, whole, imagined, kinds), *ends))
+    drawn = _drawn(gold, outputs, weights, whole, imagined, kinds)
+    return Estimate(*np.clip(_with_ends(*drawn), *ends))
 
 
-def _powered(
+def _with_ends(value: np.ndarray, draws: list[np.ndarray]) -> np.ndarray:
+    lows, highs = draws
+    return np.array([value, np.quantile(lows, 0.025, axis=0), np.quantile(highs, 0.975, axis=0)])
+
+
+def _drawn(
     gold: np.ndarray,
     outputs: np.ndarray,
     weights: np.ndarray,
     whole: Moments,
     imagined_gold: tuple[float, float],
     imagined_outputs: list[tuple[np.ndarray, np.ndarray]],
-) -> np.ndarray:
-    """The value and the interval's ends, [3, K]. Each imagined output comes with a weight."""
+    *,
+    apart: bool = False,
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The value, [K], and the draws for each end, [D, K]. Each imagined output has a weight.
+
+    With `apart`, the errors of the columns' mean outputs are independent, and cannot cancel.
+    """
     random, sampled = np.random.default_rng(0), min(weights.sum() / whole.rows, 1.0)
     centred = outputs - whole.mean
     plain, drawn = np.zeros((5, gold.shape[1])), np.zeros((5, _DRAWS, gold.shape[1]))
@@ -139,14 +175,14 @@ def _powered(
     value = mean - _slope(plain + _AWAY * imagined.sum(axis=1)) * offset
     # The file's mean output is uncertain too: by its unlabelled rows, and by the sample's weights.
     unlabelled = np.sqrt(whole.variance * (1 - sampled) / whole.rows)
-    noise = unlabelled * random.standard_normal((_DRAWS, 1))
+    noise = unlabelled * random.standard_normal((_DRAWS, len(value) if apart else 1))
     ends = []
-    for level, sizes in ((0.025, (_TOWARDS, _AWAY)), (0.975, (_AWAY, _TOWARDS))):
+    for sizes in ((_TOWARDS, _AWAY), (_AWAY, _TOWARDS)):
         sums = drawn + random.gamma(np.repeat(sizes, 2), size=(_DRAWS, 4)) @ imagined
         y, f = sums[1:3] / sums[0]
         in_file = noise + sampled * (f - offset)
-        ends.append(np.quantile(y + _slope(sums) * (in_file - f), level, axis=0))
-    return np.array([value, *ends])
+        ends.append(y + _slope(sums) * (in_file - f))
+    return value, ends
 
 
 def _terms(y: np.ndarray | float, f: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 Shapes: n labelled rows, C labels: the model's, and then any that only the sample has.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from spebert_tf.core.errors import shortened
 from spebert_tf.data.questions.aspects import Aspects, pair_of
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.outputs import Outputs
+from spebert_tf.models.stored.calibration import LabelErrors
 from spebert_tf.trust import shares
 from spebert_tf.trust.shares import Estimate, Moments
 
@@ -78,7 +78,7 @@ def by_topic(tally: Tally, found: estimates.Findings, surest: SurestTexts | None
     """Of the whole file, the commonest topic first."""
     question, pairs = Aspects(tuple(found.names)), Estimate(*(end[0] for end in found.estimate))
     topics, splits = (
-        _by_sample(question, tally, found) if found.sample else _by_model(question, pairs)
+        _by_sample(question, tally, found) if found.sample else _by_model(question, tally, pairs)
     )
 
     def portion(name: str, estimate: Estimate, index: int) -> Portion:
@@ -105,49 +105,58 @@ def by_topic(tally: Tally, found: estimates.Findings, surest: SurestTexts | None
     )
 
 
-def _by_model(question: Aspects, pairs: Estimate) -> tuple[Estimate, Estimate]:
-    """Ranges from those of the labels. A sentiment is lowest where the others are highest."""
-    members, topic_of = question.members, question.topic_of
-    value = pairs.value @ members
-    below, above = (np.sqrt(np.square(end - pairs.value) @ members) for end in pairs[1:])
+def _split(question: Aspects, own: np.ndarray, others: np.ndarray, empty: float) -> np.ndarray:
+    """Each label's part of its topic, beside the `others` of that topic."""
+    total = own + (others @ question.members)[question.topic_of] - others
+    return np.asarray(np.where(total > 1e-12, own / np.maximum(total, 1e-12), empty))
 
-    def split(own: np.ndarray, others: np.ndarray, empty: float) -> np.ndarray:
-        total = own + (others @ members)[topic_of] - others
-        return np.asarray(np.where(total > 1e-12, own / np.maximum(total, 1e-12), empty))
 
+def _by_model(question: Aspects, tally: Tally, pairs: Estimate) -> tuple[Estimate, Estimate]:
+    """Ranges from those of the labels. A sentiment is lowest where the others are highest.
+
+    Training may have met no text with some sentiment of a topic, so room is left for one.
+    """
+    members, may_lack = question.members, pairs.low <= 0
+    value, errors = pairs.value @ members, tally.head.calibration and tally.head.calibration.errors
+    below, above = (
+        np.sqrt(np.square(gap) @ members)
+        for gap in ((pairs.value - pairs.low) * ~may_lack, pairs.high - pairs.value)
+    )
+    below += (pairs.value * may_lack) @ members
+    met = np.array(errors.counts) @ members if isinstance(errors, LabelErrors) else 0 * value
+    lacks_one = members.sum(axis=0) < max(len(question.sentiments), 2)
+    known = np.where(lacks_one, shares.wilson(np.ones(len(value)), met).low, 1)
     return Estimate(value, value - below, value + above), Estimate(
-        split(pairs.value, pairs.value, 0),
-        split(pairs.low, pairs.high, 0),
-        split(pairs.high, pairs.low, 1),
+        _split(question, pairs.value, pairs.value, 0),
+        _split(question, pairs.low, pairs.high, 0) * known[question.topic_of],
+        _split(question, pairs.high, pairs.low, 1),
     )
 
 
 def _by_sample(
     question: Aspects, tally: Tally, found: estimates.Findings
 ) -> tuple[Estimate, Estimate]:
-    """A topic's share is a label's like any other. The sample's rows that have the topic are a
-    random sample of its texts, so their labels alone give the split.
-    """
+    """A topic's share is a label's like any other. A split is a ratio of two such shares."""
     sample, members = found.sample, question.members
     assert sample
     outputs, whole = estimates.predictors(tally, sample, slice(None))
     _, weights, kept = tally.outputs.rows()
-    summed = kept @ members[: kept.shape[1]]
-    variance = np.average(np.square(summed - whole.mean @ members), axis=0, weights=weights)
-    variance *= whole.variance @ members > 0
+
+    def moments(sums: np.ndarray) -> Moments:
+        """Of `outputs @ sums`."""
+        mean = whole.mean @ sums
+        spread = np.square(kept @ sums[: kept.shape[1]] - mean)
+        variance = np.average(spread, axis=0, weights=weights) * (whole.variance @ sums > 0)
+        return Moments(whole.rows, np.minimum(mean, 1), variance)
+
     gold = np.minimum(sample.gold @ members, 1)
-    moments = Moments(whole.rows, np.minimum(whole.mean @ members, 1), variance)
-    topics = shares.powered(gold, outputs @ members, moments, weights=sample.weights)
-    splits, targets = np.zeros((3, question.units)), question.targets(sample.gold)
-    for index, own in enumerate(members.T > 0):
-        rows = gold[:, index] != 0  # A skipped row may have had the topic.
-        even = np.full(own.sum(), 1 / own.sum())
-        texts = max(math.ceil(topics.high[index] * whole.rows), int(rows.sum()), 1)
-        splits[:, own] = shares.powered(
-            targets[rows][:, own],
-            np.tile(even, (rows.sum(), 1)),
-            Moments(texts, even, 0 * even),
-            weights=sample.weights[rows],
-        )
-        splits[0, own] /= max(splits[0, own].sum(), 1e-9)
-    return topics, Estimate(*splits)
+    topics = shares.powered(gold, outputs @ members, moments(members), weights=sample.weights)
+    own = np.eye(question.units)
+    sums = np.hstack([own, members @ members.T - own])  # Each label, and its topic's others.
+    low, high = shares.powered_splits(
+        question.targets(sample.gold) @ sums, outputs @ sums, moments(sums), weights=sample.weights
+    )
+    # The model's own split counts as one row, so it stands in where the sample lacks a topic.
+    expected = _split(question, whole.mean, whole.mean, 0) / len(gold)
+    pairs = found.estimate.value[0] + expected
+    return topics, Estimate(_split(question, pairs, pairs, 0), low, high)
