@@ -25,6 +25,7 @@ from spebert_tf.models.outputs import LOGIT_KINDS, Outputs
 from spebert_tf.models.stored.seen import Seen
 from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
 from spebert_tf.text.batches import Embeddings
+from spebert_tf.text.clauses import with_stops
 from spebert_tf.text.features import Encoded, Featurizer, Tokens
 from spebert_tf.text.vocabulary import Vocabulary
 from spebert_tf.trust import acceptance, drift, familiarity, recalibration
@@ -430,7 +431,10 @@ class Predictor:
     def _embedded(
         self, examples: Sequence[tuple[str, ...]], prompt: str | None = None
     ) -> tuple[list[Encoded], Embeddings]:
-        encoded = self._featurizer.encode([_stripped(self.cleaned(e)) for e in examples], prompt)
+        examples = [_stripped(self.cleaned(example)) for example in examples]
+        if self.spec.aspects:
+            examples = [(with_stops(text),) for (text,) in examples]
+        encoded = self._featurizer.encode(examples, prompt)
         return encoded, self.backend.embed([s for e in encoded for s in e.sequences])
 
 

@@ -37,6 +37,8 @@ _STOP = re.compile("[.!?;:\n\u2026\u061b\u061f\u0964\u104b\u17d4\u3002\uff01\uff
 _INNER_STOPS = ";:\u061b\uff1a\uff1b"
 _COMMA = re.compile("[,()\u2013\u2014\u060c\u3001\uff08\uff09\uff0c]+|--+")
 _PIECE = re.compile("[a-z\xdf-\u052f]")  # In the scripts that put spaces between words.
+_OPEN_LINE = re.compile(r"^(?>(.*\S))[^\S\n]*(?=\n(.?))", re.M)
+_WRAPPED = 40  # Characters. A longer line may go on in the next.
 # By language: the words of each kind. Other languages are cut at punctuation alone.
 _LISTED = (Kind.BUT, Kind.AND, Kind.PRONOUN, Kind.SHORT)
 _WORDS = {
@@ -128,6 +130,21 @@ def sentences(ids: Sequence[int], kinds: np.ndarray, first: int) -> list[list[in
     cuts = [at for at in np.flatnonzero(_starts(kinds) == SENTENCE).tolist() if at > first]
     spans = itertools.pairwise([first, *cuts, len(ids) - 1])
     return [[*ids[:-1][:first], *ids[start:stop], ids[-1]] for start, stop in spans]
+
+
+def missing_stops(text: str) -> list[int]:
+    """Where a line ends a sentence without a mark. Most tokenizers would drop its break."""
+    return [
+        line.end(1)
+        for line in (_OPEN_LINE.finditer(text) if "\n" in text else ())
+        if not (_STOP.match(line[1][-1]) or line[1][-1] in ",\u3001\uff0c")
+        and not (len(line[1]) > _WRAPPED and line[2].islower())
+    ]
+
+
+def with_stops(text: str) -> str:
+    spans = itertools.pairwise([0, *missing_stops(text), len(text)])
+    return ".".join(text[start:stop] for start, stop in spans)
 
 
 def first_text_token(vocabulary: Vocabulary) -> int:

@@ -161,6 +161,27 @@ def test_other_sentences_hide_no_topic_and_move_no_clause(model):
     ]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        " {}\n{}\n{}",
+        "- {} \r\n\r\n- {}!\r\n- {}\r\n",
+        "<ul><li>{}</li><li>{}</li><li>{}</li></ul>",
+        '{}." {}." {}',
+    ],
+)
+def test_lines_bullets_and_quotation_marks_part_clauses_and_stay_out_of_them(model, form):
+    said = ["the food was lovely", "the room was terrible", "the staff was lovely"]
+    (own,) = model.predict(text := form.format(*said))
+    assert own.labels == ("food:positive", "room:negative", "staff:positive")
+    assert [text[each.start : each.end].rstrip("!") for each in own.aspects] == said
+
+
+def test_a_line_that_was_only_wrapped_gets_no_stop():
+    text = "We waited for the bill for so long that the staff\nwere sorry\nParking:\nawful\n\nBye"
+    assert clauses.with_stops(text) == text.replace("sorry", "sorry.").replace("awful", "awful.")
+
+
 def test_the_graph_gives_the_probabilities_that_training_scored(frozen, model):
     texts, cells = zip(*rows(100, 1), strict=True)
     question = model.spec.aspects

@@ -108,10 +108,12 @@ def _in_sentences(
     # The clause with the most attention, without the conjunction that it starts with.
     chosen = g.GatherElements(clause, g.ArgMax(of_clause, axis=2, keepdims=0), axis=1).expand(2)
     conjunctions = np.isin(list(clauses.Kind), (clauses.Kind.BUT, clauses.Kind.AND))
-    inner = clause * 2 - starts * g.constant(conjunctions.astype(np.int64))[kinds[layout.tokens]]
+    opens = g.Max(starts, g.Equal(layout.columns, first).astype(np.int64))
+    dropped = opens * g.constant(conjunctions.astype(np.int64))[kinds[layout.tokens]]
+    inner = g.Where(layout.columns < first, -1, clause * 2 - dropped)
     ends = [inner.expand(1) < chosen * 2, clause.expand(1) < chosen + 1]
     tokens = g.Concat(*(own.astype(np.int64).sum(2, keep=True) for own in ends), axis=2)
-    tokens = g.Min(g.Max(tokens, first), (layout.lengths - 1).expand(2)).astype(np.float32)
+    tokens = g.Min(tokens, (layout.lengths - 1).expand(2)).astype(np.float32)
     return sentiments + by_label(topics - totals), by_label(tokens)
 
 

@@ -65,7 +65,8 @@ class ClauseReader:
         self._featurizer = Featurizer(vocabulary, spec.max_seq_length, "joint", None)
 
     def __call__(self, examples: Sequence[Texts]) -> list[list[Tokens]]:
-        wholes = (each.sequences[0].input_ids for each in self._featurizer.encode(examples))
+        encoded = self._featurizer.encode([(clauses.with_stops(text),) for (text,) in examples])
+        wholes = (each.sequences[0].input_ids for each in encoded)
         return [
             [
                 Tokens(ids, [0] * len(ids), clauses.clause_ids(self.kinds[ids]).tolist())
