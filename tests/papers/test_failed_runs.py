@@ -34,8 +34,16 @@ def test_a_run_that_learnt_nothing_says_so_last_and_is_no_result(
     shown = capsys.readouterr().out
     assert "did not learn" in shown and "95% interval" not in shown
     on_a_file = ["compare", f"--input_file={toys.DEMO / 'dev.tsv'}", str(good.folder)]
-    assert cli([*on_a_file, str(tmp_path)]) == 0
-    assert "did not learn, and is no result" in capsys.readouterr().out
+    assert cli([*on_a_file, str(tmp_path), "--fail_if_worse"]) == 1
+    shown = capsys.readouterr().out
+    assert "did not learn, and is no result" in shown and "within noise" not in shown
+    result = spebert_tf.compare(
+        [tmp_path / "model", good.folder],
+        toys.DEMO / "dev.tsv",
+        report_file=str(tmp_path / "r.html"),
+    )
+    assert [own["verdict"] for own in result["models"]] == ["did not learn", "no baseline"]
+    assert "nothing to be compared with" in (tmp_path / "r.html").read_text()
 
 
 def test_reproduce_neither_reports_nor_repeats_a_failed_run(toy_encoder, spacy, tmp_path, capsys):

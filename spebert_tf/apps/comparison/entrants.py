@@ -87,13 +87,17 @@ class Opened(NamedTuple):
         seen = self.predictor.seen
         return np.isin(marks, np.union1d(seen.learnt, seen.tuned))
 
+    def failure(self) -> str | None:
+        """Why its run is no result."""
+        folder = Path(self.source)
+        run = folder.parent if folder.name == "model" else folder
+        config = read_config(run) if (run / METRICS_FILE).is_file() else None
+        return outcome.failure(config.command, config.training) if config else None
+
     def cautions(self) -> Iterator[str]:
         if not self.predictor.seen.is_whole:
             yield f"{self.name} does not remember its training rows. Any among these flatter it."
-        config = (
-            read_config(Path(self.source)) if Path(self.source, METRICS_FILE).is_file() else None
-        )
-        if config and (reason := outcome.failure(config.command, config.training)):
+        if reason := self.failure():
             yield f"{self.name} did not learn, and is no result: {reason}. {outcome.REMEDY}"
 
     def entrant(
@@ -116,7 +120,7 @@ class Opened(NamedTuple):
             answers = list(
                 map(spelling_of(answers, split, labels, self.layout).__getitem__, answers)
             )
-        return Entrant(self.name, answers, size_in_bytes(self.source), speed)
+        return Entrant(self.name, answers, size_in_bytes(self.source), speed, not self.failure())
 
 
 def short_names(models: Sequence[str]) -> list[str]:

@@ -28,6 +28,7 @@ class Entrant(NamedTuple):
     answers: Sequence[Value | None]
     bytes: int | None = None
     texts_per_second: float | None = None
+    has_learnt: bool = True  # The score of a run that did not is no result.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +120,12 @@ class Matchup:
         by_label = {label: self._label(change) for label, change in labels.items()}
         is_worse = overall.is_loss and -gain(self.metric, overall.value) > self.tolerance
         verdict = "worse" if overall.is_loss else "better" if overall.is_gain else "within noise"
+        if not entrant.has_learnt:
+            verdict, is_worse = "did not learn", bool(index)
+        elif not index:
+            verdict = "baseline"
+        elif not self.entrants[0].has_learnt:
+            verdict = "no baseline"
         speed = entrant.texts_per_second
         return {
             "name": entrant.name,
@@ -128,7 +135,7 @@ class Matchup:
             "high": overall.high,
             "fixed": int(np.sum(self.changes[index] > 0)),
             "broken": int(np.sum(self.changes[index] < 0)),
-            "verdict": verdict if index else "baseline",
+            "verdict": verdict,
             "worse": is_worse or any(own["worse"] for own in by_label.values()),
             "bytes": entrant.bytes,
             "texts_per_second": speed and round(speed, 1),

@@ -26,6 +26,10 @@ def title_of(result: _Json) -> str:
 def verdict(result: _Json, model: _Json) -> str:
     """Of a model that is not the baseline."""
     name, baseline = model["name"], result["models"][0]["name"]
+    if model["verdict"] == "did not learn":
+        return f"{name} did not learn, so its score is no result."
+    if model["verdict"] == "no baseline":
+        return f"{name} has nothing to be compared with, since {baseline} did not learn."
     said = {
         "better": f"{name} is better than {baseline}",
         "worse": f"{name} is worse than {baseline}",
