@@ -128,3 +128,17 @@ def test_corrections_alone_cannot_score_a_model(tmp_path, toy_encoder):
     )
     with pytest.raises(SpebertError, match="are corrections"):
         spebert_tf.train(settings)
+
+
+def test_an_untouched_download_has_no_corrections_in_any_format(start, file, tmp_path):
+    user = start(file, labels="food,travel,film", multi_label=True)
+    user.answer(
+        40, lambda text: {"food": ["food", "travel"], "film": []}.get(gold_of(text)[0], ["travel"])
+    )
+    for ending in ("csv", "tsv", "xlsx", "jsonl", "parquet"):
+        user.session.learner.wait(600)
+        download = user.http.get(f"{user.url}/api/export.{ending}?guesses=true")
+        (path := tmp_path / f"download.{ending}").write_bytes(download.content)
+        schema = Schema(False, LabelSet, drawn=False, answer_optional=True)
+        examples = read_split(str(path), TableSettings(), schema).examples
+        assert {example.giver for example in examples} == {Giver.PERSON, Giver.GUESS}

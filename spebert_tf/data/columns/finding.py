@@ -214,11 +214,12 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         missing = tuple(dict.fromkeys((*missing, BLANK)))
     if from_tool or not export.answers:
         missing = tuple(dict.fromkeys(missing + export.unlabelled))
-    asked = schema.question or (table.columns[target[0]] if len(target) == 1 else "")
+    question = schema.question or (table.columns[target[0]] if len(target) == 1 else "")
     is_filled = len(target) == 1 and (schema.question or _by_name(table, ["label"]) in ((), target))
     return Columns(
-        texts, target, schema.separator, missing, unused, giver=_beside(table, asked, GIVER),
-        filled=_beside(table, asked, FILLED) if is_filled else None, drawn=drawn,
+        texts, target, schema.separator, missing, unused,
+        giver=_beside(table, question, GIVER), drawn=drawn,
+        filled=_beside(table, question, FILLED) if is_filled else None,
         verdict=export.verdict, from_tool=from_tool, reads_hidden=schema.partly_labelled,
         machine=machine, question=schema.question, questions=schema.questions,
         advice="" if schema.questions else guesser.further_answers(groups[2]),
