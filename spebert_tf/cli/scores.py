@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from spebert_tf.apps.comparison import page
 from spebert_tf.apps.reports import sections
+from spebert_tf.data.questions.aspects import topic_scores_in_words
 from spebert_tf.data.questions.base import Scores
 from spebert_tf.runs.config import read_config
 from spebert_tf.runs.folder import AGREEMENT, COMPARISON_FILE, MACHINE, METRICS, REPORT_FILE, Run
@@ -101,7 +102,7 @@ def _print_held_out(metrics: Scores) -> None:
         title = "the machine's labels" if name == AGREEMENT else title
         print(printable(f"On {title}, {scores['examples']:,} rows: {assessment.headline(scores)}"))
     *_, last = splits.values()
-    for line in (*assessment.cautions(last), *promises.lines(last)):
+    for line in (*_of_topics(last), *assessment.cautions(last), *promises.lines(last)):
         print(printable(line))
     if MACHINE in metrics:
         print(*machine.lines(metrics[MACHINE]), sep="\n")
@@ -154,7 +155,7 @@ def print_assessment(assessed: assessment.Assessment) -> None:
     print("\n" + printable(f"On {scores['examples']:,} rows: {assessment.headline(scores)}"))
     if (auroc := scores.get("familiarity_auroc")) is not None:
         print(f"Familiarity tells the rows that fit no label with an AUROC of {auroc:.3f}")
-    for line in (*assessment.cautions(scores), *promises.lines(scores)):
+    for line in (*_of_topics(scores), *assessment.cautions(scores), *promises.lines(scores)):
         print(printable(line))
 
 
@@ -171,3 +172,7 @@ def print_report(report: "TableReport") -> None:
         print_table(cells(comparison))
     for warning in report.warnings:
         print(f"\n{printable(warning)}")
+
+
+def _of_topics(scores: dict[str, Any]) -> list[str]:
+    return [topic_scores_in_words(scores)] if "topic_f1" in scores else []

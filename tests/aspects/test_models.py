@@ -7,12 +7,13 @@ import json
 
 import numpy as np
 import onnxruntime
+import pandas
 import pytest
 
 import spebert_tf
 from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.cli.main import run
-from spebert_tf.data.questions.aspects import Aspects
+from spebert_tf.data.questions.aspects import Aspects, pair_of
 from spebert_tf.inference import loading
 from spebert_tf.learning import aspects as fitting
 from spebert_tf.models.hub.encoders import open_encoder
@@ -275,6 +276,45 @@ def test_a_summary_splits_each_topic_and_quotes_it(model, tmp_path):
             assert quote["text"] == f"the {topic} was terrible"
             assert quote["text"] in data["text"][quote["row"] - 1]
             assert f"“{quote['text']}”" in page.read_text()
+
+
+def by_topic(said):
+    return [(text, *pair.split(":")) for text, cell in said for pair in cell.split("|")]
+
+
+def test_a_file_with_a_row_for_each_topic_is_summarized_by_its_texts(model, tmp_path):
+    said = [*rows(150, 4), *rows(20, 4)]  # Some texts do come twice.
+    long = toys.write_csv(tmp_path / "long.csv", [("text", "about", "sentiment"), *by_topic(said)])
+    texts = {"text": [text for text, _ in said]}
+    cells = {"text": texts["text"][20:90], "label": [cell for _, cell in said[20:90]]}
+    sample = [("text", "topic", "sentiment"), *by_topic(said[20:90])]
+    wanted = spebert_tf.summarize(model, texts, labelled=cells)
+    found = spebert_tf.summarize(model, long, labelled=toys.write_csv(tmp_path / "s.csv", sample))
+    assert found["notes"] == wanted["notes"] == []
+    for topic, own in wanted["aspects"].items():
+        assert found["aspects"][topic]["share"] == pytest.approx(own["share"], abs=1e-3)
+        assert found["aspects"][topic]["low"] == pytest.approx(own["low"], abs=0.01)
+
+
+def test_a_topic_without_a_column_is_not_taken_to_be_absent(model):
+    said = [row for row in rows(100, 5) if "staff" not in row[1]]
+    frame = {"text": [text for text, _ in said]}
+    for topic in TOPICS:
+        frame[topic] = [dict(map(pair_of, cell.split("|"))).get(topic, "") for _, cell in said]
+    wanted = model.evaluate(*zip(*said, strict=True))["micro_f1"]
+    assert model.evaluate(pandas.DataFrame(frame))["micro_f1"] == wanted
+    with pytest.raises(SpebertError, match="none for 'staff'"):
+        model.evaluate(pandas.DataFrame(frame).drop(columns="staff"))
+
+
+def test_predictions_beside_a_column_called_aspects_can_be_scored(frozen, tmp_path, capsys):
+    given, written = frozen.folder.parent / "test.csv", tmp_path / "out.jsonl"
+    model_dir = f"--model_dir={frozen.folder}"
+    run(["predict", model_dir, f"--input_file={given}", f"--output_file={written}"])
+    run(["evaluate", model_dir, f"--input_file={written}"])
+    scores, printed = frozen.metrics["test"], capsys.readouterr().out
+    assert f"micro F1 {scores['micro_f1']:.3f}" in printed
+    assert f"right {scores['sentiment_accuracy']:.0%} of the time" in printed
 
 
 def test_the_bundled_file_teaches_the_nurses_and_the_parking(tmp_path):

@@ -85,6 +85,15 @@ def test_named_columns_are_topics_or_a_topic_and_its_sentiment():
     assert read(*in_rows(SAID), label_column="3,2", **flags)[1] == expected(SAID)
 
 
+def test_a_rare_topics_column_is_found_and_other_columns_are_no_topics():
+    header, rows = in_columns(SAID)
+    noise = ["negative", "mixed"] * 2 + [""] * 16
+    rows = [(*row, noise[i], *[("yes", "no")[i % 2]] * 2) for i, row in enumerate(rows)]
+    said = [own | ({"noise": more} if more else {}) for own, more in zip(SAID, noise, strict=True)]
+    found = read((*header, "noise", "member", "returns"), rows, problem_type="aspects")[1]
+    assert found == expected(said)
+
+
 def test_a_row_for_each_pair_in_one_column_is_joined():
     rows = [(text(i), label) for i, own in enumerate(expected(SAID)) for label in own]
     assert read(("text", "label"), rows) == ("aspects", expected(SAID))

@@ -31,6 +31,7 @@ from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.frames import table_of_columns
 from spebert_tf.data.lists import table_of
 from spebert_tf.data.opening import check_apart, open_table
+from spebert_tf.data.questions.aspects import Aspects
 from spebert_tf.data.tables.rows import Row, is_table
 from spebert_tf.data.tables.table import Table
 from spebert_tf.data.tables.writing import check_output_name
@@ -178,6 +179,9 @@ def summarize_table(
     answers = None
     if given:
         answers = sample.read_sample(given, head, settings, like=table, columns=columns)
+    if isinstance(head.question, Aspects):
+        table = aspects.with_each_text_once(table, columns, head.question)
+    if answers:
         sample.locate(answers, table, columns, [column.position for column in grouping.columns])
         sample.check_labels(answers, head)
         sample.count_learnt(answers, table, columns, model.seen if model else Seen())

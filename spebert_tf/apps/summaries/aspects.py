@@ -3,15 +3,21 @@
 Shapes: n labelled rows, C labels: the model's, and then any that only the sample has.
 """
 
-from collections.abc import Sequence
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from spebert_tf.apps.summaries import estimates
+from spebert_tf.apps.summaries import estimates, questions
 from spebert_tf.apps.summaries.tally import Tally
 from spebert_tf.core.errors import shortened
+from spebert_tf.data.columns.finding import Columns
 from spebert_tf.data.questions.aspects import Aspects, pair_of
+from spebert_tf.data.tables.cells import name_key
+from spebert_tf.data.tables.rows import Row, cell_text
+from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import LabelErrors
@@ -42,6 +48,40 @@ class Portion(NamedTuple):
         if self.sentiments:
             return own | {"sentiments": {each.name: each.to_json() for each in self.sentiments}}
         return own | {"quotes": [quote._asdict() for quote in self.quotes]}
+
+
+@dataclasses.dataclass(frozen=True)
+class _RowForEachTopic(Table):
+    """A text counts once, and again only where one of its topics comes again."""
+
+    text: Columns = dataclasses.field(kw_only=True)
+    topic: int = dataclasses.field(kw_only=True)
+
+    def _marked(self) -> Iterator[Row]:
+        by_topic, copies = collections.Counter[tuple[int, str]](), collections.Counter[int]()
+        for row in super()._marked():
+            text = hash(texts := self.text.texts_of(row))
+            by_topic[key := (text, cell_text(row.values[self.topic]))] += 1
+            is_repeat = any(texts) and by_topic[key] <= copies[text]
+            copies[text] = max(copies[text], by_topic[key])
+            yield row._replace(aside="that repeat a text for another topic") if is_repeat else row
+
+
+def with_each_text_once(table: Table, columns: Columns, question: Aspects) -> Table:
+    """For a file that has a row for each of a text's topics, as a training file may."""
+    rows = table.sample()
+    cells = [
+        {name_key(cell_text(row.values[position])) for row in rows} - {""}
+        for position in range(len(table.columns))
+    ]
+
+    def holding(names: Sequence[str]) -> list[int]:
+        known = set(map(name_key, names))
+        return [at for at, own in enumerate(cells) if 2 * len(own & known) > len(own)]
+
+    if not ((topics := holding(question.topics)) and holding(question.sentiments)):
+        return table
+    return _RowForEachTopic(**questions.fields_of(table), text=columns, topic=topics[0])
 
 
 class SurestTexts:

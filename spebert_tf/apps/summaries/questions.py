@@ -37,7 +37,7 @@ def crossed(by: Sequence[str], spec: ModelSpec, table: Table) -> dict[str, str]:
     return found
 
 
-def _fields(table: Table, **changed: Any) -> dict[str, Any]:
+def fields_of(table: Table, **changed: Any) -> dict[str, Any]:
     return {field.name: getattr(table, field.name) for field in dataclasses.fields(Table)} | changed
 
 
@@ -49,7 +49,7 @@ class _Answered(Table):
 
     def rows(self) -> Iterator[Row]:
         own = self.columns[: len(self.columns) - len(self.added)]
-        table = Table(**_fields(self, columns=own, drops_asides=False))
+        table = Table(**fields_of(self, columns=own, drops_asides=False))
         for row, *cells in zip(table.rows(), *self.added.values(), strict=True):
             if not (row.aside and self.drops_asides):
                 yield row._replace(values=[*row.values, *cells])
@@ -84,7 +84,7 @@ class Replay:
                 vectors = next(iter(each.values())).vectors  # A pickle holds one array once.
                 pickle.dump({k: v.replace(vectors=vectors) for k, v in each.items()}, self._file)
                 bar.update(len(chunk))
-        fields = _fields(table, columns=(*table.columns, *cells))
+        fields = fields_of(table, columns=(*table.columns, *cells))
         return _Answered(**fields, added=cells) if added else table
 
     def infer(self, texts: Iterable[Any], *, head: str | None = None) -> Iterator[Outputs]:

@@ -220,15 +220,21 @@ def read_sample(
 def _skipped(
     split: Split, rows: Sequence[Row], like: Table
 ) -> dict[int, tuple[tuple[str, ...], Value | None]]:
-    """By line, those of some rows that have a text and no answer. People skip the hard ones."""
+    """By line, those of some rows that have a text and no answer. People skip the hard ones.
+
+    A row that was joined to another of its text is none of them.
+    """
     assert split.layout
     columns = Columns(tuple(map(tuple, split.layout.text_positions)))
     read = {example.line for example in split.examples}
+    answered = {example.texts for example in split.examples if example.answer}
+    labels = Columns((), tuple(split.layout.label_positions))
     skipped: dict[int, tuple[tuple[str, ...], Value | None]] = {
         row.line: (texts, None)
         for row in rows
         if row.line not in read
         and all(texts := columns.texts_of(row))
+        and not (split.kind.several and texts in answered and all(labels.target_cells(row)))
         and tuple(map(cell_text, row.values)) != split.table.columns
     }
     if len(skipped) > len(read):  # In a copy of the whole table, they were never drawn.

@@ -167,6 +167,8 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         if in_place
         else _by_name(table, layout.label_names if layout else ())
     )
+    if len(gold) == 1 and has_column(table, "prediction"):  # `predict` may have renamed it.
+        gold = _by_name(table, [f"input_{table.columns[gold[0]]}"]) or gold
     gold = () if {*gold} & {*text, *pair} else gold
     if kind and layout and not target and 0 < len(gold) < len(layout.label_names):
         absent = (excerpt(name) for name in layout.label_names if not _by_name(table, [name]))
@@ -201,6 +203,7 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
         may_pair,
         command,
         () if machine is None else columns[machine].values,
+        schema.labels,
     )
     given = ([columns[position] for position in own] for own in (text, pair, target))
     groups = guesser.complete(*given, needs_pair=bool(schema.pair))

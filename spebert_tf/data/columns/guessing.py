@@ -12,7 +12,7 @@ from spebert_tf.data.columns import names
 from spebert_tf.data.columns.profiles import Profile, Role
 from spebert_tf.data.questions import aspects
 from spebert_tf.data.questions.base import Question
-from spebert_tf.data.tables.cells import are_numbers
+from spebert_tf.data.tables.cells import are_numbers, name_key
 from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.data.tables.table import Table
 
@@ -40,6 +40,7 @@ class Guesser:
     may_pair: bool
     command: str  # What a message's flags are added to.
     machine_answers: Sequence[str] = ()
+    labels: Sequence[str] = ()
 
     def complete(
         self, text: _Group, pair: _Group, target: _Group, *, needs_pair: bool
@@ -194,7 +195,15 @@ class Guesser:
             if column.role is not Role.NUMBER or {*column.values} <= {"-1", "0", "1"}
         }
         counts = collections.Counter(value for own in words.values() for value in own)
-        return [c for c, own in words.items() if 2 * sum(counts[v] > 1 for v in own) > len(own)]
+        shared = {value for value, count in counts.items() if count > 1}
+        usual = {value for value in shared - {"-"} if aspects.has_sentiments([value])}
+        known = {name_key(aspects.pair_of(label)[0]) for label in self.labels} - {*names.TEXT}
+
+        def is_topic(own: set[str]) -> bool:
+            """Beside usual sentiments, columns that share only a yes or a no are none."""
+            return bool(own & usual) if usual else 2 * len(own & shared) > len(own)
+
+        return [c for c in self.free if c.key in known or is_topic(words.get(c, set()))]
 
     def _named_targets(self, marks: _Group, *, is_pair: bool) -> list[_Group]:
         """The columns with a target's name, the surest first. One of `marks` may be "topic"."""

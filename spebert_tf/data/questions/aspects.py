@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from spebert_tf.core.errors import excerpt
+from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.data.questions.base import AnswerColumns, CellError, Cells, Reader, Scores, Tuning
 from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.separators import SEPARATOR, key_of, split_labels
@@ -130,10 +130,15 @@ class Aspects(LabelSet):
         return (
             f"Its F1 is {scores['micro_f1']:.2f} for topics with their sentiments, where 1 means "
             "none missed and none given wrongly. Ignoring the text gets "
-            f"{scores['baselines']['micro_f1']:.2f}. For the topics alone it is "
-            f"{scores['topic_f1']:.2f}. Given the topic, the sentiment is right "
-            f"{scores['sentiment_accuracy']:.0%} of the time."
+            f"{scores['baselines']['micro_f1']:.2f}. {topic_scores_in_words(scores)}"
         )
+
+
+def topic_scores_in_words(scores: Scores) -> str:
+    return (
+        f"For the topics alone the F1 is {scores['topic_f1']:.2f}. Given the topic, the sentiment "
+        f"is right {scores['sentiment_accuracy']:.0%} of the time."
+    )
 
 
 def pair_of(label: str) -> Pair:
@@ -214,6 +219,12 @@ def _pair_reader(columns: AnswerColumns) -> Callable[[Cells], list[Pair]]:
         return lambda cells: _checked(pair for cell in cells for pair in _in_cell(cell, mark))
     if (first := _topic_column(columns)) is not None:
         return lambda cells: _checked([(cells[first], cells[1 - first])])
+    named = set(map(key_of, columns.names))
+    if absent := [own for own in Aspects(tuple(columns.known)).topics if key_of(own) not in named]:
+        raise SpebertError(
+            f"Each topic needs a column, and there is none for {some(map(excerpt, absent))}. Add "
+            "it, and leave it blank where a text does not mention that topic."
+        )
     return lambda cells: _checked(
         (name, cell) for name, cell in zip(columns.names, cells, strict=True) if cell
     )
