@@ -92,7 +92,8 @@ def load_dataset(
         splits = {
             "train": conforming.without_strays(read_split(sources["train"], settings, schema))
         }
-        if not sources["dev"] and _has_random_sample(splits["train"].table):
+        is_further = among[0] in among[1][1:]  # The questions share their random rows.
+        if not sources["dev"] and _has_random_sample(splits["train"].table, quiet=is_further):
             sources["dev"] = splits["train"].table
 
     train = splits["train"]
@@ -161,18 +162,18 @@ def _schema_like(
     )
 
 
-def _has_random_sample(table: Table) -> bool:
+def _has_random_sample(table: Table, *, quiet: bool) -> bool:
     """Chosen rows are the hard ones, so only rows drawn at random can say how a model will do."""
     if DRAWN not in table.columns:
         return False
     at = table.columns.index(DRAWN)
     count = sum(bool(parse_mark(cell_text(row.values[at]))) for row in table.rows())
-    if count < _FEWEST_SAMPLED:
+    if count < _FEWEST_SAMPLED and not quiet:
         _log.warning(
             "Only %d random texts are labelled, so the scores come from the chosen rows and say "
             "little about the file. Label on until there are %d", count, _USEFUL_SAMPLE,
         )  # fmt: skip
-    elif count < _USEFUL_SAMPLE:
+    elif count < _USEFUL_SAMPLE and not quiet:
         _log.warning("With %d random texts, the score is rough and little can be promised", count)
     return count >= _FEWEST_SAMPLED
 

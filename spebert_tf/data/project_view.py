@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import shlex
 import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from spebert_tf.data.columns.names import DRAWN, GIVER, MACHINE, of_question
 from spebert_tf.data.examples import Giver, text_key
 from spebert_tf.data.projects import LabelEntry, current_labels
 from spebert_tf.data.questions.aspects import name_aspects
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.data.tables.table import Table, memory_table
 
 _FEWEST_CHOSEN = 4
@@ -191,15 +193,20 @@ def project_table(folder: str | os.PathLike[str]) -> Table:
     )
 
 
-def training_settings(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """`ProjectView.training_settings`, for all of its questions."""
+def training_settings(folder: str | os.PathLike[str], asked: str | None = None) -> dict[str, Any]:
+    """`ProjectView.training_settings`, for its questions, or those that --label_column names."""
     if not (views := read_questions(folder)):
         return read_project(folder).training_settings()
-    each = []
+    keys = set(map(name_key, (asked or "").split(",")))
+    views, each = {name: own for name, own in views.items() if name_key(name) in keys} or views, []
     for name, view in views.items():
         try:
             each.append(view.training_settings())
         except SpebertError as error:
-            raise SpebertError(f"For the question {name!r}: {error}") from error
+            others = shlex.quote(",".join(own for own in views if own != name))
+            advice = f" Or train without it: --label_column={others}" * (len(views) > 1)
+            raise SpebertError(f"For the question {name!r}: {error}{advice}") from error
+    if len(each) == 1:
+        return each[0]
     kind = "auto" if any(view.multi_label for view in views.values()) else "single_label"
     return each[0] | {"problem_type": kind, "label_column": ",".join(views)}

@@ -9,14 +9,16 @@ from pathlib import Path
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data import datasets
-from spebert_tf.data.columns.finding import given_columns
-from spebert_tf.data.columns.names import MACHINE
+from spebert_tf.data.columns.finding import given_columns, has_column
+from spebert_tf.data.columns.names import MACHINE, machines_questions, of_question
 from spebert_tf.data.columns.profiles import Role, profiles
 from spebert_tf.data.examples import Dataset, Example, Giver, Split
 from spebert_tf.data.opening import open_table
+from spebert_tf.data.project_view import ProjectView, read_questions
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.kinds import PROBLEMS
 from spebert_tf.data.questions.label import Label
+from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.tables.cells import name_key
 from spebert_tf.data.tables.table import Table
 
@@ -60,9 +62,10 @@ def named_questions(table: Table, settings: TrainSettings) -> dict[str, str | No
     asked = settings.label_column or ""
     if asked in table.columns:
         return {}
-    by_machines = {name.removesuffix(f".{MACHINE}"): name for name in table.columns}
+    by_machines = {name_key(n): of_question(n, MACHINE) for n in machines_questions(table.columns)}
     asked = ",".join(
-        name if name in table.columns else by_machines.get(name, name) for name in asked.split(",")
+        name if has_column(table, name) else by_machines.get(name_key(name), name)
+        for name in asked.split(",")
     )
     every = profiles(table, whole=True)
     columns = [every[position] for position in given_columns(table, "label_column", asked)]
@@ -94,13 +97,12 @@ def _read(
             f"With {len(names)} questions, --machine_column must name as many, in their order."
         )
     pair = datasets.pairs_in(settings.problem_type, settings)
+    stated = read_questions(settings.train_file) if settings.train_file else {}
     for name, machine in zip(names, machines, strict=True):
         try:
             data = datasets.load_dataset(
                 dataclasses.replace(settings, label_column=None, max_train_examples=None),
-                kind=PROBLEMS.get(
-                    "multi_label" if questions[name] else settings.problem_type, Question
-                ),
+                kind=LabelSet if questions[name] else _kind(settings, stated.get(name)),
                 pair=pair,
                 language=language,
                 tables=tables,
@@ -120,6 +122,13 @@ def _read(
     whole = whole.with_training_rows(train.examples)
     _check(whole)
     return whole
+
+
+def _kind(settings: TrainSettings, project: ProjectView | None) -> type[Question]:
+    """A labelling project knows it, where a file's cells have to tell."""
+    if project and settings.problem_type == "auto":
+        return LabelSet if project.multi_label else Label
+    return PROBLEMS.get(settings.problem_type, Question)
 
 
 def _check(whole: Dataset) -> None:

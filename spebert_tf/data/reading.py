@@ -81,6 +81,8 @@ def read_rows(
     if columns.verdict is not None:
         _apply_verdicts(entries, schema.labels)
     kind, separator = _aspects(columns, schema, entries) or _kind(table, columns, schema, entries)
+    if kind is LabelSet and not schema.separator:
+        separator = _peoples_separator(entries) or separator
     layout = _layout(table, dataclasses.replace(columns, separator=separator))
     if not kind.ranked:
         _mark_unlabelled(table, entries, kind, columns=columns, schema=schema)
@@ -279,6 +281,8 @@ def _kind(
     cells = [entry.cells[0] for entry in entries if not NO_VALUE.issuperset(entry.cells)]
     if schema.partly_labelled:
         cells += [entry.machine for entry in entries if entry.machine not in NO_VALUE]
+    if columns.questions and schema.kind is Question and _has_empty_set(entries):
+        return LabelSet, separators.find_separator(cells, sure=True) or SEPARATOR
     if schema.kind is Question and columns.from_tool:
         sizes = {len(own) for e in entries for c in e.cells if (own := list_items(c)) is not None}
         if sizes:
@@ -295,6 +299,21 @@ def _kind(
         usual = schema.layout.label_separator if schema.layout else None
         return LabelSet, separators.separator_for(cells, schema.labels, usual)
     return LabelSet, separators.find_separator(cells, sure=True) or SEPARATOR
+
+
+def _peoples_separator(entries: Sequence[_Entry]) -> str | None:
+    """Where it is not that of a machine's column, which `ask` writes with bars."""
+    machines = [entry.machine for entry in entries if entry.machine]
+    if not any(SEPARATOR in cell for cell in machines):
+        return None
+    peoples = (e.cells for e in entries if e.example.giver is not Giver.MACHINE)
+    cells = [own[0] for own in peoples if len(own) == 1 and own[0] not in NO_VALUE]
+    found = separators.find_separator(cells, sure=True)
+    return None if not found or any(found in cell for cell in machines) else found
+
+
+def _has_empty_set(entries: Sequence[_Entry]) -> bool:
+    return any(entry.cells == ("[]",) for entry in entries)
 
 
 def _in_peoples_form(entries: Sequence[_Entry]) -> list[str]:
@@ -328,7 +347,8 @@ def _mark_unlabelled(
     """Among several labels a row, a blank may mean that none applies, or that nobody has looked."""
     rows, partly = [entry.cells for entry in entries], schema.partly_labelled
     empty = [e.example.line for e in entries if e.cells == ("[]",) and not e.was_read]
-    is_mostly_empty = len(empty) * 2 > sum(map(any, rows)) and not columns.from_tool
+    is_meant = columns.from_tool or columns.questions  # There, only a blank is no answer.
+    is_mostly_empty = len(empty) * 2 > sum(map(any, rows)) and not is_meant
     if is_mostly_empty and schema.kind is Question and kind.several and not partly:
         raise SpebertError(
             f"{table.name}: most rows have an empty list of labels, at {table.grid.unit} "
@@ -340,6 +360,8 @@ def _mark_unlabelled(
     has_givers = columns.giver is not None or columns.machine is not None
     blank_is_missing = partly or BLANK in columns.missing or has_givers
     keeps_blanks = kind.several and not (blank_is_missing or separators.spells_no_labels(rows))
+    if columns.questions and kind.several and not (partly or _has_empty_set(entries)):
+        _warn_of_blanks(table, entries, columns)
     for entry in entries:
         if kind.several and entry.was_read and {"", "[]"}.issuperset(entry.cells):
             continue
@@ -356,6 +378,17 @@ def _mark_unlabelled(
             "%s: %d rows are read as having none of the labels, at %s %s. If they are not labelled "
             "yet, pass --missing_values=%s.",
             table.name, len(blanks), table.grid.unit, some(blanks), BLANK,
+        )  # fmt: skip
+
+
+def _warn_of_blanks(table: Table, entries: Sequence[_Entry], columns: Columns) -> None:
+    """Among several questions a blank is no answer, but people leave tags blank if none applies."""
+    lines = [entry.example.line for entry in entries if entry.cells == ("",) and not entry.fault]
+    if lines and columns.giver is None:
+        _log.warning(
+            "%s: %s is blank in %d rows, at %s %s. They are left unanswered, so what is learnt and "
+            "measured is only about texts that have a label. Write [] where none applies",
+            table.name, excerpt(columns.question), len(lines), table.grid.unit, some(lines),
         )  # fmt: skip
 
 
@@ -445,7 +478,10 @@ def machine_answers(
     filled = [(cell,) for cell in column if cell not in missing]
     answers: dict[str, Value | None] = {}
     if filled:
-        read = kind.reader(AnswerColumns([MACHINE], filled, layout.label_separator, mark, known))
+        separator = layout.label_separator
+        if separator and not any(separator in cell for cell in column):
+            separator = SEPARATOR  # People may use another than `ask` does.
+        read = kind.reader(AnswerColumns([MACHINE], filled, separator, mark, known))
         for cells in dict.fromkeys(filled):
             with contextlib.suppress(CellError):
                 answers[cells[0]] = _naming(read, layout.class_names)(cells)

@@ -11,7 +11,7 @@ import numpy as np
 
 from spebert_tf.core.errors import SpebertError, excerpt, some
 from spebert_tf.core.settings.groups import TableSettings
-from spebert_tf.data.columns.finding import has_column
+from spebert_tf.data.columns.finding import given_columns, has_column
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.datasets import read_labelled
 from spebert_tf.data.examples import Example
@@ -21,6 +21,8 @@ from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions import match
 from spebert_tf.data.questions.base import Scores, is_labelled
 from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.data.tables.cells import name_key
+from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.answers import Policy
 from spebert_tf.models.outputs import Outputs
@@ -85,12 +87,11 @@ def given_for_each(
             "the labels as a dict of lists by those names, or choose one with head."
         )
     texts, table = list(texts), table_of_columns("labels", labels)
-    values = dict(
-        zip(table.columns, zip(*(row.values for row in table.rows()), strict=True), strict=False)
-    )
+    by_column = zip(*(row.values for row in table.rows()), strict=True)
+    values = dict(zip(map(name_key, table.columns), by_column, strict=False))
     return {
-        head.name: given_examples(head, texts, values.get(head.name, ()), **how)
-        for head in _answered(heads, [h for h in heads if h.name in table.columns], table)
+        head.name: given_examples(head, texts, values[name_key(head.name)], **how)
+        for head in _answered(heads, table)
     }
 
 
@@ -103,7 +104,7 @@ def read_for_each(
     label_separator: str | None = None,
     machine_column: str | None = None,
 ) -> dict[str, list[Example]]:
-    """`read_examples` by question. Of several, one without a column is left out."""
+    """`read_examples` by question. Of several, one without an answer is left out."""
     if heads[1:]:
         if isinstance(source, str):
             source = open_table(source, settings, layout=FileLayout.from_json(heads[0].file_layout))
@@ -116,11 +117,11 @@ def read_for_each(
 def answered_in(
     table: Table, heads: Sequence[HeadSpec], label_column: str | None
 ) -> Sequence[HeadSpec]:
-    """Those of several questions that the table has a column for, or that the flag names."""
+    """Those of several questions that the table has answers to, or that the flag names."""
     if not label_column:
-        return _answered(heads, [head for head in heads if has_column(table, head.name)], table)
-    names = label_column.split(",")
-    if len(named := [head for head in heads if head.name in names]) == len(names):
+        return _answered(heads, table)
+    names = list(map(name_key, label_column.split(",")))
+    if len(named := [head for head in heads if name_key(head.name) in names]) == len(names):
         return named
     if len(names) != len(heads):
         raise SpebertError(
@@ -130,16 +131,24 @@ def answered_in(
     return heads
 
 
-def _answered(heads: Sequence[HeadSpec], present: list[HeadSpec], table: Table) -> list[HeadSpec]:
+def _answered(heads: Sequence[HeadSpec], table: Table) -> list[HeadSpec]:
+    present = [head for head in heads if _has_answers(table, head.name)]
     absent = some(excerpt(head.name) for head in heads if head not in present)
     if not present:
         raise SpebertError(
-            f"{table.name} has no column for any of the model's questions: {absent}. Name their "
-            "columns in that order with --label_column, or choose one with --head."
+            f"{table.name} answers none of the model's questions: {absent}. Fill them in, name "
+            "their columns in that order with --label_column, or choose one with --head."
         )
     if absent:
-        _log.warning("%s has no column for %s, so that is left out", table.name, absent)
+        _log.warning("%s has no answers to %s, so that is left out", table.name, absent)
     return present
+
+
+def _has_answers(table: Table, question: str) -> bool:
+    if not has_column(table, question):
+        return False
+    (position,) = given_columns(table, "label_column", question)
+    return any(cell_text(row.values[position]).strip() for row in table.rows())
 
 
 def given_examples(

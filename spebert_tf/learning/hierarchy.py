@@ -75,6 +75,14 @@ def _children(upper: Dataset, lower: Dataset) -> dict[str, list[str]] | None:
     }
 
 
+def unplaced(each: Mapping[str, Dataset], head: HeadSpec) -> list[str]:
+    """The labels of a lower question whose rows all leave the upper one blank."""
+    above = {example.id for example in each[str(head.parent)].splits["train"].examples}
+    lower = each[head.name].splits["train"].examples
+    placed = {example.answer for example in lower if example.id in above}
+    return [label for label in head.labels if label not in placed]
+
+
 def with_implied(data: Dataset, nestings: Mapping[str, Nesting]) -> Dataset:
     """A lower label fills in a blank above it, where it lies under only one label.
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from spebert_tf.core.errors import SpebertError
+from spebert_tf.core.errors import SpebertError, excerpt
 from spebert_tf.data.questions.base import Question
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import Calibration, FamiliarityRule, Frontier
@@ -184,8 +184,8 @@ def rule_of(head: HeadSpec, precision: float) -> Rule:
     if not rule.is_supported:
         needed = bounds_for(calibration).rows_needed(precision)
         warn_once(
-            f"Nothing is accepted at a precision of {percent(precision)}: that takes "
-            f"{needed:,} confident held-out rows without an error, or "
+            f"{for_question(head)}Nothing is accepted at a precision of {percent(precision)}: "
+            f"that takes {needed:,} confident held-out rows without an error, or "
             f"more with some. The most that the model's {calibration.rows:,} rows can promise "
             f"is {percent(highest_precision(calibration))}; `spebert calibrate` takes more of them."
         )
@@ -211,6 +211,12 @@ def _by_label(head: HeadSpec, claimed: np.ndarray, hits: np.ndarray) -> dict[str
 
 def percent(share: float) -> str:
     return f"{100 * share:g}%"
+
+
+def for_question(head: HeadSpec) -> str:
+    """What a message starts with, if the head answers one question of several."""
+    name = (head.file_layout or {}).get("question")
+    return f"For the question {excerpt(name)}: " if name else ""
 
 
 @functools.cache

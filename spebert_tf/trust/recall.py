@@ -10,7 +10,7 @@ from spebert_tf.models.outputs import Outputs
 from spebert_tf.models.stored.calibration import Frontier
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.trust import risk_control
-from spebert_tf.trust.acceptance import bounds_for, percent, true_labels, warn_once
+from spebert_tf.trust.acceptance import bounds_for, for_question, percent, true_labels, warn_once
 
 
 def frontiers(rows: Outputs) -> list[Frontier]:
@@ -44,7 +44,8 @@ class Queue:
         self._threshold = -risk_control.least(held_out.recall[self._index], recall)
         if math.isinf(self._threshold):
             has, needed = held_out.label_rows[self._index], bounds_for(held_out).rows_needed(recall)
-            warn_once(_shortfall(self.label, recall, has=has, needed=needed, rows=held_out.rows))
+            said = _shortfall(self.label, recall, has=has, needed=needed, rows=held_out.rows)
+            warn_once(for_question(head) + said)
 
     def flagged(self, rows: Outputs) -> np.ndarray:
         reaches = rows.raw[:, self._index] >= self._threshold

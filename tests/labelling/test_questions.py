@@ -1,9 +1,11 @@
 """The page asks all the questions about a text in one pass."""
 
+import pytest
 from playwright.sync_api import expect
 
 import spebert_tf
 from spebert_tf.data import project_view
+from tests import toys
 from tests.labelling import hands
 from tests.labelling.files import LABELS, gold_of
 
@@ -86,3 +88,25 @@ def test_a_question_that_is_added_later_catches_up_and_is_trained(
     assert (
         '"half": Give each text' in request[0]["content"] and '"half": "' in request[2]["content"]
     )
+
+
+def test_a_project_trains_the_questions_that_are_named_each_of_its_own_kind(start, tmp_path):
+    texts = [f"text number {i}" for i in range(40)]
+    file = toys.write_csv(tmp_path / "texts.csv", [("text",), *zip(texts)])
+    sizes = ["0.5", "1.5", "2.5", "4.25"]
+    user = start(file, questions=f"size: {','.join(sizes)}; tags[]: a,b; later: x,y")
+    for row in range(1, 41):
+        user.post("questions/0/labels", row=row, labels=[sizes[row % 4]])
+        user.post("questions/1/labels", row=row, labels=[["a"], ["b"], []][row % 3])
+
+    def train(name, **flags):
+        flags |= {"fine_tune": False, "language": "en", "output_dir": tmp_path / name}
+        run = spebert_tf.train(spebert_tf.TrainSettings(train_file=user.folder, **flags))
+        return [head.kind for head in spebert_tf.load(run.folder).spec.heads]
+
+    with pytest.raises(spebert_tf.SpebertError, match=r"'later'.*--label_column=size,tags$"):
+        train("all")
+    assert train("two", label_column="size,tags") == ["softmax", "sigmoid"]
+    assert train("one", label_column="Tags") == ["sigmoid"]
+    review = start(None, model_dir=str(tmp_path / "one"))
+    assert [label["name"] for label in review.get("status")["labels"]] == ["a", "b"]

@@ -333,6 +333,91 @@ def test_zeros_and_ones_stay_one_question_and_further_columns_are_pointed_out(ca
     assert "--label_column='area,The issue/kind,stars,tags'" in caplog.text
 
 
+def test_a_number_that_judges_the_text_is_pointed_out_with_the_labels(caplog):
+    own = [(*row[:4], i * 7 % 30) for i, row in enumerate(rows(60))]
+    header = ("text", "topic", "detail", "Urgency", "weight")
+    with caplog.at_level(logging.INFO):
+        read(own, header, label_column="topic")
+    assert "--label_column=topic,detail,Urgency\n" in caplog.text
+    with pytest.raises(SpebertError, match=r"--label_column=topic,category,Urgency(\n|$)"):
+        read(own, ("text", "topic", "category", *header[3:]), label_column=None)
+
+
+@pytest.mark.parametrize("both", [(), ("vip, legal",)])
+def test_an_empty_list_is_none_of_the_tags_however_common(both):
+    cells = (*["[]"] * 4, "vip", "legal", *both)
+    own = [(*row[:2], cells[i % len(cells)]) for i, row in enumerate(rows(60))]
+    tags = read(own, ("text", "area", "flags")).each["flags"]
+    assert tags.question.several and tags.question.labels == ("legal", "vip")
+    assert [not e.answer for e in tags.splits["train"].examples] == [r[2] == "[]" for r in own]
+
+
+def test_blank_tags_are_pointed_out_unless_the_file_can_say_none(caplog):
+    for none, is_said in (("[]", False), ("", True)):
+        own = [(r[0], r[1], (r[4], r[4], "", none)[i % 4]) for i, r in enumerate(rows(60))]
+        read(own, ("text", AREA, TAGS))
+        assert ("'tags' is blank in 30 rows" in caplog.text) == is_said
+
+
+def test_peoples_tags_and_a_machines_may_have_other_separators_and_names_in_another_case():
+    header = ("text", "Area", "Tags", "area.machine_label", "tags.machine_label")
+    own = [
+        (text, area * (i < 30), tags.replace("|", ", ") * (i < 30), area, tags)
+        for i, (text, area, *_, tags) in enumerate(rows(90))
+    ]
+    examples = read(own, header, label_column="area, tags").each["Tags"].splits["train"].examples
+    assert [e.answer for e in examples] == [tuple(sorted(row[4].split("|"))) for row in own]
+    only_asked = [(row[0], *row[3:]) for row in own], (header[0], *header[3:])
+    assert list(read(*only_asked, label_column="Area, Tags").each) == ["area", "tags"]
+    with pytest.raises(SpebertError, match="--label_column=area,tags for the machine's"):
+        read(*only_asked, label_column=None)
+
+
+def test_a_question_is_named_as_loosely_as_its_column_was(done, files):
+    model = spebert_tf.load(done.folder)
+    assert model.predict(TEXTS[:2], head="the_issue_kind") == model.predict(TEXTS[:2], head=ISSUE)
+    assert spebert_tf.summarize(model, TEXTS, by="Area", head="STARS")["groups"].keys() >= {*TREE}
+    asked = spebert_tf.compare([done.folder], files[1], label_column="Stars, AREA")
+    assert list(asked) == [AREA, STARS]
+
+
+def test_a_column_that_nobody_filled_in_is_left_out(done, tmp_path):
+    own = [(text, area, "", "", "") for text, area, *_ in rows(150, 1)]
+    file, model = write(tmp_path / "some.csv", own), spebert_tf.load(done.folder)
+    assert list(spebert_tf.compare([done.folder], file)) == [AREA]
+    assert list(model.evaluate(TEXTS, {"Area": [r[1] for r in own], STARS: [None] * 150})) == [AREA]
+    summaries = spebert_tf.summarize(model, TEXTS, labelled=file)
+    assert [name for name in NAMES if summaries[name]["method"] == "labelled_sample"] == [AREA]
+    flags = {"format": "onnx", "quantize": "int8", "eval_file": file}
+    spebert_tf.export_model(done.folder, tmp_path / "int8", **flags)
+    costs = json.loads((tmp_path / "int8/export.json").read_text())["costs"]
+    assert [cost["question"] for cost in costs] == [AREA]
+
+
+@pytest.mark.parametrize("is_drawn", [False, True])
+def test_tags_that_are_blank_where_none_applies_narrow_no_interval(done, tmp_path, is_drawn):
+    own = [(r[0], r[1], "room" * (r[1] == "room"), n) for n, r in enumerate(rows(150, 1), 1)]
+    file = write(tmp_path / "all.csv", [row[:3] for row in own], ("text", AREA, TAGS))
+    if is_drawn:
+        file = write(
+            tmp_path / "drawn.csv", [(n, t, g) for t, _, g, n in own], ("row", "text", TAGS)
+        )
+    room = spebert_tf.summarize(done.folder, TEXTS, labelled=file, head=TAGS)["shares"]["room"]
+    assert room["low"] <= np.mean([row[1] == "room" for row in own]) <= room["high"]
+
+
+def test_a_promise_that_cannot_be_kept_names_its_question(done, caplog):
+    spebert_tf.load(done.folder).predict(TEXTS[:1], min_precision=0.9987)
+    assert f"For the question '{ISSUE}': Nothing is accepted" in caplog.text
+
+
+def test_a_lower_label_that_no_row_places_is_pointed_out(settings, tmp_path, caplog):
+    file = write(tmp_path / "rows.csv", [(t, a * (b != "soup"), b, *r) for t, a, b, *r in rows(90)])
+    flags = {"train_file": file, "test_file": None, "label_column": f"{AREA},{ISSUE}"}
+    spebert_tf.train(dataclasses.replace(settings, output_dir=tmp_path / "run", **flags))
+    assert "they may come with any: 'soup'. Fill" in caplog.text
+
+
 def nestings(pairs):
     return hierarchy.find_nestings(
         read([(f"text {i}", *own) for i, own in enumerate(pairs)], ("text", "upper", "lower")).each

@@ -31,7 +31,7 @@ from spebert_tf.apps.comparison.settings import CompareSettings
 from spebert_tf.core.errors import SpebertError, excerpt, suggestion
 from spebert_tf.core.settings.options import name_of
 from spebert_tf.data import conforming, frames
-from spebert_tf.data.columns.finding import Schema
+from spebert_tf.data.columns.finding import Schema, has_column
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.columns.names import DRAWN, of_question
 from spebert_tf.data.datasets import read_labelled
@@ -131,7 +131,7 @@ def compare_each(
 def _of_question(model: str, question: str, table: Table) -> str:
     """`column:machine_label` stands for each question's own, such as `topic.machine_label`."""
     own = of_question(question, model.removeprefix(COLUMN))
-    if model.startswith(COLUMN) and own not in table.columns:
+    if model.startswith(COLUMN) and not has_column(table, own):
         raise SpebertError(
             f"{table.name} has no column {excerpt(own)}. Choose a question with --head."
         )

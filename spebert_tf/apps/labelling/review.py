@@ -14,6 +14,7 @@ from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions.separators import read_set
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.data.tables.rows import cell_text
 from spebert_tf.data.tables.table import Table
 from spebert_tf.models.stored.folder import read_folder
@@ -80,18 +81,18 @@ def open_review(file: str | None, settings: LabelSettings) -> Review:
     spec = read_folder(folder / "model")[0]
     head = spec.heads[0]
     if spec.together:
-        named = {own.name: own for own in spec.heads if own.labels}
-        if settings.label_column not in named:
-            raise SpebertError(f"Choose the question to review with --label_column: {some(named)}.")
-        head, index = named[settings.label_column], spec.heads.index(named[settings.label_column])
-        if projects.is_project(file):
-            file = str(
-                projects.question_folder(file, projects.question_names(file).index(head.name))
-            )
-            settings = dataclasses.replace(settings, label_column=None)
-        elif not settings.project_dir:  # Each question's review is a project of its own.
-            own = Path(file).with_suffix(f".question{index + 1}.labels")
-            settings = dataclasses.replace(settings, project_dir=str(own))
+        named = {name_key(own.name): own for own in spec.heads if own.labels}
+        if (key := name_key(settings.label_column or "")) not in named:
+            listing = some(own.name for own in named.values())
+            raise SpebertError(f"Choose the question to review with --label_column: {listing}.")
+        head = named[key]
+        if not (projects.is_project(file) or settings.project_dir):  # Each review is a project.
+            place = Path(file).with_suffix(f".question{spec.heads.index(head) + 1}.labels")
+            settings = dataclasses.replace(settings, project_dir=str(place))
+    asked = next(iter((head.file_layout or {}).get("label_names", ())), "")
+    if asked in (names := projects.question_names(file)):  # The run may have learnt only that one.
+        file = str(projects.question_folder(file, names.index(asked)))
+        settings = dataclasses.replace(settings, label_column=None)
     if head.question.by_topic and len((head.file_layout or {}).get("label_positions", ())) > 1:
         raise SpebertError(
             "The page reviews topics that stand in one column, as food:positive|service:negative, "

@@ -17,6 +17,7 @@ from spebert_tf.trust.assessment import title_of
 
 FORMAT_VERSION = 1  # Of the record of a run's labels.
 _LINES_SHOWN = 12
+_TOO_FEW = ", but there were too few spot checks to score it on"
 
 
 class Labels(NamedTuple):
@@ -102,7 +103,10 @@ def _score(folder: Path) -> str:
     metrics, config = files.read_json(folder / METRICS_FILE), read_config(folder)
     if not (config and config.has_questions):
         return _in_words(metrics, config)
-    return "; its ".join(f"“{name}” {_in_words(own, config)}" for name, own in metrics.items())
+    each = [f"“{name}” {_in_words(own, config)}" for name, own in metrics.items()]
+    if all(own.endswith(_TOO_FEW) for own in each):
+        each[:-1] = [own.removesuffix(_TOO_FEW) for own in each[:-1]]
+    return "; its ".join(each)
 
 
 def _in_words(metrics: dict[str, Any], config: Config | None) -> str:
@@ -113,4 +117,4 @@ def _in_words(metrics: dict[str, Any], config: Config | None) -> str:
     # With many chosen rows, a share of them is held out as the dev rows.
     has_share = not config or (config.recipe or {}).get("dev_share")
     on_sample = "dev" in metrics and ("cv" in metrics or AGREEMENT in metrics or not has_share)
-    return score + ("" if on_sample else ", but there were too few spot checks to score it on")
+    return score + ("" if on_sample else _TOO_FEW)

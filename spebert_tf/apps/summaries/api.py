@@ -174,7 +174,7 @@ def summarize_table(
     else:
         head = model.spec.head(settings.head)
     _check(head, settings)
-    table, columns = _open(source, head, settings)
+    table, columns = _open(source, head, settings, quiet=isinstance(model, questions.Replay))
     grouping = Grouping(table.data(), settings.by or "", settings.date_order, settings.date_format)
     answers = None
     if given:
@@ -251,7 +251,9 @@ def _sample_design(
     )
 
 
-def _open(source: str | Table, head: HeadSpec, settings: SummarySettings) -> tuple[Table, Columns]:
+def _open(
+    source: str | Table, head: HeadSpec, settings: SummarySettings, *, quiet: bool = False
+) -> tuple[Table, Columns]:
     """A file of the form that the model was trained on is read in the same way."""
     names, layout = head.text_columns, FileLayout.from_json(head.file_layout)
     table = source
@@ -263,7 +265,8 @@ def _open(source: str | Table, head: HeadSpec, settings: SummarySettings) -> tup
         head.is_pair, trained_on=names, layout=layout, machine_column=settings.machine_column
     )
     columns = find_columns(table, settings, schema)
-    _log.info("Reading %s (%s); %s", table.name, table.description, columns.describe(table))
+    if not quiet:
+        _log.info("Reading %s (%s); %s", table.name, table.description, columns.describe(table))
     return table, columns
 
 

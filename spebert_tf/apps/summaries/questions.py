@@ -12,6 +12,7 @@ from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.data.columns.finding import Columns, has_column
 from spebert_tf.data.columns.names import of_question
 from spebert_tf.data.lists import EXAMPLES_AT_ONCE
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.data.tables.rows import Row
 from spebert_tf.data.tables.table import Table
 from spebert_tf.inference.answers import Answers, Policy
@@ -27,7 +28,7 @@ def crossed(by: Sequence[str], spec: ModelSpec, table: Table) -> dict[str, str]:
     found = {}
     for head in spec.heads:
         own = of_question(head.name, "prediction")
-        for name in {head.name, own}.intersection(by):
+        for name in (name for name in by if name_key(name) in map(name_key, (head.name, own))):
             if has_column(table, name):
                 _log.info("--by=%s is the file's column. --by=%s is the model's answer", name, own)
             elif head.question.exclusive:

@@ -197,7 +197,8 @@ def read_sample(
     values = {e.line: (e.texts, e.answer) for e in examples}
     if not is_drawn:
         last = max(example.line for example in examples if example.answer is not None)
-        values = _skipped(split, [row for row in rows.values() if row.line < last], like) | values
+        reached = [row for row in rows.values() if row.line < last]
+        values = _skipped(split, reached, like, is_ours=is_ours) | values
     answers = [
         Answer(*values[line], table.place(line), _cells(keys, rows[line]) | own_rows.get(line, {}))
         for line in sorted(values)
@@ -218,7 +219,7 @@ def read_sample(
 
 
 def _skipped(
-    split: Split, rows: Sequence[Row], like: Table
+    split: Split, rows: Sequence[Row], like: Table, *, is_ours: bool
 ) -> dict[int, tuple[tuple[str, ...], Value | None]]:
     """By line, those of some rows that have a text and no answer. People skip the hard ones.
 
@@ -237,10 +238,16 @@ def _skipped(
         and not (split.kind.several and texts in answered and all(labels.target_cells(row)))
         and tuple(map(cell_text, row.values)) != split.table.columns
     }
-    if len(skipped) > len(read):  # In a copy of the whole table, they were never drawn.
-        size, whole = (sum(1 for _ in table.rows()) for table in (split.table, like))
-        return {} if size > 0.9 * whole else skipped
-    return skipped
+    if is_ours or len(skipped) <= len(read):
+        return skipped
+    size, whole = (sum(1 for _ in table.rows()) for table in (split.table, like))
+    if size <= 0.9 * whole:
+        return skipped
+    # In a copy of the whole table they were never drawn, unless they lack only their tags.
+    others = set(map(name_key, split.layout.questions if split.kind.several else ()))
+    at = [index for index, name in enumerate(split.table.columns) if name_key(name) in others]
+    drawn = {row.line for row in rows if any(cell_text(row.values[i]).strip() for i in at)}
+    return {line: own for line, own in skipped.items() if line in drawn}
 
 
 def opened(

@@ -190,7 +190,8 @@ def find_columns(table: Table, settings: TableSettings, schema: Schema) -> Colum
     taken = {*text, *pair, *target, *gold, *export.answers, giver, drawn, export.verdict, machine}
     for name in schema.questions:
         taken.update(_by_name(table, [name, of_question(name, MACHINE), of_question(name, GIVER)]))
-    taken.update(c.position for c in columns if is_machines(c.name) or c.name.endswith(FILLED))
+    added = (FILLED, f".{GIVER}")
+    taken.update(c.position for c in columns if is_machines(c.name) or c.name.endswith(added))
     free = [c for c in columns if c.position not in taken]
     command = train_command(settings) if schema.automatic else ""
     guesser = Guesser(

@@ -21,6 +21,7 @@ _TEXTUAL = (Role.PROSE, Role.NAME)
 _PREDICTABLE = (Role.CATEGORY, Role.MARK, Role.NUMBER)
 _Group = list[Profile]
 _MOST_SHOWN = 12
+_MOST_FURTHER = 5
 ONE_TEXT_ADVICE = (
     "An encoder has no labels, and only scores pairs. For single texts, train a model with "
     "`spebert train FILE`, or get their vectors with `spebert embed`."
@@ -74,18 +75,24 @@ class Guesser:
 
     def further_answers(self, target: _Group) -> str:
         """Advice, if columns that are left look like answers too."""
-        further = [
-            column
-            for column in self._having(*_PREDICTABLE)
-            if column.name and (column.role is not Role.NUMBER or column.key in names.SCORE)
-        ]
+        further = self._like_answers()
         if len(target) != 1 or not further or self.partly_labelled or not self.automatic:
             return ""
-        listed = ",".join(_reference(self.table, column) for column in (*target, *further[:5]))
+        every = (*target, *further[:_MOST_FURTHER])
+        listed = ",".join(_reference(self.table, column) for column in every)
         return (
             f"Further columns look like answers: {some((c.title for c in further), 5)}. For one "
             f"model that gives them too, pass --label_column={shlex.quote(listed)}"
         )
+
+    def _like_answers(self) -> _Group:
+        """Of columns of numbers, only those whose names say that somebody judged the text."""
+        return [
+            column
+            for column in self._having(*_PREDICTABLE)
+            if column.name
+            and (column.role is not Role.NUMBER or names.JUDGEMENT_WORDS & {*column.name_words})
+        ]
 
     @property
     def _kind(self) -> type[Question]:
@@ -303,11 +310,16 @@ class Guesser:
 
     def _no_target(self) -> SpebertError:
         problem = "it has no column of labels or numbers. Add one, or pass --label_column"
+        if asked := ",".join(names.machines_questions(self.table.columns)):
+            problem += f"={shlex.quote(asked)} for the machine's answers"
         return unclear(self.table, problem, samples(self.free))
 
     def _ambiguous(
         self, question: str, flag: str, candidates: _Group, *, may_pair: bool = False
     ) -> SpebertError:
+        if flag == "label_column" and self.automatic and not _are_marks(candidates):
+            further = [column for column in self._like_answers() if column not in candidates]
+            candidates = [*candidates, *further[:_MOST_FURTHER]]
         lines = list(choices(self.table, flag, candidates, self.command, may_pair=may_pair))
         return unclear(
             self.table, f"cannot tell {question}. Pass --{flag}", lines or samples(self.free)
@@ -343,7 +355,7 @@ def choices(
     if flag == "text_column" and len(names) > 1:
         yield from ("Joined into one text:", line(text_column=",".join(names)))
     if flag == "label_column" and command:
-        are_marks = all(column.role is Role.MARK for column in candidates)
+        are_marks = _are_marks(candidates)
         how = "as several labels a row" if are_marks else "each as a question of its own"
         yield from (f"All of them, {how}:", line(label_column=",".join(names)))
         if any(aspects.has_sentiments(column.values) for column in candidates):
@@ -353,6 +365,10 @@ def choices(
             "The first two as a pair:",
             line(text_column=names[0], text_pair_column=names[1]),
         )
+
+
+def _are_marks(columns: Sequence[Profile]) -> bool:
+    return all(column.role is Role.MARK for column in columns)
 
 
 def train_command(settings: TableSettings) -> str:

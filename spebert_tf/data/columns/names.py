@@ -1,5 +1,7 @@
 """The usual names of columns, as `name_key` spells them. The first outranks the rest."""
 
+from collections.abc import Iterable
+
 _STEMS = ("text", "sentence", "sent", "question", "s")
 FIRST_TEXT = (*(stem + end for stem in _STEMS for end in "1a"), "premise")
 SECOND_TEXT = ("textpair", *(stem + end for stem in _STEMS for end in "2b"), "hypothesis")
@@ -26,6 +28,7 @@ USUAL = {*TEXT, *SECOND_TEXT, *LABEL, *SCORE, *ID} - {"y", "sa", "sb"}
 
 # Single words of a name, as in "airline_sentiment".
 LABEL_WORDS = {*LABEL, *LABEL_SET, "emotion", "genre", "stance"}
+JUDGEMENT_WORDS = {*SCORE, "urgency", "priority", "severity", "satisfaction", "csat", "nps"}
 CLASS_WORDS = {"class", "category", "intent", "topic", "tag", "theme", "section"}
 CODE_WORDS = {"code", "codes", "id", "sku", "zip", "zipcode", "postcode", "naics", "sic", "icd"}
 QUANTITY_WORDS = {
@@ -51,6 +54,11 @@ def is_a_models(column: str) -> bool:
     """Whether it gives away what another model answered, or what `predict` did."""
     own = column.rpartition(".")[2].removeprefix("input_")
     return is_machines(column) or own in ("prediction", FILLED) or own.startswith("p_")
+
+
+def machines_questions(columns: Iterable[str]) -> list[str]:
+    """Those that `ask --questions` has answered."""
+    return [name.removesuffix(f".{MACHINE}") for name in columns if name.endswith(f".{MACHINE}")]
 
 
 def of_question(question: str, column: str) -> str:

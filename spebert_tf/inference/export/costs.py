@@ -11,9 +11,11 @@ import numpy as np
 from spebert_tf.core.errors import SpebertError, printable
 from spebert_tf.core.settings.groups import TableSettings
 from spebert_tf.data import tasks
+from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.examples import Example
+from spebert_tf.data.opening import open_table
 from spebert_tf.data.tables.table import Table
-from spebert_tf.inference.evaluating import assess, read_examples
+from spebert_tf.inference.evaluating import answered_in, assess, read_examples
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.stored.spec import HeadSpec
 from spebert_tf.runs.config import read_config
@@ -84,7 +86,17 @@ def read_rows(
         **{o.name: settings.get(o.name, o.default) for o in TableSettings.options()}
     )
     columns = {name: settings.get(name) for name in ("label_column", "label_separator")}
+    if (head.file_layout or {}).get("questions"):  # Each finds its column by its name.
+        columns["label_column"] = None
     return read_examples(source, how, head, drawn=drawn, **columns)
+
+
+def answered_by(eval_file: str | None, heads: Sequence[HeadSpec]) -> Sequence[HeadSpec]:
+    """Of several questions, a file may answer only some."""
+    if not (eval_file and heads[1:]):
+        return heads
+    layout = FileLayout.from_json(heads[0].file_layout)
+    return answered_in(open_table(eval_file, TableSettings(), layout=layout), heads, None)
 
 
 def outputs_of(predictor: Predictor, head: HeadSpec, texts: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,10 @@ def description(
     model: StoredModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
 ) -> dict[str, Any]:
     """`stages` are the model under its built-in tagger, then any form of it that loses more."""
+    heads: Sequence[HeadSpec] = []
+    if len(stages) > 1 or model.spec.needs_parts:
+        asked = model.spec.heads if model.spec.together else [head]
+        heads = costs.answered_by(origin.eval_file, asked)
     return {
         "source": origin.source,
         "source_fingerprint": next(iter(stages.values())).fingerprint,
@@ -46,7 +50,7 @@ def description(
         },
         "costs": [
             cost | ({"question": own.name} if model.spec.together else {})
-            for own in (model.spec.heads if model.spec.together else [head])
+            for own in heads
             for cost in _costs(model, own, origin, stages)
         ],
     }
@@ -55,8 +59,6 @@ def description(
 def _costs(
     model: StoredModel, head: HeadSpec, origin: Origin, stages: Mapping[str, Predictor]
 ) -> list[dict[str, Any]]:
-    if len(stages) == 1 and not model.spec.needs_parts:
-        return []
     try:
         rows = costs.find_rows(origin.run, head, origin.eval_file)
     except SpebertError as error:

@@ -13,6 +13,7 @@ from spebert_tf.data.columns.finding import TextColumns
 from spebert_tf.data.questions.aspects import Aspects
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.kinds import KIND_OF_HEAD
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.models.hub import sentence_modules
 from spebert_tf.models.hub.config import EncoderConfig
 from spebert_tf.models.hub.encoders import Encoder
@@ -220,8 +221,9 @@ class ModelSpec:
         return 2 if head.is_pair and self.pair_encoding == "separate" else 1
 
     def head(self, name: str | None) -> HeadSpec:
-        """The named head, or the only one."""
+        """The named head, or the only one. A name may be spelled as loosely as a column's."""
         chosen = [head for head in self.heads if name in (None, head.name)]
+        chosen = chosen or [h for h in self.heads if name_key(h.name) == name_key(name or "")]
         if len(chosen) != 1:
             listing = ", ".join(head.name for head in self.heads)
             raise SpebertError(f"Choose one of this model's heads with --head: {listing}.")

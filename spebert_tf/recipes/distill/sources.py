@@ -80,9 +80,9 @@ def find_sources(
         dev, test = {}, test or dev
     compared, name = (test, "the test rows") if test else (dev, "the dev rows")
     if eval_file:
-        compared = _of_each(
-            heads, lambda head: _as_rows(costs.read_rows(eval_file, {}, head), head)
-        )
+        answered = costs.answered_by(eval_file, heads)
+        read = {own.name: costs.read_rows(eval_file, {}, own) for own in answered}
+        compared = _of_each(heads, lambda head: _as_rows(read.get(head.name, ()), head))
         name = Path(eval_file).name
         if not compared:
             raise SpebertError(

@@ -94,7 +94,7 @@ def train_automatically(
 
 def _with_project_settings(settings: TrainSettings) -> TrainSettings:
     """Flags that were given stand."""
-    usual = training_settings(str(settings.train_file))
+    usual = training_settings(str(settings.train_file), settings.label_column)
     asked = settings.asked() | ({"bert_model"} if settings.init_checkpoint else set())
     return dataclasses.replace(settings, **{k: v for k, v in usual.items() if k not in asked})
 

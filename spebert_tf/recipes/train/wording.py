@@ -3,9 +3,10 @@
 import logging
 
 from spebert_tf.apps.reports.sections import Listing, Section
-from spebert_tf.core.errors import excerpt
+from spebert_tf.core.errors import excerpt, some
+from spebert_tf.learning.hierarchy import unplaced
 from spebert_tf.models.hub.presets import PRESETS, encoders_for
-from spebert_tf.recipes.train.plan import TrainPlan, learning_rate_of
+from spebert_tf.recipes.train.plan import HEAD, TrainPlan, learning_rate_of
 from spebert_tf.recipes.train.rows import Teaching
 
 _log = logging.getLogger(__name__)
@@ -18,6 +19,12 @@ def announce(plan: TrainPlan) -> None:
     for head in (head for head in plan.spec.heads if head.parent):
         names = map(excerpt, (head.name, str(head.parent)))
         _log.info("The labels of %s lie under those of %s, so the answers will agree", *names)
+        if loose := unplaced(plan.datasets[HEAD].each, head):
+            _log.warning(
+                "No row says which %s these labels lie under, so they may come with any: %s. "
+                "Fill that in for one row of each",
+                excerpt(str(head.parent)), some(map(excerpt, loose)),
+            )  # fmt: skip
     arithmetic = settings.mixed_precision.replace("none", "float32")
     _log.info(
         "Encoder: %s in %s, up to %d tokens (%.1f%% of rows are cut)",
