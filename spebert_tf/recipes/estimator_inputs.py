@@ -68,7 +68,7 @@ def classes_of(y: Any) -> Classes:
 
 
 def classes_by_column(y: Any) -> dict[str, Classes]:
-    """Of a `y` that has several outputs, in which a missing label is no answer. Else nothing."""
+    """Of a `y` that has several outputs, in which a blank is no answer. Else nothing."""
     array = _as_array(y)
     if array.ndim == 1 or all(_is_missing(cell) or cell in (0, 1) for cell in array.flat):
         return {}
@@ -76,13 +76,13 @@ def classes_by_column(y: Any) -> dict[str, Classes]:
     if len(set(map(name_key, names)) - {"text", "textpair"}) != array.shape[1]:
         names = [f"y{index}" for index in range(array.shape[1])]
     for name, column in zip(names, array.T, strict=True):
-        given = [cell for cell in column if not _is_missing(cell)]
+        given = [cell for cell in column if not _is_unanswered(cell)]
         if not given or any(map(_is_collection, given)):
             raise InputError(f"The column {name} of y must have one label for each text.")
         own = classes_of(given)
         answers = iter(own.answers)
         each[name] = own._replace(
-            answers=[None if _is_missing(c) else next(answers) for c in column]
+            answers=[None if _is_unanswered(c) else next(answers) for c in column]
         )
     return each
 
@@ -107,7 +107,7 @@ def right_rows(y: Any, predicted: np.ndarray) -> list[bool]:
     if (gold := _as_array(y)).shape != predicted.shape:
         raise InputError(f"y must have the shape {predicted.shape}, not {gold.shape}.")
     return [
-        all(_is_missing(true) or true == own for true, own in zip(*row, strict=True))
+        all(_is_unanswered(true) or true == own for true, own in zip(*row, strict=True))
         for row in zip(gold, predicted.tolist(), strict=True)
     ]
 
@@ -166,6 +166,10 @@ def _is_missing(value: Any) -> bool:
         return value is None or bool(value != value)
     except TypeError:  # pandas' NA is neither equal nor unequal.
         return True
+
+
+def _is_unanswered(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else _is_missing(value)
 
 
 def _refuse_missing(values: Any) -> None:

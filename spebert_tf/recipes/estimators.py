@@ -149,7 +149,7 @@ class TextClassifier(base.ClassifierMixin, _TextEstimator):
         has a list of labels for each text; either way `predict` then gives a matrix.
 
         Any other `y` with several columns has an output in each, all on one encoder. A missing
-        label leaves that output unanswered.
+        or blank label leaves that output unanswered.
         """
         if each := inputs.classes_by_column(y):
             self._fit(

@@ -269,13 +269,15 @@ def test_a_student_answers_every_question_and_is_compared_on_each(done, files, t
 
 def test_the_classifier_takes_several_outputs_of_any_type(toy_encoder):
     own = list(rows(120))
-    y = [[row[1] if i % 5 else None, int(row[3] > 3) + 7] for i, row in enumerate(own)]
+    y = [
+        [row[1] if i % 5 else (None, " ")[i % 2], int(row[3] > 3) + 7] for i, row in enumerate(own)
+    ]
     texts = [row[0] for row in own]
     fitted = spebert_tf.TextClassifier(str(toy_encoder), fine_tune=False).fit(texts, y)
     assert [classes.tolist() for classes in fitted.classes_] == [sorted(TREE), [7, 8]]
     assert [chances.shape for chances in fitted.predict_proba(texts[:5])] == [(5, 3), (5, 2)]
     predicted = pickle.loads(pickle.dumps(fitted)).predict(texts)
-    right = [a in (None, b) and c == d for (a, c), (b, d) in zip(y, predicted, strict=True)]
+    right = [a in (None, " ", b) and c == d for (a, c), (b, d) in zip(y, predicted, strict=True)]
     assert fitted.score(texts, y) == pytest.approx(np.mean(right)) and np.mean(right) > 0.4
 
 
