@@ -38,6 +38,8 @@ _INNER_STOPS = ";:\u061b\uff1a\uff1b"
 _COMMA = re.compile("[,()\u2013\u2014\u060c\u3001\uff08\uff09\uff0c]+|--+")
 _PIECE = re.compile("[a-z\xdf-\u052f]")  # In the scripts that put spaces between words.
 _OPEN_LINE = re.compile(r"^(?>(.*\S))[^\S\n]*(?=\n(.?))", re.M)
+# Chinese is often typed with spaces for marks. A text that is cut into words has shorter runs.
+_HAN_GAP = re.compile("[\u3400-\u9fff]{4}(?=[ \u3000]+[\u3400-\u9fff]{3})")
 _WRAPPED = 40  # Characters. A longer line may go on in the next.
 # By language: the words of each kind. Other languages are cut at punctuation alone.
 _LISTED = (Kind.BUT, Kind.AND, Kind.PRONOUN, Kind.SHORT)
@@ -133,13 +135,14 @@ def sentences(ids: Sequence[int], kinds: np.ndarray, first: int) -> list[list[in
 
 
 def missing_stops(text: str) -> list[int]:
-    """Where a line ends a sentence without a mark. Most tokenizers would drop its break."""
-    return [
+    """Where only a line break or a space ends a sentence. Most tokenizers would drop those."""
+    lines = [
         line.end(1)
         for line in (_OPEN_LINE.finditer(text) if "\n" in text else ())
         if not (_STOP.match(line[1][-1]) or line[1][-1] in ",\u3001\uff0c")
         and not (len(line[1]) > _WRAPPED and line[2].islower())
     ]
+    return lines if text.isascii() else sorted(lines + [g.end() for g in _HAN_GAP.finditer(text)])
 
 
 def with_stops(text: str) -> str:

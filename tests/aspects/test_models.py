@@ -183,6 +183,11 @@ def test_a_line_that_was_only_wrapped_gets_no_stop():
     assert clauses.with_stops(text) == text.replace("sorry", "sorry.").replace("awful", "awful.")
 
 
+def test_a_space_ends_a_chinese_phrase_but_not_a_word():
+    assert clauses.with_stops("饭菜很可口 服务恶劣 价格便宜") == "饭菜很可口. 服务恶劣. 价格便宜"
+    assert clauses.with_stops(words := "饭菜 很 可口 服务员 态度 恶劣") == words
+
+
 def test_the_graph_gives_the_probabilities_that_training_scored(frozen, model):
     texts, cells = zip(*rows(100, 1), strict=True)
     question = model.spec.aspects

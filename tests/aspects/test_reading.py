@@ -57,10 +57,23 @@ def in_rows(said):
 
 
 @pytest.mark.parametrize(
-    ("separator", "colon"), [("|", ":"), ("; ", ": "), (", ", " : "), ("\n", "\uff1a")]
+    ("separator", "colon"),
+    [("|", ":"), ("; ", ": "), (", ", " : "), ("\n", ":"), ("\uff1b", "\uff1a")],
 )
 def test_pairs_in_cells_need_no_flag(separator, colon):
     assert read(*in_cells(SAID, separator, colon)) == ("aspects", expected(SAID))
+
+
+@pytest.mark.parametrize("separator", [", ", ";", " ", "\u3001"])
+def test_another_separator_in_one_cell_makes_no_new_topic(separator):
+    header, rows = in_cells(SAID)
+    odd = (text(99), f"food:negative{separator}price/value:positive")
+    assert read(header, [*rows, odd])[1][-1] == ("food:negative", "price/value:positive")
+
+
+def test_two_topics_with_chinese_sentiments_need_no_flag():
+    said = [{"菜品": "正面", "服务": "负面"}, {"菜品": "负面"}, {"服务": "正面"}] * 5
+    assert read(*in_cells(said, "\uff0c", "\uff1a")) == ("aspects", expected(said))
 
 
 @hypothesis.settings(max_examples=8)

@@ -23,9 +23,13 @@ Pair = tuple[str, str]  # A topic and its sentiment.
 LARGEST_LOGIT = 80.0  # Its exponential fits float32.
 LEAST_ABSENCE = 1e-6  # A smaller chance that a topic is absent is lost in float32's rounding.
 _COLON = re.compile("[:\uff1a]")
-_SEPARATORS = (SEPARATOR, ";", ",", "\n", "#", " ")
+_SEPARATORS = (SEPARATOR, ";", ",", "\n", "#", *"\uff1b\uff0c\u3001\uff5c", " ")
+_ANY_SEPARATOR = re.compile(f"[{''.join(_SEPARATORS[:-1])}]")
 _ABSENT = {*map(key_of, NO_VALUE), "-", "none", "n/a", "na", "null", "absent", "not mentioned"}
-_SENTIMENT = re.compile(r"(very )?(pos|neg|neu)([aiu]ti\w+|tr\w+)?|good|bad|praise|complaint|[+-]")
+_SENTIMENT = re.compile(
+    r"(very )?(pos|neg|neu)([aiu]ti\w+|tr\w+)?|good|bad|praise|complaint|[+-]"
+    "|[正负負][面向]|中[性立]|[好中差][评評]|积极|消极"
+)
 _FEWEST_SHARING = 3  # Topics that must share other words, for those to be taken as sentiments.
 _MOST_CONFLICTS = 0.1  # Of the rows with several pairs.
 
@@ -240,7 +244,16 @@ def _in_cell(cell: str, separator: str) -> list[Pair]:
     pieces = [piece for piece in split_labels(cell, separator) if key_of(piece) not in _ABSENT]
     if any(piece.lstrip().startswith(("[{", "{")) for piece in pieces):
         raise CellError('is not a list such as ["food:positive"]. Fix it, or check --label_column')
-    return list(map(pair_of, pieces))
+    return [pair_of(label) for piece in pieces for label in _apart(piece)]
+
+
+def _apart(piece: str) -> list[str]:
+    """People type another separator here and there. That must not make one topic of two pairs."""
+    for parts in (_ANY_SEPARATOR.split(piece), piece.split()):
+        labels = list(filter(str.strip, parts))
+        if labels and all(len(_COLON.findall(label)) == 1 for label in labels):
+            return labels
+    return [piece]
 
 
 def _checked(pairs: Iterable[Pair]) -> list[Pair]:
