@@ -15,7 +15,7 @@ from spebert_tf.data.columns.finding import BLANK, Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
 from spebert_tf.data.columns.names import GIVER, LABEL_SET, MACHINE, RESERVED
 from spebert_tf.data.columns.profiles import Profile
-from spebert_tf.data.examples import Example, Giver, Split
+from spebert_tf.data.examples import Example, Giver, Split, text_key
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions import aspects, separators
 from spebert_tf.data.questions.base import AnswerColumns, CellError, Cells, Question, Reader, Value
@@ -511,12 +511,14 @@ def _is_long_form(examples: Sequence[Example], rows: Sequence[Cells], *, width: 
 
 def _joined(table: Table, examples: Sequence[Example]) -> list[Example]:
     """One example for each text that has rows with different labels."""
-    labels: dict[tuple[str, ...], set[str]] = {}
-    for example in examples:
-        labels.setdefault(example.texts, set()).update(example.labels)
+    keys, labels = [text_key(*example.texts) for example in examples], dict[str, set[str]]()
+    for key, example in zip(keys, examples, strict=True):
+        labels.setdefault(key, set()).update(example.labels)
     if all(len(own) < 2 for own in labels.values()):
         return list(examples)
     _log.info("%s: joined the rows of each text, which leaves %s", table.name, f"{len(labels):,}")
     return [
-        e._replace(answer=tuple(sorted(labels.pop(e.texts)))) for e in examples if e.texts in labels
+        example._replace(answer=tuple(sorted(labels.pop(key))))
+        for key, example in zip(keys, examples, strict=True)
+        if key in labels
     ]

@@ -112,6 +112,12 @@ def test_a_row_for_each_pair_in_one_column_is_joined():
     assert read(("text", "label"), rows) == ("aspects", expected(SAID))
 
 
+def test_a_texts_rows_are_joined_though_their_spaces_differ():
+    header, (first, *rows) = in_rows(SAID)
+    retyped = (first[0].replace(" ", "\xa0"), *first[1:])
+    assert read(header, [retyped, *rows], problem_type="aspects")[1] == expected(SAID)
+
+
 def test_a_topic_has_one_spelling_whatever_its_sentiment():
     said = [*SAID, {"FOOD": "Neutral", "Front_desk": "POSITIVE"}]
     assert read(*in_cells(said))[1][-1] == ("food:Neutral", "front desk:positive")

@@ -228,14 +228,16 @@ def _skipped(
     assert split.layout
     columns = Columns(tuple(map(tuple, split.layout.text_positions)))
     read = {example.line for example in split.examples}
-    answered = {example.texts for example in split.examples if example.answer}
+    answered = {text_key(*example.texts) for example in split.examples if example.answer}
     labels = Columns((), tuple(split.layout.label_positions))
     skipped: dict[int, tuple[tuple[str, ...], Value | None]] = {
         row.line: (texts, None)
         for row in rows
         if row.line not in read
         and all(texts := columns.texts_of(row))
-        and not (split.kind.several and texts in answered and all(labels.target_cells(row)))
+        and not (
+            split.kind.several and text_key(*texts) in answered and all(labels.target_cells(row))
+        )
         and tuple(map(cell_text, row.values)) != split.table.columns
     }
     if is_ours or len(skipped) <= len(read):
