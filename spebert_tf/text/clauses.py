@@ -46,7 +46,7 @@ _LISTED = (Kind.BUT, Kind.AND, Kind.PRONOUN, Kind.SHORT)
 _WORDS = {
     "en": (
         "but although though while whereas however yet except because",
-        "and or so",
+        "and or",
         "it they he she",
         "mr mrs ms prof st vs approx",
     ),

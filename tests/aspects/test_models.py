@@ -72,6 +72,7 @@ def model(frozen):
             "The food and wine cost $1,250.50. |Sadly, no butterflies at all |and no view!",
         ),
         ("minilm", "en", "Dr. Shah was kind. |It was 3.5 miles; |we walked"),
+        ("minilm", "en", "The food here was so good, |so we stayed"),
         ("multilingual-minilm", "de", "Das Essen war gut, |aber der Service war langsam."),
         ("multilingual-minilm", "zh", "菜很好吃\uff0c|服务太慢了。"),
     ],

@@ -130,14 +130,14 @@ def comments(
                 [
                     (label in gold)
                     for own, gold in zip(each, answers, strict=True)
-                    for label in own.labels
+                    for label in own.labels or ()
                 ]
                 for each in (answered, whole.predict(texts))
             )
             accepted = [
                 label in gold
                 for own, gold in zip(answered, answers, strict=True)
-                for label in own.accepted_labels
+                for label in own.accepted_labels or ()
             ]
             true = sum(map(len, answers))
             yield {
