@@ -101,9 +101,10 @@ class EmbeddedRows:
         *,
         kept: Linear | None,
         noise: np.ndarray | float = 0.0,
+        reach: float = 1.0,
     ) -> Linear:
         return continuing.first_head(
-            learner, *self._lesson(learner, trained), kept=kept, noise=noise
+            learner, *self._lesson(learner, trained), kept=kept, noise=noise, reach=reach
         )
 
     def run_fold(self, learner: Learner, heads: Sequence[Linear], fold: Fold) -> FoldResult:

@@ -37,6 +37,7 @@ _EPOCHS = ((20_000, 3), (100_000, 2), (math.inf, 1))  # By the most rows.
 _SHORT_ROWS = range(120, 1001)  # They train for a share of the epochs, at a higher learning rate.
 _SHORT_ROWS_OF_UPPER_LAYERS = range(120, SMALL_FILE + 1)
 _SHORT_SPEED = 1.5
+_MOST_QUESTIONS = 3  # That raise the learning rate. At twice the usual one, e5 began to lose.
 _CHOSEN_SETTINGS = (
     "problem_type", "bert_model", "max_seq_length", "train_batch_size", "num_train_epochs",
     "learning_rate", "num_folds", "dev_share", "mixed_precision", "fine_tune",
@@ -203,11 +204,15 @@ def _schedule(
     learning_rate = float(f"{1e-4 * (384 / encoder.config.hidden_size) ** 1.7:.1g}")
     if _fixed_layers(encoder) and not contrastive:  # The upper layers must move farther alone.
         learning_rate *= 2
+    taught = 1 if settings.tuned_question else max(len(data.each), 1)
+    # Adam's step has one length, of which each of n unrelated questions gets 1 / sqrt(n).
+    learning_rate *= math.sqrt(min(taught, _MOST_QUESTIONS))
     if _suits_short_schedule(settings, data, encoder):
-        return round(epochs / _SHORT_SPEED, 1), float(f"{learning_rate * _SHORT_SPEED:.2g}")
+        learning_rate *= _SHORT_SPEED
+        epochs /= _SHORT_SPEED if taught == 1 else 1
     return (
         round(epochs, 1) if settings.num_train_epochs is None else settings.num_train_epochs,
-        learning_rate if settings.learning_rate is None else settings.learning_rate,
+        float(f"{learning_rate:.2g}") if settings.learning_rate is None else settings.learning_rate,
     )
 
 

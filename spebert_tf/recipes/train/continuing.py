@@ -130,11 +130,14 @@ def first_head(
     *,
     kept: Linear | None,
     noise: np.ndarray | float = 0.0,
+    reach: float = 1.0,
 ) -> Linear:
-    """On the learner's scale. `noise` is a new layer's random weights."""
+    """On the learner's scale. `noise` is a new layer's random weights, and `reach` the share of
+    the usual start that labels get.
+    """
     if learner.question.numeric:
         return learner.from_own_scale(kept) if kept else learner.fit(features, targets, weights)[0]
-    start = noise + _prototypes(features, targets)
+    start = noise + reach * _prototypes(features, targets)
     prior = learner.question.prior_logits(targets * weights[:, None])
     head = Linear(start, prior - start @ features.mean(axis=0))
     if kept:

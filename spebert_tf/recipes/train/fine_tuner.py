@@ -34,6 +34,7 @@ from spebert_tf.text.features import Featurizer, Tokens
 
 HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
 _SMOOTHING = 0.1
+_SHARED_REACH = 0.5  # Of each head's start, where several must all move the one encoder.
 
 
 class Tuned(NamedTuple):
@@ -45,6 +46,11 @@ def _vectors(scorer: Scorer, records: RecordFile, rows: np.ndarray) -> np.ndarra
     """[rows, sequences, size]."""
     found = scorer.embed(records, rows)[0]
     return found.reshape(len(rows), -1, found.shape[-1])
+
+
+def _top_question(spec: ModelSpec, name: str) -> str:
+    parent = spec.head(name).parent
+    return _top_question(spec, parent) if parent else name
 
 
 def tuned_weights(model: SentenceModel, plan: TrainPlan) -> dict[str, Weight]:
@@ -106,8 +112,9 @@ class FineTuner:
 
     def first_head(self, question: TrainPlan, trained: np.ndarray) -> Linear:
         name, rows = question.name, question.own("train", trained)
+        reach = _SHARED_REACH if len(self._taught) > 1 else 1.0
         return self.frozen.of(question).first_head(
-            question.learner, rows, kept=self.kept[name], noise=self._noise[name]
+            question.learner, rows, kept=self.kept[name], noise=self._noise[name], reach=reach
         )
 
     def tune(self, name: str, fold: Fold, deadline: float | None) -> Tuned:
@@ -233,7 +240,10 @@ class FineTuner:
         return dataclasses.replace(objective, row_weights=weights)
 
     def _lesson(self, question: TrainPlan, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every row's target and weight. One that does not answer the question weighs nothing."""
+        """Every row's target and weight. One that does not answer the question weighs nothing.
+
+        The n questions of a hierarchy pull one way, where unrelated ones add up to sqrt(n).
+        """
         gold = question.learner.standardized(question.rows.gold["train"])
         count, own = len(self._plan.rows.every), question.own("train", rows)
         targets, weights = (
@@ -242,7 +252,8 @@ class FineTuner:
         )
         targets[question.places("train")] = gold
         weights[question.places("train")[own]] = question.rows.training_weights(own)
-        return targets, weights
+        tops = {own.name: _top_question(self.model.spec, own.name) for own in self._taught}
+        return targets, weights / np.float32([*tops.values()].count(tops[question.name]) ** 0.5)
 
     def _dev_gain(self, fold: Fold, step: int) -> float:
         vectors, loss = _vectors(self._scorer, self._records[fold.split], fold.held), 0.0
