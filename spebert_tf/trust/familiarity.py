@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from spebert_tf.core.arrays import sigmoid, unit, unit_rows
+from spebert_tf.core.arrays import sigmoid, unit_rows
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.data.questions.base import Question
 from spebert_tf.models.stored.calibration import FamiliarityRule
@@ -50,15 +50,25 @@ def references(vectors: np.ndarray, strata: np.ndarray) -> np.ndarray:
             tree = scipy.cluster.hierarchy.ward(own)
             clusters = scipy.cluster.hierarchy.fcluster(tree, count, "maxclust")
         groups += [own[clusters == cluster] for cluster in np.unique(clusters)]
-    # A text can be recovered from its embedding, so a small group joins the nearest other one.
-    centres = unit_rows(np.array([group.mean(axis=0) for group in groups]))
-    while len(groups) > 1 and min(map(len, groups)) < _FEWEST_OF_A_REFERENCE:
-        small = int(np.argmin(list(map(len, groups))))
-        rows, centre, centres = groups.pop(small), centres[small], np.delete(centres, small, axis=0)
-        nearest = int((centres @ centre).argmax())
-        groups[nearest] = np.vstack([groups[nearest], rows])
-        centres[nearest] = unit(groups[nearest].mean(axis=0))
-    return centres
+    return unit_rows(np.array([group.mean(axis=0) for group in _filled(groups)]))
+
+
+def _filled(groups: list[np.ndarray]) -> list[np.ndarray]:
+    """A text can be recovered from its embedding, so no group may stay small.
+
+    One takes the nearest row that another can spare. If none can, it joins the nearest group.
+    """
+    vectors = np.vstack(groups)
+    group_of = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    for group in np.argsort(np.bincount(group_of), kind="stable")[::-1]:
+        while 0 < (own := group_of == group).sum() < min(_FEWEST_OF_A_REFERENCE, len(vectors)):
+            cosines = np.where(own, -np.inf, vectors @ vectors[own].mean(axis=0))
+            spare = np.bincount(group_of)[group_of] > _FEWEST_OF_A_REFERENCE
+            if spare.any():
+                group_of[np.where(spare, cosines, -np.inf).argmax()] = group
+            else:
+                group_of[own] = group_of[cosines.argmax()]
+    return [vectors[group_of == group] for group in np.unique(group_of)]
 
 
 def nearest_cosines(vectors: np.ndarray, references: np.ndarray) -> np.ndarray:

@@ -1,3 +1,4 @@
+import dataclasses
 import types
 
 import numpy as np
@@ -50,6 +51,19 @@ def test_a_tight_limit_plans_more_than_fits_and_leaves_the_cut_to_the_deadline()
 def test_a_strongly_penalised_head_is_for_enough_rows_and_few_labels():
     assert chosen().hedged
     assert not (chosen(rows=50).hedged or chosen(labels=20).hedged)
+
+
+@pytest.mark.parametrize(
+    ("questions", "flags", "epochs", "learning_rate"),
+    [(2, {}, 3, 2.1e-4), (9, {}, 3, 2.6e-4), (3, {"tuned_question": "0"}, 2, 1.5e-4)],
+)
+def test_several_questions_get_longer_steps_and_all_the_epochs(
+    questions, flags, epochs, learning_rate
+):
+    one = dataset([("word " * 10, str(i % 2)) for i in range(1000)])
+    data = dataclasses.replace(one, each={str(name): one for name in range(questions)})
+    made = choices.choose(TrainSettings(**flags), data, CPU, "minilm").settings
+    assert (made.num_train_epochs, made.learning_rate) == (epochs, learning_rate)
 
 
 def test_few_rows_train_contrastively_unless_a_head_must_score_the_epochs():

@@ -179,3 +179,12 @@ def test_no_reference_is_a_single_row():
     vectors = np.random.default_rng(0).normal(size=(200, 64))
     strata = np.r_[np.arange(197) % 5, 5, 6, 6]
     assert familiarity.nearest_cosines(vectors, familiarity.references(vectors, strata)).max() < 0.9
+
+
+@pytest.mark.parametrize(("sizes", "count"), [((5, 5, 2), 3), ((3, 3, 2), 2), ((1, 1, 1, 1), 1)])
+def test_a_rare_label_keeps_a_reference_if_others_can_spare_it_rows(sizes, count):
+    strata = np.repeat(range(len(sizes)), sizes)
+    references = familiarity.references(np.eye(len(strata)), strata)
+    assert len(references) == count
+    assert (references > 0).sum(axis=1).min() >= 3
+    assert (references > 0).sum(axis=0).tolist() == [1] * len(strata)
