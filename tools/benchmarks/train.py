@@ -77,7 +77,7 @@ def scores(
     setfit_steps: int = 0,
     setfit_bfloat16: bool = False,
 ) -> Table:
-    """Test scores, and the processor seconds from the command to the model. Each result is kept.
+    """Test scores, and the seconds from the command to the model. Each result is kept.
 
     --released is a checkout of an earlier commit. --peer_python has setfit. --setfit_steps
     shortens it and skips its padding, so it is not timed.
@@ -99,7 +99,7 @@ def scores(
             "--json",
         )
         encoder = files.read_json(folder / "config.json")["recipe"]["bert_model"]
-        return told.json()[task.metric], done.processor_seconds, encoder
+        return told.json()[task.metric], done.seconds, encoder
 
     def of_peer(system: str, task: Task, seed: int) -> tuple[float, float, str]:
         savings = (setfit_steps, int(setfit_bfloat16)) * (system == "setfit" and setfit_steps > 0)
@@ -127,7 +127,7 @@ def scores(
             "encoder": encoders[0],
             "metric": task.metric,
             "score": over_seeds(own),
-            "processor seconds": np.mean(seconds),
+            "seconds": np.mean(seconds),
         }
 
 

@@ -2,7 +2,7 @@
 
     python few_shot.py PEER ENCODER TRAIN TEST SEED [MOST_STEPS [BFLOAT16]]
 
-It prints the test predictions and the processor seconds to a trained model, as JSON. It needs
+It prints the test predictions and the seconds to a trained model, as JSON. It needs
 only `pip install setfit`, which may be in an environment of its own.
 """
 
@@ -123,10 +123,10 @@ def _read(path: str, prompt: str) -> tuple[list[str], list[str], str]:
 
 
 def main(peer: str, encoder: str, train: str, test: str, *numbers: str) -> None:
-    hub_name, prompt = ENCODERS[encoder]
+    started, (hub_name, prompt) = time.perf_counter(), ENCODERS[encoder]
     fit: Callable[..., Predict] = probe if peer == "probe" else setfit
     predict = fit(hub_name, *_read(train, prompt), *map(int, numbers))
-    seconds = time.process_time()
+    seconds = time.perf_counter() - started
     print(json.dumps({"seconds": seconds, "predictions": predict(_read(test, prompt)[0])}))
 
 
