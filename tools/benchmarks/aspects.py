@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -32,9 +31,8 @@ _THRESHOLD = 0.35  # Of a pair's probability, for every way to pool: about half 
 
 
 def _tested(bench: Bench, task: Task, name: str, flags: dict[str, object]) -> dict[str, object]:
-    before = sum(os.times()[2:4])
-    folder, _ = bench.train(name, task.file("train"), **flags)
-    seconds, (texts, cells) = sum(os.times()[2:4]) - before, zip(*task.rows("test"), strict=True)
+    folder, done = bench.train(name, task.file("train"), **flags)
+    texts, cells = zip(*task.rows("test"), strict=True)
     model = spebert_tf.load(folder)
     outputs, head = model.values(list(zip(texts)), "train"), model.spec.head(None)
     answers = list(map(read_set, cells))
@@ -46,7 +44,7 @@ def _tested(bench: Bench, task: Task, name: str, flags: dict[str, object]) -> di
         "encoder": json.loads((folder / "config.json").read_text())["recipe"]["bert_model"],
         "sentiment": Aspects(labels).score_outputs(gold, outputs)["sentiment_accuracy"],
         "f1": own.score_outputs(gold, outputs)["micro_f1"],
-        "seconds": seconds,
+        "seconds": done.processor_seconds,
     }
 
 

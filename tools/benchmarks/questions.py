@@ -2,7 +2,6 @@
 
 import collections
 import json
-import resource
 import time
 from pathlib import Path
 from typing import Any
@@ -18,10 +17,6 @@ _QUESTIONS = ("product", "category", "hazard")
 _EVERY = ",".join(_QUESTIONS)
 
 
-def _processor_seconds() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
 def _trained(bench: Bench, name: str, seed: int) -> dict[str, Any]:
     """`name` is a question; or joint, speedy-QUESTION or blank-QUESTION."""
     file, (way, _, question) = _TASK.file("train"), name.partition("-")
@@ -30,8 +25,8 @@ def _trained(bench: Bench, name: str, seed: int) -> dict[str, Any]:
         for row in np.random.default_rng(seed).permutation(len(rows))[::2]:
             rows[row][_TASK.header.index(question)] = ""
         file = bench.write(f"{name}-{seed}", _TASK.header, rows)
-    before, asked = _processor_seconds(), name if name in _QUESTIONS else _EVERY
-    folder, _ = bench.train(
+    asked = name if name in _QUESTIONS else _EVERY
+    folder, done = bench.train(
         f"{name}-{seed}",
         file,
         label_column=asked,
@@ -40,14 +35,11 @@ def _trained(bench: Bench, name: str, seed: int) -> dict[str, Any]:
         data_seed=seed,
         overwrite=True,
     )
-    seconds, metrics = (
-        _processor_seconds() - before,
-        json.loads((folder / "metrics.json").read_text()),
-    )
+    metrics = json.loads((folder / "metrics.json").read_text())
     model = spebert_tf.load(folder)
     heads = dict(zip(asked.split(","), model.heads, strict=True))
     return {
-        "seconds": seconds,
+        "seconds": done.processor_seconds,
         "held": {q: metrics.get(q, metrics)["cv"]["accuracy"] for q in heads},
         "answers": {
             q: [own.label for own in model.predict(_TASK.texts("test"), head=head)]
