@@ -35,6 +35,7 @@ Table = Iterator[dict[str, object]]
 Part = Callable[..., Table]
 Rows = Sequence[Sequence[str]]
 POLARITY = {"mr": ("mr/rt-polarity", "cp1252"), "cr": ("cr/custrev", "utf-8")}
+CHATBOTS = ("sofmattress", "powerplay11")  # Their test files have queries labelled "none".
 _PARTS: dict[str, Part] = {}
 _NO_BENCHMARKS = ("__main__", "harness", "peers")
 

@@ -20,6 +20,7 @@ from spebert_tf.learning.contest import choose_encoder, suits_hedge
 from spebert_tf.learning.heads import Learner, logits_of
 from spebert_tf.models.hub.presets import encoders_for
 from tools.benchmarks.harness import (
+    CHATBOTS,
     Bench,
     Table,
     Task,
@@ -97,6 +98,7 @@ def scores(
             f"--model_dir={folder}",
             f"--input_file={task.file('test')}",
             "--json",
+            *["--none_label=none"] * (task.name in CHATBOTS),
         )
         encoder = files.read_json(folder / "config.json")["recipe"]["bert_model"]
         return told.json()[task.metric], done.seconds, encoder

@@ -17,9 +17,8 @@ from spebert_tf.learning.folds import repeats
 from spebert_tf.models.outputs import Outputs
 from spebert_tf.trust import acceptance, held_out, recalibration, recall
 from spebert_tf.trust.drift import Census, Watch
-from tools.benchmarks.harness import Bench, Table, Task, in_turns, part, times
+from tools.benchmarks.harness import CHATBOTS, Bench, Table, Task, in_turns, part, times
 
-_CHATBOTS = ("sofmattress", "powerplay11")
 _CLOSED = ("banking_10shot", "trec_200", "emotion_500")  # Every test row has a label.
 _NONE = "none"
 
@@ -45,7 +44,7 @@ class Tested:
 
 
 @part
-def none(bench: Bench, *, tasks: tuple[str, ...] = _CHATBOTS) -> Table:
+def none(bench: Bench, *, tasks: tuple[str, ...] = CHATBOTS) -> Table:
     """Accuracy with --none_label, and with no labelled traffic."""
     for name in tasks:
         own = Tested(bench, name)
@@ -74,7 +73,7 @@ def _texts_to_alarm(rows: Outputs) -> float:
 
 
 @part
-def drift(bench: Bench, *, tasks: tuple[str, ...] = _CHATBOTS + _CLOSED, draws: int = 200) -> Table:
+def drift(bench: Bench, *, tasks: tuple[str, ...] = CHATBOTS + _CLOSED, draws: int = 200) -> Table:
     """How often a test file's rows, shuffled, are found unlike the held-out ones: as files of
     several sizes, and as a stream. The precision is what a threshold would give without that check.
     """
@@ -140,7 +139,7 @@ def promises(
             again = repeats(first_of_each(own.examples[row].key for row in sample))
             head = held_out.on_traffic(
                 own.rows.take(sample).replace(repeats=again),
-                none_label=_NONE if name in _CHATBOTS else None,
+                none_label=_NONE if name in CHATBOTS else None,
             ).head
             rows = own.rows.take(others)
             unseen.append(rows.replace(head=head, values=recalibration.applied(head, rows.raw)))
