@@ -182,6 +182,11 @@ def _calibrated(
     rows = Outputs.joined(inferred, vectors=not has_references)
     rows, references = rows.replace(gold=gold, repeats=is_repeat), None
     if not has_references:
+        if not predictor.seen.is_whole:
+            _log.warning(
+                "This model does not remember its training rows. The promises hold only if the "
+                "sample has none of them"
+            )
         rows, references = held_out.with_own_references(rows)
     elif familiarity.seem_trained_on(rows.familiarity[~is_repeat]):
         said = "These texts are more familiar than new ones tend to be"

@@ -22,7 +22,7 @@ from spebert_tf.models.keras.model import SentenceModel
 from spebert_tf.models.keras.storage import load_pretrained
 from spebert_tf.models.stored.folder import read_references
 from spebert_tf.models.stored.model import StoredModel
-from spebert_tf.models.stored.seen import Seen, unseen_rows
+from spebert_tf.models.stored.seen import SEEN_FILE, Seen, unseen_rows
 from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.recipes.plan import Plan
 from spebert_tf.runs.folder import RunFolder
@@ -134,17 +134,14 @@ def save_model(
     prepare_to_save(scorer, trainer, settings=plan.settings, records=records, rows=rows)
     if folder.writable:
         seen = Seen.read(plan.encoder.source.folder)
-        seen = dataclasses.replace(seen, is_whole=seen.is_whole and bool(plan.datasets))
-        for data in plan.datasets.values():
-            dev = (
-                data.splits["dev"].examples
-                if plan.settings.keep == "best" and "dev" in data.splits
-                else ()
-            )
-            seen = seen.adding(
-                (e.texts for e in data.splits["train"].examples), (e.texts for e in dev)
-            )
+        for own in list(map(Seen.of_data, plan.datasets.values())) or [_seen_in_records(plan)]:
+            seen = seen.joined(own if plan.settings.keep == "best" else own.untuned())
         dataclasses.replace(storage.stored_model(scorer.model), seen=seen).save(folder.model)
+
+
+def _seen_in_records(plan: Plan[Any]) -> Seen:
+    folder = Path(plan.config.settings["records_dir"])
+    return Seen.read(folder) if (folder / SEEN_FILE).is_file() else Seen(is_whole=False)
 
 
 def training_summary(model: SentenceModel, trainer: Trainer, global_step: int) -> dict[str, Any]:

@@ -72,6 +72,25 @@ def test_given_records_train_like_the_task_and_are_checked(flags, toy_settings, 
         train()
 
 
+@pytest.mark.parametrize("keep", ["last", "best"])
+def test_a_run_of_records_remembers_their_texts(flags, toy_settings, tmp_path, capsys, keep):
+    folder, demo = tmp_path / "records", toys.ROOT / "spebert_tf/data/demo"
+    assert run([*flags, "--task=demo", f"--output_dir={folder}"]) == 0
+
+    def seen(name):
+        own = {"task": None, "records_dir": folder, "keep": keep, "max_steps": 2}
+        spebert_tf.train(toy_settings(tmp_path / name, **own))
+        return spebert_tf.load(tmp_path / name).seen
+
+    remembered = seen("run")
+    assert remembered.is_whole and bool(len(remembered.tuned)) == (keep == "best")
+    own = [f"--model_dir={tmp_path / 'run'}", f"--output_dir={tmp_path / 'copy'}"]
+    assert run(["calibrate", *own, f"--input_file={demo / 'train.tsv'}"]) == 2
+    assert "seen" in capsys.readouterr().err.splitlines()[-1]
+    (folder / "seen.npz").unlink()  # As in the records of 0.3.
+    assert not seen("forgetful").is_whole
+
+
 def test_a_killed_builder_resumes_to_the_same_bytes(flags, tmp_path):
     prelude = """
 import itertools, os

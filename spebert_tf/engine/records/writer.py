@@ -12,6 +12,7 @@ from spebert_tf.core.progress import chunks, progress_bar
 from spebert_tf.data.examples import Dataset, Example
 from spebert_tf.engine.records.meta import META_FILE, Meta, Recipe, SplitCounts
 from spebert_tf.engine.records.reader import SUFFIXES, Records
+from spebert_tf.models.stored.seen import SEEN_FILE
 from spebert_tf.text.features import Encoded, Featurizer
 from spebert_tf.text.parts.extractor import PartExtractor
 from spebert_tf.text.parts.names import GROUPS
@@ -85,7 +86,7 @@ class RecordWriter:
                     f"{foreign} is another program's file. Choose another --output_dir."
                 )
             files.write_text(folder / _UNFINISHED, "")
-            for name in (META_FILE, "train.tfrecord", "dev.tfrecord", "test.tfrecord"):
+            for name in (META_FILE, SEEN_FILE, "train.tfrecord", "dev.tfrecord", "test.tfrecord"):
                 files.remove(folder / name)
             self._write(folder)
             files.remove(folder / _UNFINISHED)

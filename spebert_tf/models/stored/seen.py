@@ -18,7 +18,7 @@ import numpy as np
 
 from spebert_tf.core import files
 from spebert_tf.data.cleaning import cleaned
-from spebert_tf.data.examples import Split, text_key
+from spebert_tf.data.examples import Dataset, Split, text_key
 from spebert_tf.models.hub.sentence_modules import EXPORT_FILE
 from spebert_tf.models.hub.stored import MODEL_FILE, damaged
 
@@ -62,13 +62,27 @@ class Seen:
             tuned=np.union1d(self.tuned, marks_of(tuned)),
         )
 
+    def joined(self, other: "Seen") -> "Seen":
+        learnt, tuned = np.union1d(self.learnt, other.learnt), np.union1d(self.tuned, other.tuned)
+        return Seen(learnt, tuned, self.is_whole and other.is_whole)
+
     def has(self, examples: Sequence[Sequence[str]], *, tuned: bool = False) -> np.ndarray:
         """Whether it learnt each example, or with `tuned` saw it in any way."""
         known = np.union1d(self.learnt, self.tuned) if tuned else self.learnt
         return np.isin(marks_of(examples), known) if len(known) else np.zeros(len(examples), bool)
 
+    @classmethod
+    def of_data(cls, data: Dataset) -> "Seen":
+        """For a model that learns the training rows, and is chosen on the dev rows."""
+        train, dev = (data.splits[s].examples if s in data.splits else () for s in ("train", "dev"))
+        return cls().adding((own.texts for own in train), (own.texts for own in dev))
+
+    def untuned(self) -> Self:
+        return dataclasses.replace(self, tuned=_NONE)
+
     def write(self, folder: Path) -> None:
-        np.savez(folder / SEEN_FILE, format_version=FORMAT_VERSION, **vars(self))
+        with files.atomic(folder / SEEN_FILE) as scratch, scratch.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, **vars(self))
 
     @classmethod
     def read(cls, folder: Path) -> "Seen":

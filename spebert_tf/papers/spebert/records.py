@@ -13,6 +13,7 @@ from spebert_tf.data.lists import table_of
 from spebert_tf.data.questions.label import Label
 from spebert_tf.data.questions.number import Number
 from spebert_tf.models.hub.encoders import find_encoder
+from spebert_tf.models.stored.seen import Seen
 from spebert_tf.text.parts.extractor import open_extractor
 
 
@@ -54,4 +55,6 @@ def write_records(
         max_seq_length=settings.max_seq_length,
         padding=settings.padding,
     )
-    return writer.into(Path(settings.output_dir), overwrite=settings.overwrite).folder
+    folder = writer.into(Path(settings.output_dir), overwrite=settings.overwrite).folder
+    Seen.of_data(dataset).write(folder)  # A run of these records never gets their texts.
+    return folder
