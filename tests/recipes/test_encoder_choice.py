@@ -161,6 +161,13 @@ def test_no_model_is_chosen_whose_loss_is_above_the_frozen_encoders(half, blend)
     assert (chosen.blend, chosen.averaged) == (blend, False)
 
 
+def test_a_run_keeps_its_prompt_under_berts_own_flags(train):
+    model = train(rows_of(30), fine_tune=False).folder / "model"
+    flags = {"init_checkpoint": model / "model.safetensors", "vocab_file": model / "vocab.txt"}
+    again = train(rows_of(30, seed=1), "again", fine_tune=False, **flags)
+    assert spebert_tf.load(again.folder).vocabulary.prompt == "a: "
+
+
 def test_every_export_applies_the_prompt(train, tmp_path):
     import tensorflow as tf
     import tensorflow_text  # noqa: F401

@@ -162,9 +162,10 @@ def _vocabulary(source: EncoderFiles, vocab_file: str | None, lower: bool | None
         own = stored.checked_vocabulary(source.folder, lower)
         if not vocab_file:
             return own
-        lower = own.do_lower_case
+        lower, prompt = own.do_lower_case, own.prompt
+    else:
+        prompt, _ = sentence_modules.read_prompts(source.folder)
     path = Path(vocab_file or source.first(TOKENIZER_FILE, VOCAB_FILE))
-    prompt, _ = sentence_modules.read_prompts(source.folder)
     return read_vocabulary(path, source.folder, lower).with_prompt(prompt)
 
 
