@@ -14,6 +14,7 @@ from spebert_tf.inference.loading import open_model, predictor_for
 from spebert_tf.inference.predictor import Predictor
 from spebert_tf.models.hub.encoders import EncoderFiles
 from spebert_tf.models.hub.presets import PRESETS
+from spebert_tf.models.hub.tensors import open_safetensors
 
 _log = logging.getLogger(__name__)
 _AT_ONCE = 1024
@@ -52,14 +53,14 @@ class Embedder:
 
 
 def fetched_encoders(presets: Iterable[str], *, most: int | None = None) -> list[str]:
-    """The first `most` that are in the cache or can be fetched. At least one must be."""
+    """The first `most` that are in the cache or can be fetched, whole. At least one must be."""
     names: list[str] = []
     errors: dict[str, SpebertError] = {}
     for name in presets:
         if (hub_name := PRESETS[name].hub_name) not in errors and len(names) != most:
             try:
-                EncoderFiles.named(name).weights()
-                names.append(name)
+                with open_safetensors(EncoderFiles.named(name).weights()):
+                    names.append(name)
             except SpebertError as error:
                 errors[hub_name] = error
     for hub_name, cause in errors.items():

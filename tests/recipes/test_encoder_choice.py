@@ -137,6 +137,12 @@ def test_an_encoder_out_of_reach_is_left_out_and_a_stored_run_keeps_its_own(
         train(rows_of(150), "none", fine_tune=False)
 
 
+def test_a_damaged_download_is_left_out_too(train, caplog):
+    EncoderFiles.named("keen").weights().write_text("<html>A proxy blocked this.</html>")
+    assert recipe_of(train(rows_of(150), fine_tune=False))["bert_model"] == "deaf"
+    assert "Going on without toy/keen" in caplog.text and "delete it" in caplog.text
+
+
 def test_download_fetches_every_candidate(table, capsys, monkeypatch):
     monkeypatch.setitem(PRESETS, "minilm", Preset("toy/deaf"))
     assert run(["download", "--parser=none"]) == 0
