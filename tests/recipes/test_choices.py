@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spebert_tf import TrainSettings
+from spebert_tf import SpebertError, TrainSettings
 from spebert_tf.data.examples import Dataset, Example, Split
 from spebert_tf.data.questions.label import Label
 from spebert_tf.learning.heads import label_names
+from spebert_tf.models.hub import download
 from spebert_tf.models.hub.encoders import open_encoder
 from spebert_tf.models.hub.presets import pair_encoder
 from spebert_tf.recipes.timing import Machine
@@ -40,6 +41,18 @@ def test_the_encoder_goes_by_language_hardware_and_time():
     assert (tight.bert_model, tight.expected_seconds < 120) == ("minilm", True)
     assert tight.num_train_epochs < chosen(rows=50_000).num_train_epochs
     assert open_encoder("minilm").is_sentence_encoder
+
+
+def test_mpnet_stands_in_only_if_it_can_be_fetched(monkeypatch, caplog):
+    def unless_mpnet(hub_name):
+        if "mpnet" in hub_name:
+            raise SpebertError(f"Cannot fetch {hub_name}.")
+        return fetch(hub_name)
+
+    fetch = download.fetch_description
+    monkeypatch.setattr(download, "fetch_description", unless_mpnet)
+    assert chosen(machine=GPU).bert_model == chosen(time_limit=30).bert_model == "minilm"
+    assert "Going on without sentence-transformers/all-mpnet-base-v2" in caplog.text
 
 
 def test_a_tight_limit_plans_more_than_fits_and_leaves_the_cut_to_the_deadline():

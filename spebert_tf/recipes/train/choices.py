@@ -12,6 +12,7 @@ from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.commands import TrainSettings
 from spebert_tf.data.examples import Dataset
 from spebert_tf.data.tables.cells import parse_number
+from spebert_tf.inference.embedder import fetched_encoders
 from spebert_tf.learning.contest import suits_hedge
 from spebert_tf.models.hub.encoders import Encoder, find_encoder
 from spebert_tf.models.hub.presets import PRESETS, find_preset
@@ -92,7 +93,7 @@ def choose(settings: TrainSettings, data: Dataset, machine: Machine, name: str) 
         work = larger * (choices.expected_seconds - SET_UP_SECONDS)
         roomy = machine.on_gpu and rows <= _MOST_ROWS_FOR_IT
         if work + 2 * SET_UP_SECONDS <= seconds if seconds else roomy:
-            name = "mpnet"
+            (name,) = fetched_encoders(["mpnet", name], most=1)
             choices = _for_encoder(name, settings, data, machine)
     if not seconds:
         return choices
