@@ -46,11 +46,12 @@ def recipe_of(done):
 
 def test_the_rows_choose_the_encoder_and_the_log_and_the_report_say_why(train, caplog):
     done = train(rows_of(150), fine_tune=False)
-    scores = recipe_of(done)["standings"]["scores"]
+    scores, losses = (recipe_of(done)["standings"][key] for key in ("scores", "losses"))
     assert recipe_of(done)["bert_model"] == "keen"
     assert scores["keen"] > 0.8 > 0.65 > scores["deaf"]
     for said in (caplog.text, (done.folder / "report.html").read_text()):
         assert f"{scores['keen']:.3f}, against {scores['deaf']:.3f} for deaf" in said
+        assert f"is {losses['keen']:.3f}, against {losses['deaf']:.3f} for deaf" in said
         assert "takes 2.0 times the arithmetic" in said
     # The contest's vectors were used again, and gave what the encoder's own name gives.
     named = train(rows_of(150), "named", fine_tune=False, bert_model="keen")
@@ -70,6 +71,13 @@ def test_of_two_that_tie_the_faster_wins():
 
     assert winner(fast=good, slow=good) == winner(fast=good, slow=noise) == "fast"
     assert winner(fast=noise, slow=good) == "slow"
+
+
+@pytest.mark.parametrize(("slow", "is_tie"), [(0.29, True), (0.4, False)])
+def test_a_winner_whose_loss_is_not_the_lowest_is_said_to_tie(slow, is_tie):
+    scores, losses = {"fast": 0.8, "slow": 0.9}, {"fast": 0.3, "slow": slow}
+    words = encoders.Standings("fast", "accuracy", 150, scores, losses, False).in_words()
+    assert ("a tie, which goes to the faster" in words) == is_tie
 
 
 def test_few_rows_choose_nothing_and_if_they_are_easy_are_not_fine_tuned(train, caplog):
@@ -127,7 +135,9 @@ def test_an_encoder_out_of_reach_is_left_out_and_a_stored_run_keeps_its_own(
     keen = download.hub_folder("toy/keen")
     away = keen.rename(keen.with_name("away"))
     for count in (30, 150):
-        assert recipe_of(train(rows_of(count), f"{count}", fine_tune=False))["bert_model"] == "deaf"
+        done = train(rows_of(count), f"{count}", fine_tune=False)
+        assert recipe_of(done)["bert_model"] == "deaf"
+        assert "keen could not be fetched" in (done.folder / "report.html").read_text()
     assert caplog.text.count("Going on without toy/keen") == 2
     away.rename(keen)
     assert recipe_of(train(rows_of(150), "150", fine_tune=False))["bert_model"] == "deaf"

@@ -47,15 +47,28 @@ class Standings(NamedTuple):
     losses: dict[str, float]
     # The winner's head is right on nearly all of the file, so fine-tuning has little to learn from.
     suffices: bool
+    missed: Sequence[str] = ()  # Candidates that could not be fetched.
 
     def in_words(self) -> str:
-        own = f"{self.metric} on {self.rows:,} held-out training rows"
-        own = f"Frozen, its {own} is {self.scores[self.winner]:.3f}"
-        others = [f"{s:.3f} for {name}" for name, s in self.scores.items() if name != self.winner]
-        if others:
-            return f"Chose the encoder {self.winner}. {own}, against {' and '.join(others)}."
-        few = ", since so few rows cannot choose one" * (self.rows < FEWEST_ROWS_TO_CHOOSE)
-        return f"Took the encoder {self.winner}{few}. {own}."
+        winner, own = self.winner, f"{self.metric} on {self.rows:,} held-out training rows"
+        if len(self.scores) == 1:
+            few = ", since so few rows cannot choose one" * (self.rows < FEWEST_ROWS_TO_CHOOSE)
+            words = f"Took the encoder {winner}{few}. "
+            words += f"Frozen, its {own} is {self.scores[winner]:.3f}."
+        else:
+            words = (
+                f"Chose the encoder {winner}. Frozen, its {own} is {self._against(self.scores)}. "
+                f"The loss decides, and its own is {self._against(self.losses)}."
+            )
+            if self.losses[winner] > min(self.losses.values()):
+                words += " That is a tie, which goes to the faster."
+        if self.missed:
+            words += f" {' and '.join(self.missed)} could not be fetched, and may do better."
+        return words
+
+    def _against(self, values: dict[str, float]) -> str:
+        others = (f"{own:.3f} for {name}" for name, own in values.items() if name != self.winner)
+        return f"{values[self.winner]:.3f}, against {' and '.join(others)}"
 
 
 class Pick(NamedTuple):
@@ -73,9 +86,12 @@ def pick_encoder(settings: TrainSettings, data: Dataset, weights: np.ndarray | N
     rows, table = _sample(settings, data, weights), encoders_for(data.language)
     scored = len(rows.distinct("train", rows.every[~rows.pinned]))
     if scored < FEWEST_ROWS_TO_CHOOSE:
-        names = fetched_encoders(presumed(table, len(data.question.labels)), most=1)
+        table = presumed(table, len(data.question.labels))
+        names = fetched_encoders(table, most=1)
+        missed = table[: table.index(names[0])]
     else:
         names = fetched_encoders(table)
+        missed = [name for name in table if name not in names]
     if scored < _FEWEST_SCORED:
         return Pick(names[0])
     _log.info("Trying %s on %d rows", ", ".join(names), len(rows.every))
@@ -93,7 +109,7 @@ def pick_encoder(settings: TrainSettings, data: Dataset, weights: np.ndarray | N
     each = [own for own in each if np.sum(~own.pinned) >= _FEWEST_SCORED] or [rows]
     is_whole &= len(each) >= len(data.each)
     found = [_standings(own, embedders, seed=settings.data_seed, is_whole=is_whole) for own in each]
-    standings = _overall(found) if data.each else found[0]
+    standings = (_overall(found) if data.each else found[0])._replace(missed=missed)
     return Pick(standings.winner, standings, embedders[standings.winner])
 
 

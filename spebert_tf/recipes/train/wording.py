@@ -74,14 +74,14 @@ def encoder_section(plan: TrainPlan, *, on_page: bool) -> Section | None:
     why = _why_this_encoder(plan, flags=not on_page)
     if len(standings.scores) == 1:
         return Section("The encoder", why)
-    least = min(PRESETS[name].cost for name in standings.scores)
+    least = PRESETS[_fastest(plan)].cost
     rows = [
         (name, score, standings.losses[name], f"{PRESETS[name].cost / least:.1f}")
         for name, score in standings.scores.items()
     ]
     return Section(
         "The encoder",
-        f"{why} The lowest loss wins, and of two that tie, the faster.",
+        why,
         table=Listing(("encoder", standings.metric, "loss", "cost to serve"), rows),
     )
 
@@ -96,7 +96,11 @@ def _why_this_encoder(plan: TrainPlan, *, flags: bool = True) -> str:
     if standings.suffices and plan.config.settings["fine_tune"] and not plan.settings.fine_tune:
         words += " It makes too few errors for fine-tuning to learn from, so it stays frozen."
         words += " --fine_tune=true fine-tunes it anyway." * flags
-    if name == (fastest := encoders_for(str(plan.settings.language))[0]):
+    if name == (fastest := _fastest(plan)):
         return f"{words} {name} is the fastest to serve."
     times, other = PRESETS[name].cost / PRESETS[fastest].cost, "--bert_model=" * flags + fastest
     return f"{words} Serving {name} takes {times:.1f} times the arithmetic of {other}."
+
+
+def _fastest(plan: TrainPlan) -> str:
+    return encoders_for(str(plan.settings.language))[0]
