@@ -195,6 +195,10 @@ def test_every_export_applies_the_prompt(train, tmp_path):
         assert run(["export", *flags, f"--format={form}"]) == 0
     for folder in (done.folder, tmp_path / "onnx", tmp_path / "huggingface"):
         np.testing.assert_allclose(unit(spebert_tf.load(folder).encode(texts)), expected, atol=1e-4)
+    for form in ("onnx", "savedmodel"):  # Whoever gives them ids must add it.
+        assert 'the prompt `"a: "`' in (tmp_path / form / "README.md").read_text()
+    described = json.loads((tmp_path / "savedmodel/assets.extra/spebert.json").read_text())
+    assert described["prompt"] == "a: "
     served = tf.saved_model.load(str(tmp_path / "savedmodel")).signatures["serving_default"]
     chances = [list(p.probabilities.values()) for p in spebert_tf.load(done.folder).predict(texts)]
     np.testing.assert_allclose(served(tf.constant(texts))["probabilities"], chances, atol=1e-4)

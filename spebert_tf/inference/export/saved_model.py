@@ -72,6 +72,7 @@ def export(
             "format_version": FORMAT_VERSION,
             "labels": {spec.name: spec.labels for spec in model.spec.heads},
             "signatures": sorted(signatures),
+            "prompt": model.vocabulary.prompt,
             **notes.description(stored, default, origin or notes.Origin(), stages),
         }
         files.write_json(scratch / _DESCRIPTION, description)
@@ -89,6 +90,7 @@ def export(
             library="tensorflow",
             signatures=sorted(signatures),
             ids=ids,
+            prompt=model.vocabulary.prompt,
             prefix=of_question(default.name, "") if served[1:] else "",
         )
     return description
