@@ -135,7 +135,7 @@ def _entries(
         is_random = columns.drawn is not None and bool(parse_mark(cells[columns.drawn]))
         said = "" if columns.giver is None else cells[columns.giver].casefold()
         giver, filled = _giver(said, row, columns)
-        is_reserved = columns.drawn is not None and cells[columns.drawn] == RESERVED
+        is_reserved = columns.drawn is not None and cells[columns.drawn].casefold() == RESERVED
         is_picked_from = columns.drawn is not None and schema.drawn is not None
         if is_picked_from and (schema.drawn != is_random or is_reserved):
             unused += [row.line] * (giver is Giver.CORRECTION and learns)

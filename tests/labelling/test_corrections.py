@@ -67,6 +67,11 @@ def test_a_guess_for_a_text_that_is_kept_for_spot_checks_is_reserved(start, file
     assert sum(row["drawn_at_random"] != "no" for row in rows) == len(rows) // 5
 
 
+def test_a_reserved_row_is_not_learnt_in_any_letter_case(tmp_path):
+    rows = ["a,person,No,", "b,person,no,", "c,Person,Reserved,", "c,MODEL,RESERVED,a"]
+    assert read(tmp_path, rows) == [("a", Giver.PERSON), ("b", Giver.PERSON)]
+
+
 def test_a_change_that_the_page_outranks_is_named(start, file, tmp_path, caplog):
     user = start(file, labels="food,travel,film")
     user.post("labels", row=1, labels=["food"])
