@@ -55,12 +55,10 @@ class Seen:
     tuned: np.ndarray = dataclasses.field(default_factory=lambda: _NONE)
     is_whole: bool = True
 
-    def adding(self, learnt: Iterable[Sequence[str]], tuned: Iterable[Sequence[str]] = ()) -> Self:
-        return dataclasses.replace(
-            self,
-            learnt=np.union1d(self.learnt, marks_of(learnt)),
-            tuned=np.union1d(self.tuned, marks_of(tuned)),
-        )
+    def adding(
+        self, learnt: Iterable[Sequence[str]], tuned: Iterable[Sequence[str]] = ()
+    ) -> "Seen":
+        return self.joined(Seen(marks_of(learnt), marks_of(tuned)))
 
     def joined(self, other: "Seen") -> "Seen":
         learnt, tuned = np.union1d(self.learnt, other.learnt), np.union1d(self.tuned, other.tuned)
