@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -13,9 +12,10 @@ from spebert_tf.core.settings.groups import DataSettings, TableSettings
 from spebert_tf.data.columns import profiles
 from spebert_tf.data.columns.finding import BLANK, Columns, Schema, find_columns
 from spebert_tf.data.columns.layout import FileLayout
-from spebert_tf.data.columns.names import GIVER, LABEL_SET, MACHINE, RESERVED
+from spebert_tf.data.columns.names import LABEL_SET, MACHINE, RESERVED
 from spebert_tf.data.columns.profiles import Profile
 from spebert_tf.data.examples import Example, Giver, Split, text_key
+from spebert_tf.data.givers import SEVERAL, Givers, says_something, tell_of_corrections
 from spebert_tf.data.opening import open_table
 from spebert_tf.data.questions import aspects, separators
 from spebert_tf.data.questions.base import AnswerColumns, CellError, Cells, Question, Reader, Value
@@ -24,7 +24,7 @@ from spebert_tf.data.questions.label_set import LabelSet
 from spebert_tf.data.questions.match import Match
 from spebert_tf.data.questions.number import decimal_mark
 from spebert_tf.data.questions.separators import SEPARATOR
-from spebert_tf.data.questions.spelling import label_key, label_spelling, list_items, parse_mark
+from spebert_tf.data.questions.spelling import list_items, parse_mark
 from spebert_tf.data.tables.cells import NO_VALUE, are_numbers, name_key
 from spebert_tf.data.tables.rows import Row, cell_text
 from spebert_tf.data.tables.table import Table
@@ -33,8 +33,6 @@ _log = logging.getLogger(__name__)
 
 _ASIDE = "that are no data"  # Their table reports them.
 _FEWEST_TO_TELL = 20
-_SEVERAL = re.compile(r"[,;|\[]")
-_GIVERS = {giver.value: giver for giver in Giver}
 
 
 @dataclasses.dataclass(slots=True)
@@ -130,11 +128,11 @@ def _entries(
 ) -> list[_Entry]:
     entries, number, unused = [], 0, []
     learns = schema.drawn is False or schema.partly_labelled
+    givers = Givers(table, () if columns.giver is None else (rows := list(rows)), columns)
     for row in rows:
         cells = tuple(cell_text(value).strip() for value in row.values)
         is_random = columns.drawn is not None and bool(parse_mark(cells[columns.drawn]))
-        said = "" if columns.giver is None else cells[columns.giver].casefold()
-        giver, filled = _giver(said, row, columns)
+        giver, is_stated, machine = givers.of(row)
         is_reserved = columns.drawn is not None and cells[columns.drawn].casefold() == RESERVED
         is_picked_from = columns.drawn is not None and schema.drawn is not None
         if is_picked_from and (schema.drawn != is_random or is_reserved):
@@ -143,13 +141,11 @@ def _entries(
         number += schema.answer_optional or any(cells)
         example = Example(number, columns.texts_of(row), None, row.line, giver, is_random)
         entry = _Entry(example, (label,) if label else columns.target_cells(row))
-        entry.was_read, entry.machine = said in _GIVERS, columns.machine_cell(row)
-        if said == Giver.MACHINE and len(entry.cells) == 1:
-            entry.machine = entry.machine or filled or entry.cells[0]
-        is_answered = giver is Giver.PERSON and (entry.was_read or _says_something(entry.cells))
+        entry.was_read, entry.machine = is_stated, machine
+        is_answered = giver is Giver.PERSON and (entry.was_read or says_something(entry.cells))
         is_answered |= giver is Giver.CORRECTION and learns
         if takes_machine := schema.takes_machine and not (is_answered or is_random):
-            takes_machine = _says_something((entry.machine,))
+            takes_machine = says_something((entry.machine,))
         if takes_machine:
             entry.example, entry.cells = example._replace(giver=Giver.MACHINE), (entry.machine,)
         if columns.verdict is not None:
@@ -167,7 +163,8 @@ def _entries(
             entry.fault = "without a text" if len(example.texts) == 1 else "without both texts"
         entries.append(entry)
     if learns:
-        _tell_of_corrections(table, entries, unused, can_tell=columns.filled is not None)
+        examples = [entry.example for entry in entries]
+        tell_of_corrections(table, examples, unused, can_tell=columns.filled is not None)
     if schema.drawn and columns.drawn is not None and not entries:
         raise SpebertError(f"{table.name} has no labelled random rows. Do some spot checks.")
     if (
@@ -180,55 +177,6 @@ def _entries(
             "random sample. Give the labelling project's folder, or download the file again."
         )
     return entries
-
-
-def _giver(said: str, row: Row, columns: Columns) -> tuple[Giver, str]:
-    """Who gave the answer that the row has now, and what a model had filled in, if that is known.
-
-    People correct a cell, and leave the one beside it that says whose it was.
-    """
-    giver = _GIVERS.get(said, Giver.PERSON)
-    if giver not in (Giver.MACHINE, Giver.GUESS) or len(cells := columns.target_cells(row)) != 1:
-        return giver, ""
-    filled = "" if columns.filled is None else cell_text(row.values[columns.filled]).strip()
-    if not filled and giver is Giver.MACHINE and _says_something(cells):
-        filled = columns.machine_cell(row)
-    is_changed = filled and filled != cells[0] and _names(filled) != _names(cells[0])
-    return Giver.CORRECTION if is_changed else giver, filled
-
-
-def _names(cell: str) -> set[str]:
-    """What a cell says, however a spreadsheet has spelt or ordered it since."""
-    names = _SEVERAL.split(cell) if (items := list_items(cell)) is None else items
-    return {label_key(label_spelling(name)) for name in names} - {""}
-
-
-def _tell_of_corrections(
-    table: Table, entries: Sequence[_Entry], unused: Sequence[int], *, can_tell: bool
-) -> None:
-    """`unused` has the lines of those that are not among the `entries`."""
-    lines = [e.example.line for e in entries if e.example.giver is Giver.CORRECTION]
-    if lines:
-        _log.info(
-            "%s: %d labels were corrected by hand, at %s %s. They are learnt. For rows that were "
-            "read and found right, set %s to person.",
-            table.name, len(lines), table.grid.unit, some(lines), GIVER,
-        )  # fmt: skip
-    if unused:
-        _log.warning(
-            "%s: %d labels that were corrected by hand are not used, at %s %s, since those texts "
-            "are kept for spot checks. To count them, open this file with `spebert label`.",
-            table.name, len(unused), table.grid.unit, some(unused),
-        )  # fmt: skip
-    if not can_tell and any(e.example.giver is Giver.GUESS for e in entries):
-        _log.warning(
-            "%s does not show which of the model's guesses were corrected by hand. If any were, "
-            "set their %s to person.", table.name, GIVER,
-        )  # fmt: skip
-
-
-def _says_something(cells: Cells) -> bool:
-    return not (NO_VALUE - {"[]"}).issuperset(cells)
 
 
 def _apply_verdicts(entries: Sequence[_Entry], known: Sequence[str]) -> None:
@@ -325,12 +273,12 @@ def _in_peoples_form(entries: Sequence[_Entry]) -> list[str]:
     for entry in (entry for entry in entries if not NO_VALUE.issuperset(entry.cells)):
         cells[entry.example.giver is Giver.MACHINE].append(entry.cells[0])
     peoples, machines = cells[False], cells[True]
-    if not machines or len(peoples) < _FEWEST_TO_TELL or any(map(_SEVERAL.search, peoples)):
+    if not machines or len(peoples) < _FEWEST_TO_TELL or any(map(SEVERAL.search, peoples)):
         return []
     is_numeric = are_numbers(peoples)
 
     def fits(cell: str) -> bool:
-        is_single = are_numbers([cell]) if is_numeric else not _SEVERAL.search(cell)
+        is_single = are_numbers([cell]) if is_numeric else not SEVERAL.search(cell)
         return is_single or SEPARATOR in cell or list_items(cell) is not None
 
     return [*peoples, *filter(fits, machines)]

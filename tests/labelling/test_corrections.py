@@ -95,6 +95,28 @@ def test_only_a_change_of_meaning_is_a_correction(tmp_path, caplog):
     ]
 
 
+def test_a_label_that_is_renamed_throughout_leaves_guesses_guesses(tmp_path):
+    rows = [
+        "pay,person,no,",
+        *["pay,model,no,bill"] * 5,
+        "post,model,no,bill",
+        "post,model,no,post",
+    ]
+    assert read(tmp_path, rows) == [("pay", Giver.PERSON), ("post", Giver.CORRECTION)]
+    rows = ["pay,person,no,", *["pay|post,model,no,bill|post", "pay,model,no,bill"] * 3]
+    assert read(tmp_path, rows, kind=LabelSet) == [(("pay",), Giver.PERSON)]
+
+
+def test_a_machines_answers_take_a_labels_new_name(tmp_path):
+    rows = ["pay,person,no,,bill", *["pay,machine,no,bill,bill"] * 5]
+    assert read(tmp_path, rows, f"{HEADER},machine_label")[1:] == [("pay", Giver.MACHINE)] * 5
+
+
+def test_many_like_corrections_are_no_renaming_while_the_label_is_in_use(tmp_path):
+    rows = ["bill,person,no,", *["pay,model,no,bill"] * 5]
+    assert read(tmp_path, rows)[1:] == [("pay", Giver.CORRECTION)] * 5
+
+
 def test_a_machine_that_was_asked_again_has_corrected_nothing(tmp_path):
     rows = ["a,machine,no,a,b", "b,machine,no,,a", "a,machine,no,,a"]
     assert read(tmp_path, rows, f"{HEADER},machine_label") == [
