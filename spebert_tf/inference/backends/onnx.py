@@ -136,11 +136,7 @@ class OnnxBackend:
                 if "empty_mask" in outputs:
                     empty[distinct[i]] = outputs["empty_mask"][row] > 0
 
-        self._callers.add(threading.get_ident())
-        try:
-            self._share_out(run, groups)
-        finally:
-            self._callers.remove(threading.get_ident())
+        self._share_out(run, groups)
         vectors, gates, masks, added = zip(*map(results.__getitem__, keys), strict=True)
         logits = None if added[0] is None else np.array(added)
         marks = np.array([empty[key] for key in keys]) if empty else None
@@ -150,11 +146,11 @@ class OnnxBackend:
     def _embed_at_once(self, ids: list[Sequence[int]]) -> Embeddings:
         """A student's arithmetic costs less than Python's work for each text, so none is done."""
         groups = list(by_length(list(map(len, ids)), _TOKENS_OF_A_STUDENT, self._batch_size))
-        parts = [
-            self._one_core.run(["vectors"], padded_texts([ids[i] for i in group]))[0]
-            for group in groups
-        ]
-        vectors = np.concatenate(parts)[np.argsort(np.concatenate(groups))]
+
+        def run(session: Any, group: list[int]) -> Any:
+            return session.run(["vectors"], padded_texts([ids[i] for i in group]))[0]
+
+        vectors = np.concatenate(self._share_out(run, groups))[np.argsort(np.concatenate(groups))]
         return Embeddings(vectors, np.full(len(ids), np.nan), [self._no_mask] * len(ids))
 
     def _check_shapes(self, spec: ModelSpec, folder: Path) -> None:
@@ -166,17 +162,20 @@ class OnnxBackend:
                 symptom = f"its labels or sizes are not those of {head_file(head.name)}"
                 raise damaged(folder / MODEL_FILE, symptom)
 
-    def _share_out(self, run: Callable[[Any, list[int]], None], groups: list[list[int]]) -> None:
-        threads = max(self._threads // len(self._callers), 1)
-        if len(groups) < threads == self._threads:
-            for group in groups:
-                run(self._all_cores, group)
-        elif min(threads, len(groups)) == 1:
-            for group in groups:
-                run(self._one_core, group)
-        else:
+    def _share_out(
+        self, run: Callable[[Any, list[int]], Any], groups: list[list[int]]
+    ) -> list[Any]:
+        self._callers.add(threading.get_ident())
+        try:
+            threads = max(self._threads // len(self._callers), 1)
+            if len(groups) < threads == self._threads:
+                return [run(self._all_cores, group) for group in groups]
+            if min(threads, len(groups)) == 1:
+                return [run(self._one_core, group) for group in groups]
             with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-                list(pool.map(run, [self._one_core] * len(groups), groups))
+                return list(pool.map(run, [self._one_core] * len(groups), groups))
+        finally:
+            self._callers.remove(threading.get_ident())
 
     def outputs(self, head: str, embeddings: Embeddings) -> np.ndarray:
         return self._run_head(head, embeddings)[0]
