@@ -124,6 +124,10 @@ _OF_BERT = (
 MULTITASK = {"similarity": "sts_cs224n", "sentiment": "sst5", "paraphrase": "quora"}  # By head.
 
 
+def is_benchmark(name: str) -> bool:
+    return name in TASKS or any(task.name == name for task in _OF_BERT)
+
+
 def find_task(name: str) -> Task:
     """Finds a task, whatever the letter case and punctuation of its name."""
     by_key = {key.replace("_", ""): task for key, task in TASKS.items()}

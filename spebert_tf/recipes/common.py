@@ -10,6 +10,7 @@ import numpy as np
 import tf_keras
 
 from spebert_tf.core.settings.groups import RunSettings
+from spebert_tf.data import tasks
 from spebert_tf.engine import tagging
 from spebert_tf.engine.devices import Devices
 from spebert_tf.engine.objectives import Objective
@@ -22,7 +23,7 @@ from spebert_tf.models.keras.model import SentenceModel
 from spebert_tf.models.keras.storage import load_pretrained
 from spebert_tf.models.stored.folder import read_references
 from spebert_tf.models.stored.model import StoredModel
-from spebert_tf.models.stored.seen import SEEN_FILE, Seen, unseen_rows
+from spebert_tf.models.stored.seen import SEEN_FILE, Seen, unseen_rows, without_seen
 from spebert_tf.models.stored.spec import ModelSpec
 from spebert_tf.recipes.plan import Plan
 from spebert_tf.runs.folder import RunFolder
@@ -46,14 +47,18 @@ def records_for(plan: Plan[Any], head: str, folder: Path | None = None) -> Recor
     return writer.into(folder, overwrite=True) if folder else writer.cached()
 
 
-def scored_rows(plan: Plan[Any], head: str, split: str, records: RecordFile) -> np.ndarray:
+def scored_rows(plan: Plan[Any], head: str, split: str, records: Records) -> np.ndarray:
     """The labelled rows, without those of a user's file that the model has learnt.
 
-    A benchmark is scored as it was published.
+    A benchmark is scored as it was published. Records tell one only by its name.
     """
-    rows, data = records.labelled_rows, plan.datasets.get(head)
-    if not data or data.is_benchmark:
+    rows, data = records.splits[split].labelled_rows, plan.datasets.get(head)
+    if data.is_benchmark if data else tasks.is_benchmark(records.recipe.name):
         return rows
+    if not data:
+        train = records.splits["train"]
+        is_seen = np.isin(records.splits[split].marks(rows), train.marks(range(len(train))))
+        return without_seen(f"{split}.tfrecord", rows, is_seen)
     seen = Seen.read(plan.encoder.source.folder)
     if "train" in data.splits:
         seen = seen.adding(example.texts for example in data.splits["train"].examples)

@@ -91,6 +91,17 @@ def test_a_run_of_records_remembers_their_texts(flags, toy_settings, tmp_path, c
     assert not seen("forgetful").is_whole
 
 
+def test_a_run_of_records_scores_no_training_row(flags, toy_settings, tmp_path, caplog):
+    rows, header = toys.demo_rows()[:40], ("text", "label")
+    train = toys.write_csv(tmp_path / "tickets.csv", [header, *rows[:30]])
+    dev = toys.write_csv(tmp_path / "dev.csv", [header, *rows[24:]])
+    files = [f"--train_file={train}", f"--dev_file={dev}", f"--output_dir={tmp_path / 'records'}"]
+    assert run([*flags, *files]) == 0
+    own = {"task": None, "records_dir": tmp_path / "records", "max_steps": 2}
+    assert spebert_tf.train(toy_settings(tmp_path / "run", **own)).metrics["dev"]["examples"] == 10
+    assert "dev.tfrecord: 6 of 16 rows are not scored" in caplog.text
+
+
 def test_a_killed_builder_resumes_to_the_same_bytes(flags, tmp_path):
     prelude = """
 import itertools, os

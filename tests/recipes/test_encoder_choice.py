@@ -160,6 +160,13 @@ def test_download_fetches_every_candidate(table, capsys, monkeypatch):
     assert "encoder deaf: " in said and "encoder keen: " in said
 
 
+def test_download_goes_on_past_an_encoder_out_of_reach_and_then_fails(table, capsys, tmp_path):
+    missing = tmp_path / "missing"
+    assert run(["download", "--parser=none", f"--bert_model={missing},keen"]) == 2
+    said = capsys.readouterr()
+    assert "encoder keen: " in said.out and str(missing) in said.err
+
+
 def test_an_estimator_chooses_too(table):
     texts, labels = zip(*rows_of(150), strict=True)
     model = spebert_tf.TextClassifier(fine_tune=False, settings={"language": "en"})

@@ -197,6 +197,7 @@ def open_session(
             _add_given(project, given)
             machine.take_answers(project)
         _log.info("%s labels so far, kept in %s", f"{len(project.answers):,}", store.folder)
+        _log.info("The encoder is %s", stored["encoder"])
         if gone := len(corpus.texts) - corpus.texts_in_file:
             _log.warning("%d labelled texts are no longer in the file. Their labels are kept", gone)
         suspects = review.suspects(corpus) if review else None

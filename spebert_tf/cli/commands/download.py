@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.settings.options import Options, option
 
 
@@ -33,13 +34,19 @@ def run(flags: DownloadFlags) -> None:
         print(f"task {task.name}: {tasks.locate_files(task, None)[0][1].parent}")
     languages = _items(flags.language) or sorted({task.language for task in wanted}) or ["en"]
     encoders = _items(flags.bert_model) or _usual_encoders(languages)
+    faults = []
     for name in () if encoders == ["none"] else encoders:
-        print(f"encoder {name}: {EncoderFiles.named(name).weights().parent}")
+        try:
+            print(f"encoder {name}: {EncoderFiles.named(name).weights().parent}")
+        except SpebertError as error:  # A run can do with the others.
+            faults.append(str(error))
     if flags.parser != "none":
         for language in languages:
             info, folder = find_parser(flags.parser, language)
             print(f"parser {info}: {folder}")
     print(f"Cache: {cache.home()}")
+    if faults:
+        raise SpebertError("\n".join(dict.fromkeys(faults)))
 
 
 def _usual_encoders(languages: list[str]) -> list[str]:

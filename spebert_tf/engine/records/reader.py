@@ -75,6 +75,11 @@ class RecordFile:
     def labelled_rows(self) -> np.ndarray:
         return np.flatnonzero(is_labelled(self.targets))
 
+    def marks(self, rows: Iterable[int]) -> np.ndarray:
+        """A hash that is the same for the rows that have the same tokens."""
+        ids = (tuple(tuple(own.input_ids) for own in self.sequences([row])) for row in rows)
+        return np.fromiter(map(hash, ids), np.int64)
+
     def share_without(self, part_ids: Iterable[int]) -> float:
         """The share of rows that have no token of these parts."""
         return float(np.mean(self._parts & _bits(part_ids) == 0))

@@ -117,9 +117,13 @@ def _of_kept_rows(folder: Path) -> Seen:
 def unseen_rows(split: Split, rows: np.ndarray, seen: Seen) -> np.ndarray:
     """Those of some rows of a split that may be scored."""
     is_seen = seen.has([split.examples[row].texts for row in rows.tolist()])
+    return without_seen(split.table.name, rows, is_seen)
+
+
+def without_seen(name: str, rows: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
     if is_seen.any():
         _log.warning(
             "%s: %s of %s rows are not scored, since the model learns their texts too",
-            split.table.name, f"{is_seen.sum():,}", f"{len(rows):,}",
+            name, f"{is_seen.sum():,}", f"{len(rows):,}",
         )  # fmt: skip
     return np.asarray(rows[~is_seen])

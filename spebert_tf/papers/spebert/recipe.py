@@ -64,7 +64,7 @@ def run(
     scores = {} if plan.new_files else folder.metrics()
     for split in ("dev", "test") if settings.do_eval else ():
         file = records.splits.get(split)
-        if file and len(rows := common.scored_rows(plan, head.name, split, file)):
+        if file and len(rows := common.scored_rows(plan, head.name, split, records)):
             evaluation = scorer.report(head.name, file, rows, title=split, step=step)
             scores[split] = evaluation.scores
             if not plan.new_files:
