@@ -174,6 +174,7 @@ def head_features(head: HeadSpec, vectors: np.ndarray) -> np.ndarray:
     """What a head's layer reads, as in models/keras/heads.py: [N, sequences, size] -> [N, F]."""
     if head.kind == "cosine_regression":
         return np.asarray(unit(vectors).prod(axis=1).sum(axis=1, keepdims=True))
+    vectors = head.view(vectors)
     blocks = list((head.input_norm * unit(vectors) if head.input_norm else vectors).swapaxes(0, 1))
     if len(blocks) == 2 and head.pair_features == "rich":
         u, v = blocks

@@ -14,6 +14,7 @@ from spebert_tf.inference.export.pipelines import (
     SequenceClassifier,
     Tensors,
     sequence_classifier,
+    with_pooling_layer,
 )
 from spebert_tf.models.hub import families, sentence_modules
 from spebert_tf.models.hub.config import EncoderConfig
@@ -52,6 +53,10 @@ def export(
     spec = model.spec
     chosen = spec.head(head if spec.together else head or spec.heads[0].name)
     _check_model(spec, chosen)
+    encoder = spec.encoder
+    if chosen.span:
+        model = _without_queries(model, chosen)
+        spec, chosen = model.spec, model.spec.heads[0]
     tensors = dict(model.weights)
     with files.claimed(folder, lambda: _check_target(folder, overwrite)) as scratch:
         classifier = None
@@ -77,7 +82,7 @@ def export(
             library="transformers" if classifier else "sentence-transformers",
             advice=_advice(chosen, tensors, is_classifier=bool(classifier)),
             is_classifier=bool(classifier),
-            has_mean_layer=classifier and classifier.encoder != spec.encoder,
+            has_pooling_layer=(classifier or spec).encoder != encoder,
         )
         description = {
             "format_version": EXPORT_VERSION,
@@ -126,6 +131,15 @@ def _check_model(spec: ModelSpec, head: HeadSpec) -> None:
             f"The head {head.name} reads two embeddings side by side, which neither library's "
             "folder can describe. Choose another --head, or export with --format=onnx."
         )
+
+
+def _without_queries(model: StoredModel, head: HeadSpec) -> StoredModel:
+    if plain := with_pooling_layer(model, head):
+        return plain
+    raise SpebertError(
+        f"The question {head.name} pools the tokens by attention, which neither library can "
+        "describe on this encoder. Train that question alone, or export with --format=onnx."
+    )
 
 
 def _check_target(folder: Path, overwrite: bool) -> None:

@@ -2,7 +2,7 @@
 
 Those read the first token, through a hidden layer and an output layer. A head of `train` reads the
 mean of the tokens, scaled to length 1. One more transformer layer computes that: attention without
-queries takes the mean, and its layer norm scales it.
+queries takes the mean, and its layer norm scales it. A question's own query fits there too.
 
 Shapes: H is the hidden size, U the head's units.
 """
@@ -19,7 +19,7 @@ from spebert_tf.models.hub import families
 from spebert_tf.models.hub.config import EncoderConfig
 from spebert_tf.models.onnx.int8_texts import sample_texts
 from spebert_tf.models.stored.model import StoredModel
-from spebert_tf.models.stored.spec import HeadSpec
+from spebert_tf.models.stored.spec import QUERIES, HeadSpec
 from spebert_tf.text.tokenizer_files import PROMPT_PIECE
 from spebert_tf.text.vocabulary import Vocabulary
 
@@ -68,18 +68,43 @@ def sequence_classifier(
             return None
         hidden = DenseLayer.of(tensors, own, activation)
         return SequenceClassifier(config, tensors, hidden, output, tokenizer)
+    if len(output.bias) > config.hidden_size:
+        return None
+    deeper = model if _ends_normalised(model) else with_pooling_layer(model, head)
+    if not deeper:
+        return None
+    scale = head.input_norm / np.sqrt(config.hidden_size)  # A layer norm gives length sqrt(H).
+    kernel = deeper.weights[f"heads.{head.name}.weight"] * scale
+    hidden, output = _through(activation, output._replace(weight=kernel))
+    return SequenceClassifier(deeper.spec.encoder, dict(deeper.weights), hidden, output, tokenizer)
+
+
+def with_pooling_layer(model: StoredModel, head: HeadSpec) -> StoredModel | None:
+    """A model of this head alone, which gives the same answers from its first token."""
+    spec, config, name = model.spec, model.spec.encoder, f"heads.{head.name}.weight"
     # A bias for relative positions is shared by all layers, so none can attend evenly.
     is_plain = spec.pooling == "mean" and not (spec.dense or config.relative_attention_num_buckets)
-    if not is_plain or len(output.bias) > config.hidden_size:
+    if config.pre_norm or not (is_plain and head.input_norm):
         return None
-    if (turn := _rotation(model, head, output.weight.astype(float))) is None:
+    if (
+        turn := _rotation(model, head, head.input_norm * model.weights[name].astype(float))
+    ) is None:
         return None
     deeper = dataclasses.replace(config, num_hidden_layers=config.num_hidden_layers + 1)
-    kernel = output.weight @ turn.T / np.sqrt(len(turn))  # A layer norm gives length sqrt(H).
-    hidden, output = _through(activation, output._replace(weight=kernel))
-    return SequenceClassifier(
-        deeper, tensors | _mean_layer(deeper, turn), hidden, output, tokenizer
-    )
+    query = model.weights[QUERIES][spec.query_of(head)] if head.span else np.zeros(len(turn))
+    weights = {**model.weights, **_pooling_layer(deeper, turn, query)}
+    weights[name] = (weights[name] @ turn.T).astype(np.float32)
+    alone = spec.alone(dataclasses.replace(head, span=None))
+    plain = dataclasses.replace(alone, encoder=deeper, pooling="first", queries=0)
+    return dataclasses.replace(model, spec=plain, weights=weights, references=None)
+
+
+def _ends_normalised(model: StoredModel) -> bool:
+    """Whether all its embeddings have one length, as after `with_pooling_layer`."""
+    spec, weights = model.spec, model.weights
+    norm = f"encoder.layer.{spec.encoder.num_hidden_layers - 1}.output.LayerNorm."
+    is_bare = np.all(weights[f"{norm}weight"] == 1) and not weights[f"{norm}bias"].any()
+    return bool(spec.pooling == "first" and not spec.dense and is_bare)
 
 
 def _rotation(model: StoredModel, head: HeadSpec, kernel: np.ndarray) -> np.ndarray | None:
@@ -94,7 +119,7 @@ def _rotation(model: StoredModel, head: HeadSpec, kernel: np.ndarray) -> np.ndar
     unused, texts = 1 / np.where(scales, scales, 1e-45), sample_texts()
     examples = list(zip(*[texts, texts[::-1]][: 1 + head.is_pair], strict=True))
     predictor = predictor_for(model, "builtin", on_tensorflow=False)
-    vectors = unit(predictor.vectors(examples)[:, 0].astype(float))
+    vectors = unit(head.view(predictor.vectors(examples)[:, 0]).astype(float))
 
     def apart_from(*rows: np.ndarray) -> np.ndarray:
         spanned = np.vstack(rows).T
@@ -113,14 +138,20 @@ def _rotation(model: StoredModel, head: HeadSpec, kernel: np.ndarray) -> np.ndar
     return np.asarray(np.eye(len(best)) - 2 * np.outer(mirror, mirror))
 
 
-def _mean_layer(config: EncoderConfig, turn: np.ndarray) -> Tensors:
-    """The last of this encoder's layers. It gives every token the normalised, turned mean."""
+def _pooling_layer(config: EncoderConfig, turn: np.ndarray, query: np.ndarray) -> Tensors:
+    """The last of this encoder's layers. It gives every token the normalised, turned pooling.
+
+    In each attention head, a token's score is its product with `query`.
+    """
     layer, identity = f"encoder.layer.{config.num_hidden_layers - 1}.", np.eye(len(turn))
     tensors = {
         name: np.full(shape, name.endswith("LayerNorm.weight"), np.float32)
         for name, shape in config.weight_shapes().items()
         if name.startswith(layer)
     }
+    width = config.hidden_size // config.num_attention_heads
+    tensors[f"{layer}attention.self.key.weight"][::width] = query
+    tensors[f"{layer}attention.self.query.bias"][::width] = np.sqrt(width) * query.any()
     tensors[f"{layer}attention.self.value.weight"][:] = _GAIN * turn
     tensors[f"{layer}attention.output.dense.weight"][:] = _GAIN * identity
     return tensors

@@ -70,6 +70,7 @@ class Head(tf_keras.layers.Layer, abc.ABC):
 
     def features(self, embeddings: tf.Tensor) -> tf.Tensor:
         """[B * K, E] -> [B, features], what the dense layer reads."""
+        embeddings = self.spec.view(embeddings)
         if self.spec.input_norm:
             embeddings = self.spec.input_norm * tf.math.l2_normalize(embeddings, axis=-1)
         features = tf.unstack(self.by_example(embeddings), axis=1)

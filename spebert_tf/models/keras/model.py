@@ -18,10 +18,10 @@ from spebert_tf.models.keras.heads import HEAD_KINDS, new_dense
 from spebert_tf.models.keras.layout import BATCH_SPEC, Layout
 from spebert_tf.models.keras.masks import PartMask
 from spebert_tf.models.keras.own_fusion import OwnFusion
-from spebert_tf.models.keras.pooling import PartPooling
+from spebert_tf.models.keras.pooling import AttentionPooling, PartPooling
 from spebert_tf.models.keras.tagger import PartTagger
 from spebert_tf.models.keras.transformer import Transformer
-from spebert_tf.models.stored.spec import NESTING_MARGIN, ModelSpec
+from spebert_tf.models.stored.spec import NESTING_MARGIN, QUERIES, ModelSpec
 from spebert_tf.text.batches import Batch, Embeddings, by_length, make_batch
 from spebert_tf.text.features import Tokens
 from spebert_tf.text.vocabulary import Vocabulary
@@ -79,11 +79,12 @@ class SentenceModel(tf_keras.Model):
         ]
         self.heads = {
             head.name: HEAD_KINDS[head.kind](
-                head, spec.sequences_of(head), spec.embedding_size, next(seeds)
+                head, spec.sequences_of(head), spec.size_for(head), next(seeds)
             )
             for head in spec.heads
         }
         self.pooling = PartPooling()
+        self.attention = AttentionPooling(spec.queries, size) if spec.queries else None
         self.part_mask = PartMask(spec, vocabulary) if spec.fusion != "none" else None
         self.part_projection = None
         if self.part_mask and spec.part_projection:
@@ -174,6 +175,8 @@ class SentenceModel(tf_keras.Model):
 
     def _whole(self, states: tf.Tensor, layout: Layout) -> tf.Tensor:
         """One vector for each sequence: the Cle of Equation 2."""
+        if self.attention:
+            return self.attention([states, layout.sequence_ids])
         if self.spec.pooling == "mean":
             return self.pooling([states, tf.ones_like(layout.positions), layout.sequence_ids])
         if self.spec.pooling == "max":
@@ -205,6 +208,8 @@ class SentenceModel(tf_keras.Model):
         for name, layer in layers.items():
             named |= stored.layer_weights(name, layer) if layer else {}
         named |= self.fusion.named_weights() if self.fusion else {}
+        if self.attention:
+            named[QUERIES] = stored.Weight.as_is(self.attention.queries)
         if tagger and self.tagger:
             named |= stored.layer_weights("tagger.hidden", self.tagger.hidden)
             named |= stored.layer_weights("tagger.output", self.tagger.classifier)

@@ -1,4 +1,4 @@
-"""SpeBERT's part pooling."""
+"""SpeBERT's part pooling, and its learnt form for several questions."""
 
 from collections.abc import Sequence
 
@@ -29,3 +29,22 @@ class PartPooling(PublicLayer):
             return tf.math.unsorted_segment_sum(values, sequence_ids[0], sequence_ids[0][-1] + 1)
 
         return tf.math.divide_no_nan(total(mask * states), total(mask))
+
+
+class AttentionPooling(tf_keras.layers.Layer):
+    """Equation 5 once for each query q, with m_i = exp(q . h_i). A query of zeros takes the mean.
+
+    [tokens, hidden] states and [tokens] sequence ids -> [batch, queries * hidden].
+    """
+
+    def __init__(self, queries: int, hidden: int) -> None:
+        super().__init__(name="attention_pooling")
+        self.queries = tf.Variable(tf.zeros([queries, hidden]), name="queries")
+        self._pooling = PartPooling()
+
+    def call(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        states, ids = inputs
+        scores = tf.matmul(states, self.queries, transpose_b=True)
+        highest = tf.math.unsorted_segment_max(tf.stop_gradient(scores), ids, ids[-1] + 1)
+        masks = tf.unstack(tf.exp(scores - tf.gather(highest, ids)), axis=1)
+        return tf.concat([self._pooling([states, mask, ids]) for mask in masks], axis=1)

@@ -50,6 +50,13 @@ class GraphLayout:
         shares = weights / g.Max(weights.sum(1, keep=True), 1e-30)
         return g.Squeeze(shares.expand(1) @ states[self.tokens], [1])
 
+    def attended(self, states: Value, queries: np.ndarray) -> Value:
+        """[T, H] and [Q, H] -> [B, Q * H]. The twin of `AttentionPooling`."""
+        g, own = self._g, states[self.tokens]
+        scores = g.Transpose(own @ g.constant(queries.T), perm=(0, 2, 1))  # [B, Q, W]
+        shares = g.Softmax(g.Where(self.present.expand(1), scores, _MASKED))
+        return (shares @ own).reshape(-1, queries.size)
+
 
 class Attention:
     """The indexes and biases, computed once for all layers."""

@@ -82,8 +82,10 @@ class _Head:
         return (u * v).sum(1, keep=True)
 
     def _features(self) -> Value:
-        norm = self._head.input_norm
-        features = self._apart(unit(self._vectors) * float(norm) if norm else self._vectors)
+        norm, span, vectors = self._head.input_norm, self._head.span, self._vectors
+        if span:
+            vectors = self._g.Slice(vectors, [span[0]], [span[1]], [2])
+        features = self._apart(unit(vectors) * float(norm) if norm else vectors)
         if len(features) == 2 and self._head.pair_features == "rich":
             u, v = features
             features += [self._g.Abs(u - v), u * v]

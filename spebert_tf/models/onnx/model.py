@@ -17,7 +17,7 @@ from spebert_tf.models.onnx.long_texts import Windowed, ngram_logits, ngram_mean
 from spebert_tf.models.onnx.parts import part_mask
 from spebert_tf.models.onnx.weights import ACTIVATIONS, Float32, Int8, Weights, unit
 from spebert_tf.models.stored.model import StoredModel
-from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.models.stored.spec import QUERIES, HeadSpec, ModelSpec
 
 
 def write_graphs(model: StoredModel, folder: Path, default: HeadSpec, *, int8: bool) -> None:
@@ -139,7 +139,9 @@ def _pooled(
     only_first = spec.pooling in ("cls", "first") and spec.fusion == "none" and not spec.aspects
     encoder = EncoderGraph(g, spec.encoder, weights, layout, arithmetic)
     states = encoder.states(ids, segments, starts if only_first else None)
-    if spec.pooling == "mean":
+    if spec.queries:
+        vectors = layout.attended(states[-1], weights[QUERIES])
+    elif spec.pooling == "mean":
         vectors = layout.mean(states[-1], layout.present.astype(np.float32))
     elif spec.pooling == "max":
         vectors = g.ReduceMax(states[-1][layout.tokens], [1], keepdims=0)

@@ -94,6 +94,7 @@ def _model_checks(spec: ModelSpec) -> _Checks:
     yield "heads", 0 < len(spec.heads) == len({head.name for head in spec.heads})
     yield "pair_encoding", spec.pair_encoding in ("joint", "separate")
     yield "pooling", spec.pooling in ("cls", "first", "mean", "max")
+    yield "queries", type(spec.queries) is int and (not spec.queries or spec.can_attend)
     yield "fusion", is_class_name(spec.fusion) if spec.own_layer else spec.fusion in BUILT_IN
     if own := spec.own_layer:
         yield "own_layer", type(own.size) is int and own.size > 0
@@ -110,6 +111,8 @@ def _head_checks(head: HeadSpec, spec: ModelSpec) -> _Checks:
     yield "kind", not head.question.by_topic or (len(spec.heads) == 1 and not head.is_pair)
     yield "is_pair", isinstance(head.is_pair, bool)
     yield "is_pair", spec.sequences_of(head) == 2 or not head.kind.startswith(("cosine", "match"))
+    spans = [(i * spec.pooled_size, (i + 1) * spec.pooled_size) for i in range(spec.queries)]
+    yield "span", head.span in (spans or [None])
     yield "pair_features", head.pair_features in ("concat", "rich")
     yield "input_norm", head.input_norm is None or head.input_norm > 0
     yield "positive_label", head.positive_label in (None, *labels)

@@ -22,7 +22,7 @@ from spebert_tf.models.stored.folder import (
     write_folder,
 )
 from spebert_tf.models.stored.seen import SEEN_FILE, Seen
-from spebert_tf.models.stored.spec import NGRAM_WEIGHTINGS, HeadSpec, ModelSpec
+from spebert_tf.models.stored.spec import NGRAM_WEIGHTINGS, QUERIES, HeadSpec, ModelSpec
 from spebert_tf.text.parts.names import PARTS
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE, VOCAB_FILE
 from spebert_tf.text.vocabulary import Vocabulary
@@ -54,6 +54,8 @@ def weight_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     if spec.fusion != "none" and spec.part_projection:
         shapes |= dense_shapes("part_projection", size, size)
     shapes |= spec.fusion_weights
+    if spec.queries:
+        shapes[QUERIES] = (spec.queries, hidden)
     if spec.fusion != "none" and spec.parts == "learned":
         shapes["part_logits"] = (len(PARTS),)
     if units := spec.tagger_units:
@@ -71,7 +73,7 @@ def _head_size(spec: ModelSpec, head: HeadSpec) -> tuple[int, int] | None:
     """Its dense layer's inputs and outputs, if it has one."""
     sequences = spec.sequences_of(head)
     blocks = 4 if sequences == 2 and head.pair_features == "rich" else sequences
-    features = blocks * spec.embedding_size
+    features = blocks * spec.size_for(head)
     return {
         "softmax": (features, len(head.labels)),
         "sigmoid": (features, len(head.labels)),

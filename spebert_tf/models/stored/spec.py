@@ -26,8 +26,9 @@ from spebert_tf.text.parts.rules import Rules
 from spebert_tf.text.parts.tree import ParserInfo
 
 LONGEST_TEXT = 32_768  # Tokens, for a model that reads in windows.
+QUERIES = "queries"  # The weight's name.
 NESTING_MARGIN = 0.01  # Of a logit. See learning/hierarchy.py.
-_STORED_IF_SET = ("parent", "children", "together")
+_STORED_IF_SET = ("parent", "children", "together", "span", "queries")
 NGRAM_WEIGHTINGS = ("counts", "presence")  # See learning/ngrams.py.
 # The fields of a model, its encoder and its heads that are hashed even at their defaults.
 _ALWAYS_HASHED = (
@@ -63,6 +64,11 @@ class HeadSpec:
     text_or_pair: bool = False  # It takes both, as a hub classifier does. `is_pair` is a guess.
     parent: str | None = None  # The head under whose labels this one's lie.
     children: dict[str, list[str]] | None = None  # By each of those, the labels that may follow it.
+    span: tuple[int, int] | None = None  # The columns of the embedding that its own query pools.
+
+    def view(self, vectors: Any) -> Any:
+        """The part of some embeddings that it reads."""
+        return vectors[..., slice(*self.span)] if self.span else vectors
 
     def reads_pairs(self, settings: TableSettings) -> bool | None:
         """Whether to read a table as pairs. None leaves it to the flags and the columns' names."""
@@ -107,6 +113,7 @@ class HeadSpec:
     def from_json(cls, stored: dict[str, Any]) -> "HeadSpec":
         own = stored | targets_from_json(stored)
         own["text_columns"] = tuple(map(tuple, own.get("text_columns", ())))
+        own["span"] = own.get("span") and tuple(own["span"])
         figures = own.pop("held_out", None)
         return cls(**own, calibration=Calibration.from_json(figures) if figures else None)
 
@@ -152,6 +159,7 @@ class ModelSpec:
     ngram_buckets: int = 0  # That 2-grams are hashed into. 0 for a model without n-grams.
     own_layer: OwnLayer | None = None  # Where `fusion` is a user's module:Class.
     together: bool = False  # The heads are questions about one text, and are all answered at once.
+    queries: int = 0  # Each pools the tokens by attention. The embedding is their vectors in a row.
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -192,7 +200,31 @@ class ModelSpec:
     def embedding_size(self) -> int:
         if self.own_layer:
             return self.own_layer.size
-        return self.pooled_size * BUILT_IN[self.fusion].width
+        return self.pooled_size * (self.queries or BUILT_IN[self.fusion].width)
+
+    def size_for(self, head: HeadSpec) -> int:
+        """Of what this head reads of an embedding."""
+        return self.pooled_size if head.span else self.embedding_size
+
+    @property
+    def can_attend(self) -> bool:
+        """Whether attention may take the place of its mean pooling."""
+        is_plain = self.pooling == "mean" and self.fusion == "none" and not self.dense
+        return is_plain and not (self.needs_onnx or any(head.is_pair for head in self.heads))
+
+    def attending(self) -> "ModelSpec":
+        """With a query for each head."""
+        size = self.pooled_size
+        heads = (
+            dataclasses.replace(head, span=(index * size, (index + 1) * size))
+            for index, head in enumerate(self.heads)
+        )
+        return dataclasses.replace(self, heads=tuple(heads), queries=len(self.heads))
+
+    def query_of(self, head: HeadSpec) -> int:
+        """Its row of the weight `QUERIES`."""
+        assert head.span
+        return head.span[0] // self.pooled_size
 
     @property
     def fusion_weights(self) -> dict[str, tuple[int, ...]]:

@@ -74,6 +74,7 @@ def student_spec(teacher: ModelSpec, heads: Sequence[HeadSpec]) -> ModelSpec:
             text_or_pair=False,
             dropout=0.0,
             input_norm=None,
+            span=None,
             calibration=None,
         )
         for head in (heads if heads[1:] else teacher.alone(heads[0]).heads)

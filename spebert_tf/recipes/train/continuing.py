@@ -18,8 +18,9 @@ from spebert_tf.data.questions.spelling import label_key
 from spebert_tf.learning.heads import Learner
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.hub.encoders import Encoder
+from spebert_tf.models.hub.tensors import open_safetensors
 from spebert_tf.models.stored.model import weight_shapes
-from spebert_tf.models.stored.spec import HeadSpec, ModelSpec, sentence_spec
+from spebert_tf.models.stored.spec import QUERIES, HeadSpec, ModelSpec, sentence_spec
 from spebert_tf.models.stored.trained import head_weights, trained_spec
 from spebert_tf.runs.folder import COMPARISON_FILE
 from spebert_tf.trust.assessment import Assessment
@@ -84,15 +85,40 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
     )
 
 
+def _forerunner(encoder: Encoder, head: HeadSpec) -> HeadSpec | None:
+    question = dataclasses.replace(head.question, name=(head.file_layout or {}).get("question", ""))
+    return earlier_head(encoder, question, is_pair=head.is_pair)
+
+
+def has_queries(encoder: Encoder, spec: ModelSpec) -> bool:
+    """Whether a head that goes on from an earlier one needs that one's query."""
+    return any((own := _forerunner(encoder, head)) and own.span for head in spec.heads)
+
+
+def first_queries(encoder: Encoder, spec: ModelSpec) -> dict[str, np.ndarray]:
+    """By stored name, if the model has any. A new question's is zero."""
+    if not spec.queries:
+        return {}
+    queries = np.zeros(weight_shapes(spec)[QUERIES], np.float32)
+    for head in spec.heads:
+        if (earlier := _forerunner(encoder, head)) and earlier.span:
+            row = ModelSpec.read(encoder.source.folder).query_of(earlier)
+            with open_safetensors(encoder.weights()) as stored:
+                queries[spec.query_of(head)] = stored[QUERIES]()[row]
+    return {QUERIES: queries}
+
+
 def kept_head(encoder: Encoder, spec: ModelSpec) -> Linear | None:
     """The earlier head's weights, if they fit the new model. It says what was kept."""
     (head,) = spec.heads
     shape = weight_shapes(spec).get(f"heads.{head.name}.weight")
     if not (shape and (trained := trained_spec(encoder))):
         return None
-    question = dataclasses.replace(head.question, name=(head.file_layout or {}).get("question", ""))
-    earlier, kept = earlier_head(encoder, question, is_pair=head.is_pair), None
-    if earlier and earlier.kind == head.kind and 1 + head.is_pair in earlier.arities:
+    earlier, kept = _forerunner(encoder, head), None
+    reads_alike = (
+        earlier and 1 + head.is_pair in earlier.arities and (head.span or not earlier.span)
+    )
+    if earlier and earlier.kind == head.kind and reads_alike:
         kept = Linear(*head_weights(encoder, trained, earlier).values())
     if kept is None or kept.weights.shape[1] != shape[1]:
         _log.info("Kept the encoder of %s. Its head is for another task, or pooling", encoder.name)

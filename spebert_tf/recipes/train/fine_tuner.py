@@ -24,7 +24,7 @@ from spebert_tf.models.keras import storage
 from spebert_tf.models.keras.model import SentenceModel
 from spebert_tf.models.keras.weights import Weight
 from spebert_tf.models.stored.model import StoredModel
-from spebert_tf.models.stored.spec import ModelSpec
+from spebert_tf.models.stored.spec import QUERIES, ModelSpec
 from spebert_tf.recipes import common
 from spebert_tf.recipes.train import continuing, questions
 from spebert_tf.recipes.train.candidates import EmbeddedRows, name_examples
@@ -33,6 +33,7 @@ from spebert_tf.recipes.train.plan import HEAD, TrainPlan, learning_rate_of, ste
 from spebert_tf.text.features import Featurizer, Tokens
 
 HEAD_SPEED = 10.0  # The head's learning rate over the encoder's.
+_QUERY_SPEED = 120.0  # Likewise. From zero, a query must tell tokens apart in a few dozen steps.
 _SMOOTHING = 0.1
 _SHARED_REACH = 0.5  # Of each head's start, where several must all move the one encoder.
 
@@ -90,6 +91,8 @@ class FineTuner:
         }
         self._featurizer = Featurizer(plan.encoder.vocabulary, spec.max_seq_length, "joint", None)
         weights = tuned_weights(self.model, plan)
+        for name, value in continuing.first_queries(plan.encoder, spec).items():
+            weights[name].set(value)
         self._heads = {
             head.name: [weights[name] for name in weight_names(head.name)]
             for head in spec.heads
@@ -100,6 +103,7 @@ class FineTuner:
         tuned = plan.settings.tuned_question
         self._taught = [own for own in plan.questions if tuned in (None, own.name)]
         speeds = {name: HEAD_SPEED for own in self._taught for name in weight_names(own.name)}
+        speeds |= {QUERIES: _QUERY_SPEED} if spec.queries else {}
         weights = {name: w for name, w in weights.items() if name in self._body or name in speeds}
         self._stepper = trainer.encoder_stepper(weights, speeds)
         self.pretrained: Snapshot = {name: weight.get() for name, weight in self._body.items()}

@@ -42,6 +42,8 @@ def run(plan: TrainPlan, folder: RunFolder, *, started: float) -> dict[str, Any]
     """Returns the metrics. `started` is when the time limit began, by `time.monotonic`."""
     settings, rows, spec = plan.settings, plan.rows, plan.spec
     encoder, ngrams = pretrained_model(plan.encoder, spec), None
+    queries = continuing.first_queries(plan.encoder, spec)
+    encoder = dataclasses.replace(encoder, weights={**encoder.weights, **queries})
     if spec.has_ngram_head:
         ngrams = Ngrams(
             encoder,

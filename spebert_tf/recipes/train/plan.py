@@ -254,6 +254,9 @@ def plan_training(
     spec = _encoded_as(
         with_parts(spec, settings, usual_parts, extractor), choices.pair_encodings[0]
     )
+    learns_queries = spec.together and settings.fine_tune
+    if spec.can_attend and (learns_queries or continuing.has_queries(encoder, spec)):
+        spec = spec.attending()
     config = dataclasses.replace(with_model(config, spec, encoder), recipe=choices.to_json())
     asked_metric = settings.metric if given.metric or given.positive_label else None
     plan = TrainPlan(
