@@ -112,7 +112,7 @@ def _head_checks(head: HeadSpec, spec: ModelSpec) -> _Checks:
     yield "is_pair", isinstance(head.is_pair, bool)
     yield "is_pair", spec.sequences_of(head) == 2 or not head.kind.startswith(("cosine", "match"))
     spans = [(i * spec.pooled_size, (i + 1) * spec.pooled_size) for i in range(spec.queries)]
-    yield "span", head.span in (spans or [None])
+    yield "span", head.span in spans if spans else head.span is None
     yield "pair_features", head.pair_features in ("concat", "rich")
     yield "input_norm", head.input_norm is None or head.input_norm > 0
     yield "positive_label", head.positive_label in (None, *labels)
