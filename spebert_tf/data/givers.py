@@ -16,6 +16,7 @@ from spebert_tf.data.columns.finding import Columns
 from spebert_tf.data.columns.names import GIVER
 from spebert_tf.data.examples import Example, Giver
 from spebert_tf.data.questions.base import Cells
+from spebert_tf.data.questions.separators import SEPARATOR
 from spebert_tf.data.questions.spelling import label_key, label_spelling, list_items
 from spebert_tf.data.tables.cells import NO_VALUE
 from spebert_tf.data.tables.rows import Row, cell_text
@@ -41,25 +42,28 @@ class Givers:
         self._columns = columns
         changes = [(_names(own), row) for row in rows if (own := self._filled(row))]
         cells = [(before, columns.target_cells(row)[0]) for before, row in changes]
-        left = {cell for row in rows for cell in columns.target_cells(row)}
-        new = _new_names([(old, _names(cell)) for old, cell in cells], map(_names, left))
-        for pair in new.items():
-            _log.info("%s: the label %s was renamed to %s", table.name, *map(excerpt, pair))
-        self._renamed = {
-            old: cell
-            for old, cell in cells
-            if old & new.keys() and _names(cell) == {new.get(name, name) for name in old}
-        }
+        left = {cell for row in rows for cell in columns.target_cells(row)} if cells else set()
+        self._spellings = {key: name for cell in left for key, name in _spelt(cell).items()}
+        self._new = _new_names([(old, _names(cell)) for old, cell in cells], self._spellings)
+        for old, new in self._new.items():
+            _log.info("%s: the label %s was renamed to %s", table.name, excerpt(old), some(new))
+        self._cells = {_names(cell): cell for cell in sorted(left)}
 
     def of(self, row: Row) -> Given:
         said, cells = self._said(row), self._columns.target_cells(row)
         filled, machine = self._filled(row), self._columns.machine_cell(row)
         if said is Giver.MACHINE and len(cells) == 1:
             machine = machine or filled or cells[0]
-        if self._renamed:
-            filled, machine = (self._renamed.get(_names(own), own) for own in (filled, machine))
+        filled, machine = self._renamed(filled), self._renamed(machine)
         is_changed = filled and filled != cells[0] and _names(filled) != _names(cells[0])
         return Given(Giver.CORRECTION if is_changed else said or Giver.PERSON, bool(said), machine)
+
+    def _renamed(self, cell: str) -> str:
+        if not (self._new and _names(cell) & self._new.keys()):
+            return cell
+        keys = [key for old in _spelt(cell) for key in self._new.get(old, [old])]
+        spellings = map((_spelt(cell) | self._spellings).__getitem__, dict.fromkeys(keys))
+        return self._cells.get(frozenset(keys)) or SEPARATOR.join(spellings)
 
     def _said(self, row: Row) -> Giver | None:
         at = self._columns.giver
@@ -80,25 +84,32 @@ def says_something(cells: Cells) -> bool:
     return not (NO_VALUE - {"[]"}).issuperset(cells)
 
 
+def _spelt(cell: str) -> dict[str, str]:
+    """A cell's labels by their keys."""
+    names = SEVERAL.split(cell) if (items := list_items(cell)) is None else items
+    return {key: name for name in map(label_spelling, names) if (key := label_key(name))}
+
+
 @functools.lru_cache(4096)
 def _names(cell: str) -> _Names:
     """What a cell says, however a spreadsheet has spelt or ordered it since."""
-    names = SEVERAL.split(cell) if (items := list_items(cell)) is None else items
-    return frozenset(label_key(label_spelling(name)) for name in names) - {""}
+    return frozenset(_spelt(cell))
 
 
-def _new_names(changes: Sequence[tuple[_Names, _Names]], left: Iterable[_Names]) -> dict[str, str]:
-    """Of the labels that no cell has any longer, each whose rows nearly all got the same other."""
-    kept, by_name, new = frozenset[str]().union(*left), collections.defaultdict(list), {}
+def _new_names(
+    changes: Sequence[tuple[_Names, _Names]], kept: Iterable[str]
+) -> dict[str, list[str]]:
+    """For each label that no cell has any longer, what nearly all of its rows got instead."""
+    by_name, left, new = collections.defaultdict(list), frozenset(kept), {}
     for before, after in changes:
-        for name in before - kept:
+        for name in before - left:
             by_name[name].append((before, after))
     for name, own in by_name.items():
-        gained = collections.Counter(x for before, after in own for x in sorted(after - before))
-        for other, _ in gained.most_common(1):
-            rows = sum(other in after for _, after in own)
-            if rows >= max(_FEWEST_RENAMED, _RENAMED_SHARE * len(own)):
-                new[name] = other
+        gained = {other for before, after in own for other in after - before}
+        rows = collections.Counter(other for _, after in own for other in after & gained)
+        least = max(_FEWEST_RENAMED, _RENAMED_SHARE * len(own))
+        if others := sorted(other for other in gained if rows[other] >= least):
+            new[name] = others
     return new
 
 

@@ -50,7 +50,7 @@ def records_for(plan: Plan[Any], head: str, folder: Path | None = None) -> Recor
 def scored_rows(plan: Plan[Any], head: str, split: str, records: Records) -> np.ndarray:
     """The labelled rows, without those of a user's file that the model has learnt.
 
-    A benchmark is scored as it was published. Records tell one only by its name.
+    A benchmark is scored as it was published.
     """
     rows, data = records.splits[split].labelled_rows, plan.datasets.get(head)
     if data.is_benchmark if data else tasks.is_benchmark(records.recipe.name):

@@ -93,7 +93,7 @@ def test_a_run_of_records_remembers_their_texts(flags, toy_settings, tmp_path, c
 
 def test_a_run_of_records_scores_no_training_row(flags, toy_settings, tmp_path, caplog):
     rows, header = toys.demo_rows()[:40], ("text", "label")
-    train = toys.write_csv(tmp_path / "tickets.csv", [header, *rows[:30]])
+    train = toys.write_csv(tmp_path / "cr.csv", [header, *rows[:30]])
     dev = toys.write_csv(tmp_path / "dev.csv", [header, *rows[24:]])
     files = [f"--train_file={train}", f"--dev_file={dev}", f"--output_dir={tmp_path / 'records'}"]
     assert run([*flags, *files]) == 0

@@ -110,6 +110,8 @@ def test_a_label_that_is_renamed_throughout_leaves_guesses_guesses(tmp_path):
 def test_a_machines_answers_take_a_labels_new_name(tmp_path):
     rows = ["pay,person,no,,bill", *["pay,machine,no,bill,bill"] * 5]
     assert read(tmp_path, rows, f"{HEADER},machine_label")[1:] == [("pay", Giver.MACHINE)] * 5
+    found = read(tmp_path, [*rows, ",,no,,bill|post"], f"{HEADER},machine_label", kind=LabelSet)
+    assert found[-1] == (("pay", "post"), Giver.MACHINE)
 
 
 def test_many_like_corrections_are_no_renaming_while_the_label_is_in_use(tmp_path):

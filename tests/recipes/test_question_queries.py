@@ -4,14 +4,18 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.spatial
 import scipy.special
 import tensorflow as tf
 
 import spebert_tf
 from spebert_tf import SpebertError
+from spebert_tf.data.questionnaire import read_training_data
 from spebert_tf.inference import loading
 from spebert_tf.models.keras.pooling import AttentionPooling
 from spebert_tf.models.stored.model import StoredModel
+from spebert_tf.recipes.train import continuing
+from spebert_tf.recipes.train.choices import open_encoder
 from tests import toys
 from tests.recipes.test_questions import AREA, NAMES, STARS, TAGS, TEXTS, rows, write
 
@@ -87,6 +91,39 @@ def test_a_continued_question_keeps_its_query(done, settings, tmp_path, caplog, 
     later = spebert_tf.train(dataclasses.replace(settings, **flags))
     assert queries(later) == pytest.approx(queries(done)[[3, 2]], abs=1e-4)
     assert caplog.text.count("Kept the encoder and the head") == 2
+
+
+def test_a_model_that_cannot_attend_goes_on_from_the_encoder_alone(done, settings, tmp_path):
+    flags = {"bert_model": str(done.folder), "fusion": "wmean", "parts": "all", "max_steps": 1}
+    flags |= {"train_file": write(tmp_path / "new.csv", rows(120, 2)), "output_dir": tmp_path / "a"}
+    assert not spebert_tf.load(
+        spebert_tf.train(dataclasses.replace(settings, **flags)).folder
+    ).spec.queries
+
+
+@pytest.mark.parametrize(("column", "kept"), [("Lovely", "lovely"), ("other", None)])
+def test_one_question_goes_on_from_the_head_of_its_name(quick, tmp_path, column, kept):
+    def table(name, seed, *header):
+        said = [
+            (own[0], "ny"[own[1] == "food"], "ny"["lovely" in own[0]]) for own in rows(60, seed)
+        ]
+        return write(tmp_path / name, said, ("text", *header))
+
+    flags = {"language": "en", "fine_tune": False, "problem_type": "single_label"}
+    first = table("a.csv", 0, "food", "lovely")
+    spebert_tf.train(quick(tmp_path / "a", train_file=first, label_column="food,lovely", **flags))
+    later = quick(tmp_path / "b", train_file=table("b.csv", 1, "food", column), **flags)
+    later = dataclasses.replace(later, bert_model=str(tmp_path / "a"), label_column=column)
+    data = read_training_data(later, {})[1]
+    head = continuing.earlier_head(open_encoder(later, later.bert_model), data)
+    assert (head and head.name) == kept
+
+
+def test_nearest_rows_go_by_the_questions_own_vector(done):
+    model = spebert_tf.load(done.folder)
+    (first, *_) = model.predict(TEXTS[0], head=TAGS, explain=True)[0].nearest
+    u, v = model.spec.head(TAGS).view(model.encode([TEXTS[0], first.text]))
+    assert first.similarity == pytest.approx(1 - scipy.spatial.distance.cosine(u, v), abs=2e-3)
 
 
 def test_a_student_learns_from_the_teachers_queries(done, tmp_path):

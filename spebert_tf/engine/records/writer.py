@@ -9,6 +9,7 @@ import tensorflow as tf
 from spebert_tf.core import cache, files
 from spebert_tf.core.errors import SpebertError
 from spebert_tf.core.progress import chunks, progress_bar
+from spebert_tf.data import tasks
 from spebert_tf.data.examples import Dataset, Example
 from spebert_tf.engine.records.meta import META_FILE, Meta, Recipe, SplitCounts
 from spebert_tf.engine.records.reader import SUFFIXES, Records
@@ -37,8 +38,10 @@ class RecordWriter:
         self._dataset = dataset
         self._vocabulary = vocabulary
         self._extractor = extractor
+        # Records tell a benchmark by its name, which a user's file may have too.
+        is_namesake = tasks.is_benchmark(dataset.name) and not dataset.is_benchmark
         self.recipe = Recipe(
-            name=dataset.name,
+            name=f"own-{dataset.name}" if is_namesake else dataset.name,
             data=dataset.checksums,
             labels=dataset.question.labels,
             score_range=dataset.question.score_range,

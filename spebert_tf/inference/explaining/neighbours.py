@@ -133,6 +133,8 @@ class TrainingRows:
         vectors = unit_rows(inferred.vectors)
         if own.shape[1] != vectors.shape[1]:
             return [()] * len(vectors)
+        if inferred.head.span:
+            own, vectors = (unit_rows(inferred.head.view(each)) for each in (own, vectors))
         found = []
         for vector, is_blank in zip(vectors, inferred.blank, strict=True):
             cosines = (own @ vector).clip(-1, 1)

@@ -22,7 +22,7 @@ from spebert_tf.models.hub.sentence_modules import EXPORT_FILE
 from spebert_tf.models.hub.stored import WEIGHTS_FILE
 from spebert_tf.models.hub.tensors import save_safetensors
 from spebert_tf.models.stored.model import StoredModel, score_bins
-from spebert_tf.models.stored.spec import HeadSpec, ModelSpec
+from spebert_tf.models.stored.spec import QUERIES, HeadSpec, ModelSpec
 from spebert_tf.models.stored.trained import EXPORT_VERSION
 from spebert_tf.text.tokenizer_files import TOKENIZER_FILE
 
@@ -134,11 +134,14 @@ def _check_model(spec: ModelSpec, head: HeadSpec) -> None:
 
 
 def _without_queries(model: StoredModel, head: HeadSpec) -> StoredModel:
+    if not model.weights[QUERIES][model.spec.query_of(head)].any():  # It takes the mean.
+        alone = model.spec.alone(dataclasses.replace(head, span=None))
+        return dataclasses.replace(model, spec=dataclasses.replace(alone, queries=0))
     if plain := with_pooling_layer(model, head):
         return plain
     raise SpebertError(
-        f"The question {head.name} pools the tokens by attention, which neither library can "
-        "describe on this encoder. Train that question alone, or export with --format=onnx."
+        "This model pools the tokens by attention, which neither library can describe on its "
+        "encoder. Export with --format=onnx, or train one question from the pretrained encoder."
     )
 
 

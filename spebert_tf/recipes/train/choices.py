@@ -235,7 +235,7 @@ def may_be_ordinal(data: Dataset, encoder: Encoder) -> bool:
     """Numbers may be ratings or mere ids, which the held-out rows will tell apart."""
     labels = data.question.labels
     numbered = len(labels) > 2 and None not in map(parse_number, labels)
-    inherited = continuing.earlier_head(encoder, data.question, is_pair=data.is_pair)
+    inherited = continuing.earlier_head(encoder, data)
     return data.question.exclusive and numbered and not inherited
 
 
@@ -244,9 +244,7 @@ def _is_contrastive(settings: TrainSettings, data: Dataset, encoder: Encoder) ->
     rows, labels = len(data.splits["train"].examples), len(data.question.labels)
     few = rows <= _CONTRASTIVE_ROWS and labels <= _CONTRASTIVE_LABELS
     has_pairs = (settings.train_batch_size or math.inf) >= 2 * labels
-    needs_head = settings.watches_epochs or continuing.earlier_head(
-        encoder, data.question, is_pair=data.is_pair
-    )
+    needs_head = settings.watches_epochs or continuing.earlier_head(encoder, data)
     is_text_and_label = data.question.exclusive and not (data.is_pair or data.each)
     return settings.fine_tune and is_text_and_label and few and has_pairs and not needs_head
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from spebert_tf.data import conforming
 from spebert_tf.data.examples import Dataset, Split
 from spebert_tf.data.questions.base import Question
 from spebert_tf.data.questions.spelling import label_key
+from spebert_tf.data.tables.cells import name_key
 from spebert_tf.learning.heads import Learner
 from spebert_tf.learning.linear import Linear
 from spebert_tf.models.hub.encoders import Encoder
@@ -37,7 +39,7 @@ def starting_spec(encoder: Encoder, data: Dataset) -> ModelSpec:
     Otherwise it is mean-pooled, as any plain encoder is.
     """
     reads_alike = data.is_pair and encoder.classifier and encoder.classifier.is_pair
-    goes_on = reads_alike or earlier_head(encoder, data.question, is_pair=data.is_pair)
+    goes_on = reads_alike or earlier_head(encoder, data)
     return (trained_spec(encoder) if goes_on else None) or sentence_spec(encoder)
 
 
@@ -49,19 +51,45 @@ def pair_encoding(settings: TrainSettings, encoder: Encoder | None) -> str:
     return "siamese" if spec.pair_encoding == "separate" else "auto"
 
 
-def earlier_head(encoder: Encoder, question: Question, *, is_pair: bool) -> HeadSpec | None:
-    """The trained run's head for the same task: the same kind of answer, and a shared label."""
+def earlier_head(encoder: Encoder, data: Dataset) -> HeadSpec | None:
+    """The trained run's head for the data's question, or for the first of several that has one."""
+    found = (
+        _head_for(encoder, own.question, own.file_layout, is_pair=own.is_pair)
+        for own in data.each.values() or [data]
+    )
+    return next(filter(None, found), None)
+
+
+def _head_for(
+    encoder: Encoder, question: Question, layout: Mapping[str, Any] | None, *, is_pair: bool
+) -> HeadSpec | None:
+    """The head for the same task: the same kind of answer, and a shared label.
+
+    Of several questions it is the one of the column's name. A lone column of another name takes
+    the only one that has most of its labels.
+    """
     spec, keys = trained_spec(encoder), set(map(label_key, question.labels))
-    # A head that shares its work with n-grams is of no use without them.
-    for head in spec.heads if spec and not spec.windows else ():
-        if spec and spec.together and question.name not in ("", head.name):
-            continue
-        if encoder.classifier and 1 + is_pair not in head.arities:
-            continue
-        same_labels = not keys or keys.intersection(map(label_key, head.labels))
-        if type(head.question) is type(question) and head.kind in _LINEAR_HEADS and same_labels:
-            return head
-    return None
+    if not spec or spec.windows:  # A head that shares its work with n-grams is no use without them.
+        return None
+
+    def shared(head: HeadSpec) -> float:
+        return len(keys.intersection(map(label_key, head.labels))) / len(keys) if keys else 1
+
+    alike = [
+        head
+        for head in spec.heads
+        if type(head.question) is type(question) and head.kind in _LINEAR_HEADS and shared(head)
+        if not encoder.classifier or 1 + is_pair in head.arities
+    ]
+    if not spec.together:
+        return next(iter(alike), None)
+    asked = (layout or {}).get("question")
+    names = set(map(name_key, [asked] if asked else (layout or {}).get("label_names", ())))
+    named = [head for head in spec.heads if {name_key(head.name)} == names]
+    if named or asked:
+        return next((head for head in named if head in alike), None)
+    alike = [head for head in alike if shared(head) > 0.5]
+    return alike[0] if len(alike) == 1 else None
 
 
 def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
@@ -69,7 +97,7 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
     if data.each:
         each = {name: with_earlier_labels(own, encoder) for name, own in data.each.items()}
         return dataclasses.replace(data, each=each)
-    head = earlier_head(encoder, data.question, is_pair=data.is_pair)
+    head = earlier_head(encoder, data)
     if not head or not head.labels:
         return data
     known = set(map(label_key, head.labels))
@@ -86,8 +114,7 @@ def with_earlier_labels(data: Dataset, encoder: Encoder) -> Dataset:
 
 
 def _forerunner(encoder: Encoder, head: HeadSpec) -> HeadSpec | None:
-    question = dataclasses.replace(head.question, name=(head.file_layout or {}).get("question", ""))
-    return earlier_head(encoder, question, is_pair=head.is_pair)
+    return _head_for(encoder, head.question, head.file_layout, is_pair=head.is_pair)
 
 
 def has_queries(encoder: Encoder, spec: ModelSpec) -> bool:

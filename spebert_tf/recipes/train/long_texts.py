@@ -66,7 +66,7 @@ def choose_windows(settings: TrainSettings, data: Dataset, name: str) -> Choices
     longest = _LONG_ON_A_GPU if settings.fine_tune and can_use_gpu() else _LONG
     if np.mean(lengths > longest) < _SHARE_OF_LONG_TEXTS:
         return None
-    if continuing.earlier_head(encoder, data.question, is_pair=False):
+    if continuing.earlier_head(encoder, data):
         return None
     frozen = dataclasses.replace(settings, fine_tune=False)
     choices = choose(frozen, data, Machine.nominal(), name)

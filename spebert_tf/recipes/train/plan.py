@@ -399,6 +399,7 @@ def _spec(
         max_seq_length=settings.max_seq_length,
         prompts={},
         together=bool(data.each),
+        queries=0,
     )
 
 
@@ -417,7 +418,7 @@ def _head(name: str, settings: TrainSettings, data: Dataset, encoder: Encoder) -
         positive_label=_positive_label(settings, data),
         file_layout=data.file_layout,
     )
-    if earlier := continuing.earlier_head(encoder, data.question, is_pair=data.is_pair):
+    if earlier := continuing.earlier_head(encoder, data):
         head = dataclasses.replace(
             head, pair_features=earlier.pair_features, input_norm=earlier.input_norm
         )
