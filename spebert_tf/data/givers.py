@@ -50,13 +50,15 @@ class Givers:
         self._cells = {_names(cell): cell for cell in sorted(left)}
 
     def of(self, row: Row) -> Given:
-        said, cells = self._said(row), self._columns.target_cells(row)
-        filled, machine = self._filled(row), self._columns.machine_cell(row)
+        said, machine = self._said(row), self._columns.machine_cell(row)
+        if said not in (Giver.MACHINE, Giver.GUESS):
+            return Given(said or Giver.PERSON, bool(said), self._renamed(machine))
+        cells, filled = self._columns.target_cells(row), self._filled(row)
         if said is Giver.MACHINE and len(cells) == 1:
             machine = machine or filled or cells[0]
         filled, machine = self._renamed(filled), self._renamed(machine)
         is_changed = filled and filled != cells[0] and _names(filled) != _names(cells[0])
-        return Given(Giver.CORRECTION if is_changed else said or Giver.PERSON, bool(said), machine)
+        return Given(Giver.CORRECTION if is_changed else said, True, machine)
 
     def _renamed(self, cell: str) -> str:
         if not (self._new and _names(cell) & self._new.keys()):

@@ -135,8 +135,7 @@ def _check_model(spec: ModelSpec, head: HeadSpec) -> None:
 
 def _without_queries(model: StoredModel, head: HeadSpec) -> StoredModel:
     if not model.weights[QUERIES][model.spec.query_of(head)].any():  # It takes the mean.
-        alone = model.spec.alone(dataclasses.replace(head, span=None))
-        return dataclasses.replace(model, spec=dataclasses.replace(alone, queries=0))
+        return dataclasses.replace(model, spec=model.spec.mean_pooled(head))
     if plain := with_pooling_layer(model, head):
         return plain
     raise SpebertError(

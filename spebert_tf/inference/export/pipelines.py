@@ -94,8 +94,7 @@ def with_pooling_layer(model: StoredModel, head: HeadSpec) -> StoredModel | None
     query = model.weights[QUERIES][spec.query_of(head)] if head.span else np.zeros(len(turn))
     weights = {**model.weights, **_pooling_layer(deeper, turn, query)}
     weights[name] = (weights[name] @ turn.T).astype(np.float32)
-    alone = spec.alone(dataclasses.replace(head, span=None))
-    plain = dataclasses.replace(alone, encoder=deeper, pooling="first", queries=0)
+    plain = dataclasses.replace(spec.mean_pooled(head), encoder=deeper, pooling="first")
     return dataclasses.replace(model, spec=plain, weights=weights, references=None)
 
 

@@ -279,6 +279,10 @@ class ModelSpec:
         head = dataclasses.replace(head, parent=None, children=None)
         return dataclasses.replace(self, heads=(head,), together=False)
 
+    def mean_pooled(self, head: HeadSpec) -> "ModelSpec":
+        """As `alone`, and without queries."""
+        return dataclasses.replace(self.alone(dataclasses.replace(head, span=None)), queries=0)
+
     def prompt(self, name: str | None) -> str | None:
         """The named prompt. None stands for the tokenizer's default."""
         prompts = {"query": None, "document": self.prompts.get("passage"), **self.prompts}
